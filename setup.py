@@ -12,6 +12,12 @@ CUDA = [f"cuda-bindings{NVIDIA}", *CUDA_LIBRARIES]
 CUDA_HEADERS = [
     f"nvidia-cuda-{name}{NVIDIA}" for name in ("cccl", "crt", "profiler-api", "runtime")
 ]
+EXTRAS = {
+    "images": ["huggingface-hub", "pillow"],
+    "mpi": ["mpi4py", "mpich; sys_platform != 'win32'"],
+    "onnx": ["onnx"],
+    "plot": ["matplotlib"],
+}
 
 setup(
     name="jarilo",
@@ -29,13 +35,17 @@ setup(
     extras_require={
         "cuda": CUDA,
         "pycuda": ["pycuda>=2026.1", *CUDA_LIBRARIES],
+        **EXTRAS,
         "dev": [
             *CUDA,
+            *(package for packages in EXTRAS.values() for package in packages),
             *CUDA_HEADERS,
             "filelock",
             "import-linter",
+            "onnxruntime",
             "pytest",
             "pytest-xdist",
+            "scikit-learn",
             "setuptools>=68",
             "torch==2.13.0",
             "wheel",

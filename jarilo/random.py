@@ -26,6 +26,11 @@ class Purpose(IntEnum):
     WEIGHTS = 1
     SHUFFLE = 2
     CODEC = 3
+    COIN = 4
+    DROPOUT = 5
+    POOLING = 6
+    AUGMENTATION = 7
+    SPLIT = 8
 
 
 def philox(seed: int, *counter: ArrayLike) -> NDArray[np.uint32]:

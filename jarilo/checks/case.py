@@ -32,11 +32,13 @@ class Case:
     """A row of the table. `run` builds some units, runs them, and returns what they made.
 
     Shapes are small, so that simulators can run every row, and odd, so that they meet every edge.
+    The costliest checks run only the `primary` rows, which between them use every kernel file.
     """
 
     name: str
     run: Callable[[Trial], Results]
     dtypes: tuple[str, ...] = ("float32", "float64")
+    primary: bool = False
 
     def results(self, device: Device, dtype: DTypeLike) -> Results:
         return self.run(Trial(self.name, device, dtype))

@@ -1,11 +1,14 @@
-"""The one table of cases, which `jarilo check` and the tests run."""
+"""The one table of cases, for `jarilo check` and the tests: the `CASES` of every file here."""
 
-from jarilo.checks import compression, layers, training, updates
+import importlib
+import pkgutil
+
+from jarilo import checks
 from jarilo.checks.case import Case
 
 CASES: list[Case] = [
-    *layers.CASES,
-    *updates.CASES,
-    *compression.CASES,
-    *training.CASES,
+    case
+    for module in pkgutil.iter_modules(checks.__path__)
+    if module.name != "table"
+    for case in getattr(importlib.import_module(f"jarilo.checks.{module.name}"), "CASES", [])
 ]

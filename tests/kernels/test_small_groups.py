@@ -18,6 +18,7 @@ NAMES = [
     "loader, pictures and labels",
     "softmax evaluator, many classes",
     "mse evaluator",
+    *(case.name for case in rows.ROWS.values() if case.primary),
     *(case.name for case in rows.ODD_LENGTHS),
 ]
 # tests/devices/ runs this one under these limits.

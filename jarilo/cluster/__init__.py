@@ -1,0 +1,1 @@
+"""Ranks and their collectives, on MPI. It knows nothing of units."""
