@@ -21,10 +21,12 @@ class Evaluator(AcceleratedUnit):
 
     Averaging over the minibatch happens here alone, unless `mean` is off; gradient units sum.
     `valid_rows` is None, or an int32 Array with the number of rows in use. The others get no error.
+    `global_rows` is the same for all ranks together. If it is set, the mean is over that many
+    rows, so that the sum of the ranks' gradients is that of the whole minibatch.
     """
 
     view_group = "EVALUATOR"
-    compiled_in: ClassVar[tuple[str, ...]] = ("mean", "valid_rows", "err_output")
+    compiled_in: ClassVar[tuple[str, ...]] = ("mean", "valid_rows", "global_rows", "err_output")
     result_attrs = ("err_output", "totals")
     metric: ClassVar[str]
     output: Array
@@ -35,6 +37,7 @@ class Evaluator(AcceleratedUnit):
         super().__init__(workflow, name=name)
         self.mean = validation.switch("mean", mean)
         self.valid_rows: Array | None = None
+        self.global_rows: Array | None = None
         self.err_output = Array()
         # For each row: its losses, its shares of the minibatches' mean losses, and its errors.
         self.totals = Array()
@@ -43,7 +46,7 @@ class Evaluator(AcceleratedUnit):
     def empty_inputs(self) -> list[str]:
         return super().empty_inputs() + [
             name
-            for name in ("valid_rows", "target_units")
+            for name in ("valid_rows", "global_rows", "target_units")
             if not all(arrays_in(getattr(self, name, None)))
         ]
 
@@ -58,10 +61,8 @@ class Evaluator(AcceleratedUnit):
         self._rows, self._width = output.shape[0], output.size // output.shape[0]
         self.err_output.allocate(output.shape, dtype)
         self.totals.allocate((self._rows, 3), dtype)
-        all_rows = Array(np.array([self._rows], np.int32))
-        self._valid_rows = all_rows if self.valid_rows is None else self.require_array("valid_rows")
-        if self._valid_rows.size != 1 or self._valid_rows.dtype != np.int32:
-            raise JariloTypeError(f"valid_rows must hold one int32, but is {self._valid_rows}")
+        self._valid_rows = self._row_count("valid_rows", Array(np.array([self._rows], np.int32)))
+        self._global_rows = self._row_count("global_rows", self._valid_rows)
 
     def scores(self, samples: int, minibatches: int | None = None) -> dict[str, float]:
         """The loss and the metric since `reset`. This waits for the device.
@@ -86,6 +87,12 @@ class Evaluator(AcceleratedUnit):
     def state(self) -> State:
         return {"totals": self.totals}
 
+    def _row_count(self, name: str, default: Array) -> Array:
+        count = default if getattr(self, name) is None else self.require_array(name)
+        if count.size != 1 or count.dtype != np.int32:
+            raise JariloTypeError(f"{name} must hold one int32, but is {count}")
+        return count
+
     def _metric(self, errors: float, samples: int) -> float:
         raise NotImplementedError
 
@@ -94,18 +101,19 @@ class Evaluator(AcceleratedUnit):
         raise NotImplementedError
 
     def numpy_run(self) -> None:
-        size = max(self._valid_rows.mem.item(), 0)
+        size, everyone = max(self._valid_rows.mem.item(), 0), self._global_rows.mem.item()
         err_output = self.err_output.mem.reshape(self._rows, -1)
         err_output[size:] = 0
         if size:
             gradient, loss, error = self._judge(self.output.mem.reshape(self._rows, -1)[:size])
-            err_output[:size] = gradient / (size if self.mean else 1)
-            self.totals.mem[:size] += np.stack([loss, loss / size, error], axis=1)
+            err_output[:size] = gradient / (everyone if self.mean else 1)
+            self.totals.mem[:size] += np.stack([loss, loss / everyone, error], axis=1)
 
     def _plan(self, kernel: str, *operands: Array) -> None:
         self.sources_ = {"evaluators": {}}
         program = self.build_program(dtype=self.output.dtype, lanes=_MAX_LANES)
-        results = self._valid_rows, self.err_output, self.totals, self._width, self.mean
+        counts = self._valid_rows, self._global_rows
+        results = *counts, self.err_output, self.totals, self._width, self.mean
         self.launches = [program.plan(kernel, self.output, *operands, *results, groups=self._rows)]
 
 

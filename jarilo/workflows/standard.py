@@ -142,17 +142,18 @@ class StandardWorkflow(TrainingWorkflow):
 
         rows, output = source.shape[0], layers[-1].output
         results = np.empty((len(samples), *output.shape[1:]), output.dtype)
-        minibatch = np.zeros(source.shape, source.dtype)
-        for start in range(0, len(samples), rows):
-            part = samples[start : start + rows]
-            encoded = (
-                part if self.encoding is None else self.encoding.inputs.apply(part, source.dtype)
-            )
-            minibatch[: len(part)] = encoded
-            source.assign(minibatch)
-            for layer in layers:
-                layer.run()
-            results[start : start + rows] = output.numpy()[: len(part)]
+        padded = np.zeros(source.shape, source.dtype)
+        with self.input.minibatch.evaluating():
+            for start in range(0, len(samples), rows):
+                part = samples[start : start + rows]
+                if self.encoding is not None:
+                    part = self.encoding.inputs.apply(part, source.dtype)
+                padded[: len(part)] = part
+                source.assign(padded)
+                self.input.minibatch.valid_rows.assign(len(part))
+                for layer in layers:
+                    layer.run()
+                results[start : start + rows] = output.numpy()[: len(part)]
         if self.encoding is None:
             return results
         if self.encoding.targets is None:
@@ -161,7 +162,7 @@ class StandardWorkflow(TrainingWorkflow):
 
     def save(self, path: PathLike) -> None:
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
-        if not all(self.parameters().values()):
+        if not all(weights.learnt(self._net()).values()):
             self._shape_net(1)
         state = self._model_state()
         for layer in self._net():
@@ -183,10 +184,10 @@ class StandardWorkflow(TrainingWorkflow):
         """Give every layer its output and its parameters, in the run's type, on the host."""
         dtype = self.settings.dtype
         self._seed_layers()
-        weights.convert(self.parameters(), dtype)
+        weights.convert(weights.learnt(self.units_of(Layer)), dtype)
         self.input.output.allocate((rows, *self.input.shape), dtype)
         for layer in self._net():
-            layer.device = None
+            layer.device, layer.minibatch = None, self.input.minibatch
             with layer.blamed():
                 layer.prepare()
 
@@ -227,7 +228,7 @@ def load(path: PathLike) -> StandardWorkflow:
         for layer, label in zip(layers, model["labels"], strict=True):
             with layer.blamed():
                 layer.restore(unnest(f"units/{label}", state))
-        if name := weights.first_not_finite(workflow.parameters()):
+        if name := weights.first_not_finite(weights.learnt(layers)):
             raise JariloValueError(f"the saved {name} is not finite")
         # A later Jarilo's layers may have more settings, so the net is not compared with the file.
         TrainingWorkflow._adopt(workflow, state)

@@ -1,6 +1,6 @@
-"""A workflow's parameters by name, and their copies on the host."""
+"""A workflow's parameters and statistics by name, and their copies on the host."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,24 @@ Copies = dict[str, NDArray[Any]]
 
 
 def by_name(layers: Iterable[Layer]) -> dict[str, Array]:
-    """A tied Array comes once, under the name that its first layer gives it."""
+    """The parameters. A tied Array comes once, under the name that its first layer gives it."""
+    return _named(layers, lambda layer: layer.parameter_names())
+
+
+def statistics(layers: Iterable[Layer]) -> dict[str, Array]:
+    """What layers learn without gradients, such as "BatchNorm.running_mean"."""
+    return _named(layers, lambda layer: layer.statistic_names())
+
+
+def learnt(layers: Iterable[Layer]) -> dict[str, Array]:
+    """The parameters and the statistics."""
+    return _named(layers, lambda layer: (*layer.parameter_names(), *layer.statistic_names()))
+
+
+def _named(layers: Iterable[Layer], attrs: Callable[[Layer], Iterable[str]]) -> dict[str, Array]:
     names: dict[Array, str] = {}
     for layer in layers:
-        for name in layer.parameter_names():
+        for name in attrs(layer):
             if not isinstance(array := getattr(layer, name), Array):
                 raise JariloTypeError(
                     f"{layer.label}.{name} must be an Array, not {type(array).__name__}"

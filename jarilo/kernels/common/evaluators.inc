@@ -1,7 +1,7 @@
 // The losses: each writes err_output, and adds a row's figures to that row's running totals.
 //
 // Layout: `output`, `target` and `err_output` are (rows, width). `totals` is (rows, 3): the loss,
-// the loss divided by the minibatch's size, and the error that is reported. Rows from *valid_rows
+// the loss divided by *global_rows, and the error that is reported. Rows from *valid_rows
 // on are spare, and get an err_output of zero.
 // Work: a group takes a row. The host adds the rows' totals up, so nothing is summed across groups.
 // Defines: none.
@@ -14,11 +14,11 @@ FUNCTION void add_to_totals(GLOBAL real* totals, real loss, real error, int size
 }
 
 KERNEL void softmax_loss(GLOBAL const real* output, GLOBAL const int* labels,
-                         GLOBAL const int* valid_rows, GLOBAL real* err_output, GLOBAL real* totals,
-                         int width, int mean) {
+                         GLOBAL const int* valid_rows, GLOBAL const int* global_rows,
+                         GLOBAL real* err_output, GLOBAL real* totals, int width, int mean) {
     SHARED real scratch[LANES];
-    const int size = *valid_rows, label = labels[GROUP];
-    const bool counts = GROUP < size && label >= 0 && label < width;
+    const int size = *global_rows, label = labels[GROUP];
+    const bool counts = GROUP < *valid_rows && label >= 0 && label < width;
     output += GROUP * width;
     err_output += GROUP * width;
 
@@ -39,16 +39,16 @@ KERNEL void softmax_loss(GLOBAL const real* output, GLOBAL const int* labels,
     FOR_LANES(i, 0, width, 1)
         err_output[i] = counts ? (exp(output[i] - peak) / sum - (i == label)) / (mean ? size : 1) : 0;
     const real loss = counts ? log(sum) - (score - peak) : 0;
-    if (GROUP < size) add_to_totals(totals, loss, !counts || rivals > 0, size);
+    if (GROUP < *valid_rows) add_to_totals(totals, loss, !counts || rivals > 0, size);
 }
 
 // `units` turns a difference into the units in which the error is reported.
 KERNEL void mse_loss(GLOBAL const real* output, GLOBAL const real* target, GLOBAL const real* units,
-                     GLOBAL const int* valid_rows, GLOBAL real* err_output, GLOBAL real* totals,
-                     int width, int mean) {
+                     GLOBAL const int* valid_rows, GLOBAL const int* global_rows,
+                     GLOBAL real* err_output, GLOBAL real* totals, int width, int mean) {
     SHARED real scratch[LANES];
-    const int size = *valid_rows;
-    const bool counts = GROUP < size;
+    const int size = *global_rows;
+    const bool counts = GROUP < *valid_rows;
     realv squares = ZERO, reported = ZERO;
     FOR_LANES(i, 0, width, VECTOR) {
         const int at = GROUP * width + i, count = width - i;

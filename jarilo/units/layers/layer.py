@@ -11,6 +11,7 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.units.activations import ACTIVATIONS
+from jarilo.units.layers.minibatch import Minibatch
 
 if TYPE_CHECKING:
     from jarilo.units.layers.gradient import GradientUnit
@@ -24,9 +25,10 @@ class Layer(AcceleratedUnit):
 
     Each keyword of a layer's constructor is kept in the attribute of that name, which is how the
     layer is saved. `gradient_unit` is the class that derived backward graphs use for it.
+    Training leaves a layer as it is while `frozen` is set.
     """
 
-    compiled_in: ClassVar[tuple[str, ...]] = ("output", "activation")
+    compiled_in: ClassVar[tuple[str, ...]] = ("output", "activation", "minibatch")
     result_attrs: ClassVar[tuple[str, ...]] = ("output",)
     gradient_unit: type[GradientUnit]
     input: Array
@@ -36,6 +38,7 @@ class Layer(AcceleratedUnit):
         super().__init__(workflow, name=name)
         self.output, self.activation = Array(), "linear"
         self.sources: tuple[Layer, ...] = ()
+        self.minibatch, self.frozen = Minibatch(), False
         self.demand("input")
 
     def __init_subclass__(cls) -> None:
@@ -62,6 +65,11 @@ class Layer(AcceleratedUnit):
         self.sources = sources
         return self
 
+    @property
+    def place(self) -> int:
+        """A number that tells this layer from the others in its outermost workflow."""
+        return 0 if self.workflow is None else self.root.units_of(Layer).index(self)
+
     def link_inputs(self, sources: tuple[Layer, ...]) -> None:
         if len(sources) != 1:
             raise GraphError(f"it takes one input, not {len(sources)}")
@@ -78,19 +86,27 @@ class Layer(AcceleratedUnit):
         """The attributes, each an Array, that training changes."""
         return ()
 
+    def statistic_names(self) -> tuple[str, ...]:
+        """The attributes, each an Array, that the layer itself changes while it trains.
+
+        They are part of the model as parameters are, but have no gradients. Ranks average them.
+        """
+        return ()
+
     def parameter_shapes(self) -> dict[str, Shape]:
         """The shapes that the parameters must have for the present input."""
         return {}
 
     def create_parameters(self) -> None:
-        """Fill the parameters that are empty, and check the others."""
+        """Fill the parameters and statistics that are empty, and check the others."""
 
     def prepare(self) -> None:
         self._allocate_output()
         self.create_parameters()
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.parameter_names()}
+        names = *self.parameter_names(), *self.statistic_names()
+        return {name: getattr(self, name) for name in names}
 
     def settings(self) -> dict[str, Any]:
         """The keywords that construct this layer again."""
