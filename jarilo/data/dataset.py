@@ -61,16 +61,21 @@ class Split:
 class Dataset:
     """A training split and the splits that judge it.
 
-    An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures.
+    An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures. In training, each
+    image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels along each axis.
     """
 
     train: Split
     validation: Split | None = None
     test: Split | None = None
     full_scale: float = 1.0
+    flip: bool = False
+    shift: int = 0
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
+        validation.switch("flip", self.flip)
+        validation.integer("shift", self.shift, least=0, most=2**20)
         if not all(isinstance(split, Split) for split in [self.train, *self.splits.values()]):
             raise JariloTypeError("the parts of a Dataset must be Splits: Split(inputs, targets)")
         for name, split in self.splits.items():
@@ -88,6 +93,10 @@ class Dataset:
     def splits(self) -> dict[str, Split]:
         """The splits that are there, by name, in the order in which an epoch serves them."""
         return {name: split for name in SPLIT_NAMES if (split := getattr(self, name)) is not None}
+
+    def augmented(self, *, flip: bool = False, shift: int = 0) -> "Dataset":
+        """The same images, flipped and shifted anew at each training step."""
+        return replace(self, flip=flip, shift=shift)
 
     def without_targets(self) -> "Dataset":
         """The same inputs for an autoencoder."""

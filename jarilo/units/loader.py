@@ -4,24 +4,40 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from jarilo import validation
 from jarilo.data import Dataset
-from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data.encoding import Encoding
 from jarilo.devices import Array
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Bool, Workflow
-from jarilo.random import MAX_SEED, Purpose, Stream
+from jarilo.random import MAX_SEED, Purpose, Stream, philox
 from jarilo.storage import State
+from jarilo.units.sample_table import SampleTable
 
 
-class _Table(NamedTuple):
-    """The samples of all splits. A served value is (stored - mean) * scale."""
+class _Cursor(NamedTuple):
+    """A place in a pass, as `advance` in loader.inc keeps it."""
 
-    stored: Array
-    mean: Array
-    scale: Array
+    start: int = 0
+    end: int = 0
+    training: bool = False
+    rows_done: int = 0
+
+    @property
+    def samples_left(self) -> int:
+        return self.end - self.start
+
+
+class _Share(NamedTuple):
+    """One rank's minibatch."""
+
+    samples: slice  # of the order
+    first_row: int
+    step_size: int
+    global_size: int
+    following: _Cursor
 
 
 class FullBatchLoader(AcceleratedUnit):
@@ -31,6 +47,11 @@ class FullBatchLoader(AcceleratedUnit):
     which `minibatch_size` tells the host and `valid_rows` the device; the spare rows hold zeros,
     with a label and an index of -1. After `max_steps` training minibatches, the epoch is cut short
     and the loader is `exhausted`. The order depends on `seed` and the epoch alone.
+
+    A step's `batch_size` samples are cut into one contiguous share for each of the `ranks`, which
+    may be empty, and each share into up to `accumulate` minibatches; `step_ended` marks the last.
+    `global_minibatch_size` counts the latest minibatch of all ranks, and `global_rows` their whole
+    step. `position` holds `step` and `first_row`, the place of this minibatch in its step.
     """
 
     view_group = "LOADER"
@@ -47,6 +68,9 @@ class FullBatchLoader(AcceleratedUnit):
         max_steps: int | None = None,
         shuffle: bool = True,
         seed: int = 0,
+        rank: int = 0,
+        ranks: int = 1,
+        accumulate: int = 1,
         name: str | None = None,
     ) -> None:
         super().__init__(workflow, name=name)
@@ -54,9 +78,13 @@ class FullBatchLoader(AcceleratedUnit):
             raise JariloTypeError(f"data must be a Dataset, not {type(data).__name__}")
         self.data, self.encoding = data, encoding or Encoding.standard(data.train)
         self.class_lengths = {name: len(split) for name, split in data.splits.items()}
-        self.max_minibatch_size = min(
+        self.ranks = validation.integer("ranks", ranks)
+        self.rank = validation.integer("rank", rank, least=0, most=self.ranks - 1)
+        self.batch_size = min(
             validation.integer("minibatch_size", minibatch_size), max(self.class_lengths.values())
         )
+        self.accumulate = validation.integer("accumulate", accumulate)
+        self.max_minibatch_size = -(-self.batch_size // (self.ranks * self.accumulate))
         self.dtype = validation.real_dtype("dtype", dtype)
         self.max_steps = None if max_steps is None else validation.integer("max_steps", max_steps)
         self.shuffle = bool(shuffle)
@@ -64,20 +92,23 @@ class FullBatchLoader(AcceleratedUnit):
 
         self.minibatch_data, self.minibatch_targets = Array(), Array()
         self.minibatch_labels, self.minibatch_indices = Array(), Array()
-        self.valid_rows = Array.zeros(1, np.int32)
+        self.valid_rows, self.global_rows = Array.zeros(1, np.int32), Array.zeros(1, np.int32)
+        self.position = Array.zeros(2, np.int32)
         # What turns a difference of targets into a share of the data's full scale.
         self.target_units = Array()
         self.minibatch_class, self.minibatch_size, self.step = "train", 0, 0
+        self.global_minibatch_size, self.first_row = 0, 0
         self.training, self.last_minibatch, self.epoch_ended = Bool(), Bool(), Bool()
+        self.step_ended = Bool()
 
         self._order = Array(np.arange(sum(self.class_lengths.values()), dtype=np.int32))
-        self._cursor = Array.zeros(2, np.int32)
+        self._cursor = Array.zeros(4, np.int32)
         self._passes_left: list[str] = []
-        self._samples_left = 0
+        self._place = _Cursor()
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-self.class_lengths["train"] // self.max_minibatch_size)
+        return -(-self.class_lengths["train"] // self.batch_size)
 
     @property
     def epoch_number(self) -> int:
@@ -91,8 +122,13 @@ class FullBatchLoader(AcceleratedUnit):
     def prepare(self) -> None:
         rows, splits, encoding = self.max_minibatch_size, self.data.splits, self.encoding
         self.minibatch_indices.allocate(rows, np.int32)
-        inputs = self._store([split.inputs for split in splits.values()], encoding.inputs)
-        self._tables = [(inputs, self.minibatch_data)]
+        inputs = SampleTable([x.inputs for x in splits.values()], encoding.inputs, self.dtype)
+        self._moves = Array()
+        if self.data.flip or self.data.shift:
+            if len(inputs.shape) not in (2, 3):
+                raise JariloValueError(f"flips and shifts need images, not shape {inputs.shape}")
+            self._moves.allocate((rows, 3), np.int32)
+        self._tables = [(inputs, self._moves, self.minibatch_data)]
         self._labels = Array()
         targets = {n: s.inputs if s.targets is None else s.targets for n, s in splits.items()}
         if encoding.targets is None:
@@ -100,60 +136,76 @@ class FullBatchLoader(AcceleratedUnit):
             self._labels.assign(np.concatenate(labels))
             self.minibatch_labels.allocate(rows, np.int32)
         else:
-            same = self.data.train.targets is None and encoding.targets is encoding.inputs
-            table = inputs if same else self._store(list(targets.values()), encoding.targets)
-            self._tables.append((table, self.minibatch_targets))
+            table = inputs
+            if self.data.train.targets is not None or encoding.targets is not encoding.inputs:
+                table = SampleTable(list(targets.values()), encoding.targets, self.dtype)
+            # Targets that are images of the inputs' size, such as masks, move with them.
+            moves = self._moves if table.shape[:2] == inputs.shape[:2] else Array()
+            self._tables.append((table, moves, self.minibatch_targets))
             units = encoding.targets.deviation / self.data.full_scale
-            self.target_units.assign(self._per_value(units, table.mean.shape))
-        for table, minibatch in self._tables:
-            minibatch.allocate((rows, *table.mean.shape), self.dtype)
+            self.target_units.assign(table.per_value(units))
+        for table, _, minibatch in self._tables:
+            minibatch.allocate((rows, *table.shape), self.dtype)
 
     def run(self) -> None:
-        if self.device is not None and not self._samples_left:
+        if self.device is not None and not self._place.samples_left:
             self._start_pass()
+        place, share = self._place, self._share(self._place)
         super().run()
-        self.minibatch_size = min(self.max_minibatch_size, self._samples_left)
-        self._samples_left -= self.minibatch_size
-        self.step += self.minibatch_class == "train"
-        self.training <<= self.minibatch_class == "train"
+        self._place, self.first_row = share.following, share.first_row
+        self.minibatch_size = share.samples.stop - share.samples.start
+        self.global_minibatch_size = share.global_size
+        self.step += place.training and not place.rows_done
+        self.training <<= place.training
+        self.step_ended <<= place.training and not self._place.rows_done
         self._mark_ends()
 
     def cut_short(self) -> None:
         """Make the latest training step the last, or the next if no epoch is under way."""
-        is_under_way = self._samples_left or self._passes_left
+        place = self._place
+        is_under_way = place.samples_left or self._passes_left
         self.max_steps = self.step if is_under_way else self.step + 1
         if self.training:
-            self._samples_left = 0
+            rest_of_step = self._share(place).step_size if place.rows_done else 0
+            self._place = place._replace(end=place.start + rest_of_step)
             self._mark_ends()
 
     def numpy_run(self) -> None:
-        start, end = self._cursor.mem
-        chosen = self._order.mem[start : min(start + self.max_minibatch_size, end)]
+        place, share = self._place, self._share(self._place)
+        step = self.step + (place.training and not place.rows_done)
+        chosen = self._order.mem[share.samples]
         spare = self.max_minibatch_size - len(chosen)
-        self._cursor.mem[0] += len(chosen)
         self.valid_rows.assign(len(chosen))
+        self.global_rows.assign(share.step_size)
+        self.position.assign([step, share.first_row])
         self.minibatch_indices.assign(np.pad(chosen, (0, spare), constant_values=-1))
         if self._labels:
             labels = self._labels.mem[chosen]
             self.minibatch_labels.assign(np.pad(labels, (0, spare), constant_values=-1))
-        for (stored, mean, scale), minibatch in self._tables:
-            minibatch.mem[: len(chosen)] = (stored.mem[chosen] - mean.mem) * scale.mem
-            minibatch.mem[len(chosen) :] = 0
+        if self._moves:
+            rows, shift = share.first_row + np.arange(self.max_minibatch_size), self.data.shift
+            words = philox(self.seed, rows, 0, step, Purpose.AUGMENTATION).astype(np.int64)
+            flips, shifts = words[:, 0] & self.data.flip, words[:, 1:3] % (2 * shift + 1) - shift
+            self._moves.assign(place.training * np.column_stack([flips, shifts]))
+        for table, moves, minibatch in self._tables:
+            table.gather(chosen, moves, minibatch)
 
     def kernel_init(self) -> None:
-        rows, indices = self.max_minibatch_size, self.minibatch_indices
-        for (stored, mean, scale), minibatch in self._tables:
-            self.sources_ = {
-                "loader": {"STORED": "unsigned char" if stored.dtype == np.uint8 else "real"}
-            }
+        indices = self.minibatch_indices
+        for table, moves, minibatch in self._tables:
+            self.sources_ = {"loader": {"STORED": table.stored_type}}
             program = self.build_program(dtype=self.dtype)
-            arguments = stored, indices, mean, scale, minibatch, rows, mean.size
-            self.launches.append(
-                program.plan("gather", *arguments, groups=program.groups_for(minibatch.size))
-            )
-        sources = self._cursor, self._order, self._labels or None
-        results = indices, self.minibatch_labels or None, self.valid_rows
-        self.launches.insert(0, program.plan("advance", *sources, *results, rows, groups=1))
+            self.launches.append(table.plan_gather(program, indices, moves, minibatch))
+        advance = program.plan(
+            "advance",
+            *(self._cursor, self._order, self._labels or None),
+            *(indices, self.minibatch_labels or None, self.valid_rows, self.global_rows),
+            *(self.position, self._moves or None),
+            *(self.max_minibatch_size, self.batch_size, self.rank, self.ranks),
+            *(self.seed, int(Purpose.AUGMENTATION), int(self.data.flip), self.data.shift),
+            groups=1,
+        )
+        self.launches.insert(0, advance)
 
     def state(self) -> State:
         """The position between two training steps, or after an epoch."""
@@ -165,11 +217,26 @@ class FullBatchLoader(AcceleratedUnit):
             raise JariloValueError(
                 f"the saved run has made {self.step} steps, and this one has {self.max_steps}"
             )
-        self._passes_left, self._samples_left = [], 0
+        self._passes_left, self._place = [], _Cursor()
+        self.position.assign([self.step, 0])
+
+    def _share(self, place: _Cursor) -> _Share:
+        rows, ranks, done = self.max_minibatch_size, self.ranks, place.rows_done
+        most = self.batch_size if place.training else min(self.batch_size, rows * ranks)
+        count = min(most, place.samples_left)
+        first, end = (-(-count * rank // ranks) for rank in (self.rank, self.rank + 1))
+        first += done
+        samples = slice(place.start + first, place.start + min(end, first + rows))
+        if (done + rows) * ranks < count:
+            return _Share(
+                samples, first, count, rows * ranks, place._replace(rows_done=done + rows)
+            )
+        following = place._replace(start=place.start + count, rows_done=0)
+        return _Share(samples, first, count, count - done * ranks, following)
 
     def _mark_ends(self) -> None:
-        self.last_minibatch <<= not self._samples_left
-        self.epoch_ended <<= not self._samples_left and not self._passes_left
+        self.last_minibatch <<= not self._place.samples_left
+        self.epoch_ended <<= not self._place.samples_left and not self._passes_left
 
     def _start_pass(self) -> None:
         if self.exhausted and not self._passes_left:
@@ -184,24 +251,8 @@ class FullBatchLoader(AcceleratedUnit):
             if self.shuffle:
                 order = Stream(self.seed, Purpose.SHUFFLE, epoch).permutation(end)
                 self._order.view(0, (end,)).assign(order)
-            start = done * self.max_minibatch_size
+            start = done * self.batch_size
             if self.max_steps is not None:
-                end = min(end, start + (self.max_steps - self.step) * self.max_minibatch_size)
-        self._cursor.assign([start, end])
-        self._samples_left = end - start
-
-    def _store(self, parts: list[NDArray[Any]], normalizer: Normalizer) -> _Table:
-        """Bytes stay bytes. Anything else is normalized here, where float64 keeps its digits."""
-        if not all(part.dtype == np.uint8 for part in parts):
-            parts = [normalizer.apply(part, self.dtype) for part in parts]
-            normalizer = Normalizer.dividing(1)
-        shape = parts[0].shape[1:] or (1,)
-        stored = Array.zeros((self._order.size, *shape), parts[0].dtype)
-        np.concatenate([part.reshape(-1, *shape) for part in parts], out=stored.mem)
-        mean, scale = (
-            self._per_value(x, shape) for x in (normalizer.mean, 1 / normalizer.deviation)
-        )
-        return _Table(stored, Array(mean), Array(scale))
-
-    def _per_value(self, per_channel: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-        return np.broadcast_to(per_channel, shape).astype(self.dtype)
+                end = min(end, start + (self.max_steps - self.step) * self.batch_size)
+        self._place = _Cursor(start, end, self.minibatch_class == "train")
+        self._cursor.assign(self._place)

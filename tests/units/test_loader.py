@@ -1,8 +1,12 @@
+import itertools
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from jarilo import JariloError, open_device
 from jarilo.data import Dataset, Split
+from jarilo.data.encoding import Encoding, Normalizer
 from jarilo.units import FullBatchLoader
 
 VALUES = np.arange(26.0)[:, None] * [1, -2]
@@ -100,3 +104,107 @@ def test_it_goes_on_from_a_saved_step():
 def test_bad_input_is_refused(settings, cause):
     with pytest.raises(JariloError, match=f"FullBatchLoader: .*{cause}"):
         started(**settings)
+
+
+def pictures(count=17, shape=(5, 4, 3), dtype=np.uint8):
+    images = np.random.default_rng(0).integers(1, 256, (count, *shape)).astype(dtype)
+    return Dataset(Split(images, np.arange(count) % 3), test=Split(images[:3], [0, 1, 2]))
+
+
+def served(loader):
+    return loader.minibatch_data.numpy()[: loader.minibatch_size]
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "ranks"), [(17, 16, 2), (1, 8, 2), (17, 5, 3), (4, 2, 3)]
+)
+def test_the_shares_of_all_ranks_make_up_one_ranks_minibatch(device, count, size, ranks):
+    data = pictures(max(count, 3)).augmented(flip=True, shift=1)
+    data = replace(data, train=Split(data.train.inputs[:count], [0] * count), test=None)
+    alone = started(data, minibatch_size=size)
+    team = [started(data, device, minibatch_size=size, rank=n, ranks=ranks) for n in range(ranks)]
+    for _ in range(6):
+        alone.run()
+        first = 0
+        for loader in team:
+            loader.run()
+            assert loader.position.numpy().tolist() == [alone.step, first]
+            assert (loader.step, loader.first_row) == (alone.step, first)
+            assert loader.valid_rows.numpy()[0] == loader.minibatch_size
+            assert loader.global_rows.numpy()[0] == loader.global_minibatch_size
+            assert loader.global_minibatch_size == alone.minibatch_size
+            assert bool(loader.epoch_ended) == bool(alone.epoch_ended)
+            first += loader.minibatch_size
+        np.testing.assert_array_equal(np.concatenate([served(x) for x in team]), served(alone))
+
+
+def test_the_position_is_restored_and_rests_outside_of_training(device):
+    loader = started(device=device)
+    loader.restore({"step": 6})
+    steps = [loader.position.numpy()[0]]
+    for _ in range(6):
+        loader.run()
+        steps.append(loader.position.numpy()[0])
+    assert steps == [6, 7, 8, 8, 8, 8, 9]
+
+
+def test_every_flip_and_shift_occurs_in_training_and_none_elsewhere(device):
+    data, raw = pictures(300), Encoding(Normalizer.dividing(1), classes=np.arange(3))
+    loader = started(
+        data.augmented(flip=True, shift=1), device, minibatch_size=300, shuffle=False, encoding=raw
+    )
+    loader.run()
+    seen = []
+    for image, moved in zip(data.train.inputs, served(loader), strict=True):
+        for flip, y, x in itertools.product((1, -1), range(3), range(3)):
+            framed = np.pad(image[:, ::flip], [(1, 1), (1, 1), (0, 0)])
+            if (framed[y : y + 5, x : x + 4] == moved).all():
+                seen.append((flip, y, x))
+    assert (len(seen), len(set(seen))) == (300, 18)
+    loader.run()
+    np.testing.assert_array_equal(served(loader), data.test.inputs)
+
+
+def test_masks_move_with_their_images():
+    images = pictures().train.inputs
+    data = Dataset(Split(images, images[..., :1])).augmented(flip=True, shift=2)
+    loader = started(data, encoding=Encoding(Normalizer.dividing(1), Normalizer.dividing(1)))
+    loader.run()
+    assert (served(loader) == 0).any()
+    np.testing.assert_array_equal(loader.minibatch_targets.numpy(), served(loader)[..., :1])
+
+
+@pytest.mark.parametrize(("size", "ranks", "accumulate"), [(7, 1, 3), (16, 2, 3), (5, 2, 9)])
+def test_accumulated_minibatches_make_up_their_step(device, size, ranks, accumulate):
+    data = replace(pictures(), test=None, flip=True, shift=1)
+    alone = started(data, minibatch_size=size)
+    settings = {"minibatch_size": size, "ranks": ranks, "accumulate": accumulate}
+    team = [started(data, device, rank=rank, **settings) for rank in range(ranks)]
+    for _ in range(5):
+        alone.run()
+        joined, counted = np.zeros_like(served(alone)), 0
+        for _ in range(accumulate):
+            for loader in team:
+                loader.run()
+                step, first = loader.position.numpy()
+                assert (step, loader.step, loader.first_row) == (alone.step, alone.step, first)
+                assert loader.global_rows.numpy()[0] == alone.minibatch_size
+                joined[first : first + loader.valid_rows.numpy()[0]] += served(loader)
+            counted += loader.global_minibatch_size
+            if loader.step_ended:
+                break
+        assert [bool(x.step_ended) for x in team] == [True] * ranks
+        assert counted == alone.minibatch_size
+        np.testing.assert_array_equal(joined, served(alone))
+
+
+def test_a_step_that_is_cut_short_is_served_whole():
+    loader = started(minibatch_size=6, accumulate=3)
+    loader.run()
+    loader.cut_short()
+    assert [[len(x) for x in split] for split in epoch(loader).values()] == [
+        [2, 2],
+        [2, 1],
+        [2] * 3,
+    ]
+    assert (loader.step, loader.exhausted) == (1, True)
