@@ -1,1 +1,7 @@
-"""Ranks and their collectives, on MPI. It knows nothing of units."""
+"""Ranks, collectives and deadlines. It knows nothing of units, and imports MPI only for a job."""
+
+from jarilo.cluster.group import Group, Transfer
+from jarilo.cluster.threads import alone, run_in_threads
+from jarilo.cluster.transport import RankError
+
+__all__ = ["Group", "RankError", "Transfer", "alone", "run_in_threads"]

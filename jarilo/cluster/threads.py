@@ -1,0 +1,73 @@
+"""Ranks as threads of one process: the real collectives, without MPI."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from jarilo.cluster.group import Group
+from jarilo.cluster.transport import Bytes, RankError, Request
+
+T = TypeVar("T")
+
+
+class ThreadTransport:
+    """A send is a copy into the peer's mailbox, which is filed by tag."""
+
+    def __init__(self, rank: int, mailboxes: Sequence[dict[Any, deque[Bytes]]]) -> None:
+        self.rank, self.size, self._mailboxes = rank, len(mailboxes), mailboxes
+
+    def send(self, peer: int, tag: int, message: Bytes) -> Request:
+        self._mailboxes[peer].setdefault((self.rank, tag), deque()).append(message.copy())
+        return None
+
+    def receive(self, peer: int | None, tag: int, into: Bytes) -> Request:
+        return range(self.size) if peer is None else [peer], tag, into
+
+    def finished(self, requests: Sequence[Request]) -> dict[int, int]:
+        lengths = (0 if request is None else self._take(*request) for request in requests)
+        return {place: length for place, length in enumerate(lengths) if length is not None}
+
+    def cancel(self, request: Request) -> None:
+        """A receive holds nothing."""
+
+    def _take(self, senders: Sequence[int], tag: int, into: Bytes) -> int | None:
+        for sender in senders:
+            if waiting := self._mailboxes[self.rank].get((sender, tag)):
+                message = waiting.popleft()
+                if message.size > into.size:
+                    raise RankError(f"rank {sender} is out of step: its message is too long")
+                into[: message.size] = message
+                return message.size
+        return None
+
+
+def alone() -> Group:
+    """A group of one, whose collectives cost nothing."""
+    return Group(ThreadTransport(0, [{}]))
+
+
+def run_in_threads(size: int, work: Callable[[Group], T], *, deadline: float = 30.0) -> list[T]:
+    """Each rank's result of `work`. If a rank fails, this raises its error."""
+    mailboxes: list[dict[Any, deque[Bytes]]] = [{} for _ in range(size)]
+    groups = [Group(ThreadTransport(rank, mailboxes), deadline=deadline) for rank in range(size)]
+    results: dict[int, T] = {}
+    errors: list[BaseException] = []
+
+    def run(group: Group) -> None:
+        try:
+            with group.guard():
+                results[group.rank] = work(group)
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=run, args=(group,), daemon=True) for group in groups]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for group in groups:
+        group.close()
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, RankError))
+    return [results[rank] for rank in range(size)]
