@@ -1,4 +1,4 @@
-"""Cases for the optimizers and the learning-rate schedule."""
+"""Cases for the optimizers, the units before them, and the learning-rate schedule."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +10,15 @@ from jarilo.checks.case import Case, Results, Trial
 from jarilo.devices import Array, pack
 from jarilo.errors import DivergenceError
 from jarilo.units.rates import LearningRateAdjust, WarmupConstantDecay
-from jarilo.units.updates import AdamWUpdate, LANSUpdate, SGDUpdate, Update
+from jarilo.units.updates import (
+    AdamWUpdate,
+    GradientAccumulator,
+    GradientClipper,
+    LAMBUpdate,
+    LANSUpdate,
+    SGDUpdate,
+    Update,
+)
 
 # The last tensor has more than one chunk in either kernel shape.
 _SHAPES = ((1,), (37,), (5, 3, 7), (29, 293))
@@ -33,6 +41,16 @@ _UPDATES: dict[str, Callable[[], Update]] = {
         gd_beta=0.6,
     ),
     "adamw": partial(AdamWUpdate, None, learning_rate=_RATES, weights_decay=[0, 0, 0.1, 0.2]),
+    "lamb": partial(
+        LAMBUpdate,
+        None,
+        learning_rate=_RATES,
+        weights_decay=[0, 0, 0.1, 0.2],
+        rescale_grad=0.5,
+        clip_gradient=0.4,
+        lower_bound=3.0,
+        upper_bound=50.0,
+    ),
     "lans": partial(
         LANSUpdate,
         None,
@@ -84,7 +102,39 @@ def _steps(
     return {name: array.numpy() for name, array in (weights | state).items()}
 
 
+def _accumulate_and_clip(trial: Trial, *, halves: Sequence[int] = ()) -> Results:
+    """Steps of three minibatches: one that is clipped, one that is not, and extreme ones."""
+    dtypes = [np.float16 if index in halves else trial.dtype for index in range(len(_SHAPES))]
+    gradients = [Array.zeros(shape, dtype) for shape, dtype in zip(_SHAPES, dtypes, strict=True)]
+    pack(gradients[1:])
+    accumulator, clipper = GradientAccumulator(None), GradientClipper(None, max_norm=5.0)
+    accumulator.gradients = clipper.gradients = gradients
+    accumulator.step_ended = False
+    accumulator.initialize(trial.device)
+    clipper.initialize(trial.device)
+    results = {}
+    for scale in (1, 0.01) if halves else (1, np.inf, 0.01, 1e-30, 1e38):
+        for accumulator.step_ended in (False, False, True):
+            for gradient in gradients:
+                gradient.mem[...] = trial.random.uniform(-1, 1, gradient.shape) * scale
+            accumulator.run()
+        clipper.run()
+        results |= {f"{scale}/gradients/{i}": array.numpy() for i, array in enumerate(gradients)}
+    return results
+
+
 CASES = [
+    Case("accumulation and clipping", _accumulate_and_clip, primary=True),
+    Case(
+        "accumulation and clipping with float16",
+        partial(_accumulate_and_clip, halves=(1, 3)),
+        ("float32",),
+    ),
+    Case(
+        "lamb update on tiny, zero and huge gradients",
+        partial(_steps, partial(LAMBUpdate, None, learning_rate=_RATES), scales=(1e-30, 0, 1e18)),
+        ("float32",),
+    ),
     *(Case(f"{name} update", partial(_steps, make)) for name, make in _UPDATES.items()),
     *(
         Case(f"{name} update with float16", partial(_steps, make, halves=(1, 3)), ("float32",))

@@ -3,9 +3,12 @@
 import argparse
 from typing import Any
 
+from jarilo.workflows.settings import COMPRESSOR_OPTIONS, FEEDBACKS, OPTIMIZERS
+
 _SETTINGS = (
     *("backend", "epochs", "steps", "batch_size", "optimizer", "lr", "compress", "feedback"),
-    *("workers", "dtype", "seed", "out", "snapshot_every", "resume"),
+    *("workers", "dtype", "seed", "out", "snapshot_every", "resume", "accumulate", "max_grad_norm"),
+    *COMPRESSOR_OPTIONS,
 )
 
 
@@ -15,6 +18,31 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
         metavar="B",
         help="auto, numpy, ocl[:PLATFORM:DEVICE] or cuda[:N]; by default $JARILO_BACKEND or auto",
     )
+
+
+def add_training(parser: argparse.ArgumentParser) -> None:
+    """The flags that mean the same to `train` and to `compare`."""
+    add_backend(parser)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=int, metavar="N", help="the length of the run")
+    length.add_argument("--steps", type=int, metavar="N", help="the same, in training steps")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="the samples in a step")
+    parser.add_argument(
+        "--accumulate", type=int, metavar="K", help="take each batch in K parts, to save memory"
+    )
+    parser.add_argument("--optimizer", choices=OPTIMIZERS)
+    parser.add_argument("--lr", type=float, metavar="X", help="the peak learning rate")
+    parser.add_argument(
+        "--max-grad-norm", type=float, metavar="X", help="clip the length of the whole gradient"
+    )
+    parser.add_argument("--feedback", choices=FEEDBACKS, help="auto is ef for a biased codec")
+    parser.add_argument("--scope", choices=("tensor", "model"), help="what a codec works on")
+    parser.add_argument("--dense-steps", type=int, metavar="N", help="compress only after N steps")
+    parser.add_argument(
+        "--dense-below", type=int, metavar="N", help="keep tensors of fewer values dense"
+    )
+    parser.add_argument("--workers", type=int, metavar="N", help="only 1 in this version")
+    parser.add_argument("--dtype", choices=("float32", "float64"))
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:

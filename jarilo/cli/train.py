@@ -8,22 +8,12 @@ from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.workflows import TrainingWorkflow
-from jarilo.workflows.settings import FEEDBACKS, OPTIMIZERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     workflow_file.add_arguments(parser)
-    flags.add_backend(parser)
-    length = parser.add_mutually_exclusive_group()
-    length.add_argument("--epochs", type=int, metavar="N", help="the length of the run")
-    length.add_argument("--steps", type=int, metavar="N", help="the same, in training steps")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="the samples in a step")
-    parser.add_argument("--optimizer", choices=OPTIMIZERS)
-    parser.add_argument("--lr", type=float, metavar="X", help="the peak learning rate")
+    flags.add_training(parser)
     parser.add_argument("--compress", metavar="SPEC", help="a codec, such as 'topk(0.01)', or none")
-    parser.add_argument("--feedback", choices=FEEDBACKS, help="auto is ef for a biased codec")
-    parser.add_argument("--workers", type=int, metavar="N", help="only 1 in this version")
-    parser.add_argument("--dtype", choices=("float32", "float64"))
     parser.add_argument(
         "--seed", type=int, metavar="N", help="of the weights, the order and codecs"
     )

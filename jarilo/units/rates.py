@@ -115,10 +115,11 @@ def _warmup_steps(steps: int, share: float) -> int:
 
 @dataclass(frozen=True)
 class WarmupConstantDecay:
-    """The LANS paper's schedule: a line up to 1, a level stretch, and a line down to 0 at `steps`.
+    """The LANS paper's schedule: a line up to 1, a level stretch, and a line down to 0.
 
-    `warmup` and `constant` are shares of `steps`, rounded to whole steps. A warmup takes at least
-    one, as does a run of a single step, so runs of 1 and 2 steps start at the full rate.
+    It reaches 0 one step after `steps`, where the paper's wastes the last step. `warmup` and
+    `constant` are shares of `steps`, rounded to whole steps. A warmup takes at least one, as does
+    a run of a single step, so runs of 1 and 2 steps start at the full rate.
     """
 
     steps: int
@@ -138,12 +139,13 @@ class WarmupConstantDecay:
             return 0.0
         if step <= warmup:
             return step / warmup
-        return 1.0 if step <= level_end else (self.steps - step) / (self.steps - level_end)
+        end = self.steps + 1
+        return 1.0 if step <= level_end else (end - step) / (end - level_end)
 
 
 @dataclass(frozen=True)
 class WarmupCosine:
-    """The same warmup, then half a cosine wave down to `final` at `steps`, where it stays."""
+    """The same warmup, then half a cosine wave down to `final`, one step after `steps`."""
 
     steps: int
     warmup: float = 0.1
@@ -158,9 +160,9 @@ class WarmupCosine:
         warmup = _warmup_steps(self.steps, self.warmup)
         if step <= warmup:
             return step / warmup
-        if step >= self.steps:
+        if step > self.steps:
             return self.final
-        height = (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
+        height = (1 + math.cos(math.pi * (step - warmup) / (self.steps + 1 - warmup))) / 2
         return self.final + (1 - self.final) * height
 
 

@@ -9,7 +9,7 @@ from jarilo.graph.gates import assuming
 from jarilo.graph.schedule import Schedule
 from jarilo.units import Decision, FullBatchLoader, GradientCompressor, LearningRateAdjust
 from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.updates import Update
+from jarilo.units.updates import GradientAccumulator, Update
 
 
 def check_ending(schedule: Schedule, decision: Decision) -> None:
@@ -32,7 +32,7 @@ def check_ending(schedule: Schedule, decision: Decision) -> None:
 
 
 def check_judging(workflow: Workflow, loader: FullBatchLoader) -> None:
-    """Nothing may learn from the validation or the test set."""
+    """Nothing may learn from the validation or the test set, nor from a part of a step."""
     with _judging(loader):
         for unit in workflow.walk():
             if _learns(unit) and not _is_left_out(unit):
@@ -40,13 +40,24 @@ def check_judging(workflow: Workflow, loader: FullBatchLoader) -> None:
                     f"{unit.label} would also run on validation and test samples: "
                     "set its gate_skip to ~loader.training"
                 )
+    with assuming(loader.training, True), assuming(loader.step_ended, False):
+        for unit in workflow.walk() if loader.accumulate > 1 else ():
+            if (
+                _learns(unit)
+                and not _is_left_out(unit)
+                and not isinstance(unit, GradientAccumulator)
+            ):
+                raise GraphError(
+                    f"{unit.label} would run on each minibatch of a step: "
+                    "set its gate_skip to ~loader.step_ended"
+                )
 
 
 @contextmanager
 def _judging(loader: FullBatchLoader) -> Iterator[None]:
     former, loader.minibatch_class = loader.minibatch_class, "test"
     try:
-        with assuming(loader.training, False):
+        with assuming(loader.training, False), assuming(loader.step_ended, False):
             yield
     finally:
         loader.minibatch_class = former
@@ -55,7 +66,7 @@ def _judging(loader: FullBatchLoader) -> Iterator[None]:
 def _learns(unit: Unit) -> bool:
     if isinstance(unit, WeightedGradient):
         return unit.apply_gradient and unit.need_gradient_weights
-    return isinstance(unit, Update | GradientCompressor | LearningRateAdjust)
+    return isinstance(unit, Update | GradientAccumulator | GradientCompressor | LearningRateAdjust)
 
 
 def _is_left_out(unit: Unit | None) -> bool:

@@ -62,6 +62,7 @@ def identity(settings: Settings, data: Dataset) -> dict[str, Any]:
     """What a resumed run must share with the saved one."""
     return {
         **{name: getattr(settings, name) for name in _FIXED_SETTINGS},
+        "accumulate": settings.accumulate if settings.accumulate > 1 else None,
         "training data": _fingerprint(data.train),
         "validation data": data.validation and _fingerprint(data.validation),
     }

@@ -10,18 +10,26 @@ from typing import Any
 
 from jarilo import validation
 from jarilo.compression.chain import Chain
+from jarilo.compression.feedback import RULES
 from jarilo.devices import Device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 from jarilo.storage import PathLike
 from jarilo.units.rates import Schedule, WarmupConstantDecay
-from jarilo.units.updates import AdamWUpdate, LANSUpdate, SGDUpdate
+from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
 
-OPTIMIZERS = {"sgd": SGDUpdate, "adamw": AdamWUpdate, "lans": LANSUpdate}
-DEFAULT_RATES = {"sgd": 0.01, "adamw": 0.001, "lans": 0.02}
-FEEDBACKS = ("auto", "none", "ef")
+OPTIMIZERS = {"sgd": SGDUpdate, "adamw": AdamWUpdate, "lamb": LAMBUpdate, "lans": LANSUpdate}
+DEFAULT_RATES = {"sgd": 0.01, "adamw": 0.001, "lamb": 0.02, "lans": 0.02}
+FEEDBACKS = ("auto", *RULES)
+# GradientCompressor's keywords of the same names. None leaves it its own default.
+COMPRESSOR_OPTIONS = ("scope", "dense_steps", "dense_below")
 # Names from elsewhere that are too unlike ours to pass for misspellings.
-_OTHER_NAMES = {"learning_rate": "lr", "gradient_moment": "momentum", "codec": "compress"}
+_OTHER_NAMES = {
+    "learning_rate": "lr",
+    "gradient_moment": "momentum",
+    "codec": "compress",
+    "clip_norm": "max_grad_norm",
+}
 
 
 def as_path(name: str, value: Any) -> Path:
@@ -36,15 +44,20 @@ class Settings:
 
     epochs: int = 1
     steps: int | None = None  # takes the place of epochs
-    batch_size: int = 128
+    batch_size: int = 128  # the samples of a step
+    accumulate: int = 1  # the minibatches into which they are cut
     optimizer: str = "lans"
     lr: float | Mapping[str, float] | None = None  # the peak rate, or one for each optimizer
     weights_decay: float | Mapping[str, float] = 0.0  # likewise; biases have none
     momentum: float = 0.9  # of sgd
+    max_grad_norm: float | None = None  # of all gradients together
     schedule: Callable[[int], Schedule] = WarmupConstantDecay  # given the number of steps
     patience: int | None = None  # epochs to wait for a better validation loss
     compress: str | None = None
     feedback: str = "auto"
+    scope: str | None = None  # "tensor" or "model": what a codec's k is a share of
+    dense_steps: int | None = None  # the first steps are not compressed
+    dense_below: int | None = None  # nor are tensors with fewer values
     workers: int = 1
     backend: str | Device | None = None
     dtype: str = "float32"
@@ -59,11 +72,27 @@ class Settings:
         def keep(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)
 
-        for name in ("epochs", "batch_size"):
+        for name in ("epochs", "batch_size", "accumulate"):
             keep(name, validation.integer(name, getattr(self, name)))
-        for name, least in (("steps", 1), ("snapshot_every", 1), ("patience", 0)):
+        counts = {
+            "steps": 1,
+            "snapshot_every": 1,
+            "patience": 0,
+            "dense_steps": 0,
+            "dense_below": 0,
+        }
+        for name, least in counts.items():
             if getattr(self, name) is not None:
                 keep(name, validation.integer(name, getattr(self, name), least=least))
+        if self.accumulate > self.batch_size:
+            raise JariloValueError(
+                f"accumulate cuts a batch into minibatches, so it cannot be {self.accumulate} "
+                f"with a batch_size of {self.batch_size}"
+            )
+        if self.max_grad_norm is not None:
+            keep("max_grad_norm", validation.number("max_grad_norm", self.max_grad_norm, above=0))
+        if self.scope is not None:
+            validation.choice("scope", self.scope, ("tensor", "model"))
         keep("seed", validation.integer("seed", self.seed, least=0, most=MAX_SEED))
         keep("dtype", validation.real_dtype("dtype", self.dtype).name)
         validation.choice("optimizer", self.optimizer, OPTIMIZERS)
@@ -94,6 +123,10 @@ class Settings:
     @property
     def decay(self) -> float:
         return self._for_optimizer("weights_decay", 0.0)
+
+    @property
+    def compressor_options(self) -> dict[str, Any]:
+        return {name: x for name in COMPRESSOR_OPTIONS if (x := getattr(self, name)) is not None}
 
     def _for_optimizer(self, name: str, default: float) -> float:
         given = getattr(self, name)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jarilo.data import Dataset
 from jarilo.data.encoding import Encoding
-from jarilo.devices import KernelDevice, open_device
+from jarilo.devices import Array, KernelDevice, open_device
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
 from jarilo.storage import State, nest, unnest
@@ -73,7 +73,7 @@ class TrainingWorkflow(TrainingGraph):
     # Ending early
 
     def stop(self) -> None:
-        """End training after the present minibatch. The weights are still judged and saved."""
+        """End training after the present step. The weights are still judged and saved."""
         self._stop_asked = True
 
     def run(self) -> None:
@@ -111,7 +111,7 @@ class TrainingWorkflow(TrainingGraph):
     def restore(self, state: Mapping[str, Any]) -> None:
         run_folder.check_same(state["run"], self._tensors())
         super().restore(unnest("units", state))
-        if name := weights.first_not_finite(self.parameters()):
+        if name := weights.first_not_finite(self._learnt()):
             raise JariloValueError(f"the saved {name} is not finite")
         for change in run_folder.differences(state["plan"], self._plan()):
             logger.warning("Going on although %s", change)
@@ -126,14 +126,19 @@ class TrainingWorkflow(TrainingGraph):
         encoding = unnest("encoding", saved)
         self.encoding = Encoding.from_state(encoding) if encoding else None
 
-    def _tensors(self) -> dict[str, str]:
-        return {"the parameters": ", ".join(self.parameters())}
+    def _learnt(self) -> dict[str, Array]:
+        return weights.learnt(self.units_of(Layer))
 
-    def _plan(self) -> dict[str, float]:
+    def _tensors(self) -> dict[str, str | None]:
+        frozen = ", ".join(layer.label for layer in self.units_of(Layer) if layer.frozen)
+        return {"the parameters": ", ".join(self.parameters()), "the frozen layers": frozen or None}
+
+    def _plan(self) -> dict[str, float | None]:
         """What a resumed run may change."""
         settings = self.settings
         rates = {"lr": settings.rate, "weights_decay": settings.decay}
-        return {"steps": self.total_steps, **rates, "momentum": settings.momentum}
+        others = {"momentum": settings.momentum, "max_grad_norm": settings.max_grad_norm}
+        return {"steps": self.total_steps, **rates, **others}
 
     # The stages of a fit
 
@@ -181,20 +186,20 @@ class TrainingWorkflow(TrainingGraph):
     @contextmanager
     def _undone_by(self, failure: type[BaseException]) -> Iterator[None]:
         """After this kind of failure, the model is as it was before."""
-        values = self._carried | weights.copy(self.parameters())
+        values = self._carried | weights.copy(self._learnt())
         former = self.defaults, self.settings, self.encoding, self.result, self._finished_fits
         try:
             yield
         except failure:
             self.defaults, self.settings, self.encoding, self.result, self._finished_fits = former
-            weights.put(self.parameters(), values)
+            weights.put(self._learnt(), values)
             for layer in self.units_of(Layer):
                 layer.device = None  # Its kernels were bound to the values that are gone.
             raise
 
     def _check_weights(self) -> None:
         """An update that overflows shows in the next gradient, which the last one never has."""
-        if name := weights.first_not_finite(self.parameters()):
+        if name := weights.first_not_finite(self._learnt()):
             raise DivergenceError(
                 f"{name} is not finite after step {self.loader.step}: try a lower learning rate"
             )

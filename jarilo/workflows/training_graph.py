@@ -19,11 +19,14 @@ from jarilo.units import (
     Snapshotter,
 )
 from jarilo.units.evaluators import Evaluator, EvaluatorMSE
+from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.updates import Update
+from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
 from jarilo.workflows import gate_checks, weights
 from jarilo.workflows.settings import OPTIMIZERS, Settings
+
+Parents = tuple[Unit, ...]
 
 
 class TrainingGraph(Workflow):
@@ -71,6 +74,7 @@ class TrainingGraph(Workflow):
             data=self._data,
             encoding=self.encoding,
             minibatch_size=settings.batch_size,
+            accumulate=settings.accumulate,
             dtype=settings.dtype,
             shuffle=settings.shuffle,
             seed=self._run_seed(),
@@ -81,19 +85,17 @@ class TrainingGraph(Workflow):
     def link_schedule(self, *parents: Unit) -> LearningRateAdjust:
         schedule = self.settings.schedule_for(self.total_steps)
         adjust = LearningRateAdjust(self, schedule=schedule, dtype=self.settings.dtype)
-        adjust.gate_skip = ~self.loader.training
+        adjust.gate_skip = ~self.loader.step_ended
         return adjust.link_from(*parents)
 
     def link_update(self, gradients: Mapping[Array, Array], *parents: Unit) -> Update:
-        """The compressor if any, the schedule and the optimizer, for each parameter's gradient."""
-        settings = self.settings
-        if settings.compress is not None:
-            compressor = GradientCompressor(
-                self, codec=settings.compress, feedback=settings.feedback, seed=self._run_seed()
-            )
-            compressor.gradients = list(gradients.values())
-            compressor.gate_skip = ~self.loader.training
-            parents = (compressor.link_from(*parents),)
+        """The schedule and the optimizer, for each parameter's gradient. Before them come the
+        accumulator, the clipper and the compressor, if the settings ask for them.
+        """
+        settings, arrays = self.settings, list(gradients.values())
+        parents = self._link_accumulator(arrays, parents)
+        parents = self._link_clipper(arrays, parents)  # Feedback would undo a later clipping.
+        parents = self._link_compressor(arrays, parents)
         adjust = self.link_schedule(*parents)
         known = {array: name for name, array in self.parameters().items()}
         names = [known.get(array, "weights") for array in gradients]
@@ -103,19 +105,20 @@ class TrainingGraph(Workflow):
         )
         if isinstance(update, SGDUpdate):
             update.gradient_moment = settings.momentum
-        update.weights, update.gradients = list(gradients), list(gradients.values())
+        update.weights, update.gradients = list(gradients), arrays
         update.tensor_names = names
-        update.gate_skip = ~self.loader.training
+        update.gate_skip = ~self.loader.step_ended
         adjust.add_gd_unit(update)
         return update.link_from(adjust)
 
     def link_decision(self, evaluator: Evaluator, *parents: Unit) -> Decision:
-        """It also gives the evaluator the loader's `valid_rows` and `target_units`, if unset."""
+        """It also gives the evaluator the loader's counts of rows and `target_units`, if unset."""
         self.decision = Decision(
             self, self.loader, evaluator, fail_iterations=self.settings.patience
         )
-        if evaluator.valid_rows is None:
-            evaluator.link_attrs(self.loader, "valid_rows")
+        for name in ("valid_rows", "global_rows"):
+            if getattr(evaluator, name) is None:
+                evaluator.link_attrs(self.loader, name)
         lacks_units = isinstance(evaluator, EvaluatorMSE) and evaluator.target_units is None
         if lacks_units and self._are_targets(getattr(evaluator, "target", None)):
             evaluator.link_attrs(self.loader, "target_units")
@@ -124,6 +127,36 @@ class TrainingGraph(Workflow):
     def link_snapshotter(self, *parents: Unit) -> Snapshotter:
         folder, every = self.settings.out, self.settings.snapshot_every
         return Snapshotter(self, self.decision, folder=folder, every=every).link_from(*parents)
+
+    # The units before the update. Each method returns the parents of the next unit.
+
+    def _link_accumulator(self, gradients: list[Array], parents: Parents) -> Parents:
+        if self.settings.accumulate == 1:
+            return parents
+        accumulator = GradientAccumulator(self).link_attrs(self.loader, "step_ended")
+        accumulator.gradients, accumulator.gate_skip = gradients, ~self.loader.training
+        return (accumulator.link_from(*parents),)
+
+    def _link_clipper(self, gradients: list[Array], parents: Parents) -> Parents:
+        if self.settings.max_grad_norm is None:
+            return parents
+        clipper = GradientClipper(self, max_norm=self.settings.max_grad_norm)
+        clipper.gradients, clipper.gate_skip = gradients, ~self.loader.step_ended
+        return (clipper.link_from(*parents),)
+
+    def _link_compressor(self, gradients: list[Array], parents: Parents) -> Parents:
+        settings = self.settings
+        if settings.compress is None:
+            return parents
+        compressor = GradientCompressor(
+            self,
+            codec=settings.compress,
+            feedback=settings.feedback,
+            seed=self._run_seed(),
+            **settings.compressor_options,
+        )
+        compressor.gradients, compressor.gate_skip = gradients, ~self.loader.step_ended
+        return (compressor.link_from(*parents),)
 
     # The stages of a build
 
@@ -153,6 +186,7 @@ class TrainingGraph(Workflow):
         weights.convert(created, settings.dtype)
         self._seed_layers()
         self._check_settings_are_used()
+        self._share_minibatch()
         gate_checks.check_ending(self._schedule(), self.decision)
         gate_checks.check_judging(self, self.loader)
 
@@ -164,11 +198,17 @@ class TrainingGraph(Workflow):
         return array is None or array is loader.minibatch_targets
 
     def _created_parameters(self) -> dict[str, Array]:
-        return weights.by_name(unit for unit in self._created if isinstance(unit, Layer))
+        return weights.learnt(unit for unit in self._created if isinstance(unit, Layer))
 
     def _seed_layers(self) -> None:
         for layer in self.units_of(WeightedLayer):
             layer.seed = self.settings.seed
+
+    def _share_minibatch(self) -> None:
+        loader = self.loader
+        minibatch = Minibatch(loader.training, loader.valid_rows, loader.position, self._run_seed())
+        for layer in self.units_of(Layer):
+            layer.minibatch = minibatch
 
     def _run_seed(self) -> int:
         """A second `fit` must not repeat the first one's order and draws."""
@@ -183,6 +223,8 @@ class TrainingGraph(Workflow):
         has_own_rule = any(unit.apply_gradient for unit in self.units_of(WeightedGradient))
         is_served = {
             "compress": settings.compress is None or self.units_of(GradientCompressor),
+            "accumulate": settings.accumulate == 1 or self.units_of(GradientAccumulator),
+            "max_grad_norm": settings.max_grad_norm is None or self.units_of(GradientClipper),
             "out": settings.out is None or self.units_of(Snapshotter),
             "optimizer": (has_own_rule and settings.optimizer == "sgd")
             or self.units_of(OPTIMIZERS[settings.optimizer]),
@@ -192,5 +234,7 @@ class TrainingGraph(Workflow):
                 raise GraphError(
                     f"{self.label} is wired without a unit for {name} {getattr(settings, name)}"
                 )
-        if settings.compress is None and settings.feedback == "ef":
-            raise JariloValueError("feedback ef needs a codec: set compress")
+        rule = {} if settings.feedback in ("auto", "none") else {"feedback": settings.feedback}
+        for name, value in (rule | settings.compressor_options).items():
+            if settings.compress is None and value:
+                raise JariloValueError(f"{name} {value} needs a codec: set compress")

@@ -8,7 +8,7 @@ from jarilo.cli.workflow_file import sample_names
 from jarilo.storage import read_snapshot
 from tests.workflows.nets import blobs, dense
 
-ALL = ("sgd", "adamw", "lans")
+ALL = ("sgd", "adamw", "lamb", "lans")
 SAMPLES = {
     "fashion_mlp": (535_818, "test_accuracy", ALL),
     "fashion_cnn": (824_458, "test_accuracy", ALL),
@@ -17,8 +17,14 @@ SAMPLES = {
 }
 
 
-def test_no_sample_is_left_out():
-    assert sample_names() == sorted(SAMPLES)
+@pytest.mark.parametrize("sample", sample_names())
+def test_each_sample_in_the_folder_has_a_graph_or_asks_for_its_data(jarilo, fashion, sample):
+    reads_fashion = sample.startswith("fashion_")
+    done = jarilo("graph", sample, *(["--data", fashion] if reads_fashion else []))
+    if reads_fashion or done.status == 0:
+        assert done.out.startswith("digraph")
+    else:
+        assert (done.status, "data" in done.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -39,9 +45,11 @@ def test_each_sample_learns_at_its_own_rate(jarilo, result_in, fashion, sample, 
 def test_the_flags_are_the_keywords_of_fit(jarilo, result_in):
     flags = "--epochs 2 --batch-size 7 --optimizer adamw --lr 0.03 --compress topk(2)"
     flags += " --feedback none --dtype float64 --seed 5 --set hidden=6 --backend numpy --out run"
+    flags += " --accumulate 2 --max-grad-norm 0.1 --scope model"
     done = jarilo("train", "tiny.py", *flags.split())
     twin = dense(hidden=6, epochs=2, batch_size=7, optimizer="adamw", lr=0.03, compress="topk(2)")
-    twin.fit(*blobs(), feedback="none", dtype="float64", seed=5)
+    others = {"accumulate": 2, "max_grad_norm": 0.1, "scope": "model"}
+    twin.fit(*blobs(), feedback="none", dtype="float64", seed=5, **others)
     assert result_in("run")["weights_sha256"] == twin.result["weights_sha256"]
     assert [line.split()[0] for line in done.out.splitlines()] == list(result_in("run"))
     assert twin.summary() in done.err

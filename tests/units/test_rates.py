@@ -36,13 +36,13 @@ def started(device, schedule, **settings):
 @pytest.mark.parametrize(
     ("schedule", "factors"),
     [
-        (WarmupConstantDecay(8, 0.25, 0.25), [0.5, 1, 1, 1, 0.75, 0.5, 0.25, 0, 0]),
-        (WarmupConstantDecay(4, 0), [0.75, 0.5, 0.25, 0, 0]),
+        (WarmupConstantDecay(8, 0.25, 0.25), [0.5, 1, 1, 1, 0.8, 0.6, 0.4, 0.2, 0, 0]),
+        (WarmupConstantDecay(3, 0), [0.75, 0.5, 0.25, 0, 0]),
         (WarmupConstantDecay(3, 0.5, 0.5), [0.5, 1, 1, 0]),
         (WarmupConstantDecay(1), [1, 0]),
         (WarmupConstantDecay(1, 0), [1, 0]),
-        (WarmupConstantDecay(2), [1, 0, 0]),
-        (WarmupCosine(5, 0.4), [0.5, 1, 0.75, 0.25, 0, 0]),
+        (WarmupConstantDecay(2), [1, 0.5, 0]),
+        (WarmupCosine(4, 0.5), [0.5, 1, 0.75, 0.25, 0, 0]),
         (WarmupCosine(1, final=0.1), [1, 0.1]),
         (Fixed(), [1, 1]),
         (Exponential(0.5, a_ratio=2), [1, 0.25, 0.0625]),
@@ -56,10 +56,16 @@ def test_known_factors(schedule, factors):
     assert_allclose([schedule(step + 1) for step in range(len(factors))], factors, rtol=1e-14)
 
 
+@pytest.mark.parametrize("kind", [WarmupConstantDecay, WarmupCosine])
+def test_no_step_of_a_run_is_wasted(kind):
+    for steps in range(1, 30):
+        assert min(map(kind(steps), range(1, steps + 1))) > 0
+
+
 def test_cosine_matches_pytorch():
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
-    oracle = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=20, eta_min=0.1)
-    for step in range(1, 21):
+    oracle = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=21, eta_min=0.1)
+    for step in range(1, 22):
         optimizer.step()
         oracle.step()
         assert WarmupCosine(20, 0, 0.1)(step) == pytest.approx(oracle.get_last_lr()[0], rel=1e-12)

@@ -13,8 +13,8 @@ from tests.cli.made_up import write_fashion
 from tests.workflows.nets import Spy, forked, pictures, weights_of
 
 STEPS, DECAY = 10, 0.01
-# A tenth of the steps warm up, and a line leads from there down to 0.
-FACTORS = np.linspace(1, 0, STEPS)
+# A tenth of the steps warm up, and a line leads down to 0, one step after the last.
+FACTORS = np.linspace(1, 0, STEPS, endpoint=False)
 
 
 class LANS(torch.optim.Optimizer):

@@ -131,7 +131,8 @@ def test_a_run_that_was_killed_between_its_first_two_files_resumes(tmp_path):
 def test_a_run_of_format_1_always_resumes(tmp_path):
     shutil.copy(Path(__file__).with_name("format-1.safetensors"), tmp_path / "last.safetensors")
     images = (np.arange(27 * 48).reshape(27, 6, 4, 2) ** 2 % 251).astype(np.uint8)
-    whole, resumed = (forked(compress="topk(0.5)", steps=10) for _ in range(2))
+    run = {"compress": "topk(0.5)", "steps": 10, "schedule": lambda _: lambda t: (10 - t) / 9}
+    whole, resumed = forked(**run), forked(**run)
     whole.fit(images, np.arange(27, dtype=np.uint8) % 3)
     resumed.fit(images, np.arange(27, dtype=np.uint8) % 3, out=tmp_path, resume=True)
     assert resumed["Encoder"].run_count == 5

@@ -11,7 +11,7 @@ KERNEL void adamw_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
     const real kept = 1 - rate * SETTING(WEIGHTS_DECAY, chunk.tensor);
     masters += chunk.masters, weights += chunk.weights, gradients += chunk.gradients;
     means += chunk.first, variances += chunk.second;
-    FOR_CHUNK(i, count, chunk) {
+    FOR_CHUNK(i, count, chunk.length) {
         const realv g = load_stored(gradients + i, count);
         const realv m = next_m(rule, load(means + i, count), g, SMALLEST_NORMAL);
         const realv v = next_v(rule, load(variances + i, count), g);

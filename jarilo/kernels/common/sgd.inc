@@ -81,7 +81,7 @@ KERNEL void sgd_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
     const bool applies = SETTING(APPLY_GRADIENT, tensor) != 0;
     masters += chunk.masters, weights += chunk.weights, gradients += chunk.gradients;
     velocities += chunk.first, accumulated += chunk.second;
-    FOR_CHUNK(i, count, chunk) {
+    FOR_CHUNK(i, count, chunk.length) {
         const realv w = load_weights(masters + i, weights + i, count);
         realv slope = load_stored(gradients + i, count) + l2 * w;
         slope += w > ZERO ? SPLAT(l1) : w < ZERO ? SPLAT(-l1) : ZERO;

@@ -6,13 +6,7 @@
 // bad gradient that the host has not seen, or 0; and the number of steps taken before that one.
 //
 // Defines: HALF; SETTINGS (the length of a row) and SETTING_<NAME> (the columns).
-#if sizeof_dtype == 8
-#define LARGEST DBL_MAX
-#define SMALLEST_NORMAL DBL_MIN
-#else
-#define LARGEST FLT_MAX
-#define SMALLEST_NORMAL FLT_MIN
-#endif
+#include "lengths.inc"
 
 #define STEPS_TAKEN 0
 #define MASKED 1
@@ -40,18 +34,6 @@ FUNCTION Chunk chunk_to_update(GLOBAL const int* chunks, int place, GLOBAL const
     return chunk;
 }
 
-// The group walks a chunk, `count` values at a time. Whole vectors get a copy of the loop to
-// themselves, in which no load or store has to ask whether it is at the ragged end.
-#if VECTOR == 1
-#define FOR_CHUNK(i, count, chunk) for (int i = LANE, count = 1; i < (chunk).length; i += LANES)
-#else
-#define FOR_CHUNK(i, count, chunk)                                                       \
-    _Pragma("unroll") for (int ragged = 0; ragged < 2; ragged++)                         \
-        for (int rest = (chunk).length & (VECTOR - 1), count = ragged ? rest : VECTOR,   \
-                 i = ragged ? (chunk).length - rest : 0;                                 \
-             i < (chunk).length - (ragged ? 0 : rest); i += VECTOR)
-#endif
-
 // A float16 weight that is not its master, rounded, has been assigned: it replaces the master.
 FUNCTION realv load_weights(GLOBAL const real* masters, GLOBAL const stored* weights, int count) {
     const realv master = load(masters, count);
@@ -76,42 +58,12 @@ FUNCTION void store_weights(realv value, GLOBAL real* masters, GLOBAL stored* we
 // A decaying value would sink into subnormals and stay there, which is slow on many CPUs.
 FUNCTION realv flushed(realv value, real least) { return fabs(value) < least ? ZERO : value; }
 
-// A factor that brings values up to `peak` near 1. It is a normal number, whatever the peak.
-FUNCTION real unit_scale(real peak) {
-    return 1 / fmin(fmax(peak, 16 * SMALLEST_NORMAL), LARGEST / 16);
-}
-
-// For each chunk of gradient: its largest magnitude, and the sum of (value * unit_scale(peak))^2,
-// which is finite if all the values are.
 KERNEL void measure_gradients(GLOBAL const int* chunks, GLOBAL const stored* gradients,
                               GLOBAL real* peaks, GLOBAL real* squares) {
     SHARED real scratch[LANES];
     const Chunk chunk = chunk_at(chunks, GROUP);
-    gradients += chunk.gradients;
-    // Two sums take turns: neither waits for the other, and each gathers half the rounding error.
-    realv largest = ZERO, sum = ZERO, other = ZERO;
-    FOR_CHUNK(i, count, chunk) {
-        const realv size = fabs(load_stored(gradients + i, count));
-        largest = size > largest ? size : largest;
-        const realv grown = sum + size * size;
-        sum = other, other = grown;
-    }
-    const real peak = group_max(vector_max(largest), scratch), scale = unit_scale(peak);
-    if (peak == 0 || (peak > REAL(1e-12) && peak < REAL(1e12))) {
-        sum = sum * scale * scale, other = other * scale * scale;
-    } else {  // The squares may have left the range: go over the chunk again.
-        sum = other = ZERO;
-        FOR_CHUNK(i, count, chunk) {
-            const realv scaled = load_stored(gradients + i, count) * scale;
-            const realv grown = sum + scaled * scaled;
-            sum = other, other = grown;
-        }
-    }
-    const real total = group_sum(vector_sum(sum + other), scratch);
-    if (LANE == 0) {
-        peaks[chunk.index] = peak;
-        squares[chunk.index] = total;
-    }
+    measure_chunk(gradients + chunk.gradients, chunk.length, peaks + chunk.index,
+                  squares + chunk.index, scratch);
 }
 
 // One group counts the step, or blames the first tensor with a value that is NaN or over `limit`.

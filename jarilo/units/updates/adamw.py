@@ -1,11 +1,10 @@
 """AdamW (Loshchilov and Hutter, arXiv 1711.05101), in the form that PyTorch gives it."""
 
-import math
 from types import SimpleNamespace
 
 from jarilo.devices import Launch
 from jarilo.graph import Workflow
-from jarilo.units.updates.base import Values
+from jarilo.units.updates.lengths import Values
 from jarilo.units.updates.moments import MomentUpdate
 from jarilo.units.updates.settings import Numbers
 
@@ -16,7 +15,7 @@ class AdamWUpdate(MomentUpdate):
     `epsilon` is added outside the root. A gradient too large to square counts as not finite.
     """
 
-    _source = "adamw"
+    _rule = _source = "adamw"
 
     def __init__(
         self,
@@ -41,7 +40,7 @@ class AdamWUpdate(MomentUpdate):
         self._read_settings()
 
     def _gradient_limit(self) -> float:
-        return 10.0 ** math.floor(math.log10(super()._gradient_limit()) / 2)
+        return self._largest_to_square()
 
     def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
         mean, denominator = self._advance_moments(tensor, own, g)

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.devices.chunks import Batch, ChunkTable
@@ -15,11 +14,9 @@ from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloVa
 from jarilo.graph import AcceleratedUnit, Workflow
 from jarilo.storage import State
 from jarilo.units.updates import settings, tensors
+from jarilo.units.updates.lengths import Values
 from jarilo.units.updates.settings import Columns, Numbers, Setting
 
-Values = NDArray[Any]
-
-_CHUNK_SIZES = {"cpu": 8192, "gpu": 2048}
 _STEPS_TAKEN, _MASKED, _CULPRIT, _STEPS_BEFORE = range(4)  # in `_status`, as in update.inc
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
@@ -39,6 +36,7 @@ class Update(AcceleratedUnit):
     compiled_in = ("rate_scale",)
     result_attrs = ()  # The weights are for the next step.
 
+    _rule: ClassVar[str]  # its name in a saved state
     _source: ClassVar[str]
     # The attributes that hold the rule's two values for each weight, as lists of Arrays.
     _slots: ClassVar[tuple[str, str]]
@@ -182,7 +180,7 @@ class Update(AcceleratedUnit):
     def _saved_settings(self) -> dict[str, Any]:
         values = self._read_settings()
         saved = {name: values[name] for name, setting in self._settings.items() if setting.saved}
-        return {"optimizer": self._source, **saved}
+        return {"optimizer": self._rule, **saved}
 
     def _tensor_state(self) -> dict[str, tuple[int, Array]]:
         if self.device is None:
@@ -260,7 +258,7 @@ class Update(AcceleratedUnit):
             self.weights,
             self.gradients,
             *(getattr(self, slot) for slot in self._slots),
-            chunk_size=_CHUNK_SIZES[self.kernel_device.traits.kernel_shape],
+            chunk_size=tensors.CHUNK_SIZES[self.kernel_device.traits.kernel_shape],
         )
         self._programs = {dtype: self._build(dtype) for dtype in {w.dtype for w in self.weights}}
         self._peaks, self._squares = self._scratch(1), self._scratch(1)

@@ -9,7 +9,8 @@ import numpy as np
 
 from jarilo.devices import Array
 from jarilo.graph import Workflow
-from jarilo.units.updates.base import Update, Values, flushed
+from jarilo.units.updates.base import Update, flushed
+from jarilo.units.updates.lengths import Values
 from jarilo.units.updates.settings import Columns, Numbers, Setting, number
 
 # A smaller epsilon would let (m / epsilon)^2 overflow float32.
@@ -53,6 +54,9 @@ class MomentUpdate(Update):
             derived[f"gain{order}"] = 1 - beta
             derived[f"log_beta{order}"] = math.log(max(beta, 1e-300))
         return derived
+
+    def _largest_to_square(self) -> float:
+        return 10.0 ** math.floor(math.log10(np.finfo(self._dtype).max) / 2)
 
     def _advance_moments(
         self, tensor: int, own: SimpleNamespace, g: Values, least_mean: float | None = None

@@ -9,7 +9,8 @@ import numpy as np
 from jarilo import validation
 from jarilo.devices import Array, Launch
 from jarilo.graph import Workflow
-from jarilo.units.updates.base import Update, Values, flushed
+from jarilo.units.updates.base import Update, flushed
+from jarilo.units.updates.lengths import Values
 from jarilo.units.updates.settings import Numbers, Setting, Switches, number
 
 _SHARE = Setting(number(least=0, most=1), per_tensor=True)
@@ -32,7 +33,7 @@ class SGDUpdate(Update):
     with `weights_transposed`; a tensor of one dimension has no `ortho`.
     """
 
-    _source = "sgd"
+    _rule = _source = "sgd"
     _slots = ("velocities", "accumulated")
     _settings: ClassVar[Mapping[str, Setting]] = {
         **Update._settings,

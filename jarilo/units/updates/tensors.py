@@ -9,27 +9,37 @@ from jarilo.devices import Array, pack
 from jarilo.devices.array import first_overlap
 from jarilo.errors import JariloTypeError, JariloValueError
 
+CHUNK_SIZES = {"cpu": 8192, "gpu": 2048}
+
+
+def check_list(name: str, arrays: Any) -> np.dtype[Any]:
+    """Check one list of tensors, and return the type to compute in."""
+    _check_arrays(name, arrays)
+    if not arrays:
+        raise JariloValueError(f"{name} is an empty list: there is nothing to update")
+    for index, array in enumerate(arrays):
+        if array.dtype not in (np.float16, np.float32, np.float64):
+            raise JariloTypeError(
+                f"{name}[{index}] must hold float16, float32 or float64, not {array.dtype}"
+            )
+        if (array.dtype == np.float64) != (arrays[0].dtype == np.float64):
+            raise JariloTypeError(
+                f"{name}[0] holds {arrays[0].dtype} and {name}[{index}] {array.dtype}: "
+                "float64 does not mix with other types"
+            )
+    _refuse_overlaps({name: arrays})
+    return np.promote_types(arrays[0].dtype, np.float32)
+
 
 def check_pairs(weights: Any, gradients: Any) -> np.dtype[Any]:
     """Check that the lists match, and return the type to compute in."""
     lists = {"weights": weights, "gradients": gradients}
     for name, arrays in lists.items():
-        if not isinstance(arrays, list | tuple):
-            raise JariloTypeError(f"{name} must be a list of Arrays, not {type(arrays).__name__}")
-        for index, array in enumerate(arrays):
-            if not isinstance(array, Array):
-                raise JariloTypeError(
-                    f"{name}[{index}] must be an Array, not {type(array).__name__}"
-                )
+        _check_arrays(name, arrays)
     if len(weights) != len(gradients):
         raise JariloValueError(f"there are {len(weights)} weights but {len(gradients)} gradients")
-    if not weights:
-        raise JariloValueError("weights is an empty list: there is nothing to update")
+    dtype = check_list("weights", weights)
     for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
-        if weight.dtype not in (np.float16, np.float32, np.float64):
-            raise JariloTypeError(
-                f"weights[{index}] must hold float16, float32 or float64, not {weight.dtype}"
-            )
         if gradient.dtype != weight.dtype:
             raise JariloTypeError(
                 f"gradients[{index}] holds {gradient.dtype}, but its weights {weight.dtype}"
@@ -38,13 +48,16 @@ def check_pairs(weights: Any, gradients: Any) -> np.dtype[Any]:
             raise JariloValueError(
                 f"gradients[{index}] has shape {gradient.shape}, but its weights {weight.shape}"
             )
-        if (weight.dtype == np.float64) != (weights[0].dtype == np.float64):
-            raise JariloTypeError(
-                f"weights[0] holds {weights[0].dtype} and weights[{index}] {weight.dtype}: "
-                "float64 does not mix with other types"
-            )
     _refuse_overlaps(lists)
-    return np.promote_types(weights[0].dtype, np.float32)
+    return dtype
+
+
+def _check_arrays(name: str, arrays: Any) -> None:
+    if not isinstance(arrays, list | tuple):
+        raise JariloTypeError(f"{name} must be a list of Arrays, not {type(arrays).__name__}")
+    for index, array in enumerate(arrays):
+        if not isinstance(array, Array):
+            raise JariloTypeError(f"{name}[{index}] must be an Array, not {type(array).__name__}")
 
 
 def _refuse_overlaps(lists: dict[str, Sequence[Array]]) -> None:

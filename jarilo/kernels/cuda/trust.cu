@@ -1,3 +1,3 @@
 #include "dialect.cu"
 #include "stored.cu"
-#include "lans.inc"
+#include "trust.inc"

@@ -1,3 +1,3 @@
 #include "dialect.cl"
 #include "stored.cl"
-#include "lans.inc"
+#include "trust.inc"

@@ -1,0 +1,3 @@
+#include "dialect.cu"
+#include "stored.cu"
+#include "gradients.inc"

@@ -1,0 +1,3 @@
+#include "dialect.cl"
+#include "stored.cl"
+#include "gradients.inc"

@@ -1,0 +1,166 @@
+"""LAMB and LANS: optimizers whose step is a share of the length of each tensor's weights."""
+
+import math
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import ClassVar
+
+import numpy as np
+
+from jarilo.devices import Array, Launch
+from jarilo.devices.source import Defines
+from jarilo.errors import JariloValueError
+from jarilo.graph import Workflow
+from jarilo.units.updates.lengths import Values, norm, normalized
+from jarilo.units.updates.moments import MomentUpdate
+from jarilo.units.updates.settings import Columns, Numbers, Setting, limit, number
+
+
+class TrustUpdate(MomentUpdate):
+    """`lower_bound` and `upper_bound` limit the length that the weights are taken to have.
+
+    `epsilon` is added outside the root.
+    """
+
+    _source = "trust"
+    _nesterov: ClassVar[bool]
+    _settings: ClassVar[Mapping[str, Setting]] = {
+        **MomentUpdate._settings,
+        "rescale_grad": Setting(number()),
+        "clip_gradient": Setting(limit, saved=True),
+        "lower_bound": Setting(limit, saved=True),
+        "upper_bound": Setting(limit, saved=True),
+    }
+
+    def __init__(
+        self,
+        workflow: Workflow | None,
+        *,
+        learning_rate: Numbers = 0.001,
+        weights_decay: Numbers = 0.0,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        rescale_grad: float = 1.0,
+        clip_gradient: float | None = None,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            workflow,
+            learning_rate=learning_rate,
+            weights_decay=weights_decay,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            name=name,
+        )
+        self.rescale_grad, self.clip_gradient = rescale_grad, clip_gradient
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+        self._read_settings()
+
+    def _read_settings(self, tensor_count: int | None = None) -> Columns:
+        values = super()._read_settings(tensor_count)
+        if values["rescale_grad"] == 0:
+            raise JariloValueError("rescale_grad must not be 0, which would erase the gradient")
+        lower, upper = values["lower_bound"], values["upper_bound"]
+        if lower and upper and lower > upper:
+            raise JariloValueError(f"lower_bound {lower} is above upper_bound {upper}")
+        return values
+
+    def _derive(self, values: Columns) -> Columns:
+        largest = float(np.finfo(self._dtype).max)
+        derived = {
+            **values,
+            "clip_gradient": values["clip_gradient"] or largest,
+            "lower_bound": values["lower_bound"] or 0,
+            "upper_bound": values["upper_bound"] or largest,
+        }
+        for name in ("beta1", "beta2"):
+            # MXNet rounds a beta before it takes it from 1, which shows in the fifth digit.
+            derived[name] = float(self._dtype.type(values[name]))
+            if derived[name] == 1:
+                raise JariloValueError(f"{name} must be below 1, but rounds to 1 in {self._dtype}")
+        return super()._derive(derived)
+
+    def _least_mean(self) -> float:
+        return float(np.finfo(self._dtype).smallest_normal)
+
+    def _step(
+        self, tensor: int, own: SimpleNamespace, direction: Values, share: float = 1
+    ) -> Values:
+        """This `share` of a full step along `direction`."""
+        # As in MXNet, the length is that of the float16 weights, not of their master.
+        lower, upper = float(own.lower_bound), float(own.upper_bound)
+        length = min(max(norm(self.weights[tensor].mem), lower), upper)
+        stride = float(own.learning_rate * share)
+        return stride * length * normalized(direction) if length else stride * direction
+
+    def _defines(self) -> Defines:
+        least = f"{self._least_mean()}{'f' if self._dtype == np.float32 else ''}"
+        return {**super()._defines(), "NESTEROV": self._nesterov, "LEAST_MEAN": least}
+
+    def _plan(self) -> list[Launch]:
+        normalizers, strides = (Array.zeros(n * len(self.weights), self._dtype) for n in (2, 4))
+        measures = [self._scratch(2 + self._nesterov) for _ in range(2)]
+        launches = [
+            *self._over_chunks("trust_moments", normalizers, self._peaks, *measures),
+            self._over_tensors("trust_ratios", self._rate_scale, *measures, strides),
+            *self._over_chunks("trust_apply", normalizers, strides),
+        ]
+        if self._nesterov:
+            arguments = self._peaks, self._squares, normalizers
+            launches.insert(0, self._over_tensors("lans_normalizers", *arguments))
+        return launches
+
+
+class LAMBUpdate(TrustUpdate):
+    """LAMB (You and others, arXiv 1904.00962): Adam's direction, with the decay in it, scaled to
+    the length of the weights.
+
+    The gradient is multiplied by `rescale_grad`, and then `clip_gradient` limits its values. One
+    that is too large to square counts as not finite.
+    """
+
+    _rule, _nesterov = "lamb", False
+
+    def _gradient_limit(self) -> float:
+        return self._largest_to_square()
+
+    def _derive(self, values: Columns) -> Columns:
+        derived = super()._derive(values)
+        # The check of the gradients comes before `rescale_grad`, which may enlarge them.
+        return {**derived, "clip_gradient": min(derived["clip_gradient"], self._gradient_limit())}
+
+    def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
+        g = np.clip(own.rescale_grad * g, -own.clip_gradient, own.clip_gradient)
+        mean, denominator = self._advance_moments(tensor, own, g)
+        w -= self._step(tensor, own, mean / denominator + own.weights_decay * w)
+
+
+class LANSUpdate(TrustUpdate):
+    """LANS (Zheng, Lin, Zha and Li, arXiv 2006.13484), as MXNet's fused operator computes it.
+
+    It scales each tensor's gradient to length 1, and blends LAMB's step with one that has no
+    momentum. `clip_gradient` limits the values of the normalized gradient. Normalizing cancels
+    `rescale_grad`, all but its sign.
+    """
+
+    _rule, _nesterov = "lans", True
+
+    def _derive(self, values: Columns) -> Columns:
+        derived = super()._derive(values)
+        derived["gradient_sign"] = math.copysign(1, derived.pop("rescale_grad"))
+        return derived
+
+    def _least_mean(self) -> float:
+        """Beside a gradient of length 1, a smaller mean is nothing, and its square subnormal."""
+        return 2.0**-60 if self._dtype == np.float32 else 2.0**-500
+
+    def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
+        g = np.clip(own.gradient_sign * normalized(g), -own.clip_gradient, own.clip_gradient)
+        mean, denominator = self._advance_moments(tensor, own, g, self._least_mean())
+        decay = own.weights_decay * w
+        with_momentum = self._step(tensor, own, mean / denominator + decay, own.beta1)
+        w -= with_momentum + self._step(tensor, own, g / denominator + decay, own.gain1)
