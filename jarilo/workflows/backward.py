@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jarilo import validation
 from jarilo.devices import Array
 from jarilo.errors import GraphError
 from jarilo.graph import Unit, Workflow
@@ -22,7 +23,7 @@ class _Term(NamedTuple):
 @dataclass
 class Backward:
     units: list[Unit] = field(default_factory=list)
-    gradients: dict[Array, Array] = field(default_factory=dict)  # for each parameter
+    gradients: dict[Array, Array] = field(default_factory=dict)  # for each trained parameter
     ends: list[Unit] = field(default_factory=list)  # after which all gradients are ready
 
 
@@ -30,13 +31,15 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
     """Give each of `layers`, which are in order, a gradient unit.
 
     Where the forward graph forks, an Add sums the errors that come back; where layers share
-    weights, an Add sums their gradients. Errors stop at the first layers with parameters.
+    weights, an Add sums their gradients. Errors stop at the first layers that are trained.
     """
+    trained = _trained_names(layers)
     learns: dict[Layer, bool] = {}
     for layer in layers:
-        learns[layer] = bool(layer.parameter_names()) or any(map(learns.get, layer.sources))
+        learns[layer] = bool(trained[layer]) or any(map(learns.get, layer.sources))
     if not learns[layers[-1]]:
-        raise GraphError("the net has no weights to train")
+        why = ": all are frozen" if any(layer.parameter_names() for layer in layers) else ""
+        raise GraphError(f"the net has no weights to train{why}")
 
     backward = Backward()
 
@@ -62,14 +65,27 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
         backward.units.append(unit)
         for source in layer.sources:
             errors.setdefault(source, []).append(_Term(unit, "err_input", unit.err_input))
-        for name in layer.parameter_names():
+        for name in trained[layer]:
             term = _Term(unit, f"gradient_{name}", getattr(unit, f"gradient_{name}"))
             parts.setdefault(getattr(layer, name), []).append(term)
 
     # In the forward order, which is that of the weights.
     for layer in layers:
-        for parameter in (getattr(layer, name) for name in layer.parameter_names()):
+        for parameter in (getattr(layer, name) for name in trained[layer]):
             if parameter not in backward.gradients:
                 backward.gradients[parameter] = total(parts[parameter], "SumGradients").array
     backward.ends = [unit for unit in backward.units if not unit.links_to]
     return backward
+
+
+def _trained_names(layers: Sequence[Layer]) -> dict[Layer, tuple[str, ...]]:
+    owners: dict[Array, Layer] = {}
+    for layer in layers:
+        with layer.blamed():
+            validation.switch("frozen", layer.frozen)
+        for name in layer.parameter_names():
+            if (owner := owners.setdefault(getattr(layer, name), layer)).frozen != layer.frozen:
+                raise GraphError(
+                    f"{owner.label} and {layer.label} share their {name}: freeze both, or neither"
+                )
+    return {layer: () if layer.frozen else layer.parameter_names() for layer in layers}

@@ -7,12 +7,32 @@ import numpy as np
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
+from jarilo.devices.array import Storage
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Workflow
 from jarilo.units.layers import wiring
 from jarilo.units.layers.layer import Layer, array_in
 
 _FACTORS = ("err_input_alpha", "err_input_beta")
+
+
+class _ErrInput(Array):
+    """Says why it is empty, if that is because its unit has been told not to fill it."""
+
+    def __init__(self, unit: "GradientUnit") -> None:
+        super().__init__()
+        self._unit = unit
+
+    def check_is_made(self) -> None:
+        if not self and not self._unit.need_err_input:
+            raise JariloValueError(
+                f"{self._unit.label} makes no err_input, since its need_err_input is False"
+            )
+
+    @property
+    def storage(self) -> Storage:
+        self.check_is_made()
+        return super().storage
 
 
 class GradientUnit(AcceleratedUnit):
@@ -48,7 +68,8 @@ class GradientUnit(AcceleratedUnit):
         self.need_err_input = validation.switch("need_err_input", need_err_input)
         self.err_input_alpha = validation.number("err_input_alpha", err_input_alpha)
         self.err_input_beta = validation.number("err_input_beta", err_input_beta)
-        self.err_input, self.output = Array(), None
+        self.err_input: Array = _ErrInput(self)
+        self.output = None
         self._allocated: Array | None = None
         self.declare()
         if forward is not None:
@@ -70,6 +91,11 @@ class GradientUnit(AcceleratedUnit):
     def declare(self) -> None:
         """Demand attributes, and give defaults to those that a forward layer may replace."""
         self.demand("input", "err_output")
+
+    def check_demands(self) -> None:
+        super().check_demands()
+        if isinstance(self.err_output, _ErrInput):
+            self.err_output.check_is_made()
 
     def take_given(self, check: Callable[[str, Any], Any], **settings: Any) -> None:
         """Keep the settings that are not None, for `match_forward` to compare with the layer's."""

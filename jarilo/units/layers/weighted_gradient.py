@@ -154,7 +154,8 @@ class WeightedGradient(GradientUnit):
         expected = {"weights": weights_shape}
         if self._has_bias(forward):
             expected["bias"] = (self.bias_size(),)
-        self._parts = parts = list(expected) if self.need_gradient_weights else []
+        learns = self.need_gradient_weights and not (forward is not None and forward.frozen)
+        self._parts = parts = list(expected) if learns else []
         if validation.choice("activation", self.activation, ACTIVATIONS) != "linear":
             expected["output"] = output_shape
         for name, shape in expected.items():
