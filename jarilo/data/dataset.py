@@ -1,5 +1,7 @@
-"""Samples held in memory, in the form in which their files hold them."""
+"""Samples in the form in which their files hold them, and their splits."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,13 +9,28 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
+from jarilo.data.holdout import hold_out
+from jarilo.data.lazy import LazySamples, Samples, in_blocks, subset
+from jarilo.data.names import in_order
+from jarilo.data.schema import Schema
 from jarilo.errors import JariloTypeError, JariloValueError
 
 SPLIT_NAMES = ("train", "validation", "test")
 
 
-def as_samples(name: str, values: ArrayLike, *, text: bool = False) -> NDArray[Any]:
-    """`values` as an array with a row for each sample: finite numbers, or `text` if allowed."""
+def as_samples(name: str, values: ArrayLike, *, text: bool = False) -> Samples:
+    """`values` with a row for each sample: finite numbers, or `text` if allowed.
+
+    What lies in a file stays there, and is checked as it is read.
+    """
+    if isinstance(values, LazySamples):
+        return values
+    if isinstance(values, np.memmap) and values.ndim > 1 and values.dtype.kind in "biuf":
+        return _mapped(name, values)
+    return as_array(name, values, text=text)
+
+
+def as_array(name: str, values: ArrayLike, *, text: bool = False) -> NDArray[Any]:
     try:
         samples = np.asarray(values)
         if samples.dtype == object:
@@ -27,10 +44,26 @@ def as_samples(name: str, values: ArrayLike, *, text: bool = False) -> NDArray[A
         raise JariloTypeError(f"{name} must be numbers{' or text' * text}, not {samples.dtype}")
     if samples.ndim == 0:
         raise JariloValueError(f"{name} must have a row for each sample, not be one value")
+    return _finite(name, samples, range(len(samples)))
+
+
+def _finite(name: str, samples: NDArray[Any], numbers: range | NDArray[Any]) -> NDArray[Any]:
     if samples.dtype.kind == "f" and not (finite := np.isfinite(samples)).all():
         place = np.unravel_index(finite.argmin(), samples.shape)
-        raise JariloValueError(f"{name} must be finite, but sample {place[0]} has {samples[place]}")
+        raise JariloValueError(
+            f"{name} must be finite, but sample {numbers[place[0]]} has {samples[place]}"
+        )
     return samples
+
+
+def _mapped(name: str, values: "np.memmap[Any, Any]") -> LazySamples:
+    name = f"{name} in {values.filename}" if values.filename else name
+    return LazySamples(
+        lambda places: _finite(name, np.asarray(values[places]), places),
+        np.arange(len(values)),
+        values.shape[1:],
+        values.dtype,
+    )
 
 
 def _refuse_gaps(name: str, items: NDArray[Any]) -> None:
@@ -46,6 +79,8 @@ class Split:
     def __init__(self, inputs: ArrayLike, targets: ArrayLike | None = None) -> None:
         self.inputs = as_samples("the inputs", inputs)
         self.targets = None if targets is None else as_samples("the targets", targets, text=True)
+        if self.targets is not None and self.targets.size == len(self.targets):
+            self.targets = np.asarray(self.targets)  # Labels are few, and are needed all at once.
         if not self.inputs.size:
             raise JariloValueError(
                 f"there are no samples: the inputs have shape {self.inputs.shape}"
@@ -56,6 +91,15 @@ class Split:
     def __len__(self) -> int:
         return len(self.inputs)
 
+    @property
+    def goals(self) -> Samples:
+        """What a net is to make of the inputs."""
+        return self.inputs if self.targets is None else self.targets
+
+    def subset(self, rows: NDArray[Any]) -> "Split":
+        targets = None if self.targets is None else subset(self.targets, rows)
+        return Split(subset(self.inputs, rows), targets)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -63,6 +107,8 @@ class Dataset:
 
     An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures. In training, each
     image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels along each axis.
+    A `mean` and a `deviation` take the place of those of the training inputs. `stream` says whether
+    to read each minibatch as it is needed, and by default the set's size decides.
     """
 
     train: Split
@@ -71,6 +117,10 @@ class Dataset:
     full_scale: float = 1.0
     flip: bool = False
     shift: int = 0
+    mean: float | Sequence[float] | None = None
+    deviation: float | Sequence[float] | None = None
+    stream: bool | None = None
+    schema: Schema | None = None
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
@@ -78,6 +128,12 @@ class Dataset:
         validation.integer("shift", self.shift, least=0, most=2**20)
         if not all(isinstance(split, Split) for split in [self.train, *self.splits.values()]):
             raise JariloTypeError("the parts of a Dataset must be Splits: Split(inputs, targets)")
+        if self.stream is not None:
+            validation.switch("stream", self.stream)
+        if self.mean is not None or self.deviation is not None:
+            for name, above in (("mean", None), ("deviation", 0)):
+                for value in np.ravel(getattr(self, name)).tolist():
+                    validation.number(name, value, above=above)
         for name, split in self.splits.items():
             if (split.targets is None) != (self.train.targets is None):
                 raise JariloValueError(f"of the train and {name} splits, only one has targets")
@@ -94,6 +150,39 @@ class Dataset:
         """The splits that are there, by name, in the order in which an epoch serves them."""
         return {name: split for name in SPLIT_NAMES if (split := getattr(self, name)) is not None}
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.train.inputs.shape[1:] or (1,)
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """The training labels, sorted, if each sample has one target and that is not a float."""
+        targets = self.train.targets
+        if targets is None or targets.size != len(targets) or targets.dtype.kind == "f":
+            return None
+        return distinct(np.asarray(targets))
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs a net needs: one for each class, or for each target value."""
+        classes = self.classes
+        return math.prod(self.train.goals.shape[1:]) if classes is None else len(classes)
+
+    def split(self, *, validation: float = 0.0, test: float = 0.0, seed: int = 0) -> "Dataset":
+        """Hold these shares of the training samples out, and of each class alike."""
+        labels = _strata(self.train.targets)
+        rows = hold_out(len(self.train), labels, validation=validation, test=test, seed=seed)
+        if taken := [name for name in rows if name != "train" and name in self.splits]:
+            raise JariloValueError(f"these data have a {taken[0]} set already")
+        parts: dict[str, Any] = {name: self.train.subset(chosen) for name, chosen in rows.items()}
+        return replace(self, **parts)
+
+    def normalized(
+        self, *, mean: float | Sequence[float], deviation: float | Sequence[float]
+    ) -> "Dataset":
+        """The same data for a net that expects this normalization, in the data's own units."""
+        return replace(self, mean=mean, deviation=deviation)
+
     def augmented(self, *, flip: bool = False, shift: int = 0) -> "Dataset":
         """The same images, flipped and shifted anew at each training step."""
         return replace(self, flip=flip, shift=shift)
@@ -104,6 +193,30 @@ class Dataset:
         return replace(self, **bare)
 
 
-def _sample_shape(samples: NDArray[Any] | None) -> tuple[int, ...]:
+def distinct(labels: NDArray[Any]) -> NDArray[Any]:
+    found = np.unique(labels)
+    return np.array(in_order(found.tolist())) if found.dtype.kind == "U" else found
+
+
+def full_scale_of(train: Split) -> float:
+    """255 if the goals are 8-bit pictures, and otherwise 1."""
+    goals = train.goals
+    # Bytes that are only 0 or 1 are a mask, and a row of them may be several counts.
+    may_be_pictures = goals.dtype == np.uint8 and (goals.ndim > 2 or train.targets is None)
+    return 255 if may_be_pictures and any(x.max() > 1 for _, x in in_blocks(goals)) else 1
+
+
+def _strata(targets: Samples | None) -> NDArray[Any] | None:
+    """The targets, if they may be labels: text, or whole numbers that recur."""
+    if targets is None or targets.size != len(targets):
+        return None
+    labels = np.ravel(targets)
+    if labels.dtype.kind == "U":
+        return labels
+    found = np.unique(labels)
+    return labels if 2 * len(found) <= len(labels) and not (found % 1).any() else None
+
+
+def _sample_shape(samples: Samples | None) -> tuple[int, ...]:
     """A column of single values is as good as a flat list of them."""
     return () if samples is None or samples.shape[1:] == (1,) else samples.shape[1:]

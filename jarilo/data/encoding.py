@@ -1,18 +1,18 @@
 """How samples, as their files hold them, become what a net sees, and how its outputs turn back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from jarilo.data.dataset import Split, as_samples
+from jarilo.data.dataset import Dataset, Split, as_array, distinct
+from jarilo.data.lazy import Samples, in_blocks
+from jarilo.data.names import folded, listed
+from jarilo.data.schema import Schema
 from jarilo.errors import JariloValueError
 from jarilo.storage import State
-
-# Statistics are taken in float64, so a large set passes through in blocks of this many values.
-_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -27,68 +27,111 @@ class Normalizer:
         return cls(np.zeros(1), np.full(1, float(divisor)))
 
     @classmethod
-    def standardizing(cls, samples: NDArray[Any]) -> "Normalizer":
+    def standardizing(cls, samples: Samples) -> "Normalizer":
         """The one that gives `samples` mean 0 and variance 1. A constant feature becomes 0."""
-        rows = samples.reshape(-1, samples.shape[-1] if samples.ndim > 1 else 1)
-        blocks = np.array_split(rows, min(-(-rows.size // _BLOCK), len(rows)))
-        mean, deviation = (_byte_moments if rows.dtype == np.uint8 else _moments)(blocks, len(rows))
+        mean, deviation = (_byte_moments if samples.dtype == np.uint8 else _moments)(samples)
         # The mean of a constant is off by a rounding error, which must not pass for variation.
         return cls(mean, np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0))
 
-    def apply(self, samples: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    @classmethod
+    def given_with(cls, data: Dataset) -> "Normalizer | None":
+        if data.mean is None or data.deviation is None:
+            return None
+        pair, channels = (np.ravel(data.mean), np.ravel(data.deviation)), data.input_shape[-1]
+        if any(len(part) not in (1, channels) for part in pair):
+            raise JariloValueError(
+                f"the samples have {channels} channels, but there are {len(pair[0])} means "
+                f"and {len(pair[1])} deviations"
+            )
+        return cls(*np.array(np.broadcast_arrays(*pair), np.float64))
+
+    def apply(self, samples: Samples, dtype: DTypeLike) -> NDArray[Any]:
         result = np.empty(samples.shape, dtype)
-        rows = max(_BLOCK * len(samples) // max(samples.size, 1), 1)
-        for start in range(0, len(samples), rows):
-            block = (samples[start : start + rows] - self.mean) / self.deviation
+        for rows, raw in in_blocks(samples):
+            block = (raw - self.mean) / self.deviation
             if (largest := np.abs(block).max()) > np.finfo(result.dtype).max:
                 raise JariloValueError(f"the data hold {largest:g}, too large for {result.dtype}")
-            result[start : start + rows] = block
+            result[rows] = block
         return result
 
     def invert(self, values: NDArray[Any]) -> NDArray[Any]:
         return (values * self.deviation + self.mean).astype(values.dtype)
 
 
-def _moments(blocks: list[NDArray[Any]], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _channels(samples: Samples) -> int:
+    return samples.shape[-1] if samples.ndim > 1 else 1
+
+
+def _blocks(samples: Samples) -> Iterator[NDArray[Any]]:
+    """With a column for each channel. One layout makes the order of the sums the same for all."""
+    for _, block in in_blocks(samples):
+        yield np.ascontiguousarray(block).reshape(-1, _channels(samples))
+
+
+def _moments(samples: Samples) -> tuple[NDArray[Any], NDArray[Any]]:
+    count = samples.size // _channels(samples)
     # A power of two scales exactly, and keeps the squares of huge and tiny values in range.
-    peaks = np.max([np.abs(block, dtype=np.float64).max(0) for block in blocks], axis=0)
+    peaks = np.max([np.abs(block, dtype=np.float64).max(0) for block in _blocks(samples)], axis=0)
     unit = np.ldexp(0.5, np.frexp(peaks)[1])
-    mean = sum((block / unit).sum(0, dtype=np.float64) for block in blocks) / count
-    squares = sum(np.square(block / unit - mean).sum(0, dtype=np.float64) for block in blocks)
+    mean = sum((block / unit).sum(0, dtype=np.float64) for block in _blocks(samples)) / count
+    squares = sum(np.square(x / unit - mean).sum(0, dtype=np.float64) for x in _blocks(samples))
     return mean * unit, np.sqrt(squares / count) * unit
 
 
-def _byte_moments(blocks: list[NDArray[Any]], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _byte_moments(samples: Samples) -> tuple[NDArray[Any], NDArray[Any]]:
     """Sums of integers are exact, and for a set of pictures several times as fast."""
-    sums = np.sum([block.sum(0, dtype=np.int64) for block in blocks], axis=0)
-    squares = np.sum([np.square(b, dtype=np.uint16).sum(0, dtype=np.int64) for b in blocks], axis=0)
+    count = samples.size // _channels(samples)
+    sums, squares = np.zeros((2, _channels(samples)), np.int64)
+    for block in _blocks(samples):
+        sums += block.sum(0, dtype=np.int64)
+        squares += np.square(block, dtype=np.uint16).sum(0, dtype=np.int64)
     spread = count * squares.astype(object) - sums.astype(object) ** 2  # It may pass 64 bits.
     return sums / count, np.sqrt(spread.astype(np.float64)) / count
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """A model's normalizers. A classifier has `classes`, its labels by output, and no `targets`."""
+    """A model's normalizers. A classifier has `classes`, its labels by output, and no `targets`.
+
+    A model that has learnt from a table has its `schema`.
+    """
 
     inputs: Normalizer
     targets: Normalizer | None = None
     classes: NDArray[Any] | None = None
+    schema: Schema | None = None
 
     @classmethod
-    def standard(cls, train: Split) -> "Encoding":
+    def standard(cls, train: Split, inputs: Normalizer | None = None) -> "Encoding":
         """Standardize all values, and take single targets that are not floats for labels."""
-        inputs, targets = Normalizer.standardizing(train.inputs), train.targets
+        inputs, targets = inputs or Normalizer.standardizing(train.inputs), train.targets
         if targets is None:
             return cls(inputs, inputs)
         if targets.ndim == 1 and targets.dtype.kind != "f":
-            return cls(inputs, classes=np.unique(targets))
+            return cls(inputs, classes=distinct(np.asarray(targets)))
         if targets.dtype.kind == "U":
             raise JariloValueError(f"text targets must be one label each, not {targets.shape[1:]}")
         return cls(inputs, Normalizer.standardizing(targets))
 
-    def class_indices(self, labels: NDArray[Any], split: str) -> NDArray[np.int32]:
+    @classmethod
+    def of(cls, data: Dataset) -> "Encoding":
+        """The standard one, with what the data say of themselves."""
+        return replace(cls.standard(data.train, Normalizer.given_with(data)), schema=data.schema)
+
+    def check_schema(self, schema: Schema | None) -> None:
+        """Another table must give each input the meaning that the model has learnt."""
+        if schema is None or self.schema is None:
+            return
+        ours, theirs = self.schema.input_names, schema.input_names
+        if list(map(folded, ours)) != list(map(folded, theirs)):
+            raise JariloValueError(
+                f"the model has learnt from the inputs {listed(ours)}, "
+                f"but this table gives {listed(theirs)}"
+            )
+
+    def class_indices(self, labels: Samples, split: str) -> NDArray[np.int32]:
         assert self.classes is not None
-        found, places = np.unique(labels, return_inverse=True)
+        found, places = np.unique(np.asarray(labels), return_inverse=True)
         index = {label: place for place, label in enumerate(self.classes.tolist())}
         if unknown := [label for label in found.tolist() if label not in index]:
             known = np.array2string(self.classes, separator=", ", threshold=20)
@@ -102,7 +145,7 @@ class Encoding:
         for name, normalizer in (("inputs", self.inputs), ("targets", self.targets)):
             if normalizer is not None:
                 state |= {f"{name}/{part}": values for part, values in vars(normalizer).items()}
-        return state
+        return state if self.schema is None else {**state, "schema": self.schema.state()}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Encoding":
@@ -112,7 +155,8 @@ class Encoding:
                 raise JariloValueError(f"the saved normalization of the {name} is damaged")
             return Normalizer(*pair)
 
+        schema = Schema.from_state(state["schema"]) if "schema" in state else None
         if state["classes"] is None:
-            return cls(normalizer("inputs"), normalizer("targets"))
-        classes = as_samples("the saved classes", state["classes"], text=True)
-        return cls(normalizer("inputs"), classes=classes)
+            return cls(normalizer("inputs"), normalizer("targets"), schema=schema)
+        classes = as_array("the saved classes", state["classes"], text=True)
+        return cls(normalizer("inputs"), classes=classes, schema=schema)

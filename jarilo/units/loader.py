@@ -1,43 +1,26 @@
-"""FullBatchLoader: minibatches from a data set that lies whole on the device."""
+"""FullBatchLoader: minibatches from a data set on the device, or streamed to it."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from jarilo import validation
 from jarilo.data import Dataset
 from jarilo.data.encoding import Encoding
-from jarilo.devices import Array
+from jarilo.data.lazy import memory_budget
+from jarilo.data.prefetch import Prefetcher
+from jarilo.devices import Array, KernelDevice
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Bool, Workflow
 from jarilo.random import MAX_SEED, Purpose, Stream, philox
 from jarilo.storage import State
+from jarilo.units.cursor import Cursor, Share
 from jarilo.units.sample_table import SampleTable
 
-
-class _Cursor(NamedTuple):
-    """A place in a pass, as `advance` in loader.inc keeps it."""
-
-    start: int = 0
-    end: int = 0
-    training: bool = False
-    rows_done: int = 0
-
-    @property
-    def samples_left(self) -> int:
-        return self.end - self.start
-
-
-class _Share(NamedTuple):
-    """One rank's minibatch."""
-
-    samples: slice  # of the order
-    first_row: int
-    step_size: int
-    global_size: int
-    following: _Cursor
+_READ_AHEAD = 2  # minibatches
 
 
 class FullBatchLoader(AcceleratedUnit):
@@ -47,6 +30,7 @@ class FullBatchLoader(AcceleratedUnit):
     which `minibatch_size` tells the host and `valid_rows` the device; the spare rows hold zeros,
     with a label and an index of -1. After `max_steps` training minibatches, the epoch is cut short
     and the loader is `exhausted`. The order depends on `seed` and the epoch alone.
+    A set that is too large to lie on the device `is_streamed`, which changes no result.
 
     A step's `batch_size` samples are cut into one contiguous share for each of the `ranks`, which
     may be empty, and each share into up to `accumulate` minibatches; `step_ended` marks the last.
@@ -76,7 +60,8 @@ class FullBatchLoader(AcceleratedUnit):
         super().__init__(workflow, name=name)
         if not isinstance(data, Dataset):
             raise JariloTypeError(f"data must be a Dataset, not {type(data).__name__}")
-        self.data, self.encoding = data, encoding or Encoding.standard(data.train)
+        self.data, self.encoding = data, encoding or Encoding.of(data)
+        self.encoding.check_schema(data.schema)
         self.class_lengths = {name: len(split) for name, split in data.splits.items()}
         self.ranks = validation.integer("ranks", ranks)
         self.rank = validation.integer("rank", rank, least=0, most=self.ranks - 1)
@@ -101,10 +86,13 @@ class FullBatchLoader(AcceleratedUnit):
         self.training, self.last_minibatch, self.epoch_ended = Bool(), Bool(), Bool()
         self.step_ended = Bool()
 
-        self._order = Array(np.arange(sum(self.class_lengths.values()), dtype=np.int32))
+        self.is_streamed = False
+        self._host_order = np.arange(sum(self.class_lengths.values()), dtype=np.int32)
+        self._order = Array(self._host_order)
+        self._prefetcher: Prefetcher[list[NDArray[Any]]] = Prefetcher()
         self._cursor = Array.zeros(4, np.int32)
         self._passes_left: list[str] = []
-        self._place = _Cursor()
+        self._place = Cursor()
 
     @property
     def steps_per_epoch(self) -> int:
@@ -130,7 +118,7 @@ class FullBatchLoader(AcceleratedUnit):
             self._moves.allocate((rows, 3), np.int32)
         self._tables = [(inputs, self._moves, self.minibatch_data)]
         self._labels = Array()
-        targets = {n: s.inputs if s.targets is None else s.targets for n, s in splits.items()}
+        targets = {name: split.goals for name, split in splits.items()}
         if encoding.targets is None:
             labels = [encoding.class_indices(values, name) for name, values in targets.items()]
             self._labels.assign(np.concatenate(labels))
@@ -146,16 +134,19 @@ class FullBatchLoader(AcceleratedUnit):
             self.target_units.assign(table.per_value(units))
         for table, _, minibatch in self._tables:
             minibatch.allocate((rows, *table.shape), self.dtype)
+        self._store()
 
     def run(self) -> None:
         if self.device is not None and not self._place.samples_left:
             self._start_pass()
         place, share = self._place, self._share(self._place)
+        if self.is_streamed:
+            self._upload(place)
         super().run()
         self._place, self.first_row = share.following, share.first_row
         self.minibatch_size = share.samples.stop - share.samples.start
         self.global_minibatch_size = share.global_size
-        self.step += place.training and not place.rows_done
+        self.step += place.starts_step
         self.training <<= place.training
         self.step_ended <<= place.training and not self._place.rows_done
         self._mark_ends()
@@ -172,8 +163,8 @@ class FullBatchLoader(AcceleratedUnit):
 
     def numpy_run(self) -> None:
         place, share = self._place, self._share(self._place)
-        step = self.step + (place.training and not place.rows_done)
-        chosen = self._order.mem[share.samples]
+        step = self.step + place.starts_step
+        chosen = self._host_order[share.samples]
         spare = self.max_minibatch_size - len(chosen)
         self.valid_rows.assign(len(chosen))
         self.global_rows.assign(share.step_size)
@@ -217,22 +208,38 @@ class FullBatchLoader(AcceleratedUnit):
             raise JariloValueError(
                 f"the saved run has made {self.step} steps, and this one has {self.max_steps}"
             )
-        self._passes_left, self._place = [], _Cursor()
+        self._passes_left, self._place = [], Cursor()
         self.position.assign([self.step, 0])
 
-    def _share(self, place: _Cursor) -> _Share:
-        rows, ranks, done = self.max_minibatch_size, self.ranks, place.rows_done
-        most = self.batch_size if place.training else min(self.batch_size, rows * ranks)
-        count = min(most, place.samples_left)
-        first, end = (-(-count * rank // ranks) for rank in (self.rank, self.rank + 1))
-        first += done
-        samples = slice(place.start + first, place.start + min(end, first + rows))
-        if (done + rows) * ranks < count:
-            return _Share(
-                samples, first, count, rows * ranks, place._replace(rows_done=done + rows)
-            )
-        following = place._replace(start=place.start + count, rows_done=0)
-        return _Share(samples, first, count, count - done * ranks, following)
+    def _store(self) -> None:
+        self._sources = list(dict.fromkeys(table for table, _, _ in self._tables))
+        budget = memory_budget() // self.ranks  # They may all be on one machine.
+        if isinstance(self.device, KernelDevice):
+            budget = min(budget, self.device.traits.max_allocation)
+        is_large = sum(table.nbytes for table in self._sources) > budget
+        self.is_streamed = is_large if self.data.stream is None else self.data.stream
+        self._prefetcher.clear()
+        for table in self._sources:
+            if self.is_streamed:
+                table.stream(self.max_minibatch_size)
+            else:
+                table.store_all()
+
+    def _upload(self, place: Cursor) -> None:
+        """Put the samples at `place` on the device, and have the following ones read meanwhile."""
+        ahead = place
+        for _ in range(1 + _READ_AHEAD):
+            if ahead.samples_left:
+                share = self._share(ahead)
+                chosen = self._host_order[share.samples].copy()
+                self._prefetcher.expect(ahead, partial(_read, self._sources, chosen))
+                ahead = share.following
+        for table, values in zip(self._sources, self._prefetcher.take(place), strict=True):
+            table.stored.assign(values)
+
+    def _share(self, place: Cursor) -> Share:
+        rows = self.max_minibatch_size
+        return place.share(batch_size=self.batch_size, rows=rows, rank=self.rank, ranks=self.ranks)
 
     def _mark_ends(self) -> None:
         self.last_minibatch <<= not self._place.samples_left
@@ -250,9 +257,15 @@ class FullBatchLoader(AcceleratedUnit):
             epoch, done = divmod(self.step, self.steps_per_epoch)
             if self.shuffle:
                 order = Stream(self.seed, Purpose.SHUFFLE, epoch).permutation(end)
-                self._order.view(0, (end,)).assign(order)
+                self._host_order[:end] = order
+                self._order.assign(self._host_order)
             start = done * self.batch_size
             if self.max_steps is not None:
                 end = min(end, start + (self.max_steps - self.step) * self.batch_size)
-        self._place = _Cursor(start, end, self.minibatch_class == "train")
+        self._place = Cursor(start, end, self.minibatch_class == "train")
         self._cursor.assign(self._place)
+        self._prefetcher.clear()
+
+
+def _read(tables: list[SampleTable], chosen: NDArray[Any]) -> list[NDArray[Any]]:
+    return [table.read(chosen) for table in tables]

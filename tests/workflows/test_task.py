@@ -133,7 +133,7 @@ def test_one_sample_with_constant_features_trains():
         ((X, Y), {"test": (X, Y[1:])}, "test: there are 30 inputs but 29"),
         ((X, Y), {"test": (X, None)}, "only one has targets"),
         ((X, Y), {"validation": X}, "validation must be a pair"),
-        ((X, Y), {"validation": 0.1}, "validation must be a pair"),
+        ((X, Y), {"validation": 1.5}, "validation must be .* below 1"),
     ],
 )
 def test_data_that_do_not_fit_are_refused(arguments, keywords, cause):

@@ -1,0 +1,59 @@
+"""What a model remembers of the table that it has learnt from."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jarilo import validation
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers are one input, with `fill` for a gap. Text is an input for each of `categories`."""
+
+    name: str
+    fill: float = 0.0
+    categories: tuple[str, ...] | None = None
+
+    @property
+    def input_names(self) -> list[str]:
+        if self.categories is None:
+            return [self.name]
+        return [f"{self.name}={category}" for category in self.categories]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`names` are those of all the file's columns, and `columns` the ones that make the inputs.
+
+    `decimal` and `encoding` serve for a later file that does not show its own.
+    """
+
+    names: tuple[str, ...]
+    label: str
+    columns: tuple[Column, ...]
+    has_header: bool = True
+    keep_case: bool = False
+    decimal: str | None = None
+    encoding: str | None = None
+
+    @property
+    def input_names(self) -> list[str]:
+        """What each of the net's inputs stands for."""
+        return [name for column in self.columns for name in column.input_names]
+
+    def state(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Schema":
+        columns = tuple(
+            Column(
+                str(column["name"]),
+                validation.number("a saved fill", column["fill"]),
+                None if column["categories"] is None else tuple(map(str, column["categories"])),
+            )
+            for column in state["columns"]
+        )
+        return cls(**{**state, "names": tuple(map(str, state["names"])), "columns": columns})
