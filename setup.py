@@ -14,7 +14,7 @@ CUDA_HEADERS = [
 ]
 EXTRAS = {
     "images": ["huggingface-hub", "pillow"],
-    "mpi": ["mpi4py", "mpich; sys_platform != 'win32'"],
+    "mpi": ["mpi4py", "mpich; sys_platform != 'win32'", "threadpoolctl"],
     "onnx": ["onnx"],
     "plot": ["matplotlib"],
 }

@@ -54,9 +54,10 @@ class Stream:
     purpose: Purpose
     step: int = 0
     tensor: int = 0
+    first_block: int = 0
 
     def words(self, count: int) -> NDArray[np.uint32]:
-        blocks = np.arange(-(-count // 4))
+        blocks = self.first_block + np.arange(-(-count // 4))
         return philox(self.seed, blocks, self.tensor, self.step, self.purpose).ravel()[:count]
 
     def uniform(self, count: int) -> NDArray[np.float32]:

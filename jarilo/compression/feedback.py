@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from jarilo import validation
-from jarilo.compression.chain import Chain
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.segments import Segments
-from jarilo.compression.stage import Target
+from jarilo.compression.slot import Target
+from jarilo.compression.tree import Tree
 from jarilo.devices import Array, Launch
 
 
@@ -52,8 +52,8 @@ class ErrorFeedback(Rule):
 RULES: dict[str, type[Rule]] = {"none": NoFeedback, "ef": ErrorFeedback}
 
 
-def resolve(feedback: str, chain: Chain) -> str:
+def resolve(feedback: str, tree: Tree) -> str:
     """The name of the rule that `feedback` stands for."""
     if validation.choice("feedback", feedback, ["auto", *RULES]) == "auto":
-        return "ef" if chain.is_biased else "none"
+        return "ef" if tree.is_biased else "none"
     return feedback

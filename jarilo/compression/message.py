@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import struct
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.segments import Sizes
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 
@@ -20,13 +20,13 @@ VERSION = 1
 MAX_VALUES = 2**29
 MAX_RANK = 32
 
-FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD, STEP_WORD = 0, 1, 2, 5, 7
+FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD, STEP_WORD, SENDER_WORD = 0, 1, 2, 5, 7, 8
 VOID_FLAG = 2 << 16
 
 _MAGIC = ord("J")
-_FLOAT64, _VOID = 1, VOID_FLAG >> 16
-# magic, version, flags, rank, checksum, length, codec, sizes, seed, step
-_FIXED = struct.Struct("<4B4IQI")
+_FLOAT64, _VOID, _GAINS = 1, VOID_FLAG >> 16, 4
+# magic, version, flags, rank, checksum, length, codec, shapes, seed, step, sender
+_FIXED = struct.Struct("<4B4IQ2I")
 
 Words = NDArray[np.uint32]
 
@@ -51,8 +51,16 @@ def checksum(words: Words) -> int:
     return int(scramble(salted).sum(dtype=np.uint32))
 
 
-def fingerprint_of_sizes(sizes: Sizes) -> int:
-    return zlib.crc32(np.array(sizes, "<u4").tobytes())
+def fingerprint_of_shapes(shapes: Sequence[Shape]) -> int:
+    words = [word for shape in shapes for word in (len(shape), *shape)]
+    return zlib.crc32(np.array(words, "<u4").tobytes())
+
+
+def check_padded_size(size: int, stage: object) -> None:
+    if size > 2 * MAX_VALUES:
+        raise JariloValueError(
+            f"{stage} would make {size:,} values, and a stage may make {2 * MAX_VALUES:,}"
+        )
 
 
 def check_shape(shape: Shape) -> None:
@@ -67,17 +75,18 @@ class Header:
     """The part of a header that is the same in every message of one sender."""
 
     codec: int  # fingerprints
-    sizes: int
+    shapes: int
     dtype: np.dtype[Any]
     shape: Shape
+    has_gains: bool
     seed: int
+    sender: int
 
     def words(self) -> Words:
         """With zeros where the encoder puts the checksum, the length and the step."""
-        flags, rank = _FLOAT64 * (self.dtype == np.float64), len(self.shape)
-        fixed = _FIXED.pack(
-            _MAGIC, VERSION, flags, rank, 0, 0, self.codec, self.sizes, self.seed, 0
-        )
+        flags = _FLOAT64 * (self.dtype == np.float64) | _GAINS * self.has_gains
+        rank, fields = len(self.shape), (self.codec, self.shapes, self.seed, 0, self.sender)
+        fixed = _FIXED.pack(_MAGIC, VERSION, flags, rank, 0, 0, *fields)
         return np.frombuffer(fixed + struct.pack(f"<{rank}I", *self.shape), "<u4")
 
 
@@ -99,7 +108,8 @@ def read(message: bytes) -> tuple[Header, Words]:
         )
     if len(message) < _FIXED.size:
         raise JariloValueError(f"the message is cut short: {len(message)} bytes hold no header")
-    _, version, flags, rank, stored, length, codec, sizes, seed, _ = _FIXED.unpack_from(message)
+    _, version, flags, rank, stored, length, *fields = _FIXED.unpack_from(message)
+    codec, shapes, seed, _, sender = fields
     if len(message) != 4 * length:
         fault = "is cut short" if len(message) < 4 * length else "is too long"
         raise JariloValueError(
@@ -109,9 +119,10 @@ def read(message: bytes) -> tuple[Header, Words]:
     words = np.frombuffer(message, "<u4")
     if checksum(words) != stored:
         raise JariloValueError("the message is damaged: its checksum is wrong")
-    if version != VERSION or flags & ~(_FLOAT64 | _VOID) or _FIXED.size + 4 * rank > len(message):
+    is_known = version == VERSION and not flags & ~(_FLOAT64 | _VOID | _GAINS)
+    if not is_known or _FIXED.size + 4 * rank > len(message):
         raise JariloValueError("the message is malformed: no encoder writes such a header")
     shape = struct.unpack_from(f"<{rank}I", message, _FIXED.size)
     check_shape(shape)
     dtype = np.dtype(np.float64 if flags & _FLOAT64 else np.float32)
-    return Header(codec, sizes, dtype, shape, seed), words
+    return Header(codec, shapes, dtype, shape, bool(flags & _GAINS), seed, sender), words

@@ -1,155 +1,183 @@
-"""Pipeline: a chain planned on a device, around one message in that device's memory."""
+"""Pipeline: a tree planned on a device, around one message in that device's memory."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jarilo.compression import message
-from jarilo.compression.chain import Layout
-from jarilo.compression.message import CHECKSUM_WORD, FORMAT_WORD, LENGTH_WORD, STEP_WORD, VOID_FLAG
+from jarilo.compression import on_host
+from jarilo.compression.layout import GAIN, Layout, Node
+from jarilo.compression.passes import KernelPasses, NumpyPasses, Passes
 from jarilo.compression.segments import Segments
-from jarilo.compression.stage import Slot, Target
-from jarilo.devices import Array, Device, KernelDevice, Launch, Program
+from jarilo.compression.slot import Slot, Target, initial_state
+from jarilo.compression.stage import AdaptiveStage
+from jarilo.devices import Array, Device, KernelDevice, Launch
 
 
-class Pipeline(ABC):
+class Pipeline:
     """Its methods plan: each returns launches, which a feedback rule or a Codec puts in order.
 
-    A message is void if a value that it should have carried was not finite.
+    `state` is that of the adaptive stages. To decode another sender's message, assign its words
+    to `message` and run the same launches.
     """
 
-    def __init__(self, layout: Layout, device: Device, *, contracts: bool = False) -> None:
+    def __init__(
+        self, layout: Layout, device: Device, state: Mapping[str, Array] | None = None
+    ) -> None:
         self.layout, self.device = layout, device
         self.message = Array.zeros(layout.words, np.uint32)
-        self.values = self.message.view(layout.values_start, (layout.words - layout.values_start,))
-        self.values.dtype, self.values.shape = layout.dtype, (sum(layout.sizes[-1]),)
-        sections = [self.message.view(s.start, (s.stop - s.start,)) for s in layout.sections]
-        self.slots = [
-            (stage, Slot(device, layout.dtype, index, sizes, contracts, self.message, section))
-            for index, (stage, sizes, section) in enumerate(
-                zip(layout.chain.stages, layout.sizes[:-1], sections, strict=True)
-            )
-            if any(sizes)
-        ]
+        self.state = initial_state(layout) if state is None else state
+        self.passes: Passes = (
+            KernelPasses(layout, self.message, device)
+            if isinstance(device, KernelDevice)
+            else NumpyPasses(layout, self.message)
+        )
+        self._slots = {
+            node.index: Slot(node, self.passes, device, self.state)
+            for node in layout.nodes
+            if node.sections
+        }
+        self._spares: dict[int, Segments] = {}
 
-    def set_seed(self, seed: int) -> None:
+    def set_seed(self, seed: int, sender: int = 0) -> None:
         """Write the header's fixed words. Encoding needs them."""
-        header = self.layout.header(seed).words()
+        header = self.layout.header(seed, sender).words()
         self.message.view(0, header.shape).assign(header)
 
-    @abstractmethod
     def encode(self, source: Segments, sent: Array, *, plus: Array | None = None) -> list[Launch]:
         """Add the flat `plus` to `source`, and make the message of that.
 
         `sent` counts messages, bytes and payload bits. Its first count is the message's step.
         """
+        opening = self.passes.open(source, sent, plus)
+        return [*opening, *self._encode(self.layout.root, source), *self.passes.seal()]
 
-    @abstractmethod
     def clear(self, values: Segments, *, saving_to: Array | None = None) -> list[Launch]:
         """Move `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
+        return self.passes.clear(values, saving_to)
 
-    @abstractmethod
     def decode(self, *targets: Target) -> list[Launch]:
         """Add what the message decodes to, times each target's weight, unless it is void."""
+        return self._decode(self.layout.root, targets)
 
+    # Decoding a sum of messages that have one seed and step
 
-def plan(layout: Layout, device: Device, *, contracts: bool = False) -> Pipeline:
-    kind = KernelPipeline if isinstance(device, KernelDevice) else NumpyPipeline
-    return kind(layout, device, contracts=contracts)
-
-
-class NumpyPipeline(Pipeline):
     @property
-    def _is_void(self) -> bool:
-        return bool(self.message.mem[FORMAT_WORD] & VOID_FLAG)
+    def summand(self) -> Segments | None:
+        """What the leading stages that commute with sum leave, if there are any such."""
+        path = self._linear_path()
+        return self._slots[path[-1][0].index].values(path[-1][1]) if path else None
 
-    def encode(self, source: Segments, sent: Array, *, plus: Array | None = None) -> list[Launch]:
-        @np.errstate(over="ignore", invalid="ignore")
-        def launch() -> None:
-            values, words = source.numpy(), self.message.mem
-            if plus is not None:
-                values += plus.mem
-                source.assign(values)
-            words[LENGTH_WORD], words[STEP_WORD] = words.size, sent.mem[0] % 2**32
-            sent.mem[:] += (1, words.nbytes, self.layout.payload_bits)
-            if np.isfinite(values).all():
-                words[FORMAT_WORD] &= ~np.uint32(VOID_FLAG)
-                for stage, slot in self.slots:
-                    values = stage.numpy_encode(slot, values)
-                self.values.mem[:] = values
-            else:
-                words[FORMAT_WORD] |= VOID_FLAG
-                words[self.layout.header_words :] = 0
-            words[CHECKSUM_WORD] = message.checksum(words)
+    @property
+    def is_summable(self) -> bool:
+        """Whether `summand` is the message's whole payload."""
+        return len(self._linear_path()) == len(self.layout.nodes)
 
-        return [launch]
+    def decode_before_sum(self, *targets: Target) -> list[Launch]:
+        """Add this message's `summand` to targets of that form."""
+        node, key = self._linear_path()[-1]
+        if key in node.children:
+            return self._decode(node.children[key], targets)
+        return self.passes.add(self._slots[node.index].values(key), targets)
 
-    def clear(self, values: Segments, *, saving_to: Array | None = None) -> list[Launch]:
-        def launch() -> None:
-            if saving_to is not None and not self._is_void:
-                saving_to.mem[:] = values.numpy()
-            for tensor in values.tensors:
-                tensor.mem[...] = np.nan if self._is_void else 0
+    def decode_after_sum(self, *targets: Target) -> list[Launch]:
+        """Decode what `summand` holds, which the caller has replaced by the senders' sum."""
+        return self._decode(self.layout.root, targets, last=self._linear_path()[-1][0])
 
-        return [launch]
+    def _linear_path(self) -> list[tuple[Node, str]]:
+        path: list[tuple[Node, str]] = []
+        node: Node | None = self.layout.root
+        while node is not None and (key := node.linear_output):
+            path.append((node, key))
+            node = node.children.get(key)
+        return path
 
-    def decode(self, *targets: Target) -> list[Launch]:
-        @np.errstate(over="ignore", invalid="ignore")
-        def launch() -> None:
-            if self._is_void:
-                return
-            decoded = self.values.mem
-            for stage, slot in reversed(self.slots):
-                decoded = stage.numpy_decode(slot, decoded)
-            for values, weight in targets:
-                values.assign(values.numpy() + weight * decoded)
+    # Adaptive stages
 
-        return [launch]
+    def update_state(self) -> list[Launch]:
+        """Follow the reports of the last encoding, unless its message is void."""
 
+        def on_the_host(slot: Slot) -> None:
+            if not on_host.is_void(self.message):
+                on_host.update_state(slot, [{n: a.numpy() for n, a in slot.reports.items()}])
 
-class KernelPipeline(Pipeline):
-    def __init__(self, layout: Layout, device: Device, *, contracts: bool = False) -> None:
-        super().__init__(layout, device, contracts=contracts)
-        assert isinstance(device, KernelDevice)
-        self.program = Program(device, "message", dtype=layout.dtype)
-        # What each stage leaves. The last one writes straight into the message.
-        flats = [*(Array.zeros(sum(s), layout.dtype) for s in layout.sizes[1:-1]), self.values]
-        self._left = [
-            Segments.within(flat, sizes, device)
-            for flat, sizes in zip(flats, layout.sizes[1:], strict=True)
-        ]
-
-    def encode(self, source: Segments, sent: Array, *, plus: Array | None = None) -> list[Launch]:
-        plan, layout, chunks = self.program.plan, self.layout, source.chunk_count
-        spoiled = Array.zeros(chunks, np.uint32)
-        correction = plus, plus is not None
-        counts = layout.words, layout.payload_bits
-        launches: list[Launch] = [
-            plan("inspect", source.buffer, source.chunks, *correction, spoiled, groups=chunks),
-            plan("open_message", self.message, *counts, spoiled, chunks, sent, groups=1),
-        ]
-        for stage, slot in self.slots:
-            launches += stage.plan_encode(slot, source, self._left[slot.index])
-            source = self._left[slot.index]
-        groups = self.program.groups_for(layout.words)
-        shares, extent = Array.zeros(groups, np.uint32), (layout.header_words, layout.words)
-        return [
-            *launches,
-            plan("hash_message", self.message, *extent, shares, groups=groups),
-            plan("seal_message", self.message, shares, groups, groups=1),
-        ]
-
-    def clear(self, values: Segments, *, saving_to: Array | None = None) -> list[Launch]:
-        arguments = self.message, values.buffer, values.chunks, saving_to, saving_to is not None
-        return [self.program.plan("clear_values", *arguments, groups=values.chunk_count)]
-
-    def decode(self, *targets: Target) -> list[Launch]:
         launches: list[Launch] = []
-        for stage, slot in reversed(self.slots):
-            into: Sequence[Target] = targets
-            if slot.index > 0:
-                into = [Target(self._left[slot.index - 1])]
-                launches += self.clear(into[0].values)
-            launches += stage.plan_decode(slot, self._left[slot.index], into)
+        for slot in self._slots.values():
+            if isinstance(stage := slot.stage, AdaptiveStage):
+                in_kernels = self._runs_kernels(slot.node)
+                launches += stage.plan_update(slot) if in_kernels else [partial(on_the_host, slot)]
         return launches
+
+    def reports(self) -> NDArray[Any]:
+        """Those of the last encoding, end to end. This and `merge_state` act at once."""
+        arrays = [array for slot in self._slots.values() for array in slot.reports.values()]
+        return np.concatenate([np.zeros(0, self.layout.dtype), *(a.numpy() for a in arrays)])
+
+    def merge_state(self, reports: Sequence[NDArray[Any]]) -> None:
+        """Follow the `reports` of all senders, in place of `update_state`."""
+        start = 0
+        for slot in self._slots.values():
+            if isinstance(slot.stage, AdaptiveStage):
+                places = {n: slice(start, start := start + a.size) for n, a in slot.reports.items()}
+                on_host.update_state(slot, [{n: r[p] for n, p in places.items()} for r in reports])
+
+    # The walk over the tree
+
+    def _encode(self, node: Node, source: Segments) -> list[Launch]:
+        if not node.sections:
+            return []
+        slot, given, launches = self._slots[node.index], source, list[Launch]()
+        if self._needs_joining(node, source):
+            given = self._spare(node)
+            launches += self.passes.join(source, given)
+        if self._runs_kernels(node):
+            launches += node.stage.plan_encode(slot, given)
+        else:
+            launches.append(partial(on_host.encode, slot, given))
+        for key, child in node.children.items():
+            launches += self._encode(child, slot.values(key))
+        if GAIN in node.sections:
+            launches += self._decode_to_spare(node)
+            launches += self.passes.fit(source, self._spare(node), slot.values(GAIN))
+        return launches
+
+    def _decode(
+        self, node: Node, targets: Sequence[Target], last: Node | None = None
+    ) -> list[Launch]:
+        if not node.sections:
+            return []
+        has_gain = GAIN in node.sections
+        if not has_gain and not any(self._needs_joining(node, t.values) for t in targets):
+            return self._decode_stage(node, targets, last)
+        gains = self._slots[node.index].values(GAIN) if has_gain else None
+        adding = self.passes.add(self._spare(node), targets, gains)
+        return [*self._decode_to_spare(node, last), *adding]
+
+    def _decode_to_spare(self, node: Node, last: Node | None = None) -> list[Launch]:
+        spare = self._spare(node)
+        return [*self.clear(spare), *self._decode_stage(node, [Target(spare)], last)]
+
+    def _decode_stage(
+        self, node: Node, targets: Sequence[Target], last: Node | None
+    ) -> list[Launch]:
+        slot, launches = self._slots[node.index], list[Launch]()
+        for key, child in node.children.items() if node is not last else ():
+            launches += self.clear(slot.values(key))
+            launches += self._decode(child, [Target(slot.values(key))], last)
+        if self._runs_kernels(node):
+            return [*launches, *node.stage.plan_decode(slot, targets)]
+        return [*launches, partial(on_host.decode, slot, targets)]
+
+    def _runs_kernels(self, node: Node) -> bool:
+        return isinstance(self.device, KernelDevice) and node.stage.has_kernels
+
+    def _needs_joining(self, node: Node, values: Segments) -> bool:
+        return values.has_seams and self._runs_kernels(node) and not node.stage.reads_joined
+
+    def _spare(self, node: Node) -> Segments:
+        """Scratch memory in the form of the node's input."""
+        if node.index not in self._spares:
+            self._spares[node.index] = Segments.zeros(node.sizes, self.layout.dtype, self.device)
+        return self._spares[node.index]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -28,6 +29,7 @@ class Segments:
     """Tensors of one type, each a segment of its own, or all one segment if they are `joined`.
 
     A value's position counts the values before it, and so ignores any gaps between the tensors.
+    A chunk starts a multiple of 4,096 values into its tensor.
     Kernels take lengths from the tables, whose rows are the structs of kernels/common/codec.inc.
     The tables need all tensors to lie in one buffer.
     """
@@ -37,13 +39,23 @@ class Segments:
         self.dtype = self.tensors[0].dtype
         self._spans = spans([tensor.size for tensor in tensors])
         self.size = self._spans[-1].stop
-        self.sizes: Sizes = (self.size,) if joined else tuple(tensor.size for tensor in tensors)
+        self.shapes = ((self.size,),) if joined else tuple(tensor.shape for tensor in tensors)
+        self.sizes: Sizes = tuple(map(math.prod, self.shapes))
 
     @classmethod
     def within(cls, flat: Array, sizes: Sizes, device: Device) -> Segments:
         """Segments that lie end to end in `flat`."""
         parts = [flat.view(span.start, (span.stop - span.start,)) for span in spans(sizes)]
         return cls(parts, device)
+
+    @classmethod
+    def zeros(cls, sizes: Sizes, dtype: np.dtype[Any], device: Device) -> Segments:
+        return cls.within(Array.zeros(sum(sizes), dtype), sizes, device)
+
+    @property
+    def has_seams(self) -> bool:
+        """Whether a segment is made of several tensors."""
+        return self.joined and len(self.tensors) > 1
 
     def twin(self, flat: Array) -> Segments:
         """The same tensors and segments, end to end in `flat`."""
@@ -59,6 +71,14 @@ class Segments:
         """A copy of all values, by position."""
         return np.concatenate([tensor.mem.ravel() for tensor in self.tensors])
 
+    def parts(self) -> list[NDArray[Any]]:
+        """Each segment's values, flat, to read only."""
+        return [self.numpy()] if self.joined else [tensor.mem.ravel() for tensor in self.tensors]
+
+    def add(self, values: NDArray[Any]) -> None:
+        for span, tensor in zip(self._spans, self.tensors, strict=True):
+            tensor.mem[...] += values[span].reshape(tensor.shape)
+
     def assign(self, values: NDArray[Any]) -> None:
         for span, tensor in zip(self._spans, self.tensors, strict=True):
             tensor.mem[...] = values[span].reshape(tensor.shape)
@@ -67,7 +87,7 @@ class Segments:
 
     @cached_property
     def buffer(self) -> Array:
-        """The values that places index. Without gaps, a place is a position."""
+        """What places index, up to the buffer's end. Without gaps, a place is a position."""
         assert all(tensor.storage is self.tensors[0].storage for tensor in self.tensors)
         whole, start = self.tensors[0].whole_buffer(), self._start // self.dtype.itemsize
         return whole.view(start, (whole.size - start,))

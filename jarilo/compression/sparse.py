@@ -9,14 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.segments import Segments
-from jarilo.compression.stage import Slot, Stage, Target
-from jarilo.devices import Array, Launch, Program
+from jarilo.compression.slot import Slot, Target
+from jarilo.compression.stage import Stage
+from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
+
+VALUES = "values"
 
 
 @dataclass(frozen=True)
 class Sparsifier(Stage):
     k: int | float  # a count, or a share
+
+    compressible_tensors_keys = (VALUES,)
+    contracts_unaided = reads_joined = True
 
     def __post_init__(self) -> None:
         is_count = type(self.k) is int and self.k >= 1
@@ -33,9 +39,10 @@ class Sparsifier(Stage):
         return min(max(count, 1), size)
 
 
-def scatter(slot: Slot, positions: NDArray[Any], picked: NDArray[Any]) -> NDArray[Any]:
-    dense = np.zeros(sum(slot.sizes), slot.dtype)
-    dense[positions] = picked
+def scatter(positions: NDArray[Any], picked: NDArray[Any], shape: Shape | None) -> NDArray[Any]:
+    assert shape is not None
+    dense = np.zeros(shape, picked.dtype)
+    dense.ravel()[positions] = picked
     return dense
 
 

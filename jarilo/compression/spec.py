@@ -1,4 +1,9 @@
-"""The parser of codec specs, such as "topk(0.1) | randk(k=0.5)". Nothing in one is evaluated."""
+"""The parser of codec specs, such as "topk(0.1) | qsgd(levels=4)". Nothing in one is evaluated.
+
+tree     = stage [ "[" key ":" tree { "," key ":" tree } "]" ] [ "|" tree ]
+stage    = name [ "(" argument { "," argument } ")" ]
+argument = [ name "=" ] ( number | "true" | "false" | "inf" | tree )
+"""
 
 import difflib
 import inspect
@@ -7,7 +12,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import jarilo.compression.stages  # noqa: F401  (registers them)
-from jarilo.compression.stage import MAX_STAGES, STAGES, Stage
+from jarilo.compression.params import MAX_STAGES
+from jarilo.compression.stage import STAGES, Stage
+from jarilo.compression.tree import Tree
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 
 _TOKEN = re.compile(
@@ -24,28 +31,60 @@ class _Token(NamedTuple):
     start: int
 
 
-def parse(spec: str) -> tuple[Stage, ...]:
+def parse(spec: str) -> Tree:
     if not isinstance(spec, str):
         raise JariloTypeError(f'a codec is a string such as "topk(0.01)", not {spec!r}')
     if len(spec) > _MAX_LENGTH:
         raise JariloValueError(f"a codec has at most {_MAX_LENGTH} characters, not {len(spec)}")
-    return _Parser(spec).chain()
+    return _Parser(spec).whole()
 
 
 class _Parser:
     def __init__(self, spec: str) -> None:
         self.spec = spec
         self.tokens = [_Token(t.lastgroup, t[0], t.start()) for t in _TOKEN.finditer(spec)]
+        self.stage_count = 0
 
-    def chain(self) -> tuple[Stage, ...]:
-        stages = [self.stage()]
-        while self.accept("|"):
-            if len(stages) == MAX_STAGES:
-                self.fail(self.tokens[0], f"a codec has at most {MAX_STAGES} stages")
-            stages.append(self.stage())
+    def whole(self) -> Tree:
+        tree = self.tree()
         if self.tokens[0].kind is not None:
             self.expected("| or the end")
-        return tuple(stages)
+        return tree
+
+    def tree(self) -> Tree:
+        place = self.tokens[0]
+        self.stage_count += 1
+        if self.stage_count > MAX_STAGES:
+            self.fail(place, f"a codec has at most {MAX_STAGES} stages")
+        stage = self.stage()
+        children = self.branches(stage) if self.accept("[") else {}
+        if self.accept("|"):
+            place, main = self.tokens[0], Tree(stage).main_key or ""
+            if main in children:
+                self.fail(place, f"{main} of {stage.name} is taken already")
+            children[main] = self.tree()
+        try:
+            return Tree(stage, children)
+        except JariloError as error:
+            self.fail(place, str(error))
+
+    def branches(self, stage: Stage) -> dict[str, Tree]:
+        children: dict[str, Tree] = {}
+        while not self.accept("]"):
+            if children and not self.accept(","):
+                self.expected(", or ]")
+            if (key := self.tokens[0]).kind != "name":
+                self.expected("the name of an output")
+            if key.text not in stage.compressible_tensors_keys:
+                advice = _suggest(key.text, stage.compressible_tensors_keys)
+                self.fail(key, f"{stage.name} has no output {key.text} to pass on{advice}")
+            if key.text in children:
+                self.fail(key, f"{key.text} is given twice")
+            del self.tokens[0]
+            if not self.accept(":"):
+                self.expected(":")
+            children[key.text] = self.tree()
+        return children
 
     def stage(self) -> Stage:
         if self.tokens[0].kind != "name":
@@ -95,7 +134,11 @@ class _Parser:
 
     def value(self) -> Any:
         token = self.tokens[0]
+        if token.text in STAGES:
+            return self.tree()
         if token.kind != "number" and token.text not in _CONSTANTS:
+            if token.kind == "name" and (near := _nearest(token.text, [*_CONSTANTS, *STAGES])):
+                self.fail(token, f"expected a value, not {token.text!r}; did you mean {near}?")
             self.expected("a number")
         del self.tokens[0]
         if token.kind == "name":
@@ -116,8 +159,12 @@ class _Parser:
         raise JariloValueError(f"{place}: {cause}") from None
 
 
+def _nearest(name: str, known: list[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(name.lower(), known, n=1)), None)
+
+
 def _suggest(name: str, known: Iterable[str]) -> str:
     options = sorted(known)
-    if nearest := difflib.get_close_matches(name.lower(), options, n=1):
-        return f"; did you mean {nearest[0]}?"
+    if nearest := _nearest(name, options):
+        return f"; did you mean {nearest}?"
     return f"; choose from {', '.join(options)}" if options else ""

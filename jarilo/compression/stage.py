@@ -2,70 +2,46 @@
 
 from __future__ import annotations
 
+import math
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.message import SEED_WORD, STEP_WORD, Words
-from jarilo.compression.segments import Segments, Sizes
-from jarilo.devices import Array, Device, KernelDevice, Launch, Program
-from jarilo.devices.source import Defines
-from jarilo.random import Purpose, philox
+from jarilo.compression.outputs import Output
+from jarilo.compression.params import Params
+from jarilo.devices import Launch, Shape
 
-# Each stage of a chain has a range of the random stream's 2^32 blocks to itself.
-MAX_STAGES = 16
+if TYPE_CHECKING:
+    from jarilo.compression.segments import Segments
+    from jarilo.compression.slot import Slot, Target
+    from jarilo.compression.tree import Tree
+
+Tensors = dict[str, NDArray[Any]]
 
 STAGES: dict[str, type[Stage]] = {}
 
 
-class Target(NamedTuple):
-    """Values to which a decoder adds `weight` times its result."""
-
-    values: Segments
-    weight: float = 1.0
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A stage's place in a planned chain."""
-
-    device: Device
-    dtype: np.dtype[Any]
-    index: int
-    sizes: Sizes  # of the segments that it is given
-    contracts: bool  # True under error feedback: give up unbiasedness, and never amplify
-    message: Array  # all its words
-    section: Array  # the words that are this stage's own
-
-    @property
-    def first_block(self) -> int:
-        return self.index * (2**32 // MAX_STAGES)
-
-    def random_words(self, segment: int, count: int) -> Words:
-        """This stage's random words for a segment, by the seed and step in the header."""
-        header = self.message.mem
-        seed = int(header[SEED_WORD + 1]) << 32 | int(header[SEED_WORD])
-        blocks = self.first_block + np.arange(-(-count // 4))
-        return philox(seed, blocks, segment, header[STEP_WORD], Purpose.CODEC).ravel()[:count]
-
-    def program(self, source: str, defines: Defines | None = None) -> Program:
-        assert isinstance(self.device, KernelDevice)
-        return Program(self.device, source, defines, self.dtype)
-
-
 @dataclass(frozen=True)
 class Stage(ABC):
-    """One step of a codec. It writes a section of the message, and leaves values to the next stage.
+    """One step of a codec: it turns a tensor into named outputs, which further stages may take.
 
-    What the last stage leaves is sent as it is. A subclass is a frozen dataclass, whose fields are
-    its arguments in a spec, and is registered by its `name`. It holds no data and no device.
+    A subclass is a frozen dataclass, whose fields are its arguments in a spec, and is registered
+    by its `name`. It holds no data and no device. Without `plan_encode` it runs on the host.
     """
 
     name: ClassVar[str]
+    # Whether it is given tensors in their own shape, if only to pass that on. Others are flat.
+    sees_shape: ClassVar[bool] = False
+    # Whether it never amplifies when `params.contracts`. Otherwise its result is scaled to fit.
+    contracts_unaided: ClassVar[bool] = False
+    # Whether its kernels take a segment that is joined from several tensors, with gaps between.
+    reads_joined: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -74,52 +50,141 @@ class Stage(ABC):
     def __str__(self) -> str:
         """The one spelling that messages are marked with. It omits arguments at their defaults."""
         shown = [
-            (f"{field.name}=" if field.default is not MISSING else "") + str(value).lower()
+            (f"{field.name}=" if field.default is not MISSING else "")
+            + (str(value).lower() if isinstance(value, bool) else str(value))
             for field in fields(self)
             if (value := getattr(self, field.name)) != field.default
         ]
         return f"{self.name}({', '.join(shown)})" if shown else self.name
 
-    # Bounds on E|C(x) - x|^2 / |x|^2, for a segment of at least one value
+    def _keep(self, field: str, value: Any) -> None:
+        """For `__post_init__`: replace an argument by its checked form."""
+        object.__setattr__(self, field, value)
+
+    # What it is. A subclass may give any of these properties as a plain class attribute.
+
+    @abstractmethod
+    def outputs(self, shape: Shape) -> Mapping[str, Output]:
+        """What `encode` returns for a tensor of this shape, which may be empty."""
 
     @property
-    @abstractmethod
-    def is_biased(self) -> bool: ...
+    def compressible_tensors_keys(self) -> tuple[str, ...]:
+        """The outputs that a further stage may take. In a spec, the next stage takes the last."""
+        return ()
 
-    @abstractmethod
+    @property
+    def branches(self) -> Mapping[str, Tree]:
+        """The stages that its arguments attach to outputs other than that last one."""
+        return {}
+
+    @property
+    def uses_shape(self) -> bool:
+        """Whether the values that it outputs depend on that shape."""
+        return self.sees_shape
+
+    @property
+    def commutes_with_sum(self) -> bool:
+        """Whether senders with the same seed may add their outputs, and decode only the sum."""
+        return False
+
+    @property
+    def decode_needs_input_shape(self) -> bool:
+        return True
+
+    @property
+    def is_biased(self) -> bool:
+        return True
+
     def error_bound(self, size: int) -> float:
-        """Omega for an unbiased stage, and 1 - alpha for a biased one."""
+        """A bound on E|C(x) - x|^2 / |x|^2: omega if unbiased, else 1 - alpha. Size is above 0."""
+        return math.inf
 
-    # Capacities, which are fixed when a chain is planned
+    def error_with(self, size: int, error: float, is_biased: bool) -> float:
+        """That bound, where later stages treat its values with this `error` and bias."""
+        own = self.error_bound(size)
+        if not own or not error:
+            return own + error
+        if self.is_biased:
+            # A stage that drops values overrides this: its error is orthogonal to the later ones'.
+            return math.inf
+        # A bias after random scaling has no bound of this form.
+        return math.inf if is_biased else (1 + own) * (1 + error) - 1
 
-    @abstractmethod
-    def leaves(self, size: int) -> int:
-        """How many values it leaves of a segment."""
+    # On numpy, for one tensor of at least one value, all finite
 
-    def section_bits(self, sizes: Sizes) -> int:
-        return 0
-
-    def check_section(self, sizes: Sizes, section: Words) -> None:  # noqa: B027
-        """Raise if no encoder could have written `section`."""
-
-    # On numpy. Values are flat, and there is at least one.
-
-    @abstractmethod
-    def numpy_encode(self, slot: Slot, values: NDArray[Any]) -> NDArray[Any]:
-        """Fill the slot's section, and return the values that are left."""
-
-    @abstractmethod
-    def numpy_decode(self, slot: Slot, left: NDArray[Any]) -> NDArray[Any]: ...
-
-    # As kernels. These allocate their scratch memory and return launches, to be run many times.
+    def get_params(self, state: Mapping[str, Any] | None = None) -> tuple[Params, Params]:
+        """Those of `encode` and those of `decode`, for one round. A message has its own seed."""
+        params = {**(state or {}), "seed": secrets.randbits(64)}
+        return Params(params), Params(params)
 
     @abstractmethod
-    def plan_encode(self, slot: Slot, source: Segments, left: Segments) -> list[Launch]:
-        """Fill every word of the section, and `left`, which has no gaps. NaN must do no harm."""
+    def encode(self, x: NDArray[Any], params: Params) -> Any:
+        """The outputs by name. It must leave `x` as it is."""
 
     @abstractmethod
-    def plan_decode(self, slot: Slot, left: Segments, targets: Sequence[Target]) -> list[Launch]:
+    def decode(
+        self,
+        encoded: Tensors,
+        params: Params,
+        num_summands: int | None = None,
+        shape: Shape | None = None,
+    ) -> NDArray[Any]:
+        """From a message, Codes come as floats of its type if that holds them, else as uint32."""
+
+    # As kernels, for all segments. These allocate their scratch memory and return launches.
+
+    def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
+        """Fill every word of the outputs, and leave `source` as it is. NaN must do no harm."""
+        raise NotImplementedError
+
+    def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
         """Add to each target, unless the message is void. Stay in bounds whatever it holds.
 
         Adding lets a sparse stage touch only its picks, for a residual as for a sum of messages.
         """
+        raise NotImplementedError
+
+    @property
+    def has_kernels(self) -> bool:
+        return type(self).plan_encode is not Stage.plan_encode
+
+
+class StateAggregationMode(IntEnum):
+    """How the senders' reports are merged: value by value, or along a new first axis."""
+
+    SUM = 1
+    MIN = 2
+    MAX = 3
+    STACK = 4
+
+    def merge(self, reports: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        stacked = np.stack(reports)
+        return stacked if self.name == "STACK" else getattr(stacked, self.name.lower())(axis=0)
+
+
+@dataclass(frozen=True)
+class AdaptiveStage(Stage):
+    """A stage with a state for each tensor, which reaches `encode` in its params.
+
+    `encode` returns two dictionaries: the outputs, and the reports that `update_state` takes.
+    """
+
+    @abstractmethod
+    def initial_state(self, shape: Shape = ()) -> Tensors:
+        """Arrays of floats. Only a state whose size depends on the tensor's needs `shape`."""
+
+    @property
+    @abstractmethod
+    def state_update_aggregation_modes(self) -> Mapping[str, StateAggregationMode]:
+        """The mode of each report."""
+
+    def report_shapes(self, shape: Shape) -> Mapping[str, Shape]:
+        return dict.fromkeys(self.state_update_aggregation_modes, ())
+
+    @abstractmethod
+    def update_state(self, state: Tensors, reports: Tensors) -> Tensors:
+        """The next state. The reports of several senders come merged, and a lone one's as is."""
+
+    def plan_update(self, slot: Slot) -> list[Launch]:
+        """`update_state` for a lone sender, unless the message is void."""
+        raise NotImplementedError

@@ -8,10 +8,12 @@ import numpy as np
 
 from jarilo import validation
 from jarilo.compression import feedback as rules
-from jarilo.compression import pipeline, staging
-from jarilo.compression.chain import Chain, Layout
-from jarilo.compression.codec import Codec
+from jarilo.compression import staging
+from jarilo.compression.codec import Codec, as_tree
+from jarilo.compression.layout import Layout
 from jarilo.compression.message import LENGTH_WORD
+from jarilo.compression.pipeline import Pipeline
+from jarilo.compression.tree import Tree
 from jarilo.devices import Array, Device, open_device
 from jarilo.devices.array import first_overlap
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
@@ -112,10 +114,10 @@ class GradientCompressor(AcceleratedUnit):
 
     def _check_settings(self) -> dict[str, Any]:
         """The settings in their one spelling."""
-        chain = _chain_of(self.codec)
+        tree = _tree_of(self.codec)
         return {
-            "codec": chain.spec,
-            "feedback": rules.resolve("none" if self.feedback is None else self.feedback, chain),
+            "codec": tree.spec,
+            "feedback": rules.resolve("none" if self.feedback is None else self.feedback, tree),
             "scope": validation.choice("scope", self.scope, ["tensor", "model"]),
             "seed": validation.integer("seed", self.seed, least=0, most=MAX_SEED),
         }
@@ -146,18 +148,18 @@ class GradientCompressor(AcceleratedUnit):
             self.gradients, device, joined=self.scope == "model"
         )
         shape = self.gradients[0].shape if len(self.gradients) == 1 else (gradients.size,)
-        layout = Layout(_chain_of(self.codec), shape, gradients.sizes, gradients.dtype)
         rule = rules.RULES[self._settings["feedback"]](self._memory)
-        planned = pipeline.plan(layout, device, contracts=rule.contracts)
+        tree, dtype = _tree_of(self.codec), gradients.dtype
+        layout = Layout(tree, shape, gradients.shapes, dtype, contracts=rule.contracts)
+        planned = Pipeline(layout, device)
         planned.set_seed(self._settings["seed"])
         self._message = planned.message
         self.launches = [*before, *rule.plan(planned, gradients, self._sent), *after]
+        self.launches += planned.update_state()
 
 
-def _chain_of(codec: str | Codec | None) -> Chain:
-    if isinstance(codec, Codec):
-        return Chain(codec.spec)
-    return Chain("identity" if codec is None or codec == "none" else codec)
+def _tree_of(codec: str | Codec | None) -> Tree:
+    return as_tree("identity" if codec is None or codec == "none" else codec)
 
 
 def _check_gradients(gradients: Any) -> None:

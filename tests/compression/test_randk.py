@@ -12,7 +12,7 @@ def draws(codec, x, count):
 
 
 def test_it_sends_no_indices(device):
-    assert len(Codec("randk(50)", device).encode(np.ones(5000, np.float32))) == 36 + 4 * 50
+    assert len(Codec("randk(50)", device).encode(np.ones(5000, np.float32))) == 40 + 4 * 50
 
 
 def test_it_is_unbiased_and_meets_its_bound_with_equality():

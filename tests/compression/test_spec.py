@@ -1,7 +1,7 @@
 import pytest
 
 from jarilo.compression import Codec
-from jarilo.compression.chain import Chain
+from jarilo.compression.spec import parse
 from jarilo.errors import JariloTypeError, JariloValueError
 
 
@@ -16,7 +16,7 @@ from jarilo.errors import JariloTypeError, JariloValueError
     ],
 )
 def test_a_spec_has_one_spelling(spec, canonical):
-    assert Chain(spec).spec == Chain(canonical).spec == canonical
+    assert parse(spec).spec == parse(canonical).spec == canonical
 
 
 @pytest.mark.parametrize(

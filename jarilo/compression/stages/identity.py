@@ -6,35 +6,43 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from jarilo.compression.outputs import Output, Values
+from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
-from jarilo.compression.stage import Slot, Stage, Target
-from jarilo.devices import Launch
+from jarilo.compression.slot import Slot, Target
+from jarilo.compression.stage import Stage, Tensors
+from jarilo.devices import Launch, Shape
+
+KEY = "identity_values"
 
 
 @dataclass(frozen=True)
 class Identity(Stage):
     name = "identity"
-    is_biased = False
+    compressible_tensors_keys = (KEY,)
+    sees_shape = commutes_with_sum = contracts_unaided = reads_joined = True
+    is_biased = uses_shape = decode_needs_input_shape = False
+
+    def outputs(self, shape: Shape) -> dict[str, Output]:
+        return {KEY: Values(shape)}
 
     def error_bound(self, size: int) -> float:
         return 0.0
 
-    def leaves(self, size: int) -> int:
-        return size
+    def encode(self, x: NDArray[Any], params: Params) -> Tensors:
+        return {KEY: x}
 
-    def numpy_encode(self, slot: Slot, values: NDArray[Any]) -> NDArray[Any]:
-        return values
+    def decode(
+        self,
+        encoded: Tensors,
+        params: Params,
+        num_summands: int | None = None,
+        shape: Shape | None = None,
+    ) -> NDArray[Any]:
+        return encoded[KEY]
 
-    def numpy_decode(self, slot: Slot, left: NDArray[Any]) -> NDArray[Any]:
-        return left
+    def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
+        return slot.passes.join(source, slot.values(KEY))
 
-    def plan_encode(self, slot: Slot, source: Segments, left: Segments) -> list[Launch]:
-        arguments = source.buffer, source.chunks, left.buffer
-        return [slot.program("message").plan("join_values", *arguments, groups=source.chunk_count)]
-
-    def plan_decode(self, slot: Slot, left: Segments, targets: Sequence[Target]) -> list[Launch]:
-        plan, terms = slot.program("message").plan, (slot.message, left.buffer)
-        return [
-            plan("add_values", *terms, weight, into.buffer, into.chunks, groups=into.chunk_count)
-            for into, weight in targets
-        ]
+    def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
+        return slot.passes.add(slot.values(KEY), targets)

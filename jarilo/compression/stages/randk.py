@@ -4,6 +4,7 @@ Both ends derive the positions from the message's seed and step, so none are sen
 first k images of a keyed permutation, which costs time in proportion to k and not to the size.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.message import Words, scramble
-from jarilo.compression.segments import Segments, spans
-from jarilo.compression.sparse import Sparsifier, plan_scatter, scatter
-from jarilo.compression.stage import Slot, Target
-from jarilo.devices import Array, Launch, Program
+from jarilo.compression.outputs import Output, Values
+from jarilo.compression.params import Params
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import Slot, Target
+from jarilo.compression.sparse import VALUES, Sparsifier, plan_scatter, scatter
+from jarilo.compression.stage import Tensors
+from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.random import Purpose
 
 _ROUNDS = 8
@@ -26,21 +30,33 @@ _DEFINES = {"PURPOSE": int(Purpose.CODEC)}
 @dataclass(frozen=True)
 class RandK(Sparsifier):
     name = "randk"
-    is_biased = False
+    is_biased, commutes_with_sum = False, True
 
     def error_bound(self, size: int) -> float:
         return size / self.leaves(size) - 1
 
-    def numpy_encode(self, slot: Slot, values: NDArray[Any]) -> NDArray[Any]:
-        factors = np.repeat(self._factors(slot), [self.leaves(size) for size in slot.sizes])
-        return factors * values[self._positions(slot)]
+    def outputs(self, shape: Shape) -> dict[str, Output]:
+        return {VALUES: Values(self.leaves(math.prod(shape)))}
 
-    def numpy_decode(self, slot: Slot, left: NDArray[Any]) -> NDArray[Any]:
-        return scatter(slot, self._positions(slot), left)
+    def encode(self, x: NDArray[Any], params: Params) -> Tensors:
+        factor = x.dtype.type(self._factor(x.size, params.contracts))
+        return {VALUES: factor * x.ravel()[self._positions(x.size, params)]}
 
-    def plan_encode(self, slot: Slot, source: Segments, left: Segments) -> list[Launch]:
+    def decode(
+        self,
+        encoded: Tensors,
+        params: Params,
+        num_summands: int | None = None,
+        shape: Shape | None = None,
+    ) -> NDArray[Any]:
+        assert shape is not None
+        return scatter(self._positions(math.prod(shape), params), encoded[VALUES], shape)
+
+    def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
+        left = slot.values(VALUES)
+        factors = np.array([self._factor(size, slot.contracts) for size in slot.sizes], slot.dtype)
         program, positions = slot.program("randk", _DEFINES), Array.zeros(left.size, np.int32)
-        picks = positions, Array(self._factors(slot)), left.chunks, left.buffer
+        picks = positions, Array(factors), left.chunks, left.buffer
         return [
             _plan_draw(program, slot, source, left, positions),
             program.plan(
@@ -48,25 +64,20 @@ class RandK(Sparsifier):
             ),
         ]
 
-    def plan_decode(self, slot: Slot, left: Segments, targets: Sequence[Target]) -> list[Launch]:
+    def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
+        left = slot.values(VALUES)
         program, positions = slot.program("randk", _DEFINES), Array.zeros(left.size, np.int32)
         return [
             _plan_draw(program, slot, targets[0].values, left, positions),
             *plan_scatter(program, slot, positions, left, targets),
         ]
 
-    def _factors(self, slot: Slot) -> NDArray[Any]:
-        """The encoder applies these, so that a receiver need not know the sender's feedback."""
-        factors = [1 if slot.contracts or not n else n / self.leaves(n) for n in slot.sizes]
-        return np.array(factors, slot.dtype)
+    def _factor(self, size: int, contracts: bool) -> float:
+        """The encoder applies this, so that a receiver need not know the sender's feedback."""
+        return 1 if contracts or not size else size / self.leaves(size)
 
-    def _positions(self, slot: Slot) -> NDArray[Any]:
-        drawn = [
-            span.start + _draw(self.leaves(size), size, slot.random_words(segment, _ROUNDS + 2))
-            for segment, (span, size) in enumerate(zip(spans(slot.sizes), slot.sizes, strict=True))
-            if size
-        ]
-        return np.concatenate(drawn)
+    def _positions(self, size: int, params: Params) -> NDArray[Any]:
+        return _draw(self.leaves(size), size, params.shared.words(_ROUNDS + 2))
 
 
 def _draw(count: int, size: int, keys: Words) -> NDArray[Any]:

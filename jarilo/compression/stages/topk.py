@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.elias_fano import EliasFano
-from jarilo.compression.message import Words
-from jarilo.compression.segments import Segments, Sizes, spans
-from jarilo.compression.sparse import Sparsifier, plan_scatter, scatter
-from jarilo.compression.stage import Slot, Target
-from jarilo.devices import Array, Launch
+from jarilo.compression.outputs import Output, Positions, Values
+from jarilo.compression.params import Params
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import Slot, Target
+from jarilo.compression.sparse import VALUES, Sparsifier, plan_scatter, scatter
+from jarilo.compression.stage import Tensors
+from jarilo.devices import Array, Launch, Shape
 
 # These steer the kernels' speed, and never their result. topk.inc describes the method.
 MAX_SAMPLES = 4096
@@ -32,32 +33,35 @@ class TopK(Sparsifier):
     def error_bound(self, size: int) -> float:
         return 1 - self.leaves(size) / size
 
-    def section_bits(self, sizes: Sizes) -> int:
-        return self._code(sizes).bits if any(sizes) else 0
+    def error_with(self, size: int, error: float, is_biased: bool) -> float:
+        # What it drops is orthogonal to what it leaves, so the two errors add.
+        dropped = self.error_bound(size)
+        return max(dropped + (1 - dropped) * error, error)
 
-    def check_section(self, sizes: Sizes, section: Words) -> None:
-        self._code(sizes).unpack(section)
+    def outputs(self, shape: Shape) -> dict[str, Output]:
+        k = self.leaves(math.prod(shape))
+        return {"indices": Positions(k), VALUES: Values(k)}
 
-    def _code(self, sizes: Sizes) -> EliasFano:
-        """One list serves all segments, so that small tensors cost no padding."""
-        return EliasFano(sum(map(self.leaves, sizes)), sum(sizes))
+    def encode(self, x: NDArray[Any], params: Params) -> Tensors:
+        magnitudes, k = np.abs(x.ravel()), self.leaves(x.size)
+        threshold = np.partition(magnitudes, -k)[-k]
+        is_kept = magnitudes > threshold
+        ties = np.flatnonzero(magnitudes == threshold)
+        is_kept[ties[: k - np.count_nonzero(is_kept)]] = True
+        indices = np.flatnonzero(is_kept)
+        return {"indices": indices, VALUES: x.ravel()[indices]}
 
-    def numpy_encode(self, slot: Slot, values: NDArray[Any]) -> NDArray[Any]:
-        magnitudes, is_kept = np.abs(values), np.zeros(values.size, bool)
-        for span, size in zip(spans(slot.sizes), slot.sizes, strict=True):
-            if k := self.leaves(size):
-                threshold = np.partition(magnitudes[span], -k)[-k]
-                is_kept[span] = magnitudes[span] > threshold
-                ties = np.flatnonzero(magnitudes[span] == threshold)
-                is_kept[span][ties[: k - np.count_nonzero(is_kept[span])]] = True
-        positions = np.flatnonzero(is_kept)
-        slot.section.mem[:] = self._code(slot.sizes).pack(positions)
-        return values[positions]
+    def decode(
+        self,
+        encoded: Tensors,
+        params: Params,
+        num_summands: int | None = None,
+        shape: Shape | None = None,
+    ) -> NDArray[Any]:
+        return scatter(encoded["indices"], encoded[VALUES], shape)
 
-    def numpy_decode(self, slot: Slot, left: NDArray[Any]) -> NDArray[Any]:
-        return scatter(slot, self._code(slot.sizes).unpack(slot.section.mem), left)
-
-    def plan_encode(self, slot: Slot, source: Segments, left: Segments) -> list[Launch]:
+    def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
+        left, (string, code) = slot.values(VALUES), slot.positions("indices")
         program = slot.program("topk", _DEFINES)
         segments, chunks = len(source.sizes), source.chunk_count
         samplings = Array(np.array([self._sampling(size) for size in source.sizes], np.int32))
@@ -89,13 +93,14 @@ class TopK(Sparsifier):
             *launches,
             by_chunk("tally", *candidates, tallies),
             by_chunk("emit", *candidates, offsets, tallies, *tables, positions, left.buffer),
-            self._code(slot.sizes).plan_pack(program, positions, slot.section),
+            code.plan_pack(program, positions, string),
         ]
 
-    def plan_decode(self, slot: Slot, left: Segments, targets: Sequence[Target]) -> list[Launch]:
+    def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
+        left, (string, code) = slot.values(VALUES), slot.positions("indices")
         program, positions = slot.program("topk", _DEFINES), Array.zeros(left.size, np.int32)
         return [
-            self._code(slot.sizes).plan_unpack(program, slot.section, positions),
+            code.plan_unpack(program, string, positions),
             *plan_scatter(program, slot, positions, left, targets),
         ]
 

@@ -5,15 +5,20 @@
 // the buffer, which may have gaps between tensors.
 
 // The words of the header, as in jarilo/compression/message.py.
-enum { FORMAT_WORD = 0, CHECKSUM_WORD = 1, LENGTH_WORD = 2, SEED_WORD = 5, STEP_WORD = 7 };
+enum { FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD = 5, STEP_WORD = 7, SENDER_WORD };
 #define VOID_FLAG (2u << 16)
 
 FUNCTION bool is_void(GLOBAL const uint* message) {
     return (message[FORMAT_WORD] & VOID_FLAG) != 0;
 }
 
+// The keys of `Params.shared` and `Params.own` (jarilo/compression/params.py).
 FUNCTION u64 seed_of(GLOBAL const uint* message) {
     return (u64)message[SEED_WORD + 1] << 32 | message[SEED_WORD];
+}
+
+FUNCTION u64 own_seed_of(GLOBAL const uint* message) {
+    return seed_of(message) + message[SENDER_WORD] * ((u64)0xD1342543u << 32 | 0xDE82EF95u);
 }
 
 typedef struct { int position, length, first_chunk, end_chunk; } Segment;

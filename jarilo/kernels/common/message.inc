@@ -80,7 +80,7 @@ KERNEL void clear_values(GLOBAL const uint* message, GLOBAL real* RESTRICT value
     }
 }
 
-// The two halves of the identity stage.
+// These two are the identity stage, and bring tensors together for other stages and back.
 KERNEL void join_values(GLOBAL const real* values, GLOBAL const Chunk* chunks, GLOBAL real* left) {
     Chunk chunk = chunks[GROUP];
     FOR_LANES(i, 0, chunk.length, VECTOR) {
@@ -89,13 +89,63 @@ KERNEL void join_values(GLOBAL const real* values, GLOBAL const Chunk* chunks, G
     }
 }
 
-KERNEL void add_values(GLOBAL const uint* message, GLOBAL const real* left, real weight,
-                       GLOBAL real* target, GLOBAL const Chunk* chunks) {
+KERNEL void add_values(GLOBAL const uint* message, GLOBAL const real* left,
+                       GLOBAL const real* gains, int has_gains, real weight, GLOBAL real* target,
+                       GLOBAL const Chunk* chunks) {
     if (is_void(message)) return;
     Chunk chunk = chunks[GROUP];
+    real gain = has_gains ? gains[chunk.segment] : 1;
     FOR_LANES(i, 0, chunk.length, VECTOR) {
         int count = chunk.length - i;
-        realv term = weight * load(left + chunk.position + i, count);
+        realv term = weight * (gain * load(left + chunk.position + i, count));
         store(load(target + chunk.place + i, count) + term, target + chunk.place + i, count);
     }
+}
+
+// <x, y> and |y|^2 of a chunk, in a `unit` near its largest y, so that no square leaves the range.
+typedef struct { real unit, cross, square; } Products;
+#if sizeof_dtype == 8
+#define LARGEST_UNIT 1e300
+#else
+#define LARGEST_UNIT 1e37f
+#endif
+
+KERNEL void multiply_chunks(GLOBAL const real* xs, GLOBAL const Chunk* chunks,
+                            GLOBAL const real* ys, GLOBAL Products* products) {
+    SHARED real scratch[LANES];
+    Chunk chunk = chunks[GROUP];
+    realv peak = SPLAT(1 / LARGEST_UNIT), cross = ZERO, square = ZERO;
+    FOR_LANES(i, 0, chunk.length, VECTOR) {
+        realv size = fabs(load(ys + chunk.position + i, chunk.length - i));
+        peak = size > peak ? size : peak;
+    }
+    real unit = fmin(group_max(vector_max(peak), scratch), LARGEST_UNIT), inverse = 1 / unit;
+    FOR_LANES(i, 0, chunk.length, VECTOR) {
+        realv y = inverse * load(ys + chunk.position + i, chunk.length - i);
+        realv x = load(xs + chunk.place + i, chunk.length - i);
+        cross += y != ZERO ? y * (inverse * x) : ZERO;
+        square += y * y;
+    }
+    Products sums = {unit, 0, 0};
+    sums.cross = group_sum(vector_sum(cross), scratch);
+    sums.square = group_sum(vector_sum(square), scratch);
+    if (LANE == 0) products[GROUP] = sums;
+}
+
+// A group for each segment: the gain <x, y> / |y|^2, which brings y nearest to x.
+KERNEL void fit_gains(GLOBAL const Segment* segments, GLOBAL const Products* products,
+                      GLOBAL real* gains) {
+    SHARED real scratch[LANES];
+    Segment segment = segments[GROUP];
+    real unit = 0, cross = 0, square = 0;
+    FOR_LANES(c, segment.first_chunk, segment.end_chunk, 1) unit = fmax(unit, products[c].unit);
+    unit = group_max(unit, scratch);
+    FOR_LANES(c, segment.first_chunk, segment.end_chunk, 1) {
+        real ratio = products[c].unit / unit;
+        cross += ratio * ratio * products[c].cross;
+        square += ratio * ratio * products[c].square;
+    }
+    cross = group_sum(cross, scratch);
+    square = group_sum(square, scratch);
+    if (LANE == 0) gains[GROUP] = square > 0 ? cross / square : 0;
 }

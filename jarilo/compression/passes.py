@@ -1,0 +1,160 @@
+"""The passes around a codec's stages, on numpy and as kernels (kernels/common/message.inc)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from jarilo.compression import message as wire
+from jarilo.compression.layout import Layout
+from jarilo.compression.message import CHECKSUM_WORD, FORMAT_WORD, LENGTH_WORD, STEP_WORD, VOID_FLAG
+from jarilo.compression.on_host import is_void
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import Target
+from jarilo.devices import Array, KernelDevice, Launch, Program
+
+
+def _quietly(launch: Launch) -> Launch:
+    return np.errstate(over="ignore", invalid="ignore")(launch)
+
+
+class Passes(ABC):
+    """Each method plans. A message is void if a value that it should carry was not finite."""
+
+    def __init__(self, layout: Layout, message: Array) -> None:
+        self.layout, self.message = layout, message
+
+    @abstractmethod
+    def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
+        """Add the flat `plus` to `source`, see whether that is finite, and count the message."""
+
+    @abstractmethod
+    def seal(self) -> list[Launch]:
+        """Write the checksum. A void message loses its payload."""
+
+    @abstractmethod
+    def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
+        """Move `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
+
+    @abstractmethod
+    def join(self, source: Segments, flat: Segments) -> list[Launch]:
+        """Copy `source` to segments without gaps."""
+
+    @abstractmethod
+    def add(
+        self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
+    ) -> list[Launch]:
+        """Add segments without gaps, each times its gain, to each target, unless void."""
+
+    @abstractmethod
+    def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
+        """For each segment, the gain that brings `flat` nearest to `source`."""
+
+
+class NumpyPasses(Passes):
+    def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
+        def launch() -> None:
+            words = self.message.mem
+            if plus is not None:
+                source.add(plus.mem)
+            words[LENGTH_WORD], words[STEP_WORD] = words.size, sent.mem[0] % 2**32
+            sent.mem[:] += (1, words.nbytes, self.layout.payload_bits)
+            words[FORMAT_WORD] |= VOID_FLAG
+            if all(np.isfinite(tensor.mem).all() for tensor in source.tensors):
+                words[FORMAT_WORD] ^= VOID_FLAG
+
+        return [_quietly(launch)]
+
+    def seal(self) -> list[Launch]:
+        def launch() -> None:
+            words = self.message.mem
+            if is_void(self.message):
+                words[self.layout.header_words :] = 0
+            words[CHECKSUM_WORD] = wire.checksum(words)
+
+        return [launch]
+
+    def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
+        def launch() -> None:
+            if saving_to is not None and not is_void(self.message):
+                saving_to.mem[:] = values.numpy()
+            for tensor in values.tensors:
+                tensor.mem[...] = np.nan if is_void(self.message) else 0
+
+        return [launch]
+
+    def join(self, source: Segments, flat: Segments) -> list[Launch]:
+        return [lambda: flat.assign(source.numpy())]
+
+    def add(
+        self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
+    ) -> list[Launch]:
+        def launch() -> None:
+            if not is_void(self.message):
+                terms = flat.numpy()
+                if gains is not None:
+                    terms *= np.repeat(gains.numpy(), flat.sizes)
+                for values, weight in targets:
+                    values.add(weight * terms)
+
+        return [_quietly(launch)]
+
+    def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
+        def launch() -> None:
+            for x, y, gain in zip(source.parts(), flat.parts(), gains.tensors, strict=True):
+                peak = np.abs(y).max(initial=0).astype(np.float64)
+                gain.mem[:] = (x / peak) @ (y / peak) / np.square(y / peak).sum() if peak else 0
+
+        return [_quietly(launch)]
+
+
+class KernelPasses(Passes):
+    def __init__(self, layout: Layout, message: Array, device: KernelDevice) -> None:
+        super().__init__(layout, message)
+        self._program = Program(device, "message", dtype=layout.dtype)
+        self._plan = self._program.plan
+
+    def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
+        chunks, counts = source.chunk_count, (self.layout.words, self.layout.payload_bits)
+        spoiled, correction = Array.zeros(chunks, np.uint32), (plus, plus is not None)
+        return [
+            self._plan(
+                "inspect", source.buffer, source.chunks, *correction, spoiled, groups=chunks
+            ),
+            self._plan("open_message", self.message, *counts, spoiled, chunks, sent, groups=1),
+        ]
+
+    def seal(self) -> list[Launch]:
+        groups = self._program.groups_for(self.layout.words)
+        shares = Array.zeros(groups, np.uint32)
+        extent = self.layout.header_words, self.layout.words
+        return [
+            self._plan("hash_message", self.message, *extent, shares, groups=groups),
+            self._plan("seal_message", self.message, shares, groups, groups=1),
+        ]
+
+    def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
+        arguments = self.message, values.buffer, values.chunks, saving_to, saving_to is not None
+        return [self._plan("clear_values", *arguments, groups=values.chunk_count)]
+
+    def join(self, source: Segments, flat: Segments) -> list[Launch]:
+        arguments = source.buffer, source.chunks, flat.buffer
+        return [self._plan("join_values", *arguments, groups=source.chunk_count)]
+
+    def add(
+        self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
+    ) -> list[Launch]:
+        terms = self.message, flat.buffer, gains and gains.buffer, gains is not None
+        plan = self._plan
+        return [
+            plan("add_values", *terms, weight, into.buffer, into.chunks, groups=into.chunk_count)
+            for into, weight in targets
+        ]
+
+    def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
+        sums = Array.zeros((source.chunk_count, 3), source.dtype)
+        arguments = source.buffer, source.chunks, flat.buffer, sums
+        return [
+            self._plan("multiply_chunks", *arguments, groups=source.chunk_count),
+            self._plan("fit_gains", source.table, sums, gains.buffer, groups=len(source.sizes)),
+        ]

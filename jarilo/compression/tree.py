@@ -1,0 +1,100 @@
+"""Tree: a codec's stages, each with the stages that take its outputs. It needs no device."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from jarilo import validation
+from jarilo.compression.outputs import Codes
+from jarilo.compression.params import MAX_STAGES
+from jarilo.compression.stage import Stage
+from jarilo.errors import JariloValueError
+
+
+class Tree:
+    """It never changes. Two trees are equal if their specs are."""
+
+    def __init__(self, stage: Stage, children: Mapping[str, Tree] | None = None) -> None:
+        self.stage, self.children = stage, {**stage.branches, **(children or {})}
+        for key, child in self.children.items():
+            _check_link(stage, key, child)
+        if len(list(self.stages())) > MAX_STAGES:
+            raise JariloValueError(f"a codec has at most {MAX_STAGES} stages")
+
+    def stages(self) -> Iterator[Stage]:
+        yield self.stage
+        for child in self.children.values():
+            yield from child.stages()
+
+    @property
+    def main_key(self) -> str | None:
+        """The output that the next stage of a spec takes."""
+        return next(reversed(self.stage.compressible_tensors_keys), None)
+
+    @cached_property
+    def spec(self) -> str:
+        """The one spelling, from which `parse` makes an equal tree."""
+        main, implied = self.main_key, self.stage.branches
+        branches = [
+            f"{key}: {child}"
+            for key, child in sorted(self.children.items())
+            if key != main and child != implied.get(key)
+        ]
+        text = str(self.stage) + (f"[{', '.join(branches)}]" if branches else "")
+        return f"{text} | {self.children[main]}" if main in self.children else text
+
+    @property
+    def fingerprint(self) -> int:
+        return zlib.crc32(self.spec.encode())
+
+    # Bounds
+
+    @property
+    def is_biased(self) -> bool:
+        return any(stage.is_biased for stage in self.stages())
+
+    def omega(self, size: int) -> float | None:
+        error = self._error(validation.integer("size", size, least=0))
+        return None if self.is_biased or error == math.inf else error
+
+    def alpha(self, size: int) -> float | None:
+        error = self._error(validation.integer("size", size, least=0))
+        return 1 - error if self.is_biased and error < 1 else None
+
+    def _error(self, size: int) -> float:
+        if not size:
+            return 0.0
+        outputs = self.stage.outputs((size,))
+        lossy = [
+            (error, child.is_biased)
+            for key, child in self.children.items()
+            if (error := child._error(outputs[key].size))
+        ]
+        if len(lossy) > 1:
+            return math.inf
+        return self.stage.error_with(size, *(lossy[0] if lossy else (0.0, False)))
+
+    def __str__(self) -> str:
+        return self.spec
+
+    def __repr__(self) -> str:
+        return f"Tree({self.spec!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tree) and self.spec == other.spec
+
+    def __hash__(self) -> int:
+        return hash(self.spec)
+
+
+def _check_link(stage: Stage, key: str, child: Tree) -> None:
+    keys = stage.compressible_tensors_keys
+    if isinstance(stage.outputs((1,)).get(key), Codes) or not keys:
+        raise JariloValueError(
+            f"{stage.name} leaves no values for {child.stage.name} to work on: put it last"
+        )
+    if key not in keys:
+        raise JariloValueError(f"a stage can take {' or '.join(keys)} of {stage.name}, not {key}")
