@@ -5,14 +5,19 @@ import io
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from jarilo.cli import check, devices, graph, train
+from jarilo.cli import check, compare, devices, graph, job, train
+from jarilo.cluster import RankError
+from jarilo.cluster.group import describe
+from jarilo.cluster.job import report
+from jarilo.cluster.launcher import launched_as
 from jarilo.errors import DivergenceError, JariloError
 
-_COMMANDS = {"train": train, "devices": devices, "check": check, "graph": graph}
+_COMMANDS = {"train": train, "compare": compare, "devices": devices, "check": check, "graph": graph}
 # As a shell reports a command that SIGINT or SIGPIPE has ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -24,22 +29,24 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status is 1 for a failed check or a diverged run, and 2 for a user's mistake."""
+    """The exit status is 1 for a failed check, a diverged run or a lost rank, 2 for a mistake."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does already
     options = _parser().parse_args(arguments)
+    options.arguments = sys.argv[1:] if arguments is None else list(arguments)
     logger, handler = logging.getLogger("jarilo"), logging.StreamHandler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        status = _COMMANDS[options.command].run(options)
+        command = _COMMANDS[options.command].run
+        status = job.run(command, options) if "workers" in options else command(options)
         print(end="", flush=True)  # A closed pipe must show here, and not as Python exits.
     except BrokenPipeError:
         for descriptor in (1, 2):  # What is still buffered would fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         return _PIPE_CLOSED
-    except DivergenceError as error:
+    except (DivergenceError, RankError) as error:
         return _fail(error, 1)
     except (JariloError, OSError) as error:
         return _fail(error, 2)
@@ -47,6 +54,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("there is not enough memory: try a smaller batch or net", 2)
     except KeyboardInterrupt:
         return _fail("interrupted", _INTERRUPTED)
+    except (Exception, SystemExit) as error:
+        if launched_as()[1] == 1:
+            raise
+        if isinstance(error, Exception):
+            traceback.print_exc()
+        return _fail(describe(error), 1)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
@@ -73,5 +86,5 @@ def _version() -> str:
 
 
 def _fail(cause: object, status: int) -> int:
-    print(f"jarilo: {cause}", file=sys.stderr)
+    report(str(cause), status)
     return status

@@ -1,0 +1,71 @@
+"""Train a workflow under several codecs and seeds, for a table and a plot."""
+
+import argparse
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jarilo.cli import flags, workflow_file
+from jarilo.errors import JariloError
+from jarilo.workflows.comparison import compare, folder, plot
+from jarilo.workflows.comparison.runner import DEFAULT_SEEDS
+
+logger = logging.getLogger("jarilo")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    workflow_file.add_arguments(parser)
+    parser.add_argument(
+        "--compress",
+        action="append",
+        required=True,
+        dest="codecs",
+        metavar="SPEC",
+        help="a row of the table: none, 'topk(0.01)' or 'topk(0.01) with ef21'; repeat it",
+    )
+    flags.add_training(parser)
+    parser.add_argument(
+        "--seeds", type=int, default=DEFAULT_SEEDS, metavar="N", help="runs for each codec (3)"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="the first of them")
+    parser.add_argument("--out", metavar="DIR", help="for the runs, the table and the plot")
+    parser.add_argument("--plot", metavar="FILE", help=f"by default DIR/{folder.PLOT}")
+    parser.add_argument("--snapshot-every", type=int, metavar="STEPS", help="as well as each epoch")
+    parser.add_argument(
+        "--resume", action="store_true", default=None, help="go on with the comparison in DIR"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    picture, settings = _plot_file(options), flags.given_settings(options)
+    with workflow_file.opened(options):  # which locates the mistakes that show in training
+        make = partial(_new_workflow, options)
+        comparison = compare(make, options.codecs, seeds=options.seeds, **settings)
+    print(comparison, flush=True)
+    if picture is not None:
+        comparison.plot(picture)
+        logger.info("The plot is in %s.", picture)
+    elif options.out is None:
+        logger.info("For a plot, give --plot FILE or --out DIR.")
+    return 0
+
+
+def _new_workflow(options: argparse.Namespace) -> Any:
+    with workflow_file.opened(options) as workflow:
+        return workflow
+
+
+def _plot_file(options: argparse.Namespace) -> Path | None:
+    """Without matplotlib, only a plot that was asked for by name stops the comparison."""
+    if options.plot is not None:
+        plot.check(options.plot)
+        return Path(options.plot)
+    if options.out is None:
+        return None
+    try:
+        plot.check(folder.PLOT)
+    except JariloError as error:
+        logger.warning("There will be only a table, since %s", error)
+        return None
+    return Path(options.out, folder.PLOT)

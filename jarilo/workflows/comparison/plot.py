@@ -1,0 +1,69 @@
+"""The picture of a comparison. matplotlib is imported only to draw it."""
+
+import importlib.util
+import io
+from pathlib import Path
+from typing import Any
+
+from jarilo.errors import JariloError, JariloValueError
+from jarilo.storage import PathLike, write_atomically
+from jarilo.workflows.comparison.rows import Row, metric_of
+from jarilo.workflows.settings import as_path
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+# One fewer than matplotlib's colours, so that a pair does not soon recur.
+_MARKERS = "osD^vP*Xh"
+
+
+def check(path: PathLike) -> None:
+    """Refuse what `write` would, before there is anything to draw."""
+    if as_path("the plot's file", path).suffix.lower() not in _SUFFIXES:
+        raise JariloValueError(f"a plot's name must end in {', '.join(_SUFFIXES)}, unlike {path}")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise JariloError(
+            "a plot needs matplotlib: in Jarilo's checkout, run pip install '.[plot]'"
+        )
+
+
+def write(rows: list[Row], path: PathLike) -> None:
+    check(path)
+    picture = io.BytesIO()
+    draw(rows).savefig(picture, format=Path(path).suffix[1:].lower(), dpi=150)
+    write_atomically(path, picture.getvalue())
+
+
+def draw(rows: list[Row]) -> Any:
+    """A line for each run, through its epochs, and a marker for each codec's mean at the end."""
+    from matplotlib import ticker
+    from matplotlib.figure import Figure  # Unlike pyplot, this needs no display and keeps no state.
+
+    legend_lines = -(-len(rows) // 3)
+    figure = Figure(figsize=(10, 4.2 + 0.25 * legend_lines), layout="constrained")
+    by_bytes, by_seconds = figure.subplots(1, 2, sharey=True)
+    for index, row in enumerate(rows):
+        _draw_row(by_bytes, row, "bytes", index)
+        _draw_row(by_seconds, row, "seconds", index)
+    by_bytes.set(xlabel="Bytes sent by one worker", ylabel=metric_of(rows))
+    if any(row.runs for row in rows):
+        by_bytes.set_xscale("log")
+    by_bytes.xaxis.set_major_formatter(ticker.EngFormatter(unit="B"))
+    by_seconds.set(xlabel="Seconds of training", xlim=(0, None))
+    if metric_of(rows).endswith("accuracy"):
+        by_bytes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    for axes in (by_bytes, by_seconds):
+        axes.grid(alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+    handles, labels = by_bytes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _draw_row(axes: Any, row: Row, cost: str, index: int) -> None:
+    colour = f"C{index}"
+    for run in row.runs:
+        costs, scores = [getattr(x, cost) for x in run.curve], [x.score for x in run.curve]
+        axes.plot(costs, scores, ".-", color=colour, alpha=0.35, linewidth=1, markersize=3)
+    end = ([getattr(row.final, cost)], [row.final.score]) if row.runs else ([], [])
+    label = f"{row.label} ({len(row.diverged)} diverged)" if row.diverged else row.label
+    marker = _MARKERS[index % len(_MARKERS)]
+    axes.errorbar(*end, yerr=row.spread, fmt=marker, color=colour, capsize=3, label=label, zorder=3)

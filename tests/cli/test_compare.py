@@ -1,0 +1,80 @@
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.cli.test_mistakes import assert_refused
+from tests.test_manual import examples
+
+COMMAND = ["compare", "tiny.py", "--compress", "none", "--compress", "topk(1) with none"]
+
+
+def test_a_row_is_what_train_gives_with_the_same_flags(jarilo, result_in):
+    flags = ["--steps", 6, "--optimizer", "lamb", "--accumulate", 2, "--set", "hidden=5"]
+    done = jarilo(*COMMAND, *flags, "--seeds", 1, "--seed", 4, "--out", "all")
+    jarilo(
+        "train",
+        "tiny.py",
+        *COMMAND[4:5],
+        "topk(1)",
+        "--feedback",
+        "none",
+        *flags,
+        "--seed",
+        4,
+        "--out",
+        "one",
+    )
+    (run,), alone = Path("all").glob("topk*/seed-4"), result_in("one")
+    assert result_in(run)["weights_sha256"] == alone["weights_sha256"]
+    _, dense, sparse = (re.split(r"\s\s+", line) for line in done.out.splitlines())
+    assert (done.status, dense[0], dense[4], dense[6]) == (0, "none", "172", "1.0")
+    figures = [f"{alone['test_accuracy']:.2%}", f"{alone['bytes_per_step']:.0f}"]
+    assert sparse[:5] == ["topk(1)", "none", "1", *figures]
+    assert Path("all/plot.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("all/table.md").read_text(encoding="utf-8").startswith("| Codec ")
+
+
+def test_without_out_only_a_plot_that_is_asked_for_is_written(jarilo):
+    assert "give --plot FILE" in jarilo(*COMMAND).err
+    assert jarilo(*COMMAND, "--plot", "p.svg").status == 0
+    assert sorted(path.name for path in Path().iterdir()) == ["p.svg", "tiny.py"]
+    assert "<svg" in Path("p.svg").read_text(encoding="utf-8")
+
+
+def test_without_matplotlib_there_is_still_a_table(jarilo, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda x: None if x == "matplotlib" else find(x)
+    )
+    assert_refused(jarilo(*COMMAND, "--plot", "p.png"), r"pip install '\.\[plot\]'")
+    done = jarilo(*COMMAND, "--out", "all")
+    assert (done.status, "only a table" in done.err) == (0, True)
+    assert [path.name for path in Path("all").glob("*.*[dg]")] == ["table.md"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--compress tpok(1)", "tpok"),
+        ("--plot p.gif", "must end in .png"),
+        ("--seeds 0", "seeds must be at least 1"),
+        ("--resume", "resume needs out"),
+        ("--out tiny.py", "must be a folder"),
+        ("--set hidden=wide", r"tiny\.py:\d+: All2All"),
+    ],
+)
+def test_a_mistake_is_one_line_before_any_run(jarilo, flags, cause):
+    assert_refused(jarilo(*COMMAND, *flags.split()), cause)
+
+
+def test_codecs_are_required(jarilo):
+    assert_refused(jarilo("compare", "tiny.py"), "required: --compress")
+
+
+def test_the_example_in_the_manual(capsys):
+    (script,) = examples("compare.md")
+    exec(compile(script, "compare.md", "exec"), {"__name__": "manual"})
+    assert "topk(0.1)" in capsys.readouterr().out
+    assert Path("codecs.svg").exists()

@@ -1,0 +1,202 @@
+import re
+from functools import partial
+
+import numpy as np
+import pytest
+
+from jarilo import JariloError, Workflow
+from jarilo.data import Dataset, Split
+from jarilo.workflows.comparison import Comparison, compare, plot
+from jarilo.workflows.comparison.rows import Point, Row, Run
+from tests.workflows.nets import ByHand, Spy, blobs, dense
+
+DATA = Dataset(Split(*blobs()), test=Split(*blobs(40, seed=1)))
+CODECS = ["none", "topk(2)"]
+DENSE_BYTES = 4 * (4 * 8 + 8 + 8 * 3 + 3)
+
+
+def make(**defaults):
+    return dense(data=DATA, **{"steps": 6, **defaults})
+
+
+class Watched:
+    """Makes workflows, and calls `action(workflow)` on each training step but a rehearsal's."""
+
+    def __init__(self, action=lambda workflow: None):
+        self.action, self.steps = action, 0
+
+    def __call__(self):
+        workflow = make()
+
+        def watch(loader):
+            if loader.training and workflow.total_steps > 2:
+                self.steps += 1
+                self.action(workflow)
+
+        Spy(workflow, watch)
+        return workflow
+
+
+def hashes(comparison):
+    return [[run.result["weights_sha256"] for run in row.runs] for row in comparison.rows]
+
+
+def test_a_row_sums_up_the_fits_of_its_codec():
+    row = compare(make, CODECS, seeds=3, seed=5, lr=0.05).rows[1]
+    fits = [make() for _ in range(3)]
+    for seed, workflow in enumerate(fits, start=5):
+        workflow.fit(compress="topk(2)", seed=seed, lr=0.05)
+    scores, sent = [x.result["test_accuracy"] for x in fits], fits[0]["GradientCompressor"]
+    assert [run.result["weights_sha256"] for run in row.runs] == [
+        workflow.result["weights_sha256"] for workflow in fits
+    ]
+    assert (row.final.score, row.spread) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
+    assert row.spread > 0
+    assert (row.bytes_per_step, row.final.bytes) == (len(sent.message()), sent.bytes_sent)
+    assert row.ratio == DENSE_BYTES / len(sent.message())
+    assert [point.bytes / row.bytes_per_step for point in row.runs[0].curve] == [4, 6]
+
+
+def test_a_codecs_own_rule_beats_the_shared_one_and_none_ignores_both():
+    codecs = ["none", "randk(2)", "randk( 2 ) with auto", " topk(2)  with  none"]
+    rows = compare(make, codecs, seeds=1, feedback="ef", scope="model").rows
+    assert [row.label for row in rows] == ["none", "randk(2) with ef", "randk(2)", "topk(2)"]
+    alone = make()
+    alone.fit(compress="topk(2)", feedback="none", scope="model")
+    assert rows[3].runs[0].result["weights_sha256"] == alone.result["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("data", "heading"),
+    [
+        (Dataset(Split(blobs()[0]), test=Split(blobs(5)[0])), "Test RMSE"),
+        (Dataset(Split(blobs()[0]), validation=Split(blobs(5)[0])), "Validation RMSE"),
+        (Dataset(Split(blobs()[0])), "Train RMSE"),
+    ],
+)
+def test_the_heading_says_what_was_judged(data, heading):
+    assert heading in str(compare(partial(dense, outputs=4, data=data), ["none"], seeds=1))
+
+
+@pytest.mark.parametrize(
+    ("codecs", "settings", "cause"),
+    [
+        (["none", "topk("], {}, "topk"),
+        (["none", "topk(1) with echo"], {}, "feedback must be one of"),
+        (["none", "topk(1) with"], {}, "feedback must be one of"),
+        (["none with ef"], {}, "needs a codec"),
+        (["topk(1)", "topk( 1 ) with ef"], {}, r"topk\(1\) with ef is listed twice"),
+        (["none", None], {}, "a codec is a spec"),
+        ("topk(1)", {}, "must be a list"),
+        ([], {}, "must be a list"),
+        (CODECS, {"compress": "topk(1)"}, "in place of compress"),
+        (CODECS, {"seed": 2**64 - 1}, "seed must be"),
+        (CODECS, {"epoch": 1}, "did you mean epochs"),
+    ],
+)
+def test_mistakes_are_refused_before_the_first_run(tmp_path, codecs, settings, cause):
+    watched = Watched()
+    with pytest.raises(JariloError, match=cause):
+        compare(watched, codecs, out=tmp_path, **settings)
+    assert (watched.steps, list(tmp_path.iterdir())) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("maker", "cause"),
+    [
+        (partial(ByHand, data=Dataset(Split(blobs()[0]))), "without a unit for compress"),
+        (Workflow, "only a TrainingWorkflow"),
+        (make(), "takes a function"),
+        (partial(lambda workflow: workflow, make()), "the same one came twice"),
+    ],
+)
+def test_a_workflow_that_cannot_be_compared_is_refused_at_once(tmp_path, maker, cause):
+    with pytest.raises(JariloError, match=cause):
+        compare(maker, CODECS, out=tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_that_diverges_is_a_row_and_is_not_run_again(tmp_path):
+    def spoil(workflow):
+        if workflow.settings.compress or workflow.settings.seed == 1:
+            workflow.input.output.assign(np.nan)
+
+    first = compare(Watched(spoil), CODECS, out=tmp_path)
+    assert [(len(row.runs), list(row.diverged)) for row in first.rows] == [(2, [1]), (0, [0, 1, 2])]
+    assert "3, 1 diverged" in str(first)
+    assert "not finite" in first.rows[1].diverged[0]
+    first.plot(tmp_path / "some.png")
+    Comparison(first.rows[1:]).plot(tmp_path / "none.png")
+    watched = Watched()
+    assert compare(watched, CODECS, out=tmp_path, resume=True) == first
+    assert watched.steps == 0
+
+
+def test_an_interrupted_comparison_goes_on_from_its_last_snapshot(tmp_path):
+    def interrupt(_):
+        if broken.steps == 2 * 6 + 5:
+            raise KeyboardInterrupt
+
+    broken, resumed = Watched(interrupt), Watched()
+    with pytest.raises(KeyboardInterrupt):
+        compare(broken, CODECS, seeds=2, out=tmp_path)
+    comparison = compare(resumed, CODECS, seeds=2, out=tmp_path, resume=True)
+    assert resumed.steps == 2 + 6
+    assert hashes(comparison) == hashes(compare(make, CODECS, seeds=2))
+    assert (tmp_path / "table.md").read_text(encoding="utf-8") == comparison.markdown()
+
+
+def test_a_resumed_comparison_may_gain_codecs_and_seeds(tmp_path):
+    compare(make, ["topk(2)"], seeds=1, out=tmp_path)
+    watched = Watched()
+    compare(watched, CODECS, seeds=2, out=tmp_path, resume=True)
+    assert watched.steps == 3 * 6
+
+
+@pytest.mark.parametrize(
+    ("defaults", "cause"),
+    [
+        ({"resume": False}, "holds a comparison already"),
+        ({"lr": 0.5}, "lr 0.02, and this one 0.5"),
+        ({"steps": 7}, "steps 6, and this one 7"),
+        ({"hidden": 9}, "cannot resume"),
+    ],
+)
+def test_runs_of_unlike_settings_never_share_a_table(tmp_path, defaults, cause):
+    table = compare(make, CODECS, seeds=1, out=tmp_path).markdown()
+    with pytest.raises(JariloError, match=cause):
+        compare(partial(make, **{"resume": True, **defaults}), CODECS, out=tmp_path)
+    assert (tmp_path / "table.md").read_text(encoding="utf-8") == table
+
+
+def test_damaged_settings_are_named(tmp_path):
+    (tmp_path / "comparison.json").write_text("[")
+    with pytest.raises(JariloError, match=r"comparison\.json is not readable"):
+        compare(make, CODECS, out=tmp_path, resume=True)
+
+
+def made_up_row():
+    def run(seed, score, seconds):
+        curve = [Point(0.5, 1e6, 1), Point(score, 2.5e6, seconds)]
+        return Run(seed, {"bytes_per_step": 2500}, "test_accuracy", 100_000, curve)
+
+    return Row("topk(0.1) | fp16", "ef", [run(0, 0.8, 2), run(1, 0.9, 3)], {2: "it did"})
+
+
+def test_the_markdown_escapes_a_chains_bars():
+    head, rule, line = Comparison([made_up_row()]).markdown().splitlines()
+    assert [cell.strip() for cell in line.strip("|").split(" | ")] == [
+        *(r"`topk(0.1) \| fp16`", "ef", "3, 1 diverged", "85.00% ± 7.07%"),
+        *("2,500", "2.50 MB", "40.0", "2.50"),
+    ]
+    assert re.fullmatch(r"(\| -+ ){2}(\| -+: ){6}\|", rule)
+    assert head.count("|") == 9
+
+
+def test_the_plot_has_each_run_and_the_mean_against_both_costs():
+    by_bytes, by_seconds = plot.draw([made_up_row()]).axes
+    for axes, start, end, mean in [(by_bytes, 1e6, 2.5e6, 2.5e6), (by_seconds, 1, 3, 2.5)]:
+        assert axes.lines[1].get_xydata().tolist() == [[start, 0.5], [end, 0.9]]
+        assert axes.lines[2].get_xydata().tolist() == [pytest.approx([mean, 0.85])]
+    (label,) = by_bytes.figure.legends[0].get_texts()
+    assert label.get_text() == "topk(0.1) | fp16 with ef (1 diverged)"
