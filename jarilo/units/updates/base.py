@@ -15,6 +15,7 @@ from jarilo.graph import AcceleratedUnit, Workflow
 from jarilo.storage import State
 from jarilo.units.updates import settings, tensors
 from jarilo.units.updates.lengths import Values
+from jarilo.units.updates.saved import Kept, check_saved
 from jarilo.units.updates.settings import Columns, Numbers, Setting
 
 _STEPS_TAKEN, _MASKED, _CULPRIT, _STEPS_BEFORE = range(4)  # in `_status`, as in update.inc
@@ -172,7 +173,7 @@ class Update(AcceleratedUnit):
         """Take a saved `state` back, or refuse it and change nothing."""
         with self.blamed():
             own = self._tensor_state()
-            self._check_saved(state, own)
+            check_saved(state, self._saved_settings(), own, self._slots)
             for name, (_, array) in own.items():
                 array.assign(state[name])
             self._status.assign([np.asarray(state["steps"]).item(), 0, 0, 0])
@@ -182,11 +183,11 @@ class Update(AcceleratedUnit):
         saved = {name: values[name] for name, setting in self._settings.items() if setting.saved}
         return {"optimizer": self._rule, **saved}
 
-    def _tensor_state(self) -> dict[str, tuple[int, Array]]:
+    def _tensor_state(self) -> Kept:
         if self.device is None:
             raise GraphError(f"{self.label} has no state before it is initialized")
         return {
-            f"{kind}/{tensor}": (tensor, array)
+            f"{kind}/{tensor}": (self._describe(tensor), array)
             for kind, arrays in {
                 **{slot: getattr(self, slot) for slot in self._slots},
                 "masters": self._masters,
@@ -194,32 +195,6 @@ class Update(AcceleratedUnit):
             for tensor, array in enumerate(arrays)
             if array is not self.weights[tensor]
         }
-
-    def _check_saved(self, state: Mapping[str, Any], own: dict[str, tuple[int, Array]]) -> None:
-        if not isinstance(state.get("settings"), Mapping):
-            raise JariloValueError("the saved state is not an optimizer's: it has no settings")
-        for name, value in self._saved_settings().items():
-            if (saved := state["settings"].get(name)) != value:
-                raise JariloValueError(f"{name} is {value}, but the state was saved with {saved}")
-        steps = np.asarray(state.get("steps"))
-        if steps.size != 1 or steps.dtype.kind not in "iu" or not 0 <= steps.item() < 2**31:
-            raise JariloValueError(f"the saved steps must be one count, not {steps}")
-        for name, (tensor, array) in own.items():
-            if name not in state:
-                raise JariloValueError(
-                    f"the saved state has no {name} for {self._describe(tensor)}"
-                )
-            values = np.asarray(state[name])
-            if values.shape != array.shape:
-                raise JariloValueError(
-                    f"{self._describe(tensor)} has shape {array.shape}, "
-                    f"but {values.shape} was saved"
-                )
-            if values.dtype.kind != "f" or not (np.abs(values) <= np.finfo(self._dtype).max).all():
-                raise JariloValueError(f"the saved {name} is not all finite {self._dtype}")
-        kinds = tuple(f"{kind}/" for kind in (*self._slots, "masters"))
-        if spare := [name for name in state if name.startswith(kinds) and name not in own]:
-            raise JariloValueError(f"the saved state has {spare[0]}, which fits no tensor here")
 
     # numpy
 

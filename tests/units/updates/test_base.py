@@ -11,17 +11,19 @@ from jarilo.errors import DivergenceError, JariloValueError
 from jarilo.graph import Unit
 from jarilo.storage import read_snapshot, write_snapshot
 from jarilo.units.rates import LearningRateAdjust, WarmupConstantDecay
-from jarilo.units.updates import AdamWUpdate, LANSUpdate, SGDUpdate
+from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
 
 MAKERS = {
     "sgd": partial(SGDUpdate, None, gradient_moment=0.9),
     "adamw": partial(AdamWUpdate, None),
+    "lamb": partial(LAMBUpdate, None),
     "lans": partial(LANSUpdate, None),
 }
 CONVERGING = {
     "sgd": {"learning_rate": 0.002},
     "adamw": {"learning_rate": 0.2},
     # Rosenbrock's valley crosses the origin, where steps that are a share of |w| would die away.
+    "lamb": {"learning_rate": 0.02, "lower_bound": 1},
     "lans": {"learning_rate": 0.02, "lower_bound": 1},
 }
 SHAPES = [(3, 5), (0,), (9001,), (1,)]
@@ -213,6 +215,7 @@ def test_state_survives_a_move_to_another_device(make, device, start, step, draw
 @pytest.mark.parametrize(
     ("other", "shapes", "message"),
     [
+        (partial(LAMBUpdate, None, beta2=0.99), [2, 3], "optimizer is lamb, but .* lans"),
         (partial(LANSUpdate, None), [2, 3], "beta2 is 0.999, but the state was saved with 0.99"),
         (partial(AdamWUpdate, None), [2, 3], "optimizer is adamw, but .* lans"),
         (partial(LANSUpdate, None, beta2=0.99), [2, 4], r"tensor 1 \(b\) has shape \(4,\), but"),

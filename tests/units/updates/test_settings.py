@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from jarilo.devices import Array, open_device
 from jarilo.errors import GraphError, JariloError, JariloValueError
 from jarilo.graph import Unit
-from jarilo.units.updates import AdamWUpdate, LANSUpdate, SGDUpdate
+from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
 
 BAD_SETTINGS = [
     ("beta1", 1, "beta1 must be finite and at least 0 and below 1"),
@@ -21,7 +21,7 @@ BAD_SETTINGS = [
 ]
 
 
-@pytest.mark.parametrize("kind", [AdamWUpdate, LANSUpdate])
+@pytest.mark.parametrize("kind", [AdamWUpdate, LAMBUpdate, LANSUpdate])
 @pytest.mark.parametrize(("name", "value", "message"), BAD_SETTINGS)
 def test_bad_settings_are_refused_at_construction(kind, name, value, message):
     with pytest.raises(JariloError, match=f"{kind.__name__}: {message}"):
