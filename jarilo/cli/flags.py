@@ -3,12 +3,12 @@
 import argparse
 from typing import Any
 
-from jarilo.workflows.settings import COMPRESSOR_OPTIONS, FEEDBACKS, OPTIMIZERS
+from jarilo.workflows.settings import COLLECTIVES, COMPRESSOR_OPTIONS, FEEDBACKS, OPTIMIZERS
 
 _SETTINGS = (
     *("backend", "epochs", "steps", "batch_size", "optimizer", "lr", "compress", "feedback"),
     *("workers", "dtype", "seed", "out", "snapshot_every", "resume", "accumulate", "max_grad_norm"),
-    *COMPRESSOR_OPTIONS,
+    *("collective", "deadline", *COMPRESSOR_OPTIONS),
 )
 
 
@@ -41,7 +41,13 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dense-below", type=int, metavar="N", help="keep tensors of fewer values dense"
     )
-    parser.add_argument("--workers", type=int, metavar="N", help="only 1 in this version")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="ranks on this machine; mpiexec and srun need none"
+    )
+    parser.add_argument("--collective", choices=COLLECTIVES, help="how workers sum their gradients")
+    parser.add_argument(
+        "--deadline", type=float, metavar="SECONDS", help="for which a worker may be silent"
+    )
     parser.add_argument("--dtype", choices=("float32", "float64"))
 
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from jarilo.cli import flags, workflow_file
+from jarilo.cli import flags, job, workflow_file
 from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
@@ -30,7 +30,12 @@ def run(options: argparse.Namespace) -> int:
         if not isinstance(workflow, TrainingWorkflow):
             _run_once(workflow, settings)
             return 0
+        wanted = workflow.defaults.workers
+        if options.workers is None and isinstance(wanted, int) and wanted > 1:
+            return job.launch(wanted, options)
         workflow.fit(**settings)
+    if not workflow.is_reporter:
+        return 0
     width = max(map(len, workflow.result))
     for name, value in workflow.result.items():
         print(f"{name:<{width}}  {value:{'.7g' if isinstance(value, float) else ''}}")

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jarilo.cluster import RankError
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 
@@ -102,7 +103,7 @@ def _located_in(path: Path) -> Iterator[None]:
     """Report a mistake in the user's file by its line, in place of a traceback."""
     try:
         yield
-    except (BrokenPipeError, DivergenceError, MemoryError):
+    except (BrokenPipeError, DivergenceError, MemoryError, RankError):
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

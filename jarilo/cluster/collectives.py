@@ -57,12 +57,12 @@ def allreduce(rank: int, size: int, values: NDArray[Any], operation: np.ufunc) -
         yield from _exactly(dict.fromkeys(others, own), {p: shares[p] for p in others})
 
 
-def unsized(message: Bytes, to: Sequence[int], senders: Sequence[int]) -> Rounds[dict[int, Bytes]]:
+def unsized(messages: Mapping[int, Bytes], senders: Sequence[int]) -> Rounds[dict[int, Bytes]]:
     """Messages of any length: the lengths go first."""
     lengths = {peer: np.zeros(1, "<i8") for peer in senders}
-    yield from _exactly(dict.fromkeys(to, np.array([message.size], "<i8")), lengths)
+    yield from _exactly({p: np.array([x.size], "<i8") for p, x in messages.items()}, lengths)
     arrivals = {peer: np.empty(int(length[0]), np.uint8) for peer, length in lengths.items()}
-    yield from _exactly(dict.fromkeys(to, message), arrivals)
+    yield from _exactly(messages, arrivals)
     return arrivals
 
 

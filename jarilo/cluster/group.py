@@ -10,7 +10,7 @@ from jarilo import validation
 from jarilo.cluster import collectives, values
 from jarilo.cluster.collectives import OPERATIONS, Rounds
 from jarilo.cluster.transport import Bytes, RankError, Transport, as_bytes
-from jarilo.cluster.watch import Watch
+from jarilo.cluster.watch import Watch, verdict
 from jarilo.errors import JariloError, JariloValueError
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Transfer(Generic[T]):
 
     def __init__(self, group: "Group", rounds: Rounds[T]) -> None:
         if group.watch.is_broken:
-            raise RankError(f"the job cannot go on after {group.watch.verdict()}")
+            raise RankError(f"the job cannot go on after {verdict(group.watch.causes())}")
         self._group, self._operation = group, group.watch.engine.start(rounds)
 
     @property
@@ -45,7 +45,6 @@ class Group:
     def __init__(self, transport: Transport, *, deadline: float = DEFAULT_DEADLINE) -> None:
         self.rank, self.size, self.deadline = transport.rank, transport.size, deadline
         self.watch = Watch(transport)
-        self._peers = collectives.peers(self.rank, self.size)
 
     @property
     def bytes_sent(self) -> int:
@@ -82,22 +81,22 @@ class Group:
 
     def share(self, value: Any) -> list[Any]:
         """Every rank's value, in rank order."""
-        return self._collect(values.encode(value), self._peers, self._peers)
+        everyone = range(self.size)
+        return self._deliver(dict.fromkeys(everyone, values.encode(value)), everyone)
 
-    def gather(self, value: Any) -> list[Any] | None:
-        """Every rank's value on rank 0, and None elsewhere."""
-        if self.rank == 0:
-            return self._collect(values.encode(value), [], self._peers)
-        self._deliver(values.encode(value), [0], [])
-        return None
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value on rank 0, and none elsewhere."""
+        return self._deliver({0: values.encode(value)}, range(0 if self.rank else self.size))
 
     def broadcast(self, value: Any) -> Any:
         """Rank 0's value."""
-        if self.rank != 0:
-            return values.decode(self._deliver(values.encode(None), [], [0])[0])
-        message = values.encode(value)
-        self._deliver(message, self._peers, [])
-        return values.decode(message)
+        messages = {} if self.rank else dict.fromkeys(range(self.size), values.encode(value))
+        return self._deliver(messages, [0])[0]
+
+    def scatter(self, parts: Sequence[Any]) -> Any:
+        """This rank's place in rank 0's `parts`."""
+        messages = {} if self.rank else dict(enumerate(map(values.encode, parts)))
+        return self._deliver(messages, [0])[0]
 
     # Failing
 
@@ -118,12 +117,13 @@ class Group:
     def close(self) -> None:
         self.watch.engine.close()
 
-    def _deliver(self, message: Bytes, to: list[int], senders: list[int]) -> dict[int, Bytes]:
-        return Transfer(self, collectives.unsized(message, to, senders)).wait()
-
-    def _collect(self, message: Bytes, to: list[int], senders: list[int]) -> list[Any]:
-        arrivals = {**self._deliver(message, to, senders), self.rank: message}
-        return [values.decode(arrivals[rank]) for rank in range(self.size)]
+    def _deliver(self, messages: dict[int, Bytes], senders: Sequence[int]) -> list[Any]:
+        own = messages.pop(self.rank, None)
+        others = [sender for sender in senders if sender != self.rank]
+        arrivals = Transfer(self, collectives.unsized(messages, others)).wait()
+        if own is not None:
+            arrivals[self.rank] = own
+        return [values.decode(arrivals[sender]) for sender in senders]
 
 
 def describe(error: BaseException) -> str:

@@ -5,6 +5,7 @@ A message is the length of the JSON text in 8 bytes, the text, and then the arra
 
 import json
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ def encode(value: Any) -> Bytes:
     arrays: list[Bytes] = []
 
     def describe(item: Any) -> Any:
-        if isinstance(item, np.generic):
-            return item.item()
+        if isinstance(item, np.generic) or (
+            isinstance(item, np.ndarray) and item.dtype.kind == "U"
+        ):
+            return item.tolist()
         if not isinstance(item, np.ndarray) or item.dtype.kind not in _NUMERIC:
             raise JariloTypeError(f"ranks exchange JSON and arrays of numbers, not {item!r}")
         arrays.append(as_bytes(np.ascontiguousarray(item)))
@@ -30,6 +33,10 @@ def encode(value: Any) -> Bytes:
     text = json.dumps(value, default=describe).encode()
     head = np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8)
     return np.concatenate([head, *arrays])
+
+
+def checksum(value: Any) -> int:
+    return zlib.crc32(encode(value).data)
 
 
 def decode(message: Bytes) -> Any:

@@ -1,6 +1,6 @@
 """Watch: how ranks learn that one of them has failed, has left or is silent, and which."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from jarilo.cluster.collectives import peers
@@ -28,6 +28,7 @@ class Watch:
         self._failures = 0  # those that all ranks shared, and went on from
         self._departures: dict[int, dict[int, Departure]] = {}  # by failure, then by rank
         self.is_broken = False  # No collective can be trusted to end any more.
+        self.last_causes: dict[int, str] = {}  # as far as they were known when it last settled
         self._is_follower = False
         self._present: dict[int, int] = {}  # who answered, and how many collectives it had begun
         self.engine = Engine(transport, self._hear)
@@ -53,7 +54,7 @@ class Watch:
             raise engine.error
         self._is_follower = True
         engine.wait(lambda: bool(self.causes()), ANSWER_SECONDS)
-        raise RankError(self.verdict() or f"{named(self._deserters(operation))} left the job")
+        raise RankError(verdict(self.causes()) or f"{named(self._deserters(operation))} left")
 
     def depart(self, cause: str) -> None:
         """Tell the others that this rank stops, so that none of them waits for it."""
@@ -70,7 +71,8 @@ class Watch:
         self.engine.wait(lambda: len(self.departures) == everyone, ANSWER_SECONDS)
         departures = list(self.departures.values())
         points = {number for each in departures for number in (each.finished, each.started)}
-        if len(self.causes()) == everyone and len(points) == 1:
+        self.last_causes = self.causes()
+        if len(self.last_causes) == everyone and len(points) == 1:
             self._failures += 1
         else:
             self.is_broken = True
@@ -78,13 +80,6 @@ class Watch:
     def causes(self) -> dict[int, str]:
         departures = sorted(self.departures.copy().items())
         return {rank: each.cause for rank, each in departures if each.cause is not None}
-
-    def verdict(self) -> str:
-        """Each cause once, with its ranks."""
-        ranks: dict[str, list[int]] = {}
-        for rank, cause in self.causes().items():
-            ranks.setdefault(cause, []).append(rank)
-        return "; ".join(f"{named(group)}: {cause}" for cause, group in ranks.items())
 
     def _deserters(self, operation: Operation[Any]) -> list[int]:
         """A rank that did its part before it stopped may share its failure with us yet."""
@@ -115,6 +110,19 @@ class Watch:
             self._present[rank] = notice["present"]
         else:
             self.engine.notify(rank, {"rank": self._rank, "present": self.engine.started})
+
+
+def verdict(causes: Mapping[int, str]) -> str:
+    """Each cause once, with its ranks."""
+    return "; ".join(f"{named(ranks)}: {cause}" for cause, ranks in by_value(causes).items())
+
+
+def by_value(values: Mapping[int, str]) -> dict[str, list[int]]:
+    """The ranks that have each value."""
+    ranks: dict[str, list[int]] = {}
+    for rank, value in values.items():
+        ranks.setdefault(value, []).append(rank)
+    return ranks
 
 
 def named(ranks: Iterable[int]) -> str:

@@ -1,10 +1,11 @@
 """Decision: keeps the score of each epoch, and says when training is over."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jarilo import validation
+from jarilo.cluster import Group
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Bool, Unit, Workflow
 from jarilo.storage import State
@@ -19,6 +20,8 @@ class Decision(Unit):
     `history` gets a record for each epoch. Training is `complete` when the loader is exhausted,
     after `max_epochs`, or when the validation loss has not `improved` for more than
     `fail_iterations` epochs. The test set decides nothing. `gd_skip` is true outside of training.
+
+    With a `group`, scores are over all of its ranks, so that they all decide alike.
     """
 
     view_group = "TRAINER"
@@ -32,12 +35,14 @@ class Decision(Unit):
         *,
         max_epochs: int | None = None,
         fail_iterations: int | None = None,
+        group: Group | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(workflow, name=name)
         if not isinstance(loader, FullBatchLoader) or not isinstance(evaluator, Evaluator):
             raise JariloTypeError(f"it takes a loader and an evaluator, not {loader}, {evaluator}")
-        self.loader, self.evaluator = loader, evaluator
+        self.loader, self.evaluator, self.group = loader, evaluator, group
+        self.before_judging: Callable[[], None] | None = None  # after each training pass
         self.link_attrs(evaluator, "totals").demand("totals")
         self.max_epochs = (
             None if max_epochs is None else validation.integer("max_epochs", max_epochs)
@@ -71,10 +76,10 @@ class Decision(Unit):
     def run(self) -> None:
         loader = self.loader
         assert self.device is not None
-        self._samples += loader.minibatch_size
-        self._minibatches += 1
+        self._samples += loader.global_minibatch_size
+        self._minibatches += bool(loader.step_ended or not loader.training)
         self.improved <<= False
-        if loader.training:
+        if loader.step_ended:
             self.stopwatch.count_step(self.device)
         self._keep_score()
 
@@ -92,6 +97,8 @@ class Decision(Unit):
             self._record |= {f"{loader.minibatch_class}_{n}": x for n, x in self.scores().items()}
             self.evaluator.reset()
             self._samples, self._minibatches = 0, 0
+            if loader.training and self.before_judging is not None:
+                self.before_judging()
         if loader.epoch_ended:
             self.history.append({"epoch": loader.epoch_number, "step": loader.step, **self._record})
             self._record = {}
@@ -100,12 +107,15 @@ class Decision(Unit):
             self.complete <<= bool(self.complete) or self._is_complete()
 
     def scores(self) -> dict[str, float]:
-        """The figures of the present pass so far. Raises DivergenceError if training has failed."""
+        """The figures of the present pass so far, which all ranks must ask for together.
+
+        Raises DivergenceError if training has failed.
+        """
         for unit in () if self.workflow is None else self.root.walk():
             if check_finite := getattr(unit, "check_finite", None):
                 check_finite()
         minibatches = self._minibatches if self.loader.training else None
-        scores = self.evaluator.scores(self._samples, minibatches)
+        scores = self.evaluator.scores(self._samples, minibatches, self.group)
         if not math.isfinite(scores["loss"]):
             raise DivergenceError(
                 f"the {self.loader.minibatch_class} loss is {scores['loss']} by step "

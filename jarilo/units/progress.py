@@ -1,5 +1,6 @@
 """Progress: shows how training goes, on standard error."""
 
+import math
 import sys
 import time
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,15 @@ if TYPE_CHECKING:
 
 # Showing the loss waits for the device, so it happens only this often.
 _SECONDS_ON_TERMINAL, _SECONDS_IN_LOG = 1.0, 15.0
+# Ranks must look together, so they go by steps. This many tell them how long a step takes.
+_FIRST_STEPS = 5
 
 
 class Progress(Unit):
-    """A bar on a terminal and plain lines elsewhere, with a line for each epoch in both."""
+    """A bar on a terminal and plain lines elsewhere, with a line for each epoch in both.
+
+    Every rank has one, since the scores are a sum over all. Only that of rank 0 shows them.
+    """
 
     view_group = "PLOTTER"
 
@@ -23,14 +29,17 @@ class Progress(Unit):
         super().__init__(workflow)
         self.decision, self.steps = decision, steps
         self._bar: rich.progress.Progress | None = None
-        self._looked = 0.0
+        self._looked, self._looked_at_step, self._next_step = 0.0, 0, 0
 
     def __enter__(self) -> None:
         from rich import progress
         from rich.console import Console
 
+        self._mark()
+        self._next_step = self._looked_at_step + _FIRST_STEPS
+        if self.decision.loader.rank:
+            return
         console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-        self._looked = time.monotonic()
         # rich alone would draw into a log file wherever FORCE_COLOR is set.
         if console.is_jupyter or (console.is_interactive and console.file.isatty()):
             self._bar = progress.Progress(
@@ -59,28 +68,41 @@ class Progress(Unit):
         if self._bar is not None:
             description = f"{stage} {loader.minibatch_class}"
             self._bar.update(self._task, completed=loader.step, description=description)
-        interval = _SECONDS_IN_LOG if self._bar is None else _SECONDS_ON_TERMINAL
         if loader.epoch_ended:
             self._say(stage, self.decision.history[-1])
-        elif (
-            loader.training
-            and not loader.last_minibatch
-            and time.monotonic() > self._looked + interval
-        ):
+        elif loader.step_ended and not loader.last_minibatch and self._is_due():
             scores = self.decision.scores()
             if self._bar is None:
                 self._say(stage, scores)
             else:
                 self._bar.update(self._task, scores=_describe(scores))
-            self._looked = time.monotonic()
+            self._mark()
+
+    def _is_due(self) -> bool:
+        group, step = self.decision.group, self.decision.loader.step
+        interval = _SECONDS_IN_LOG if self._bar is None else _SECONDS_ON_TERMINAL
+        passed = time.monotonic() - self._looked
+        if group is None:
+            return passed > interval
+        if step < self._next_step:
+            return False
+        is_due, pace = passed > interval, (step - self._looked_at_step) / max(passed, 1e-6)
+        ahead = math.ceil(pace * (interval if is_due else interval - passed))
+        is_due, self._next_step = group.broadcast([is_due, step + ahead])
+        return is_due
+
+    def _mark(self) -> None:
+        self._looked, self._looked_at_step = time.monotonic(), self.decision.loader.step
 
     def _say(self, stage: str, scores: dict[str, Any]) -> None:
+        if self.decision.loader.rank:
+            return
         line = f"{stage}, step {self.decision.loader.step}/{self.steps}: {_describe(scores)}"
         if self._bar is None:
             print(line, file=sys.stderr, flush=True)
         else:
             self._bar.console.print(line)
-        self._looked = time.monotonic()
+        self._mark()
 
 
 def _describe(scores: dict[str, Any]) -> str:

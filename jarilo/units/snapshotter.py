@@ -1,6 +1,7 @@
 """Snapshotter: saves all that a run needs in order to resume."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 from jarilo import validation
@@ -18,6 +19,7 @@ class Snapshotter(Unit):
 
     `last.safetensors` and `metrics.jsonl` are written after each epoch and `every` so many steps,
     and `best.safetensors` when the validation loss has improved. Without a folder it does nothing.
+    Among several ranks, all `collect` the state, and rank 0 alone writes it.
     """
 
     view_group = "SERVICE"
@@ -37,11 +39,12 @@ class Snapshotter(Unit):
         self.decision = decision
         self.folder = None if folder is None else Path(folder)
         self.every = None if every is None else validation.integer("every", every)
+        self.collect: Callable[[], State] = lambda: on_host(self.root.state())
 
     def run(self) -> None:
         decision, loader = self.decision, self.decision.loader
         # The last step of a pass is saved with its epoch, once that has been evaluated.
-        between_steps = loader.training and not loader.last_minibatch
+        between_steps = loader.step_ended and not loader.last_minibatch
         is_due = between_steps and self.every and loader.step % self.every == 0
         if self.folder is None or not (loader.epoch_ended or is_due):
             return
@@ -49,7 +52,9 @@ class Snapshotter(Unit):
         decision.stopwatch.stop(self.device)
         if between_steps:
             decision.scores()  # A run that has diverged must not replace a good snapshot.
-        state = on_host(self.root.state())
+        state = self.collect()
+        if loader.rank:
+            return
         if decision.improved:
             write_snapshot(self.folder / BEST, state)
         write_snapshot(self.folder / LAST, state)
@@ -57,7 +62,7 @@ class Snapshotter(Unit):
 
     def write_metrics(self) -> None:
         """Write the whole history, so that a resumed run leaves no gap and no repeat."""
-        if self.folder is not None:
+        if self.folder is not None and not self.decision.loader.rank:
             lines = "".join(f"{json.dumps(record)}\n" for record in self.decision.history)
             write_atomically(self.folder / METRICS, lines.encode())
 

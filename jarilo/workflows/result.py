@@ -20,7 +20,7 @@ def report(decision: Decision, weights: Sequence[Array]) -> dict[str, Any]:
         "device": decision.device.name,
         "parameters": sum(array.size for array in weights),
         "steps": decision.loader.step,
-        "workers": 1,
+        "workers": decision.loader.ranks,
         **{name: value for name, value in scores.items() if name not in ("epoch", "step")},
         "train_seconds": decision.stopwatch.seconds,
         "step_ms": decision.stopwatch.step_ms,

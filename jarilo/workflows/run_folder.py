@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 1024
 logger = logging.getLogger("jarilo")
 
 
-def saved_run(settings: Settings) -> State | None:
+def saved_run(settings: Settings, *, has_fitted: bool = False) -> State | None:
     """The snapshot to go on from, if any. An earlier run is never overwritten unasked."""
     if settings.out is None:
         if settings.resume or settings.snapshot_every:
@@ -43,7 +43,13 @@ def saved_run(settings: Settings) -> State | None:
             logger.warning("%s has no snapshot yet, so the run starts from the beginning", folder)
         return None
     if not settings.resume:
-        raise JariloValueError(f"{folder} holds a run already: resume it, or choose another folder")
+        advice = "resume it, or choose another folder"
+        if has_fitted:
+            advice = (
+                "to train on from the present weights, give this fit another out, or out=None; "
+                "to lengthen that run, give it resume=True and the epochs in all"
+            )
+        raise JariloValueError(f"{folder} holds a run already: {advice}")
     # The best snapshot is written first, so a run that is killed may leave only that.
     return read_snapshot(folder / (BEST if found[0] == BEST else LAST))
 
@@ -63,8 +69,9 @@ def identity(settings: Settings, data: Dataset) -> dict[str, Any]:
     return {
         **{name: getattr(settings, name) for name in _FIXED_SETTINGS},
         "accumulate": settings.accumulate if settings.accumulate > 1 else None,
-        "training data": _fingerprint(data.train),
-        "validation data": data.validation and _fingerprint(data.validation),
+        **{"flip": data.flip or None, "shift": data.shift or None},
+        "training data": fingerprint(data.train),
+        "validation data": data.validation and fingerprint(data.validation),
     }
 
 
@@ -104,7 +111,7 @@ def _shown(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-def _fingerprint(split: Split) -> str:
+def fingerprint(split: Split) -> str:
     checksum = 0
     for values in (split.inputs, split.targets):
         if values is None:

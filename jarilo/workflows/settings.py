@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from jarilo import validation
-from jarilo.compression.chain import Chain
+from jarilo.cluster import Group
+from jarilo.cluster.group import DEFAULT_DEADLINE
 from jarilo.compression.feedback import RULES
+from jarilo.compression.spec import parse
 from jarilo.devices import Device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
@@ -21,6 +23,7 @@ from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
 OPTIMIZERS = {"sgd": SGDUpdate, "adamw": AdamWUpdate, "lamb": LAMBUpdate, "lans": LANSUpdate}
 DEFAULT_RATES = {"sgd": 0.01, "adamw": 0.001, "lamb": 0.02, "lans": 0.02}
 FEEDBACKS = ("auto", *RULES)
+COLLECTIVES = ("auto", "allreduce", "allgather", "sharded")
 # GradientCompressor's keywords of the same names. None leaves it its own default.
 COMPRESSOR_OPTIONS = ("scope", "dense_steps", "dense_below")
 # Names from elsewhere that are too unlike ours to pass for misspellings.
@@ -58,7 +61,9 @@ class Settings:
     scope: str | None = None  # "tensor" or "model": what a codec's k is a share of
     dense_steps: int | None = None  # the first steps are not compressed
     dense_below: int | None = None  # nor are tensors with fewer values
-    workers: int = 1
+    workers: int | Group | None = None  # by default, as many as mpiexec or srun has started
+    collective: str = "auto"
+    deadline: float = DEFAULT_DEADLINE  # the seconds for which a worker may be silent
     backend: str | Device | None = None
     dtype: str = "float32"
     seed: int = 0
@@ -98,10 +103,10 @@ class Settings:
         validation.choice("optimizer", self.optimizer, OPTIMIZERS)
         feedback = "none" if self.feedback is None else self.feedback
         keep("feedback", validation.choice("feedback", feedback, FEEDBACKS))
-        if validation.integer("workers", self.workers) > 1:
-            raise JariloValueError(
-                f"training with {self.workers} workers is not available in this version: use 1"
-            )
+        if not isinstance(self.workers, Group | None):
+            keep("workers", validation.integer("workers", self.workers))
+        validation.choice("collective", self.collective, COLLECTIVES)
+        keep("deadline", validation.number("deadline", self.deadline, above=0))
         for name in ("lr", "weights_decay"):
             given = getattr(self, name)
             for optimizer, value in given.items() if isinstance(given, Mapping) else ():
@@ -112,7 +117,7 @@ class Settings:
         for name in ("shuffle", "resume", "progress"):
             keep(name, bool(validation.choice(name, getattr(self, name), (True, False))))
         if self.compress is not None:
-            keep("compress", None if self.compress == "none" else Chain(self.compress).spec)
+            keep("compress", None if self.compress == "none" else parse(self.compress).spec)
         if self.out is not None:
             keep("out", as_path("out", self.out))
 

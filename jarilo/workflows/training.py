@@ -17,7 +17,8 @@ from jarilo.storage import State, nest, unnest
 from jarilo.units import Layer, Snapshotter
 from jarilo.units.progress import Progress
 from jarilo.validation import integer
-from jarilo.workflows import result, run_folder, task, weights
+from jarilo.workflows import rank_states, result, run_folder, task, weights, workers
+from jarilo.workflows.replicas import Replicas, StopVote
 from jarilo.workflows.settings import Settings
 from jarilo.workflows.training_graph import TrainingGraph
 
@@ -39,53 +40,61 @@ class TrainingWorkflow(TrainingGraph):
         self.result: dict[str, Any] = {}
         self._identity: dict[str, Any] = {}
         self._stop_asked, self._winding_up = False, False
+        self._vote: StopVote | None = None
 
     def fit(
         self,
         inputs: ArrayLike | Dataset | None = None,
         targets: ArrayLike | None = None,
         *unnamed: NoReturn,
-        validation: task.Pair | None = None,
-        test: task.Pair | None = None,
+        validation: task.Held = None,
+        test: task.Held = None,
         **settings: Any,
     ) -> History:
         """Train on arrays, on a Dataset, or on the workflow's own data, and return the history.
 
-        Without `targets`, the inputs are the targets. `validation` and `test` are pairs like them.
-        A fit that is refused, or that diverges, leaves the model as it was.
+        Without `targets`, the inputs are the targets. `validation` and `test` are pairs like them,
+        or shares to hold out of the training data. A fit that is refused, or that diverges, leaves
+        the model as it was. Under mpiexec or srun, all ranks call it, and train together.
         """
         if unnamed:
             raise JariloTypeError("after inputs and targets, fit takes keywords, such as epochs=3")
-        data = self._chosen_data(task.as_dataset(inputs, targets, validation, test))
         chosen = self.defaults.override(settings)
-        with self._undone_by(DivergenceError):
-            with self._undone_by(BaseException):
-                self._start(data, chosen)
-            self.result, self.defaults = {}, self.defaults.override({"dtype": chosen.dtype})
-            if not self.decision.complete:
-                self._train()
-        self.result = result.report(self.decision, list(self.parameters().values()))
-        self._finished_fits += 1
-        if chosen.out is not None:
-            run_folder.write_result(chosen.out, self.result)
+        self.group = group = workers.group_for(chosen)
+        with nullcontext() if group is None else group.guard():
+            data = self._chosen_data(task.as_dataset(inputs, targets, validation, test, self.data))
+            self._fit(data, chosen if group is None else workers.seated(chosen, group))
         return self.decision.history
+
+    @property
+    def is_reporter(self) -> bool:
+        """Whether this process is the one that reports and writes: alone, or rank 0."""
+        return self.group is None or self.group.rank == 0
 
     # Ending early
 
     def stop(self) -> None:
-        """End training after the present step. The weights are still judged and saved."""
+        """End training after the present step. The weights are still judged and saved.
+
+        If only some of the workers call it, all of them make one more step.
+        """
         self._stop_asked = True
 
     def run(self) -> None:
         """However the loop is left, the history and the snapshot end with the final weights."""
         self._stop_asked, self._winding_up = False, False
+        self._vote = None if self.group is None else StopVote(self.group)
         super().run()
+        if self._vote is not None:
+            self._vote.close()
         if not self.decision.is_up_to_date:
             self._wind_up()
 
     def _ends_before(self, unit: Unit) -> bool:
+        if unit is not self.loader or self._winding_up:
+            return False
         is_over = self._stop_asked or bool(self.decision.complete)
-        return unit is self.loader and is_over and not self._winding_up
+        return is_over if self._vote is None else self._vote.carries(is_over)
 
     def _wind_up(self) -> None:
         decision, self._winding_up = self.decision, True
@@ -114,7 +123,8 @@ class TrainingWorkflow(TrainingGraph):
         if name := weights.first_not_finite(self._learnt()):
             raise JariloValueError(f"the saved {name} is not finite")
         for change in run_folder.differences(state["plan"], self._plan()):
-            logger.warning("Going on although %s", change)
+            if self.is_reporter:
+                logger.warning("Going on although %s", change)
 
     def _model_state(self) -> State:
         encoding = {} if self.encoding is None else self.encoding.state()
@@ -142,10 +152,30 @@ class TrainingWorkflow(TrainingGraph):
 
     # The stages of a fit
 
+    def _fit(self, data: Dataset, settings: Settings) -> None:
+        with self._undone_by(DivergenceError):
+            with self._undone_by(BaseException):
+                self._start(data, settings)
+            self.result, self.defaults = {}, self.defaults.override({"dtype": settings.dtype})
+            if not self.decision.complete:
+                self._train()
+        self.result = result.report(self.decision, list(self.parameters().values()))
+        self._finished_fits += 1
+        if settings.out is not None and self.is_reporter:
+            run_folder.write_result(settings.out, self.result)
+        if self.group is not None:
+            self.group.share(None)  # No rank goes on before the files are there.
+
     def _start(self, data: Dataset, settings: Settings) -> None:
         """All that may refuse the run comes before anything is written."""
-        saved, device = run_folder.saved_run(settings), open_device(settings.backend)
+        group, saved = self.group, None
+        if self.is_reporter:
+            saved = run_folder.saved_run(settings, has_fitted=self._finished_fits > 0)
+        device = open_device(settings.backend)
         self._identity = run_folder.identity(settings, data)
+        if group is not None:
+            workers.check_agreed(group, workers.terms(settings, data) | self._identity)
+            saved = rank_states.deal(group, saved)
         resuming = f"resume {settings.out}"
         if saved is not None:
             with run_folder.reading_snapshot(resuming):
@@ -157,19 +187,32 @@ class TrainingWorkflow(TrainingGraph):
         if settings.progress:
             progress = Progress(self, self.decision, steps=self.total_steps)
             self._created.append(progress.link_from(self.decision))
-        if settings.progress and isinstance(device, KernelDevice):
+        if settings.progress and self.is_reporter and isinstance(device, KernelDevice):
             logger.info("Preparing kernels. Those that are not cached yet take a while to build.")
+        if group is not None:
+            workers.check_agreed(group, workers.graph_terms(self))
         self.initialize(device)
         if saved is not None:
             with run_folder.reading_snapshot(resuming):
-                self.restore(saved)
-        if settings.out is not None:
+                self._resume(saved)
+        if group is not None:
+            Replicas(self, group).start(is_resumed=saved is not None)
+        if settings.out is not None and self.is_reporter:
             # This also finds a folder that cannot be written now, and not after the first epoch.
             self.units_of(Snapshotter)[0].write_metrics()
             run_folder.remove_result(settings.out)
 
+    def _resume(self, saved: State) -> None:
+        own, note = rank_states.own_part(self, saved)
+        self.restore(own)
+        if note and self.is_reporter:
+            logger.warning("%s", note)
+
     def _train(self) -> None:
-        if self.settings.progress:
+        self._devices = str(self.device)
+        if self.group is not None:
+            self._devices = workers.describe(self.group, self._devices)
+        if self.settings.progress and self.is_reporter:
             self._announce()
         display = next(iter(self.units_of(Progress)), nullcontext())
         # Overflow is reported once, as divergence, and not by every numpy call that meets it.
@@ -181,7 +224,7 @@ class TrainingWorkflow(TrainingGraph):
         out, done = self.settings.out, self.loader.step
         start = f"Resuming after step {done}" if done else "Training"
         kept = "nothing is saved" if out is None else f"saving to {out}"
-        logger.info("%s on %s; %s.", start, self.device, kept)
+        logger.info("%s on %s; %s.", start, self._devices, kept)
 
     @contextmanager
     def _undone_by(self, failure: type[BaseException]) -> Iterator[None]:

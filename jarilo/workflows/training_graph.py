@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jarilo.cluster import Group
 from jarilo.data import Dataset
 from jarilo.data.encoding import Encoding
 from jarilo.devices import Array
@@ -46,6 +47,7 @@ class TrainingGraph(Workflow):
         self.data = None if data is None else self._chosen_data(data)
         self.settings = self.defaults = Settings().override(defaults)
         self.encoding: Encoding | None = None
+        self.group: Group | None = None  # the workers of the latest fit, if there were several
         self._created: list[Unit] = []
         self._carried: weights.Copies = {}  # from one build's layers to the next one's
         self._finished_fits = 0
@@ -55,6 +57,7 @@ class TrainingGraph(Workflow):
 
     def build(self, data: Dataset | None = None, **settings: Any) -> None:
         """Wire the training graph, without a device. `fit` does this itself."""
+        self.group = None
         self._wire(self._chosen_data(data), self.defaults.override(settings))
 
     def parameters(self) -> dict[str, Array]:
@@ -77,6 +80,8 @@ class TrainingGraph(Workflow):
             accumulate=settings.accumulate,
             dtype=settings.dtype,
             shuffle=settings.shuffle,
+            rank=0 if self.group is None else self.group.rank,
+            ranks=1 if self.group is None else self.group.size,
             seed=self._run_seed(),
         )
         self.loader.max_steps, self.encoding = self.total_steps, self.loader.encoding
@@ -94,8 +99,10 @@ class TrainingGraph(Workflow):
         """
         settings, arrays = self.settings, list(gradients.values())
         parents = self._link_accumulator(arrays, parents)
-        parents = self._link_clipper(arrays, parents)  # Feedback would undo a later clipping.
-        parents = self._link_compressor(arrays, parents)
+        if settings.compress is None:  # The workers' sum is clipped, as one worker's would be.
+            parents = self._link_clipper(arrays, self._link_compressor(arrays, parents))
+        else:  # Feedback would undo a later clipping.
+            parents = self._link_compressor(arrays, self._link_clipper(arrays, parents))
         adjust = self.link_schedule(*parents)
         known = {array: name for name, array in self.parameters().items()}
         names = [known.get(array, "weights") for array in gradients]
@@ -114,7 +121,7 @@ class TrainingGraph(Workflow):
     def link_decision(self, evaluator: Evaluator, *parents: Unit) -> Decision:
         """It also gives the evaluator the loader's counts of rows and `target_units`, if unset."""
         self.decision = Decision(
-            self, self.loader, evaluator, fail_iterations=self.settings.patience
+            self, self.loader, evaluator, fail_iterations=self.settings.patience, group=self.group
         )
         for name in ("valid_rows", "global_rows"):
             if getattr(evaluator, name) is None:
@@ -146,14 +153,17 @@ class TrainingGraph(Workflow):
 
     def _link_compressor(self, gradients: list[Array], parents: Parents) -> Parents:
         settings = self.settings
-        if settings.compress is None:
+        options = settings.compressor_options
+        if self.group is not None:
+            options |= {"group": self.group, "collective": settings.collective}
+        elif settings.compress is None:
             return parents
         compressor = GradientCompressor(
             self,
             codec=settings.compress,
             feedback=settings.feedback,
             seed=self._run_seed(),
-            **settings.compressor_options,
+            **options,
         )
         compressor.gradients, compressor.gate_skip = gradients, ~self.loader.step_ended
         return (compressor.link_from(*parents),)
@@ -214,6 +224,19 @@ class TrainingGraph(Workflow):
         """A second `fit` must not repeat the first one's order and draws."""
         return (self.settings.seed + self._finished_fits * 0x9E3779B97F4A7C15) & MAX_SEED
 
+    def _check_exchange(self, has_own_rule: bool) -> None:
+        if has_own_rule:
+            raise GraphError(
+                f"{self.label} cannot have several workers, since a gradient unit changes the "
+                "weights before their gradients are summed: give it apply_gradient=False, and "
+                "call link_update"
+            )
+        if not any(unit.group is self.group for unit in self.units_of(GradientCompressor)):
+            raise GraphError(
+                f"{self.label} is wired without a unit that sums the workers' gradients: call "
+                "link_update, or give a GradientCompressor group=self.group"
+            )
+
     def _check_settings_are_used(self) -> None:
         """A hand-wired graph must not ignore what the user has asked for."""
         settings = self.settings
@@ -221,6 +244,8 @@ class TrainingGraph(Workflow):
             if getattr(self, name, None) not in self.units:
                 raise GraphError(f"{self.label}: create_workflow must call link_{name}")
         has_own_rule = any(unit.apply_gradient for unit in self.units_of(WeightedGradient))
+        if self.group is not None:
+            self._check_exchange(has_own_rule)
         is_served = {
             "compress": settings.compress is None or self.units_of(GradientCompressor),
             "accumulate": settings.accumulate == 1 or self.units_of(GradientAccumulator),

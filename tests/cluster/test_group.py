@@ -73,12 +73,13 @@ def test_a_transfer_of_two_rounds_ends_while_nobody_waits_for_it():
 def test_values_with_arrays():
     def work(group):
         value = {"rank": group.rank, "a": [np.full((2, 1), group.rank, np.float16), np.array(1.5)]}
+        assert group.scatter("abc" if group.rank == 0 else ()) == "abc"[group.rank]
         return group.share(group.rank), group.gather(value), group.broadcast(value)
 
     results = run_in_threads(3, work)
     assert [value["a"][0].tolist() for value in results[0][1]] == [[[r], [r]] for r in range(3)]
     for rank, (shared, gathered, first) in enumerate(results):
-        assert shared == [0, 1, 2] and (gathered is None) == (rank > 0)
+        assert shared == [0, 1, 2] and len(gathered) == (0 if rank else 3)
         assert first["rank"] == 0 and first["a"][0].dtype == np.float16
         assert first["a"][1].shape == () and first["a"][1] == 1.5
 

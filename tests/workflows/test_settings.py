@@ -12,7 +12,7 @@ from tests.workflows.nets import blobs, dense
     [
         ({"epoch": 3}, "did you mean epochs"),
         ({"learning_rate": 0.1}, "did you mean lr"),
-        ({"workers": 2}, "not available in this version"),
+        ({"workers": 2}, "mpiexec -n 2 python SCRIPT.py"),
         ({"zzz": 3}, "there are epochs, steps"),
         ({"epochs": 0}, "epochs must be at least 1"),
         ({"epochs": 1.5}, "epochs must be a whole number"),

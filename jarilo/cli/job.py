@@ -1,0 +1,36 @@
+"""A command with several workers: it starts their ranks, or is one of them."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Callable
+
+from jarilo import validation
+from jarilo.cluster import job, launcher, supervisor
+from jarilo.cluster.group import DEFAULT_DEADLINE
+from jarilo.workflows import workers
+
+Command = Callable[[argparse.Namespace], int]
+
+
+def run(command: Command, options: argparse.Namespace) -> int:
+    """Run a command that takes `--workers`."""
+    rank, size = launcher.launched_as()
+    if size == 1:
+        return launch(options.workers, options) if (options.workers or 1) > 1 else command(options)
+    supervisor.supervise(rank)
+    if rank:
+        logging.getLogger("jarilo").setLevel(logging.ERROR)
+    # Ranks meet before they read anything, so that one that then fails can tell the others.
+    group = job.join(DEFAULT_DEADLINE)
+    with group.guard():
+        workers.check_count(options.workers, size)
+        if options.deadline is not None:
+            group.deadline = validation.number("deadline", options.deadline, above=0)
+        options.workers = size
+        return command(options)
+
+
+def launch(ranks: int, options: argparse.Namespace) -> int:
+    """Run the same command line as so many ranks on this machine."""
+    return launcher.launch(ranks, [sys.executable, "-m", "jarilo", *options.arguments])

@@ -1,0 +1,97 @@
+"""Job: this process as one of the ranks that mpiexec or srun has started."""
+
+import atexit
+import platform
+import sys
+import time
+from typing import NoReturn
+
+from jarilo.cluster import machine, supervisor
+from jarilo.cluster.group import DEFAULT_DEADLINE, Group, describe
+from jarilo.cluster.launcher import launched_as
+from jarilo.cluster.mpi import MPITransport
+from jarilo.cluster.watch import ANSWER_SECONDS, verdict
+from jarilo.errors import JariloError
+
+# The launcher forwards what ranks print, and stops doing so when the job is aborted.
+_FORWARDING_SECONDS = 0.2
+# Starting may be slow, however short a silence the user allows later.
+_LEAST_START_SECONDS = 60.0
+
+_present: "Job | None" = None
+
+
+class Job(Group):
+    """`join` makes the only one. `place` counts the ranks before this one on its machine."""
+
+    def __init__(self, deadline: float) -> None:
+        patience = max(deadline, _LEAST_START_SECONDS)
+        self._transport = MPITransport(patience)
+        if self._transport.size != (started := launched_as()[1]):
+            raise JariloError(
+                f"{started} ranks were started, but MPI finds {self._transport.size}: use the "
+                "mpiexec of the MPI that mpi4py loads, or give srun --mpi=pmi2 or --mpi=pmix"
+            )
+        super().__init__(self._transport, deadline=patience)
+        atexit.register(self._leave)
+        host, cores = platform.node(), machine.allowed_cores()
+        seats = self.share([host, cores])
+        self.place = sum(other == host for other, _ in seats[: self.rank])
+        # Ranks that the launcher has bound to different cores keep them.
+        before, sharers = seats[: self.rank].count([host, cores]), seats.count([host, cores])
+        with self.guard():
+            machine.keep_to(machine.share_of_cores(cores, before, sharers))
+        self.deadline = deadline
+
+    def report(self, cause: str, status: int) -> None:
+        """Print the failure once for the whole job. This returns only if all ranks share it."""
+        watch = self.watch
+        causes = dict(watch.last_causes)
+        if self.rank in causes:
+            causes[self.rank] = cause  # The caller may know more by now, such as the line.
+        if self.rank != min(causes, default=self.rank):
+            if not watch.is_broken:
+                return
+            time.sleep(2 * ANSWER_SECONDS)  # The rank that reports ends this one.
+        is_everyones = len(causes) == self.size and len(set(watch.last_causes.values())) == 1
+        print(f"jarilo: {cause if is_everyones else verdict(causes) or cause}", file=sys.stderr)
+        if watch.is_broken:
+            self._abort(status)
+
+    def _abort(self, status: int) -> NoReturn:
+        """End all ranks, once the cause has been printed."""
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        supervisor.dismiss()
+        time.sleep(_FORWARDING_SECONDS)
+        self._transport.abort(status)
+
+    def _leave(self) -> None:
+        """MPI's own ending would wait for ever for a rank that in turn waits for this one."""
+        watch = self.watch
+        if watch.is_broken:
+            self._abort(1)
+        uncaught = getattr(sys, "last_value", None)
+        watch.depart("it exited early" if uncaught is None else describe(uncaught))
+        if uncaught is not None:
+            self._abort(1)
+        # Another rank may have work of its own left, so this alone has no deadline.
+        watch.engine.wait(lambda: len(watch.departures) == self.size, float("inf"))
+        self.close()
+
+
+def join(deadline: float = DEFAULT_DEADLINE) -> Job:
+    """The job of this process, which a launcher must have started. The first call starts MPI."""
+    global _present
+    if _present is None:
+        _present = Job(deadline)
+    _present.deadline = deadline
+    return _present
+
+
+def report(cause: str, status: int) -> None:
+    """Print why the command has failed, once for all ranks, and end those that cannot go on."""
+    if _present is None:
+        print(f"jarilo: {cause}", file=sys.stderr)
+    else:
+        _present.report(cause, status)

@@ -1,0 +1,73 @@
+"""Starting ranks on this machine, and recognizing a process that a launcher has started."""
+
+import ctypes
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from jarilo.cluster.mpi import INSTALL_ADVICE
+from jarilo.errors import JariloError
+
+# The variables with a process's rank and its job's size. An mpiexec inside Slurm has the last word.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_PR_SET_PDEATHSIG = 1
+
+
+def launched_as() -> tuple[int, int]:
+    """This process's rank and the number of ranks, as mpiexec or srun tell them; else 0 and 1."""
+    for names in _LAUNCHERS:
+        rank, size = (os.environ.get(name, "") for name in names)
+        if rank.isdecimal() and size.isdecimal():
+            return int(rank), int(size)
+    return 0, 1
+
+
+def launch(ranks: int, command: Sequence[str]) -> int:
+    """Run `command` as a job on this machine, and give its exit status."""
+    # Open MPI would refuse root and more ranks than cores, and we divide the cores ourselves.
+    allowed = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    allowed["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
+    allowed["PRTE_MCA_hwloc_default_binding_policy"] = "none"
+    with subprocess.Popen(
+        [mpiexec(), "-n", str(ranks), *command],
+        stdin=subprocess.DEVNULL,
+        env={**allowed, **os.environ},
+        start_new_session=True,  # Ctrl-C must reach it once, through us: twice is a kill.
+        preexec_fn=_ending_with_us() if sys.platform == "linux" else None,
+    ) as job:
+        names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+        former = {
+            number: signal.signal(number, lambda number, _: job.send_signal(number))
+            for number in (getattr(signal, name) for name in names)
+        }
+        try:
+            status = job.wait()
+        finally:
+            for number, handler in former.items():
+                signal.signal(number, handler)
+    return status if status >= 0 else 128 - status
+
+
+def _ending_with_us() -> Callable[[], object]:
+    """For a child to call, so that no job outlives a launcher that is killed."""
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def mpiexec() -> str:
+    """That of this Python's environment comes first, since it matches mpi4py's library."""
+    places = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent), *os.get_exec_path()]
+    found = shutil.which("mpiexec", path=os.pathsep.join(places))
+    if found is None or importlib.util.find_spec("mpi4py") is None:
+        raise JariloError(INSTALL_ADVICE)
+    return found

@@ -1,0 +1,63 @@
+"""The transport on MPI, and the only file that imports mpi4py."""
+
+import faulthandler
+import os
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jarilo.cluster.transport import Bytes, RankError, Request
+from jarilo.errors import JariloError
+
+INSTALL_ADVICE = "several workers need MPI: pip install '.[mpi]'"
+
+
+class MPITransport:
+    """All ranks of the job, on a communicator that the user's own MPI calls do not share."""
+
+    def __init__(self, deadline: float) -> None:
+        os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # We say why ourselves.
+        # MPI starts when all ranks have come, and Python's own timers cannot end that wait.
+        faulthandler.dump_traceback_later(deadline, exit=True, file=2)
+        try:
+            self._wait_for_all_ranks_to_start()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+        if self._mpi.Query_thread() < self._mpi.THREAD_SERIALIZED:
+            raise JariloError("this MPI does not allow threads, which move the gradients")
+        self.rank: int = self._comm.Get_rank()
+        self.size: int = self._comm.Get_size()
+
+    def send(self, peer: int, tag: int, message: Bytes) -> Request:
+        return self._comm.Isend([message, self._mpi.BYTE], peer, tag)
+
+    def receive(self, peer: int | None, tag: int, into: Bytes) -> Request:
+        source = self._mpi.ANY_SOURCE if peer is None else peer
+        return self._comm.Irecv([into, self._mpi.BYTE], source, tag)
+
+    def finished(self, requests: Sequence[Request]) -> dict[int, int]:
+        mpi = self._mpi
+        statuses: list[Request] = []
+        try:
+            places = mpi.Request.Testsome(requests, statuses) or ()
+        except mpi.Exception as error:
+            raise RankError(f"a rank is out of step or out of reach: {error}") from None
+        return {
+            place: status.Get_count(mpi.BYTE)
+            for place, status in zip(places, statuses, strict=False)
+        }
+
+    def cancel(self, request: Request) -> None:
+        request.Cancel()
+        request.Wait()
+
+    def abort(self, status: int) -> NoReturn:
+        """End every rank, even one that is stuck."""
+        self._mpi.COMM_WORLD.Abort(status)
+        os._exit(status)
+
+    def _wait_for_all_ranks_to_start(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:  # The second is for a missing library.
+            raise JariloError(f"{INSTALL_ADVICE} ({error})") from error
+        self._mpi, self._comm = MPI, MPI.COMM_WORLD.Dup()

@@ -1,0 +1,73 @@
+"""The state of all ranks in one snapshot.
+
+It is rank 0's state, with the number of `workers`, and under "ranks/R/" whatever rank R holds
+differently: its residuals and scores, and any state of a unit of the user's that is its own.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jarilo import validation
+from jarilo.cluster import Group
+from jarilo.cluster.values import checksum
+from jarilo.graph import Unit
+from jarilo.storage import State, nest, unnest
+from jarilo.units import GradientCompressor
+from jarilo.workflows.training_graph import TrainingGraph
+
+
+def collect(group: Group, state: State) -> State:
+    """The snapshot, which is whole only on rank 0."""
+    sums = {name: checksum(x) for name, x in state.items() if name.startswith("units/")}
+    firsts = group.broadcast(sums)
+    own = {name: state[name] for name, value in sums.items() if firsts.get(name) != value}
+    for rank, part in enumerate(group.gather(own)):
+        state |= nest(f"ranks/{rank}", part)
+    return state | {"workers": group.size}
+
+
+def deal(group: Group, saved: State | None) -> State | None:
+    """From rank 0's snapshot, what each rank needs. Ranks need not share a file system."""
+    if saved is None or saved.get("workers") != group.size:
+        common, parts = saved, [{}] * group.size
+    else:
+        common = {name: x for name, x in saved.items() if not name.startswith("ranks/")}
+        parts = [nest(f"ranks/{r}", unnest(f"ranks/{r}", saved)) for r in range(group.size)]
+    common, own = group.broadcast(common), group.scatter(parts)
+    return None if common is None else common | own
+
+
+def own_part(workflow: TrainingGraph, saved: Mapping[str, Any]) -> tuple[State, str | None]:
+    """The state for this rank; and, if the number of workers has changed, what that has meant."""
+    loader = workflow.loader
+    count = validation.integer("the saved workers", saved.get("workers", 1))
+    if count == loader.ranks:
+        return {**saved, **unnest(f"ranks/{loader.rank}", saved)}, None
+    states = [{**saved, **unnest(f"ranks/{rank}", saved)} for rank in range(count)]
+    state = states[0].copy()
+    notes = [f"The saved run had {_workers(count)}, and this one has {loader.ranks}."]
+
+    evaluator = workflow.decision.evaluator
+    name, totals = f"{path(evaluator)}/totals", np.zeros(evaluator.totals.shape)
+    if loader.rank == 0:
+        totals[0] = sum(each[name].sum(0, dtype=np.float64) for each in states)
+    state[name] = totals
+
+    for compressor in workflow.units_of(GradientCompressor):
+        own, note = compressor.redivided([unnest(path(compressor), each) for each in states])
+        state |= nest(path(compressor), own)
+        notes.append(note)
+    if workflow.settings.compress is None:
+        notes[1:] = ["Without a codec, there are no residuals to divide."]
+    return state, " ".join(notes)
+
+
+def path(unit: Unit) -> str:
+    """Where a snapshot has this unit's state."""
+    return "units" if unit.workflow is None else f"{path(unit.workflow)}/{unit.label}"
+
+
+def _workers(count: int) -> str:
+    return "1 worker" if count == 1 else f"{count} workers"

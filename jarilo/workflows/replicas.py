@@ -1,0 +1,111 @@
+"""Replicas: keeps the ranks' copies of a model alike, and their loops in step."""
+
+import logging
+
+import numpy as np
+
+from jarilo.cluster import Group, Transfer
+from jarilo.cluster.values import checksum
+from jarilo.cluster.watch import named
+from jarilo.devices import Array
+from jarilo.storage import State, nest
+from jarilo.units import GradientCompressor, Layer, Snapshotter
+from jarilo.units.snapshotter import on_host
+from jarilo.units.updates import Update
+from jarilo.workflows import rank_states, weights, workers
+from jarilo.workflows.training_graph import TrainingGraph
+
+logger = logging.getLogger("jarilo")
+
+
+class Replicas:
+    """All ranks apply the same gradient, so like devices stay equal bit for bit, and unlike ones
+    drift by their rounding. Running statistics differ anyway: each rank sees its own samples.
+    """
+
+    def __init__(self, workflow: TrainingGraph, group: Group) -> None:
+        self._workflow, self._group = workflow, group
+
+    def start(self, *, is_resumed: bool) -> None:
+        """Call it after `initialize`. From then on, the workflow's own units call the rest."""
+        workflow = self._workflow
+        learnt = weights.learnt(workflow.units_of(Layer))
+        workers.check_agreed(self._group, {f"the shape of {n}": x.shape for n, x in learnt.items()})
+        if not is_resumed:
+            self._repair(learnt, "At the start")
+        workflow.decision.before_judging = self._end_pass
+        for snapshotter in workflow.units_of(Snapshotter):
+            snapshotter.collect = self._collect
+
+    def _end_pass(self) -> None:
+        self._average_statistics()
+        workflow = self._workflow
+        shared = workflow.parameters()
+        for update in workflow.units_of(Update):
+            arrays = {name: x for name, x in update.state().items() if isinstance(x, Array)}
+            shared |= nest(rank_states.path(update), arrays)
+        for compressor in workflow.units_of(GradientCompressor):
+            shared |= nest(rank_states.path(compressor), compressor.shared_arrays())
+        self._repair(shared, f"After step {workflow.loader.step}")
+
+    def _collect(self) -> State:
+        if not self._workflow.loader.epoch_ended:
+            self._average_statistics()
+        return rank_states.collect(self._group, on_host(self._workflow.state()))
+
+    def _repair(self, arrays: dict[str, Array], when: str) -> None:
+        """Only the Arrays that differ somewhere cross the network."""
+        group = self._group
+        sums = np.array(group.share([checksum(array.numpy()) for array in arrays.values()]))
+        differs = sums != sums[0]
+        drifted = [name for name, flags in zip(arrays, differs.T, strict=True) if flags.any()]
+        if not drifted:
+            return
+        firsts = group.broadcast([arrays[name].numpy() for name in drifted])
+        for name, values in zip(drifted, firsts, strict=True):
+            arrays[name].assign(values)
+        if group.rank == 0:
+            ranks = named(np.flatnonzero(differs.any(1)).tolist())
+            logger.info("%s, %s differed from rank 0, and took its state.", when, ranks)
+
+    def _average_statistics(self) -> None:
+        """A rank counts by its share of a batch, which may be none."""
+        arrays = list(weights.statistics(self._workflow.units_of(Layer)).values())
+        if not arrays:
+            return
+        loader, group = self._workflow.loader, self._group
+        batch = min(loader.batch_size, loader.class_lengths["train"])
+        first, end = (-(-batch * rank // group.size) for rank in (group.rank, group.rank + 1))
+        means = np.concatenate([array.numpy().ravel() for array in arrays], dtype=np.float64)
+        means *= end - first
+        group.allreduce(means).wait()
+        parts = np.split(means / batch, np.cumsum([array.size for array in arrays])[:-1])
+        for array, part in zip(arrays, parts, strict=True):
+            array.assign(part.reshape(array.shape).astype(array.dtype))
+
+
+class StopVote:
+    """Whether to stop, asked before each minibatch, without making ranks wait for each other.
+
+    A rank that wants to go on reads the count one minibatch later. So all stop at once if all want
+    to, and otherwise after the next minibatch.
+    """
+
+    def __init__(self, group: Group) -> None:
+        self._group, self._count = group, np.zeros(1, np.int32)
+        self._counting: Transfer[None] | None = None
+
+    def carries(self, wants_to_stop: bool) -> bool:
+        self.close()
+        if self._count[0]:
+            return True
+        self._count[0] = wants_to_stop
+        self._counting = self._group.allreduce(self._count)
+        if wants_to_stop:
+            self.close()
+            return self._count[0] == self._group.size
+        return False
+
+    def close(self) -> None:
+        if self._counting is not None:
+            self._counting.wait()
