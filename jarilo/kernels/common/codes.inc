@@ -1,0 +1,140 @@
+// Densely packed codes of 1 to 32 bits, and the uniform draws that round values to them.
+//
+// Layout: code i of a segment takes `bits` bits from bit i x `bits` of its words on, lowest first.
+// Work: a group passes its values through `SHARED int tile[TILE]`. A tile starts at a multiple of
+// 32 values, so it fills whole words, and no two lanes or groups write the same one.
+//
+//     FOR_TILES(start, count, chunk.length) {
+//         FOR_LANES(i, 0, count, VECTOR) store_whole(to_intv(...), tile + i);
+//         write_codes(tile, count, bits, words, first + start);
+//     }
+//
+// All lanes must make each call together. It follows codec.inc and the words of codes.cl or .cu.
+//
+// Defines: PURPOSE (of the random stream).
+#include "philox.inc"
+
+#define TILE 1024
+
+#define FOR_TILES(start, count, length)                                   \
+    for (int start = 0, count = min((int)(length), TILE); start < (length); \
+         start += TILE, count = min((int)(length) - start, TILE))
+
+// Draws
+
+typedef struct { u64 seed; uint first_block, tensor, step; } Stream;
+
+// `Params.own` of a segment.
+FUNCTION Stream own_stream(GLOBAL const uint* message, uint first_block, int segment) {
+    Stream stream = {own_seed_of(message), first_block, (uint)segment, message[STEP_WORD]};
+    return stream;
+}
+
+// Fills the tile with `count` draws from number `first` on, which is a multiple of 4.
+// For a kernel that may not need them, a count of 0 costs nothing.
+FUNCTION void draw_uniforms(SHARED_POINTER int* tile, int count, Stream stream, int first) {
+    uint first_block = stream.first_block + first / 4;
+    int blocks = CEIL_DIV(count, 32) * 8;
+    BARRIER();
+    FOR_LANES(block, 0, blocks, 1) {
+        uint words[4];
+        philox(stream.seed, first_block + block, stream.tensor, stream.step, PURPOSE, words);
+        for (int i = 0; i < 4; i++) tile[4 * block + i] = words[i] >> 8;
+    }
+    BARRIER();
+}
+
+// Those of `Stream.uniform`.
+FUNCTION realv uniforms_at(SHARED_POINTER const int* draws) {
+    return to_realv(load_whole(draws)) * (REAL(1.0) / (1 << 24));
+}
+
+// Codes
+
+FUNCTION uint code_mask(int bits) { return 0xFFFFFFFFu >> (32 - bits); }
+
+// Code `index`, for one lane alone. It reads no word beyond the code's own.
+FUNCTION uint code_at(GLOBAL const uint* words, int index, int bits) {
+    uint bit = (uint)index % 32 * bits, word = (uint)index / 32 * bits;
+    u64 pair = (u64)words[word + (bit + bits - 1) / 32] << 32 | words[word + bit / 32];
+    return (uint)(pair >> bit % 32) & code_mask(bits);
+}
+
+// write_codes packs the tile's first `count` codes, which are below 2^bits, as the segment's codes
+// from `first` on, and spoils the tile. read_codes is its inverse: a lane may then use the codes
+// that FOR_LANES(i, 0, count, VECTOR) gives it, and the others after a BARRIER.
+#if VECTOR == 1
+
+FUNCTION void write_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL uint* words,
+                          int first) {
+    BARRIER();
+    FOR_LANES(word, 0, CEIL_DIV(count * bits, 32), 1) {
+        int i = 32 * word / bits;
+        uint packed = (uint)tile[i] >> (32 * word - i * bits);
+        for (i++; i < count && i * bits < 32 * word + 32; i++)
+            packed |= (uint)tile[i] << (i * bits - 32 * word);
+        words[first / 32 * bits + word] = packed;
+    }
+    BARRIER();
+}
+
+FUNCTION void read_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL const uint* words,
+                         int first) {
+    FOR_LANES(i, 0, count, 1) tile[i] = code_at(words, first + i, bits);
+}
+
+#else
+
+// Two neighbours are one code of twice the width, and vectors join them while that fits a word.
+// Only widths that are no power of two then need scalar work, on half as many codes at most.
+FUNCTION void write_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL uint* words,
+                          int first) {
+    int word_count = CEIL_DIV(count * bits, 32);
+    words += first / 32 * bits;
+    for (int i = count; i % 32; i++) tile[i] = 0;
+    for (count = CEIL_DIV(count, 32) * 32; bits <= 16; bits *= 2, count /= 2) {
+        for (int i = 0; i < count; i += 2 * VECTOR) {
+            intv low = load_whole(tile + i), high = load_whole(tile + i + VECTOR);
+            store_whole(evens_of(low, high) | odds_of(low, high) << bits, tile + i / 2);
+        }
+    }
+    if (bits < 32) {
+        uint pending = 0;
+        for (uint i = 0, bit = 0; i < count; i++, bit += bits) {
+            u64 joined = (u64)(uint)tile[i] << bit % 32 | pending;
+            tile[bit / 32] = (uint)joined;
+            pending = (uint)(joined >> ((bit % 32 + bits) & 32));
+        }
+    }
+    for (int word = 0; word < word_count; word++) words[word] = tile[word];
+}
+
+FUNCTION void read_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL const uint* words,
+                         int first) {
+    int joined = 1;  // codes in an item of the tile
+    while (joined * bits <= 16) joined *= 2;
+    int word_count = CEIL_DIV(count * bits, 32), width = joined * bits;
+    words += first / 32 * bits;
+    if (width == 32) {
+        for (int word = 0; word < word_count; word++) tile[word] = words[word];
+    } else {
+        for (uint i = 0, bit = 0; i < CEIL_DIV(count, joined); i++, bit += width) {
+            u64 pair = (u64)words[min(bit / 32 + 1, (uint)word_count - 1)] << 32 | words[bit / 32];
+            tile[i] = (uint)(pair >> bit % 32);
+        }
+    }
+    for (int i = CEIL_DIV(count, joined); i % VECTOR; i++) tile[i] = 0;
+    if (joined == 1)
+        for (int i = 0; i < count; i++) tile[i] &= code_mask(bits);
+    for (; joined > 1; joined /= 2) {
+        width /= 2;
+        int mask = code_mask(width);
+        for (int i = (count - 1) / joined / VECTOR * VECTOR; i >= 0; i -= VECTOR) {
+            intv pairs = load_whole(tile + i), low, high;
+            interleave(pairs & mask, pairs >> width & mask, &low, &high);
+            store_whole(low, tile + 2 * i);
+            store_whole(high, tile + 2 * i + VECTOR);
+        }
+    }
+}
+#endif
