@@ -1,6 +1,7 @@
 """The reference samples in PyTorch, and a training step of one."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -36,7 +37,40 @@ def _autoencoder() -> nn.Module:
     )
 
 
-TWINS = {"fashion_cnn": _cnn, "fashion_mlp": _mlp, "fashion_autoencoder": _autoencoder}
+def _normalized_conv(inputs: int, width: int, size: int, stride: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, width, size, stride, size // 2, bias=False), nn.BatchNorm2d(width)
+    )
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        stride = width // inputs
+        self.first = _normalized_conv(inputs, width, 3, stride)
+        self.second = _normalized_conv(width, width, 3, 1)
+        self.shortcut = nn.Identity() if stride == 1 else _normalized_conv(inputs, width, 1, stride)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        residual: torch.Tensor = self.second(self.first(x).relu_())
+        return residual.add_(self.shortcut(x)).relu_()
+
+
+def _resnet20() -> nn.Module:
+    widths = [16] * 4 + [32] * 3 + [64] * 3
+    return nn.Sequential(
+        *(_normalized_conv(1, 16, 3, 1), nn.ReLU(inplace=True)),
+        *(_Block(inputs, width) for inputs, width in pairwise(widths)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)),
+    )
+
+
+TWINS = {
+    "fashion_cnn": _cnn,
+    "fashion_mlp": _mlp,
+    "fashion_autoencoder": _autoencoder,
+    "fashion_resnet20": _resnet20,
+}
 
 
 def training_step(

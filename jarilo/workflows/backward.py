@@ -16,7 +16,7 @@ class _Term(NamedTuple):
     """One part of a sum, and the unit that makes it."""
 
     unit: Unit
-    attribute: str
+    attribute: str | None  # if the Array has one to itself
     array: Array
 
 
@@ -56,15 +56,22 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
     for layer in (layer for layer in reversed(layers) if learns[layer]):
         if not hasattr(layer, "gradient_unit"):
             raise GraphError(f"{layer.label} has no gradient unit, so errors cannot pass it")
+        if layer not in errors:
+            raise GraphError(f"no error reaches {layer.label}, so it cannot be trained")
         error = total(errors[layer], "SumErrors")
         need_err_input = any(learns[source] for source in layer.sources)
         unit: GradientUnit = layer.gradient_unit.derive(
             workflow, layer, need_err_input=need_err_input
         )
-        unit.link_from(error.unit).link_attrs(error.unit, ("err_output", error.attribute))
-        backward.units.append(unit)
-        for source in layer.sources:
-            errors.setdefault(source, []).append(_Term(unit, "err_input", unit.err_input))
+        backward.units.append(unit.link_from(error.unit))
+        if error.attribute is None:
+            unit.err_output = error.array
+        else:
+            unit.link_attrs(error.unit, ("err_output", error.attribute))
+        for index, source in enumerate(layer.sources):
+            if (array := unit.err_input_for(index)) is not None:
+                attribute = "err_input" if array is unit.err_input else None
+                errors.setdefault(source, []).append(_Term(unit, attribute, array))
         for name in trained[layer]:
             term = _Term(unit, f"gradient_{name}", getattr(unit, f"gradient_{name}"))
             parts.setdefault(getattr(layer, name), []).append(term)

@@ -15,10 +15,11 @@ from jarilo.devices import Device, Shape, open_device, pack
 from jarilo.errors import JariloValueError
 from jarilo.graph import Repeater
 from jarilo.storage import PathLike, State, nest, read_snapshot, unnest, write_snapshot
-from jarilo.units import EvaluatorMSE, EvaluatorSoftmax, Layer
-from jarilo.units.evaluators import Evaluator, log_softmax
+from jarilo.units import Layer
+from jarilo.units.evaluators import Evaluator
 from jarilo.units.snapshotter import LAST, on_host
 from jarilo.workflows import backward, net, run_folder, task, weights
+from jarilo.workflows.loss import Loss
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
 
@@ -30,9 +31,10 @@ logger = logging.getLogger("jarilo")
 class StandardWorkflow(TrainingWorkflow):
     """A net that is any acyclic graph of layers, from `input` to one output.
 
-    Labels train it with softmax cross-entropy, and other targets with the squared error. Unless
-    `normalization` is "none", the first `fit` standardizes each channel or feature, and that stays
-    part of the model. Other keywords are defaults for `fit`.
+    Labels train it with softmax cross-entropy, and other targets with the squared error, unless
+    `loss` is "binary_cross_entropy". Unless `normalization` is "none", the first `fit` standardizes
+    each channel or feature. These and `label_smoothing` are part of the model. Other keywords are
+    defaults for `fit`.
     """
 
     def __init__(
@@ -41,11 +43,14 @@ class StandardWorkflow(TrainingWorkflow):
         input_shape: int | Shape,
         data: Dataset | None = None,
         normalization: str = "standard",
+        loss: str = "auto",
+        label_smoothing: float = 0.0,
         name: str | None = None,
         **defaults: Any,
     ) -> None:
         super().__init__(data=data, name=name, **defaults)
         self.normalization = validation.choice("normalization", normalization, NORMALIZATIONS)
+        self.loss = Loss(loss, label_smoothing)
         self.input = net.Input(self, shape=input_shape)
 
     @property
@@ -65,12 +70,14 @@ class StandardWorkflow(TrainingWorkflow):
     # Training
 
     def create_workflow(self) -> None:
-        layers = self._net()
-        self._data = task.conform(self._data, self.input.shape, layers[-1])
+        layers, binary = self._net(), self.loss.is_binary
+        self._data = task.conform(self._data, self.input.shape, layers[-1], binary=binary)
         if self.encoding is None:
             standardize = self.normalization == "standard"
-            self.encoding = task.choose_encoding(self._data, layers[-1], standardize=standardize)
-        task.check_encoding(self.encoding, self._data.train, layers[-1])
+            self.encoding = task.choose_encoding(
+                self._data, layers[-1], standardize=standardize, binary=binary
+            )
+        task.check_encoding(self.encoding, self._data.train, layers[-1], binary=binary)
 
         repeater = Repeater(self).link_from(self.start_point)
         loader = self.link_loader(repeater)
@@ -87,14 +94,7 @@ class StandardWorkflow(TrainingWorkflow):
         self.end_point.link_from(snapshotter).gate_block = ~decision.complete
 
     def link_evaluator(self, last: Layer) -> Evaluator:
-        links: list[str | tuple[str, str]]
-        if self.classes is None:
-            kind: type[Evaluator] = EvaluatorMSE
-            links = [("target", "minibatch_targets"), "target_units"]
-        else:
-            kind, links = EvaluatorSoftmax, [("labels", "minibatch_labels")]
-        evaluator = kind(self).link_attrs(self.loader, "valid_rows", *links)
-        return evaluator.link_from(last).link_attrs(last, "output")
+        return self.loss.evaluator(self, self.loader, last)
 
     def prepare(self) -> None:
         """Lay the weights out in one buffer and the gradients in another, before kernels bind."""
@@ -122,7 +122,7 @@ class StandardWorkflow(TrainingWorkflow):
         batch_size: int | None = None,
         backend: str | Device | None = None,
     ) -> NDArray[Any]:
-        """For samples as `fit` takes them: class probabilities, or outputs in the targets' units.
+        """For samples as `fit` takes them: probabilities, or outputs in the targets' units.
 
         By default it has the last fit's batch size, and runs where the net last ran. Before any
         fit, it gives the last layer's outputs for the inputs as they are.
@@ -132,7 +132,7 @@ class StandardWorkflow(TrainingWorkflow):
         rows = min(validation.integer("batch_size", batch_size), max(len(samples), 1))
         layers, source = self._net(), self.input.output
         if self.encoding is not None:
-            task.check_outputs(self.encoding, layers[-1])
+            task.check_outputs(self.encoding, layers[-1], binary=self.loss.is_binary)
         device = open_device(backend or self.input.device or self.settings.backend)
         is_ready = all(layer.device is device for layer in layers)
         if not is_ready or not rows <= source.shape[0] <= batch_size:
@@ -154,11 +154,7 @@ class StandardWorkflow(TrainingWorkflow):
                 for layer in layers:
                     layer.run()
                 results[start : start + rows] = output.numpy()[: len(part)]
-        if self.encoding is None:
-            return results
-        if self.encoding.targets is None:
-            return np.exp(log_softmax(results.reshape(len(samples), output.size // rows)))
-        return self.encoding.targets.invert(results)
+        return results if self.encoding is None else self.loss.predictions(results, self.encoding)
 
     def save(self, path: PathLike) -> None:
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
@@ -198,6 +194,7 @@ class StandardWorkflow(TrainingWorkflow):
             "labels": [layer.label for layer in layers],
             "normalization": self.normalization,
             "dtype": self.settings.dtype,
+            **self.loss.keywords(),
         }
         return {**super()._model_state(), "model": model}
 
@@ -205,7 +202,8 @@ class StandardWorkflow(TrainingWorkflow):
         if "model" not in saved:
             raise JariloValueError("the snapshot is of a hand-wired workflow")
         net.check_same(self._net(), saved["model"]["layers"])
-        run_folder.check_same(saved["model"], {"normalization": self.normalization})
+        ours = {"normalization": self.normalization, **self.loss.keywords()}
+        run_folder.check_same({**Loss().keywords(), **saved["model"]}, ours)
         super()._adopt(saved)
 
 
@@ -222,6 +220,7 @@ def load(path: PathLike) -> StandardWorkflow:
             input_shape=model["layers"][0]["settings"]["shape"],
             normalization=model["normalization"],
             dtype=model["dtype"],
+            **{name: model[name] for name in Loss().keywords() if name in model},
         )
         layers = net.rebuild(workflow, workflow.input, model["layers"])
         workflow._shape_net(1)
@@ -233,5 +232,5 @@ def load(path: PathLike) -> StandardWorkflow:
         # A later Jarilo's layers may have more settings, so the net is not compared with the file.
         TrainingWorkflow._adopt(workflow, state)
         if workflow.encoding is not None:
-            task.check_outputs(workflow.encoding, layers[-1])
+            task.check_outputs(workflow.encoding, layers[-1], binary=workflow.loss.is_binary)
     return workflow

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
@@ -97,6 +98,10 @@ class GradientUnit(AcceleratedUnit):
         if isinstance(self.err_output, _ErrInput):
             self.err_output.check_is_made()
 
+    def err_input_for(self, source: int) -> Array | None:
+        """The error of the layer's source of this index, or None if it gets none."""
+        return self.err_input
+
     def take_given(self, check: Callable[[str, Any], Any], **settings: Any) -> None:
         """Keep the settings that are not None, for `match_forward` to compare with the layer's."""
         for name, value in settings.items():
@@ -138,6 +143,13 @@ class GradientUnit(AcceleratedUnit):
                     "other: give the later one err_input_beta=1"
                 )
         self._allocated = err_input.allocate(shape, dtype)
+
+    def blend_err_input(self, gradient: NDArray[Any]) -> None:
+        """For `numpy_run`: store the gradient by `err_input_alpha` and `err_input_beta`."""
+        blend = self.err_input_alpha * gradient.reshape(self.err_input.shape)
+        if self.err_input_beta:
+            blend = blend + self.err_input_beta * self.err_input.mem
+        self.err_input.assign(blend)
 
     def match_forward(self, *settings: str) -> Layer | None:
         """The forward layer, if it can be found. It must agree with this unit in `settings`."""

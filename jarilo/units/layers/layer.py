@@ -7,10 +7,10 @@ import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from jarilo import validation
-from jarilo.devices import Array, Shape
+from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
-from jarilo.units.activations import ACTIVATIONS
+from jarilo.units.activations import ACTIVATIONS, Activate
 from jarilo.units.layers.minibatch import Minibatch
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class Layer(AcceleratedUnit):
         self.output, self.activation = Array(), "linear"
         self.sources: tuple[Layer, ...] = ()
         self.minibatch, self.frozen = Minibatch(), False
+        self.slopes = Array()  # the activation's, if its output does not tell them
+        self._late_steps: list[Launch] = []
         self.demand("input")
 
     def __init_subclass__(cls) -> None:
@@ -104,6 +106,22 @@ class Layer(AcceleratedUnit):
         self._allocate_output()
         self.create_parameters()
 
+    def late_steps(self) -> list[Launch]:
+        """What finishes an activation whose derivative needs its input."""
+        if not ACTIVATIONS[self.activation].is_late:
+            return []
+        step = Activate(self.activation, self.output, self.output, self.slopes)
+        return step.launches(None if self.force_numpy else self.device)
+
+    def _bind_backend(self) -> None:
+        super()._bind_backend()
+        self._late_steps = self.late_steps()
+
+    def run(self) -> None:
+        super().run()
+        for step in self._late_steps:
+            step()
+
     def state(self) -> dict[str, Any]:
         names = *self.parameter_names(), *self.statistic_names()
         return {name: getattr(self, name) for name in names}
@@ -138,6 +156,8 @@ class Layer(AcceleratedUnit):
             if math.prod(checked) > MAX_VALUES:
                 raise JariloValueError(f"{name} of shape {checked} has over {MAX_VALUES:,} values")
         array_in(self, "output").allocate(shape, dtype)
+        if ACTIVATIONS[self.activation].is_late:
+            array_in(self, "slopes").allocate(shape, dtype)
 
 
 def activation_name(given: str | None) -> str:

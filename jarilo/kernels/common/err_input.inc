@@ -1,0 +1,6 @@
+// Stores alpha * gradient + beta * err_input. With a beta of 0, what err_input held is not read.
+FUNCTION void store_error(realv gradient, GLOBAL real* err_input, int count, real alpha,
+                          real beta) {
+    gradient *= alpha;
+    store(beta == 0 ? gradient : gradient + beta * load(err_input, count), err_input, count);
+}

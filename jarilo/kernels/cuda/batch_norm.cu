@@ -1,0 +1,2 @@
+#include "dialect.cu"
+#include "batch_norm.inc"

@@ -1,0 +1,2 @@
+#include "dialect.cu"
+#include "layer_norm.inc"

@@ -1,0 +1,2 @@
+#include "dialect.cl"
+#include "batch_norm.inc"

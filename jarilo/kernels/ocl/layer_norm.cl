@@ -1,0 +1,2 @@
+#include "dialect.cl"
+#include "layer_norm.inc"

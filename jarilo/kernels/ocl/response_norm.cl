@@ -1,0 +1,2 @@
+#include "dialect.cl"
+#include "response_norm.inc"

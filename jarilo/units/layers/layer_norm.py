@@ -1,0 +1,78 @@
+"""Layer normalization, of Ba, Kiros and Hinton (2016)."""
+
+from typing import Any
+
+import numpy as np
+
+from jarilo.devices import Array, Launch
+from jarilo.graph import Workflow
+from jarilo.units.layers.normalization import (
+    Columns,
+    Normalization,
+    NormalizationGradient,
+    as_rows,
+)
+
+_MIN_LANES, _MAX_LANES = 32, 256
+
+
+class LayerNorm(Normalization):
+    """Standardizes over the last axis: a vector's features, or the channels of each pixel."""
+
+    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
+        super().__init__(workflow, **settings)
+        self.moments = Array()  # for each row: the mean, and 1 / deviation
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.moments.allocate((self.input.size // self.scale.size, 2), self.input.dtype)
+
+    def numpy_run(self) -> None:
+        values = as_rows(self.input)
+        inverse = 1 / np.sqrt(values.var(1, dtype=float) + self.epsilon)
+        self.moments.assign(np.stack([values.mean(1, dtype=float), inverse], axis=1))
+        moments = self.moments.mem
+        as_rows(self.output)[:] = self.finish((values - moments[:, :1]) * moments[:, 1:])
+
+    def kernel_init(self) -> None:
+        arguments = self.input, self.scale, self.shift, self.moments, self.output, self.epsilon
+        self.launches = [_by_rows(_columns(self), "normalize_rows", *arguments)]
+
+
+class GDLayerNorm(NormalizationGradient, of=LayerNorm):
+    from_forward = (*NormalizationGradient.from_forward, "moments")
+    moments: Array
+
+    def numpy_run(self) -> None:
+        mean, inverse = self.moments.mem[:, :1], self.moments.mem[:, 1:]
+        standard = (as_rows(self.input) - mean) * inverse
+        error = self.pass_line(standard)
+        if self.need_err_input:
+            # Each input has also moved its row's mean and variance.
+            level, slope = (x.mean(1, keepdims=True) for x in (error, error * standard))
+            self.blend_err_input((error - level - standard * slope) * inverse)
+
+    def kernel_init(self) -> None:
+        columns = _columns(self)
+        line = self.scale, self.shift, self.moments
+        sources = self.input, *line, self.err_output, self.slopes or None
+        if not self.frozen:
+            self.launches = [
+                columns.by_chunks("sum_errors", *sources, columns.sums, columns.rows),
+                columns.add_chunks(self.gradient_scale, self.gradient_shift),
+            ]
+        if self.need_err_input:
+            result = self.err_input, self.err_input_alpha, self.err_input_beta
+            self.launches.append(_by_rows(columns, "pass_errors", *sources, *result))
+
+
+def _columns(unit: LayerNorm | GDLayerNorm) -> Columns:
+    # A group takes a row, of which each lane should have a few values.
+    lanes = min(max(unit.scale.size // 4, _MIN_LANES), _MAX_LANES)
+    return Columns(unit.kernel_device, "layer_norm", unit.input, unit.activation, lanes)
+
+
+def _by_rows(columns: Columns, kernel: str, *arguments: Any) -> Launch:
+    program, rows = columns.program, columns.rows
+    groups = program.groups_for(rows * program.lanes, cost=columns.sums.shape[-1])
+    return program.plan(kernel, *arguments, rows, groups=groups)

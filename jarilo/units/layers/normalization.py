@@ -1,0 +1,163 @@
+"""What BatchNorm and LayerNorm share: a scale and a shift for each channel, and column sums."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo import validation
+from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
+from jarilo.devices.program import DEFAULT_GPU_LANES
+from jarilo.errors import JariloValueError
+from jarilo.graph import Workflow
+from jarilo.units.activations import ACTIVATIONS
+from jarilo.units.layers.gradient import GradientUnit
+from jarilo.units.layers.layer import Layer, activation_name, array_in
+from jarilo.units.products.tiling import ceil_div
+
+_MAX_CPU_VECTORS = 8
+_MAX_LANES_ACROSS = 32
+# A sum in float32 loses digits as it grows longer.
+_MAX_LANE_ROWS = 2048
+
+
+class Normalization(Layer):
+    """output = activation((input - mean) / sqrt(variance + epsilon) * scale + shift)
+
+    `scale` and `shift` have a value for each channel or feature: the last axis.
+    """
+
+    compiled_in: ClassVar[tuple[str, ...]] = (*Layer.compiled_in, "scale", "shift", "epsilon")
+    initial_values: ClassVar[dict[str, float]] = {"scale": 1, "shift": 0}
+
+    def __init__(
+        self,
+        workflow: Workflow | None,
+        *,
+        epsilon: float = 1e-5,
+        activation: str | None = "linear",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(workflow, name=name)
+        self.epsilon = validation.number("epsilon", epsilon, above=0)
+        self.activation = activation_name(activation)
+        self.scale, self.shift = Array(), Array()
+
+    def output_shape(self) -> Shape:
+        return channelled_shape(self.input)
+
+    def parameter_names(self) -> tuple[str, ...]:
+        return ("scale", "shift")
+
+    def parameter_shapes(self) -> dict[str, Shape]:
+        return dict.fromkeys(self.parameter_names(), self.input.shape[-1:])
+
+    def create_parameters(self) -> None:
+        validation.number("epsilon", self.epsilon, above=0)
+        shape = self.input.shape[-1:]
+        for name, value in self.initial_values.items():
+            if not (array := array_in(self, name)):
+                array.assign(np.full(shape, value, self.output.dtype))
+            if self.require_array(name, like=self.output).shape != shape:
+                raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
+
+    def finish(self, standard: NDArray[Any]) -> NDArray[Any]:
+        """The output for standardized inputs."""
+        return ACTIVATIONS[self.activation].apply(standard * self.scale.mem + self.shift.mem)
+
+
+class NormalizationGradient(GradientUnit):
+    """Makes `err_input` and, unless the layer is frozen, `gradient_scale` and `gradient_shift`."""
+
+    from_forward: ClassVar[tuple[str, ...]] = (
+        *GradientUnit.from_forward,
+        *("scale", "shift", "activation", "slopes", "frozen"),
+    )
+    compiled_in: ClassVar[tuple[str, ...]] = (
+        *GradientUnit.compiled_in,
+        *("gradient_scale", "gradient_shift", "activation", "frozen"),
+    )
+    result_attrs = (*GradientUnit.result_attrs, "gradient_scale", "gradient_shift")
+    scale: Array
+    shift: Array
+    activation: str
+    slopes: Array
+    frozen: bool
+
+    def declare(self) -> None:
+        self.demand(*(name for name in self.from_forward if name != "slopes"), "err_output")
+        self.slopes = Array()
+        self.gradient_scale, self.gradient_shift = Array(), Array()
+
+    def prepare(self) -> None:
+        self.check_err_output(self.require_array("input").shape)
+        if ACTIVATIONS[validation.choice("activation", self.activation, ACTIVATIONS)].is_late:
+            self.require_array("slopes", like=self.input)
+        self.allocate_err_input()
+        for name in () if self.frozen else ("gradient_scale", "gradient_shift"):
+            array_in(self, name).allocate(self.scale.shape, self.input.dtype)
+
+    def pass_line(self, standard: NDArray[Any]) -> NDArray[Any]:
+        """For the leading rows: make the gradients, and return the error of `standard`."""
+        activation = ACTIVATIONS[self.activation]
+        if activation.is_late:
+            slopes = as_rows(self.slopes)[: len(standard)]
+        else:
+            output = activation.apply(standard * self.scale.mem + self.shift.mem)
+            slopes = activation.derivative(output)
+        error = as_rows(self.err_output)[: len(standard)] * slopes
+        if not self.frozen:
+            self.gradient_scale.assign((error * standard).sum(0, dtype=float))
+            self.gradient_shift.assign(error.sum(0, dtype=float))
+        return error * self.scale.mem
+
+
+class Columns:
+    """A program that includes normalization.inc, for `values` as a matrix of rows by channels."""
+
+    def __init__(
+        self,
+        device: KernelDevice,
+        source: str,
+        values: Array,
+        activation: str,
+        lanes: int = DEFAULT_GPU_LANES,
+    ) -> None:
+        columns, vector = values.shape[-1], device.traits.vector(values.dtype)
+        on_cpu = device.traits.kernel_shape == "cpu"
+        vectors = min(ceil_div(columns, vector), _MAX_CPU_VECTORS) if on_cpu else 1
+        across = min(_MAX_LANES_ACROSS, 1 << (columns - 1).bit_length())
+        defines = {
+            "ACTIVATION": activation.upper(),
+            "USE_SLOPES": ACTIVATIONS[activation].is_late,
+            "COLUMNS": columns,
+            "LANE_VECTORS": vectors,
+            "LANES_ACROSS": f"(LANES < {across} ? LANES : {across})",
+        }
+        self.program = program = Program(device, source, defines, values.dtype, lanes=lanes)
+        across, self.rows = min(across, program.lanes), values.size // columns
+        self.strips = ceil_div(columns, across * vectors * vector)
+        # One group adds up the chunks of a strip, so they are long and few.
+        groups = program.groups_for(values.size // 8, cost=8)
+        groups = groups if on_cpu else min(groups, 4 * device.traits.compute_units)
+        fewest = ceil_div(self.rows * across, _MAX_LANE_ROWS * program.lanes)
+        self.chunks = min(max(ceil_div(groups, self.strips), fewest), self.rows)
+        self.sums = Array.zeros((self.chunks, 2, columns), values.dtype)
+
+    def by_chunks(self, kernel: str, *arguments: Any) -> Launch:
+        return self.program.plan(kernel, *arguments, groups=self.chunks * self.strips)
+
+    def add_chunks(self, first: Array, second: Array) -> Launch:
+        arguments = self.sums, first, second, self.chunks
+        return self.program.plan("add_chunks", *arguments, groups=self.strips)
+
+
+def channelled_shape(array: Array) -> Shape:
+    if len(array.shape) < 2:
+        raise JariloValueError(f"the input has shape {array.shape}, and so no axis of channels")
+    return array.shape
+
+
+def as_rows(array: Array) -> NDArray[Any]:
+    """A view with a row for each pixel of each sample."""
+    return array.mem.reshape(-1, array.shape[-1])
