@@ -16,6 +16,11 @@ from jarilo.data.schema import Schema
 from jarilo.errors import JariloTypeError, JariloValueError
 
 SPLIT_NAMES = ("train", "validation", "test")
+SPLIT_ALIASES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 def as_samples(name: str, values: ArrayLike, *, text: bool = False) -> Samples:
@@ -105,8 +110,8 @@ class Split:
 class Dataset:
     """A training split and the splits that judge it.
 
-    An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures. In training, each
-    image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels along each axis.
+    An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures.
+    In training, an image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels.
     A `mean` and a `deviation` take the place of those of the training inputs. `stream` says whether
     to read each minibatch as it is needed, and by default the set's size decides.
     """

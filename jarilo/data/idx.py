@@ -7,7 +7,6 @@ and then the values in C order. All numbers are big-endian.
 import gzip
 import math
 import struct
-import zlib
 from io import SEEK_END, BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.data.files import unpacked
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike
 
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MAGIC_BYTES = 4
-_GZIP_MAGIC = b"\x1f\x8b"
 _BEST_GZIP_RATIO = 1032  # Deflate spends at least two bits on a run of 258 bytes.
 _CHUNK_BYTES = 1 << 20
 
@@ -28,19 +27,14 @@ _CHUNK_BYTES = 1 << 20
 def read_idx(path: PathLike) -> NDArray[Any]:
     """The array in an IDX file, in native byte order. The file may be gzipped, under any name."""
     path = Path(path)
-    try:
-        file_bytes = path.stat().st_size
-        with path.open("rb") as file:
-            if not file.peek().startswith(_GZIP_MAGIC):
-                return _read_array(path, file, most_bytes=file_bytes)
-            with gzip.GzipFile(fileobj=file) as unpacked:
-                return _read_array(path, unpacked, most_bytes=file_bytes * _BEST_GZIP_RATIO)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise JariloValueError(
-            f"{path} is a damaged gzip file of {file_bytes:,} bytes: {error}"
-        ) from error
-    except OSError as error:
-        raise JariloValueError(f"cannot read {path}: {error.strerror or error}") from error
+    with unpacked(path) as contents:
+        ratio = _BEST_GZIP_RATIO if isinstance(contents, gzip.GzipFile) else 1
+        return _read_array(path, contents, most_bytes=path.stat().st_size * ratio)
+
+
+def is_idx(start: bytes) -> bool:
+    """UTF-32 text starts with two zero bytes too, but has no type code next."""
+    return len(start) >= _MAGIC_BYTES and start[:2] == b"\0\0" and start[2] in _TYPES
 
 
 def _read_array(path: Path, stream: BufferedIOBase, *, most_bytes: int) -> NDArray[Any]:

@@ -1,0 +1,122 @@
+"""Arrays in NPY, NPZ and IDX files. No pickle is ever loaded."""
+
+import gzip
+import logging
+import tokenize
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo.data.dataset import SPLIT_ALIASES, SPLIT_NAMES, Dataset, Split, full_scale_of
+from jarilo.data.files import as_path, first_bytes, unpacked
+from jarilo.data.idx import is_idx, read_idx
+from jarilo.data.lazy import memory_budget
+from jarilo.data.names import listed
+from jarilo.errors import JariloError, JariloValueError
+from jarilo.storage import PathLike
+
+_NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+_ROLES = {
+    **dict.fromkeys(("x", "inputs", "images", "data", "features", "arr_0"), "inputs"),
+    **dict.fromkeys(("y", "targets", "target", "labels", "label", "arr_1"), "targets"),
+}
+_NAMING = "name them x and y, or x_train, y_train, x_test and so on"
+
+logger = logging.getLogger("jarilo")
+
+
+def read_arrays(path: PathLike, targets: PathLike | None = None) -> Dataset:
+    """The splits in an NPZ file, or the inputs in one NPY or IDX file with `targets` in another.
+
+    An NPY file that is too large for memory stays on the disk.
+    """
+    path = as_path(path)
+    found = _read_all(path)
+    if targets is not None:
+        found["train", "targets"] = read_array(as_path(targets), "targets")
+    splits: dict[str, Any] = {}
+    for name in SPLIT_NAMES:
+        inputs, goals = found.get((name, "inputs")), found.get((name, "targets"))
+        if inputs is not None:
+            with _blaming(path):
+                splits[name] = Split(inputs, goals)
+        elif name == "train" or goals is not None:
+            raise JariloValueError(f"{path} has no {name} inputs: {_NAMING}")
+    with _blaming(path):
+        return Dataset(**splits, full_scale=full_scale_of(splits["train"]))
+
+
+def holds_arrays(start: bytes) -> bool:
+    return start.startswith((_NPY_MAGIC, _ZIP_MAGIC)) or is_idx(start)
+
+
+def read_array(path: Path, role: str) -> NDArray[Any]:
+    """A file's only array, or its only one of "inputs" or "targets"."""
+    found = _read_all(path)
+    fitting = [key for key in found if key[1] == role or len(found) == 1]
+    if len(fitting) != 1:
+        has = f"{role} of {listed(split for split, _ in fitting)}" if fitting else f"no {role}"
+        raise JariloValueError(f"{path} has {has}: save the one array that is meant by itself")
+    return found[fitting[0]]
+
+
+def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
+    """The file's arrays, by split and role."""
+    start = first_bytes(path)
+    if start.startswith(_ZIP_MAGIC):
+        return _read_npz(path)
+    if start.startswith(_NPY_MAGIC):
+        return {("train", "inputs"): _read_npy(path)}
+    if is_idx(start):
+        return {("train", "inputs"): read_idx(path)}
+    raise JariloValueError(f"{path} is not an NPY, NPZ or IDX file: it starts with {start!r}")
+
+
+def _read_npy(path: Path) -> NDArray[Any]:
+    with unpacked(path) as contents, _blaming(path):
+        if isinstance(contents, gzip.GzipFile) or path.stat().st_size <= memory_budget():
+            return np.lib.format.read_array(contents, allow_pickle=False)
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def _read_npz(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
+    with unpacked(path) as contents, _blaming(path), np.load(contents, allow_pickle=False) as file:
+        if not all(name.endswith(".npy") for name in file.zip.namelist()):
+            raise JariloValueError("this zip archive is no NPZ file; save a workbook as CSV")
+        meanings = {name: _meaning(name) for name in file.files}
+        if len(meanings) == 1:
+            return {("train", "inputs"): file[file.files[0]]}
+        names: dict[tuple[str, str], str] = {}
+        for name, meaning in meanings.items():
+            if meaning and names.setdefault(meaning, name) != name:
+                raise JariloValueError(f"both {names[meaning]} and {name} may be the {meaning[1]}")
+        if not names:
+            raise JariloValueError(f"it is not clear what {listed(meanings)} are: {_NAMING}")
+        if unused := [name for name, meaning in meanings.items() if not meaning]:
+            logger.warning("%s: left out %s; to use arrays, %s", path, listed(unused), _NAMING)
+        return {meaning: file[name] for meaning, name in names.items()}
+
+
+def _meaning(name: str) -> tuple[str, str] | None:
+    words = name.lower().replace("-", "_").split("_")
+    splits = [SPLIT_ALIASES[word] for word in words if word in SPLIT_ALIASES]
+    role = _ROLES.get("_".join(word for word in words if word not in SPLIT_ALIASES))
+    return None if role is None else (splits[0] if splits else "train", role)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except JariloError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except (ValueError, MemoryError, zipfile.BadZipFile, tokenize.TokenError) as error:
+        if "pickle" in str(error) or "Python objects" in str(error):
+            cause = "it holds pickled objects, which could run code: save numbers or text"
+            raise JariloValueError(f"{path} is not loaded, as {cause}") from None
+        raise JariloValueError(f"{path} cannot be read as arrays: {error}") from error

@@ -1,0 +1,64 @@
+"""Reading new files for a trained model, in the way in which its training data were read."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jarilo.data.arrays import holds_arrays, read_array
+from jarilo.data.dataset import as_samples
+from jarilo.data.encoding import Encoding
+from jarilo.data.files import as_path, first_bytes
+from jarilo.data.images import find_pictures
+from jarilo.data.lazy import Samples
+from jarilo.data.pictures import as_pixels, look_at, may_be_picture
+from jarilo.data.tables.reading import read_inputs
+from jarilo.errors import JariloValueError
+from jarilo.storage import PathLike
+
+
+class NamedSamples(NamedTuple):
+    """`names` are of files, or are the numbers of rows from 1, as `name_column` says."""
+
+    inputs: Samples
+    names: Sequence[str] | Sequence[int]
+    name_column: str
+
+
+def read_samples(
+    path: PathLike, encoding: Encoding | None, input_shape: tuple[int, ...]
+) -> NamedSamples:
+    """The samples in a CSV, NPY, NPZ or IDX file, an image or a folder, as `predict` takes them.
+
+    Images and large NPY files are read only as their samples are asked for.
+    """
+    path = as_path(path)
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
+        shape = _picture_shape(path, input_shape)
+        paths = [picture.path for picture in find_pictures(path)]
+        names = [each.relative_to(path).as_posix() for each in paths]
+        return NamedSamples(as_pixels(paths, shape), names, "file")
+    if holds_arrays(start := first_bytes(path)):
+        array = read_array(path, "inputs")
+        is_one_sample = array.size == math.prod(input_shape) and array.shape[:1] != (1,)
+        inputs = as_samples(f"the inputs in {path}", array[np.newaxis] if is_one_sample else array)
+    elif may_be_picture(path, start) and look_at(path):
+        return NamedSamples(
+            as_pixels([path], _picture_shape(path, input_shape)), [path.name], "file"
+        )
+    else:
+        inputs = read_inputs(path, encoding and encoding.schema, math.prod(input_shape))
+    return NamedSamples(inputs, range(1, len(inputs) + 1), "row")
+
+
+def _picture_shape(path: Path, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+    shape = (*input_shape, 1) if len(input_shape) == 2 else tuple(input_shape)
+    if len(shape) != 3 or shape[2] not in (1, 3):
+        raise JariloValueError(
+            f"{path} cannot be read as images for this model, whose samples have shape "
+            f"{tuple(input_shape)}: give it a CSV, NPY, NPZ or IDX file"
+        )
+    return shape

@@ -1,0 +1,138 @@
+"""How a table's columns become a net's inputs."""
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo.data.lazy import LazySamples, Samples
+from jarilo.data.names import counted, folded, in_order, listed
+from jarilo.data.schema import Column
+from jarilo.data.tables.grid import Grid
+from jarilo.data.tables.numbers import is_gap
+
+MOST_CATEGORIES = 100
+_FEW_CATEGORIES = 10  # More than these are names or dates, unless they recur.
+_ROW_NAMES = re.compile(r"|#|unnamed: 0|index|row|no\.?|(.*[ _.-])?id")
+# More inputs than these are made from the grid when they are read, which saves a copy of it.
+_MOST_VALUES_COPIED = 1 << 22
+
+logger = logging.getLogger("jarilo")
+
+
+def choose_columns(
+    grid: Grid,
+    places: list[int],
+    train: NDArray[Any],
+    *,
+    categories: Collection[int],
+    keep_case: bool,
+) -> dict[int, Column]:
+    """What to make of the columns at `places`, judging by the `train` rows alone."""
+    chosen, left_out = {}, []
+    for place in places:
+        name = grid.layout.names[place]
+        if place not in categories and grid.holds_numbers(place):
+            column = _numeric(grid, place, train)
+        else:
+            column = _categorical(grid, place, train, place in categories, keep_case)
+        if isinstance(column, Column):
+            chosen[place] = column
+        else:
+            left_out.append(f"{name!r} ({column})")
+    for each in left_out:
+        logger.warning("%s: left out the column %s", grid.layout.path, each)
+    if texts := [f"{x.name!r} ({len(x.categories)})" for x in chosen.values() if x.categories]:
+        logger.warning(
+            "%s: text becomes an input for each category in %s", grid.layout.path, listed(texts)
+        )
+    return chosen
+
+
+def _numeric(grid: Grid, place: int, train: NDArray[Any]) -> Column | str:
+    """The column, or why it is of no use."""
+    values, layout = grid.numbers(place)[train], grid.layout
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return "it has no values to train on"
+    is_named_so = layout.has_header and _ROW_NAMES.fullmatch(folded(layout.headings[place]))
+    if is_named_so and not (values % 1).any() and len(np.unique(values)) == len(values):
+        return "it only numbers the rows"
+    return Column(layout.names[place], fill=float(np.median(values, overwrite_input=True)))
+
+
+def _categorical(
+    grid: Grid, place: int, train: NDArray[Any], is_wanted: bool, keep_case: bool
+) -> Column | str:
+    spellings = [grid.spellings[place][code] for code in np.unique(grid.codes(place)[train])]
+    if all(map(is_gap, spellings)):
+        return "it has no values to train on"
+    found = {folded(name, keep_case=keep_case): name for name in reversed(spellings)}
+    most = min(MOST_CATEGORIES, max(len(train) // 2, _FEW_CATEGORIES))
+    if len(found) > most and not is_wanted:
+        return (
+            f"{len(found):,} different texts, such as {spellings[0][:40]!r}, are too many for "
+            "categories; name it in categories to use it anyway"
+        )
+    return Column(grid.layout.names[place], categories=tuple(in_order(found.values())))
+
+
+class Features:
+    """Makes the inputs of any rows from `columns`, by their places, and says what it makes up."""
+
+    def __init__(self, grid: Grid, columns: Mapping[int, Column], *, keep_case: bool) -> None:
+        self._grid, self.width = grid, 0
+        sources, targets, fills = [], [], []
+        self._categories: list[tuple[int, NDArray[Any]]] = []
+        filled = []
+        for place, column in columns.items():
+            if column.categories is not None:
+                self._categories.append((place, self._input_by_code(place, column, keep_case)))
+            else:
+                if gaps := np.count_nonzero(np.isnan(grid.numbers(place))):
+                    filled.append(f"{gaps:,} in {column.name!r} with {column.fill:g}")
+                sources.append(place)
+                targets.append(self.width)
+                fills.append(column.fill)
+            self.width += len(column.input_names)
+        self._sources, self._targets, self._fills = sources, targets, np.array(fills)
+        if filled:
+            logger.warning(
+                "%s: empty cells are filled with the training median: %s",
+                *(grid.layout.path, listed(filled)),
+            )
+
+    def of(self, rows: NDArray[Any]) -> Samples:
+        samples = LazySamples(self._read, rows, (self.width,), np.float64)
+        return samples if len(self._grid) * self.width > _MOST_VALUES_COPIED else samples[:]
+
+    def _read(self, rows: NDArray[Any]) -> NDArray[Any]:
+        cells = self._grid.values[rows]
+        numbers = cells.take(self._sources, axis=1)
+        np.copyto(numbers, self._fills, where=np.isnan(numbers))
+        if not self._categories:
+            return numbers
+        inputs = np.zeros((len(rows), self.width))
+        inputs[:, self._targets] = numbers
+        for place, input_by_code in self._categories:
+            hot = input_by_code[cells[:, place].astype(np.intp)]
+            inputs[hot >= 0, hot[hot >= 0]] = 1
+        return inputs
+
+    def _input_by_code(self, place: int, column: Column, keep_case: bool) -> NDArray[Any]:
+        """The input that each spelling turns on, or -1."""
+        grid, categories = self._grid, enumerate(column.categories or (), self.width)
+        known = {folded(name, keep_case=keep_case): index for index, name in categories}
+        spellings = grid.spellings[place]
+        inputs = np.array([known.get(folded(x, keep_case=keep_case), -1) for x in spellings])
+        if len(unknown := np.flatnonzero(inputs[grid.codes(place)] < 0)):
+            logger.warning(
+                "%s, line %d: in %r, the training rows lack %s, so no category is set in %s",
+                *(grid.layout.path, grid.lines[unknown[0]], column.name),
+                listed(repr(spellings[code]) for code in np.flatnonzero(inputs < 0)),
+                counted(len(unknown), "row"),
+            )
+        return inputs

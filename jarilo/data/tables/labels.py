@@ -1,0 +1,77 @@
+"""A table's label column: classes as they are written, or numbers to predict."""
+
+import logging
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo.data.names import counted, folded, listed
+from jarilo.data.tables.grid import Grid
+from jarilo.data.tables.numbers import MARKS, is_gap, value_of
+from jarilo.errors import JariloValueError
+
+TASKS = ("classification", "regression")
+MOST_NUMBERED_CLASSES = 20
+
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_ZERO_FRACTION = re.compile(r"(?<=\d)[.,]0{1,2}$")
+
+logger = logging.getLogger("jarilo")
+
+
+def guess_task(grid: Grid, place: int) -> str:
+    """Classes are text, or a few whole numbers that recur."""
+    if not grid.holds_numbers(place):
+        return "classification"
+    spellings = grid.spellings[place]
+    if len(spellings) > 4 * MOST_NUMBERED_CLASSES:  # Each may be spelt in a few ways.
+        return "regression"
+    values = {_smallest_reading(cell) for cell in spellings} - {None}
+    are_few = len(values) <= min(MOST_NUMBERED_CLASSES, len(grid) // 2)
+    return "classification" if are_few and not any(x and x % 1 for x in values) else "regression"
+
+
+def _smallest_reading(cell: str) -> float | None:
+    readings = [value for mark in MARKS if (value := value_of(cell, mark)) is not None]
+    return min(readings, key=abs, default=None)
+
+
+def read_labels(
+    grid: Grid, place: int, task: str, *, keep_case: bool
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The rows that have a label, and those labels. Only a regression's are floats."""
+    path, name = grid.layout.path, grid.layout.names[place]
+    if task == "regression":
+        labels = grid.numbers(place)
+        is_missing = np.isnan(labels)
+    else:
+        spellings, codes = grid.spellings[place], grid.codes(place)
+        # Among words, "none" and "NA" may well be classes.
+        is_numeric = grid.holds_numbers(place)
+        gaps = np.array([is_gap(cell) if is_numeric else not cell for cell in spellings])
+        labels, is_missing = _class_names(grid, place, gaps, keep_case)[codes], gaps[codes]
+    if is_missing.all():
+        raise JariloValueError(f"{path}: the label column {name!r} is empty: set label to another")
+    if len(lines := grid.lines[is_missing]):
+        logger.warning(
+            "%s: left out %s with no %r (line %s)",
+            *(path, counted(len(lines), "row"), name, listed(lines)),
+        )
+    return np.flatnonzero(~is_missing), labels[~is_missing]
+
+
+def _class_names(grid: Grid, place: int, gaps: NDArray[Any], keep_case: bool) -> NDArray[Any]:
+    """For each spelling, the commonest one of its class."""
+    spellings, counts = grid.spellings[place], np.bincount(grid.codes(place))
+    keys = [_ZERO_FRACTION.sub("", folded(cell, keep_case=keep_case)) for cell in spellings]
+    commonest = {keys[code]: spellings[code] for code in np.argsort(-counts, kind="stable")[::-1]}
+    names = [commonest[key] for key in keys]
+    if merged := [f"{a!r} as {b!r}" for a, b in zip(spellings, names, strict=True) if a != b]:
+        advice = "" if keep_case else " (keep_case tells letter cases apart)"
+        logger.warning("%s: reading the label %s%s", grid.layout.path, listed(merged), advice)
+    numbers = ["0" if gap else name for name, gap in zip(names, gaps, strict=True)]
+    if all(map(_PLAIN_INTEGER.fullmatch, numbers)):
+        return np.array(numbers).astype(np.int64)
+    return np.array(names)

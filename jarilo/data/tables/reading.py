@@ -1,0 +1,184 @@
+"""Reading a table to learn from, and a later one in the same way to predict from."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jarilo import validation as checked
+from jarilo.data.dataset import Dataset, Split
+from jarilo.data.files import as_path
+from jarilo.data.holdout import hold_out
+from jarilo.data.lazy import Samples
+from jarilo.data.names import counted, folded, listed
+from jarilo.data.schema import Schema
+from jarilo.data.tables.features import Features, choose_columns
+from jarilo.data.tables.grid import Grid
+from jarilo.data.tables.labels import TASKS, guess_task, read_labels
+from jarilo.data.tables.layout import Layout, find_layout
+from jarilo.data.tables.numbers import MARKS, NumberReader
+from jarilo.data.tables.text import fault, find_encoding
+from jarilo.errors import JariloValueError
+from jarilo.storage import PathLike
+
+Columns = str | int | Iterable[str | int]
+
+_LABEL_NAMES = ("label", "target", "class")
+
+logger = logging.getLogger("jarilo")
+
+
+def read_table(
+    path: PathLike,
+    *,
+    label: str | int | None = None,
+    task: str | None = None,
+    ignore: Columns = (),
+    categories: Columns = (),
+    keep_case: bool = False,
+    validation: float = 0.0,
+    test: float = 0.0,
+    seed: int = 0,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: bool | int | None = None,
+) -> Dataset:
+    """A CSV file's rows, with the `label` column (by default the last) as their targets.
+
+    Text columns and those in `categories` become an input for each category, and a missing number
+    becomes the training median. The file itself shows `task`, `separator`, `decimal`, `encoding`
+    and `header` unless they are given. Whatever is left out or filled in is logged.
+    """
+    path, keep_case = as_path(path), checked.switch("keep_case", keep_case)
+    for name, value, options in (("task", task, TASKS), ("decimal", decimal, MARKS)):
+        if value is not None:
+            checked.choice(name, value, options)
+    layout = find_layout(path, find_encoding(path, encoding), separator, header)
+    if len(names := layout.names) < 2:
+        raise JariloValueError(
+            f"{path} has one column, and training needs inputs and a label: is the separator "
+            f"something other than {layout.separator!r}? Then set separator"
+        )
+    if not layout.has_header:
+        logger.warning("%s has no header, so its columns go by their numbers, from 1", path)
+    target = len(names) - 1 if label is None else layout.place_of(label)
+    ignored, as_text = _places(layout, ignore), _places(layout, categories)
+    if target in ignored:
+        raise JariloValueError(f"{names[target]!r} is both the label and ignored: set label")
+    numbers = _number_reader(layout, decimal)
+    grid = Grid(layout, numbers, {target, *ignored, *as_text})
+
+    chosen_task = task or guess_task(grid, target)
+    rows, labels = read_labels(grid, target, chosen_task, keep_case=keep_case)
+    strata = labels if chosen_task == "classification" else None
+    splits = hold_out(len(rows), strata, validation=validation, test=test, seed=seed)
+    places = [place for place in range(len(names)) if place not in {target, *ignored}]
+    train = rows[splits["train"]]
+    columns = choose_columns(grid, places, train, categories=as_text, keep_case=keep_case)
+    if not columns:
+        raise JariloValueError(f"{path} has no column to learn {names[target]!r} from")
+    features = Features(grid, columns, keep_case=keep_case)
+    schema = Schema(
+        *(tuple(names), names[target], tuple(columns.values()), layout.has_header, keep_case),
+        decimal=numbers.mark,
+        encoding=encoding,
+    )
+    parts: dict[str, Any] = {n: Split(features.of(rows[x]), labels[x]) for n, x in splits.items()}
+    data = Dataset(**parts, schema=schema)
+    _check_and_announce(path, data, names[target], is_guess=task is None)
+    return data
+
+
+def _places(layout: Layout, columns: Columns) -> set[int]:
+    if isinstance(columns, str) and folded(columns) not in map(folded, layout.names):
+        columns = columns.split(",")  # as a command line gives several
+    is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
+    return set(map(layout.place_of, [columns] if is_one else columns))  # type: ignore[arg-type]
+
+
+def _number_reader(layout: Layout, mark: str | None, usual: str | None = None) -> NumberReader:
+    """Semicolons are the sign of a country where 1.234 may be over a thousand."""
+    return NumberReader(mark, usual or (None if layout.separator == ";" else "."))
+
+
+def _check_and_announce(path: Path, data: Dataset, label: str, *, is_guess: bool) -> None:
+    classes, task = data.classes, "regression"
+    if classes is not None:
+        task = f"classification into {listed(classes)}"
+        if len(classes) < 2:
+            raise JariloValueError(f"{path}: every {label!r} is {classes[0]}: set label to another")
+        if is_guess and len(classes) == sum(map(len, data.splits.values())) > 2:
+            raise JariloValueError(
+                f"{path}: every row has another {label!r} ({listed(classes)}): set label to another"
+            )
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
+    logger.info(
+        "%s: %s rows, with %s. %r is learnt by %s%s",
+        *(path, sizes, counted(data.input_shape[0], "input"), label, task),
+        " (label and task change that)" * is_guess,
+    )
+
+
+# For a trained model
+
+
+def read_inputs(path: Path, schema: Schema | None, width: int) -> Samples:
+    """The `width` inputs of each row, for a model that has learnt from a table or from arrays."""
+    if schema is None:
+        return _read_plain_inputs(path, width)
+    known = [column.name for column in schema.columns] if schema.has_header else []
+    layout = find_layout(path, find_encoding(path, None, schema.encoding), known_names=known)
+    columns = dict(zip(_find_columns(layout, schema), schema.columns, strict=True))
+    numeric = {place for place, column in columns.items() if column.categories is None}
+    others = set(range(len(layout.names))) - numeric
+    grid = Grid(layout, _number_reader(layout, None, schema.decimal), others)
+    return Features(grid, columns, keep_case=schema.keep_case).of(np.arange(len(grid)))
+
+
+def _find_columns(layout: Layout, schema: Schema) -> list[int]:
+    wanted = [column.name for column in schema.columns]
+    if layout.has_header and schema.has_header:
+        present = set(map(folded, layout.names))
+        if missing := [name for name in wanted if folded(name) not in present]:
+            raise JariloValueError(
+                f"{layout.path} lacks the column {listed(map(repr, missing))}, which the model "
+                f"needs; it has {listed(layout.names)}"
+            )
+        return list(map(layout.place_of, wanted))
+    unlabelled = [name for name in schema.names if name != schema.label]
+    for names in (list(schema.names), unlabelled, wanted):
+        if len(names) == len(layout.names):
+            if schema.has_header:
+                logger.warning(
+                    "%s has no header: its columns count as %s", layout.path, listed(names)
+                )
+            return list(map(names.index, wanted))
+    raise fault(
+        layout.path,
+        layout.first_rows[0].line,
+        f"the model needs {counted(len(unlabelled), 'column')}, or {len(schema.names)} with the "
+        f"label, but there are {len(layout.names)}",
+    )
+
+
+def _read_plain_inputs(path: Path, width: int) -> Samples:
+    layout = find_layout(path, find_encoding(path, None))
+    places = list(range(len(layout.names)))
+    labels = [place for place in places if folded(layout.names[place]) in _LABEL_NAMES]
+    unused = labels if len(places) - len(labels) == width else []
+    if len(places) - len(unused) != width:
+        raise fault(
+            path,
+            layout.first_rows[0].line,
+            f"the model takes {counted(width, 'number')} for a sample, but there are {len(places)} "
+            "columns; one that is named label would be passed over",
+        )
+    grid = Grid(layout, _number_reader(layout, None), unused)
+    inputs = np.column_stack([grid.numbers(place) for place in places if place not in unused])
+    if len(gaps := np.flatnonzero(np.isnan(inputs).any(1))):
+        cause = "a number is missing, and a model that has learnt from arrays cannot fill it in"
+        raise fault(path, grid.lines[gaps[0]], cause)
+    return inputs
