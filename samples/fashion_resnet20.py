@@ -8,10 +8,10 @@ from jarilo.units import Add, All2All, BatchNorm, Conv, GlobalAvgPooling, Layer
 def workflow(data: str | None = None) -> StandardWorkflow:
     wf = StandardWorkflow(
         input_shape=(28, 28, 1),
-        data=fashion_mnist(data).augmented(flip=True, shift=2),
+        data=fashion_mnist(data).augmented(flip=True, shift=1),
         label_smoothing=0.1,
         epochs=15,
-        lr={"lans": 0.015, "lamb": 0.015, "adamw": 0.005, "sgd": 0.2},
+        lr={"lans": 0.012, "lamb": 0.012, "adamw": 0.005, "sgd": 0.2},
         weights_decay={"lans": 0.05, "lamb": 0.05, "adamw": 0.05, "sgd": 0.0005},
     )
 

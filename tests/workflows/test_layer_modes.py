@@ -8,6 +8,7 @@ from jarilo import JariloError, StandardWorkflow
 from jarilo.errors import DivergenceError
 from jarilo.units import All2All, BatchNorm, Dropout, LayerNorm, LocalResponseNorm
 from jarilo.workflows import weights
+from tests.test_manual import examples
 from tests.workflows.nets import QUIET, blobs, forked, level, pictures
 
 
@@ -89,6 +90,12 @@ def test_frozen_layers_cost_nothing_and_can_be_thawed():
     for layer in workflow.layers:
         layer.frozen = False
     assert changed_by_fit(workflow) == set(learnt(workflow))
+
+
+def test_the_example_in_the_manual(monkeypatch):
+    monkeypatch.setenv("JARILO_BACKEND", "numpy")
+    (script,) = examples("normalization.md")
+    exec(compile(script, "normalization.md", "exec"), {})
 
 
 def test_freezing_that_makes_no_sense_is_refused():
