@@ -1,0 +1,140 @@
+"""What the stages that round values to codes share, kernels/common/quantize.inc above all."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jarilo.compression.params import Params
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import Slot, Target
+from jarilo.compression.stage import Stage
+from jarilo.devices import Array, Launch, Program
+from jarilo.errors import JariloTypeError
+from jarilo.random import Purpose, Stream
+
+CODES = "quantized_values"
+
+
+class Scheme(IntEnum):
+    """How the kernels turn a value into a code."""
+
+    NEAREST = 0
+    UNIFORM = 1
+    SUBTRACTIVE = 2
+    DITHER = 3
+    NATURAL_DITHER = 4
+    SIGN = 5
+    SHORT_FLOAT = 6
+    NATURAL = 7
+    WHOLE = 8
+
+    @property
+    def is_random(self) -> bool:
+        return self.name not in ("NEAREST", "SIGN", "SHORT_FLOAT", "WHOLE")
+
+
+class Grid(NamedTuple):
+    """A stage in its slot, as the kernels are told it.
+
+    `sides` holds what is sent beside the codes. By default that is one value for each segment.
+    """
+
+    scheme: Scheme
+    levels: int
+    bits: int
+    sides: Array | None = None
+    channels: Sequence[tuple[int, int]] = ()  # of each segment: its first side, and its channels
+    key: str = CODES
+
+
+@dataclass(frozen=True)
+class Quantizer(Stage):
+    """A stage that measures each segment, and then gives each of its values a code."""
+
+    any_length = True
+    compressible_tensors_keys = (CODES,)
+    decode_needs_input_shape = False
+
+    @abstractmethod
+    def _grid(self, slot: Slot) -> Grid: ...
+
+    def _plan_measure(self, program: Program, slot: Slot, source: Segments) -> list[Launch]:
+        """Fill the grid's sides."""
+        return []
+
+    def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
+        program, grid = _program(slot), self._grid(slot)
+        values = grid.scheme.is_random, source.table, source.chunks, source.buffer
+        return [
+            *self._plan_measure(program, slot, source),
+            program.plan("quantize", *_arguments(slot, grid), *values, groups=source.chunk_count),
+        ]
+
+    def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
+        program, codes = _program(slot), _arguments(slot, self._grid(slot))
+        launches: list[Launch] = []
+        for index in range(0, len(targets), 2):
+            first = targets[index].values
+            pair = [*targets[index : index + 2], Target(first, weight=0)][:2]
+            sums = [part for into, weight in pair for part in (into.chunks, into.buffer, weight)]
+            launches.append(
+                program.plan("dequantize", *codes, first.table, *sums, groups=first.chunk_count)
+            )
+        return launches
+
+
+def _program(slot: Slot) -> Program:
+    return slot.program("quantize", {"PURPOSE": int(Purpose.CODEC)})
+
+
+def _arguments(slot: Slot, grid: Grid) -> tuple[Any, ...]:
+    channels = grid.channels or [(segment, 1) for segment in range(len(slot.sizes))]
+    rounding = int(grid.scheme), grid.levels, grid.bits
+    sides = grid.sides, Array(np.array(channels, np.int32))
+    return slot.message, slot.first_block, *rounding, *sides, *slot.codes(grid.key)
+
+
+# On numpy
+
+
+def as_real(x: ArrayLike) -> NDArray[Any]:
+    """In the type that quantizers compute in: float16 has too few digits for their codes."""
+    values = np.asarray(x)
+    if values.dtype.kind != "f":
+        raise JariloTypeError(f"a quantizer takes floats, not {values.dtype}")
+    return values.astype(np.float32 if values.itemsize <= 4 else np.float64, copy=False)
+
+
+def as_whole(codes: NDArray[Any]) -> NDArray[np.int32]:
+    return np.asarray(codes).astype(np.int32)
+
+
+def own_draws(params: Params) -> Stream:
+    """Params that name no sender may be shared by many, so each call then draws afresh."""
+    if "sender" in params:
+        return params.own
+    return Params(seed=np.random.default_rng().integers(2**63)).own
+
+
+def round_at_random(z: NDArray[Any], draws: Stream) -> NDArray[Any]:
+    """To a whole number, with no bias."""
+    below: NDArray[Any] = np.floor(z)
+    return below + (uniforms_like(z, draws) < z - below)  # type: ignore[no-any-return]
+
+
+def uniforms_like(x: NDArray[Any], draws: Stream) -> NDArray[np.float32]:
+    return draws.uniform(x.size).reshape(x.shape)
+
+
+def signed_codes(levels: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
+    """The magnitudes' levels, with the sign in the lowest bit. Level 0 has no sign."""
+    return np.asarray(2 * levels + ((x < 0) & (levels > 0)), x.dtype)
+
+
+def with_signs(sizes: NDArray[Any], sign_bits: NDArray[Any]) -> NDArray[Any]:
+    return np.where(sign_bits & 1, -sizes, sizes)

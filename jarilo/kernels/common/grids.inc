@@ -1,0 +1,112 @@
+// The grids that quantizers round to: for each, a value's code and a code's value.
+//
+// Each follows the order of operations of its stage's numpy code, so that both choose the same
+// codes. A code is below 2^bits even for NaN, and a value is finite whatever the code.
+#if sizeof_dtype == 8
+#define REAL_MAX DBL_MAX
+#define MANTISSA_BITS 52
+#define BIAS 1023
+#else
+#define REAL_MAX FLT_MAX
+#define MANTISSA_BITS 23
+#define BIAS 127
+#endif
+
+// Unlike fmin and fmax, these are one instruction on a CPU. NaN gives the limit.
+FUNCTION realv at_most(realv x, real limit) { return x < limit ? x : SPLAT(limit); }
+FUNCTION realv at_least(realv x, real limit) { return x > limit ? x : SPLAT(limit); }
+
+// For a normal power of two. `field` is the exponent as it is stored, with its bias.
+FUNCTION real power_of_two(int exponent) {
+    return real_of((real_bits)(exponent + BIAS) << MANTISSA_BITS);
+}
+FUNCTION realv power_of_field(intv field) { return realv_of(to_bitsv(field) << MANTISSA_BITS); }
+FUNCTION intv field_of(realv size) { return to_intv(bitsv_of(size) >> MANTISSA_BITS); }
+
+// Of a number from 0 to 2^22. A tie goes to the even one.
+FUNCTION intv round_to_nearest(realv z) {
+    return to_intv((z + power_of_two(MANTISSA_BITS)) - power_of_two(MANTISSA_BITS));
+}
+
+FUNCTION intv round_at_random(realv z, realv uniforms) {
+    realv below = to_realv(to_intv(z));
+    return to_intv(uniforms < z - below ? below + 1 : below);
+}
+
+// A magnitude's level, with the sign in the lowest bit. Level 0 has no sign.
+FUNCTION intv signed_code(intv level, realv x) {
+    return 2 * level + min(level, to_intv(x < 0 ? SPLAT(1) : ZERO));
+}
+
+FUNCTION realv with_sign(realv size, intv sign_bit) {
+    return realv_of(bitsv_of(size) ^ to_bitsv(sign_bit) << (8 * sizeof_dtype - 1));
+}
+
+// Even steps over a range. One that is too wide for the type is measured in a larger `unit`.
+
+typedef struct { realv low, span, unit, inverse_unit; } Range;
+
+FUNCTION Range range_of(realv low, realv high) {
+    Range range;
+    range.unit = high - low > REAL_MAX / 2 ? SPLAT(4) : SPLAT(1);
+    range.inverse_unit = 1 / range.unit;
+    range.low = low * range.inverse_unit;
+    range.span = high * range.inverse_unit - range.low;
+    return range;
+}
+
+FUNCTION realv steps_into(Range range, realv x, real levels) {
+    realv share = (x * range.inverse_unit - range.low) / (range.span > 0 ? range.span : SPLAT(1));
+    return at_most(at_least(share * levels, 0), levels);
+}
+
+FUNCTION realv value_in(Range range, realv steps, real levels) {
+    realv value = (steps / levels * range.span + range.low) * range.unit;
+    return at_least(at_most(value, REAL_MAX), -REAL_MAX);
+}
+
+// Zero and the powers of two whose fields lie above `offset`, which is level 0.
+
+FUNCTION intv power_level(realv size, int offset, realv uniforms) {
+    real smallest = power_of_two(max(offset, 0) + 1 - BIAS);
+    realv below = size < smallest ? ZERO : power_of_field(field_of(size));
+    realv step = at_least(below, smallest);
+    realv rounded = uniforms < (size - below) / step ? below + step : below;
+    return to_intv(rounded > 0 ? to_realv(field_of(rounded) - offset) : ZERO);
+}
+
+FUNCTION realv power_of_level(intv level, int offset, int levels) {
+    return power_of_field(max(min(level, levels) + offset, 0) * min(level, 1));
+}
+
+// Floats of 16 bits, of which `mantissa` are that. Their largest exponent is their bias.
+
+FUNCTION int bias_of(int mantissa) { return (1 << (14 - mantissa)) - 1; }
+
+// Values are multiplied by 2^shift, which brings their `peak` just below the top binade.
+FUNCTION int shift_for(real peak, int mantissa) {
+    int exponent = (int)(bits_of(fabs(peak)) >> MANTISSA_BITS) - BIAS;
+    if (exponent == -BIAS)  // subnormal
+        exponent += (int)(bits_of(fabs(peak) * power_of_two(60)) >> MANTISSA_BITS) - 60;
+    return min(bias_of(mantissa) - 1 - exponent, 2 * (BIAS - 1));
+}
+
+// In two steps, since the type may not hold 2^shift.
+FUNCTION realv shifted(realv x, int shift) {
+    return x * power_of_two(shift / 2) * power_of_two(shift - shift / 2);
+}
+
+FUNCTION intv float_code(realv x, int mantissa) {
+    int bias = bias_of(mantissa), least_field = BIAS + 1 - bias;
+    realv size = at_most(fabs(x), power_of_two(bias));
+    intv field = max(field_of(size), least_field);
+    intv steps = round_to_nearest(size / power_of_field(field) * power_of_two(mantissa));
+    return ((field - least_field) << mantissa) + steps + to_intv(x < 0 ? SPLAT(0x8000) : ZERO);
+}
+
+FUNCTION realv float_value(intv code, int mantissa, int shift) {
+    intv binade = max((code & 0x7FFF) >> mantissa, 1) - 1;
+    realv share = to_realv((code & 0x7FFF) - (binade << mantissa)) * power_of_two(-mantissa);
+    realv size = share * power_of_field(binade + (BIAS + 1 - bias_of(mantissa)));
+    return with_sign(at_most(shifted(size, -shift), REAL_MAX), code >> 15);
+}

@@ -1,0 +1,156 @@
+// The kernels of all quantizers (jarilo/compression/quantizer.py): one rounds and packs, and one
+// unpacks and adds to its targets. The scheme is an argument, so all share one program.
+//
+// Layout: a segment's codes begin at its word in `starts`. Its `sides` begin where its row of
+// `channels` says: a scale, or the minima of its channels and then their maxima.
+// Work: a group for each chunk, which it takes a tile at a time.
+//
+// Defines: PURPOSE (of the random stream).
+#include "codec.inc"
+#include "codes.inc"
+#include "grids.inc"
+#include "measures.inc"
+
+// As in quantizer.py. The first three have ranges, and the last two have no sides.
+enum { NEAREST, UNIFORM, SUBTRACTIVE, DITHER, NATURAL_DITHER, SIGN, SHORT_FLOAT, NATURAL, WHOLE };
+
+typedef struct { int first_side, count; } Channels;
+
+// What a group needs to know of its segment. For SHORT_FLOAT, `levels` is the mantissa's bits.
+typedef struct {
+    int scheme, levels, shift;
+    real scale;
+    Range range;  // of the values in hand
+} Grid;
+
+FUNCTION Grid grid_of(int scheme, int levels, GLOBAL const real* sides, Channels channels) {
+    Grid grid;
+    grid.scheme = scheme, grid.levels = levels;
+    bool has_sides = scheme < NATURAL && channels.count > 0;
+    grid.scale = has_sides ? sides[channels.first_side] : 1;
+    grid.shift = scheme == SHORT_FLOAT ? shift_for(grid.scale, levels) : 0;
+    real high = has_sides && scheme <= SUBTRACTIVE ? sides[channels.first_side + 1] : 1;
+    grid.range = range_of(SPLAT(grid.scale), SPLAT(high));
+    return grid;
+}
+
+// The ranges of a segment's values from `index` on.
+FUNCTION Range range_at(int index, GLOBAL const real* sides, Channels channels) {
+    GLOBAL const real *lows = sides + channels.first_side, *highs = lows + channels.count;
+    int channel = (uint)index % (uint)channels.count;
+    if (channel + VECTOR <= channels.count)
+        return range_of(load_whole(lows + channel), load_whole(highs + channel));
+    real low[VECTOR], high[VECTOR];
+    for (int i = 0; i < VECTOR; i++) {
+        low[i] = lows[channel], high[i] = highs[channel];
+        channel = channel + 1 < channels.count ? channel + 1 : 0;
+    }
+    return range_of(load_whole(low), load_whole(high));
+}
+
+FUNCTION intv code_of(Grid grid, realv x, realv uniforms) {
+    real levels = grid.levels, norm = grid.scale > 0 ? grid.scale : 1;
+    switch (grid.scheme) {
+    case NEAREST: return round_to_nearest(steps_into(grid.range, x, levels));
+    case UNIFORM:
+    case SUBTRACTIVE: return round_at_random(steps_into(grid.range, x, levels), uniforms);
+    case DITHER:
+        return signed_code(round_at_random(at_most(fabs(x) / norm * levels, levels), uniforms), x);
+    case NATURAL_DITHER:
+        return signed_code(power_level(at_most(fabs(x) / norm, 1), BIAS - grid.levels, uniforms), x);
+    case SIGN: return to_intv(x < 0 ? SPLAT(1) : ZERO);
+    case SHORT_FLOAT: return float_code(shifted(x, grid.shift), grid.levels);
+    case NATURAL:
+        return signed_code(power_level(at_most(fabs(x), power_of_two(BIAS)), 0, uniforms), x);
+    default: return to_intv(at_most(at_least(x, 0), levels));
+    }
+}
+
+FUNCTION realv value_of(Grid grid, intv code, realv uniforms) {
+    real levels = grid.levels;
+    switch (grid.scheme) {
+    case NEAREST:
+    case UNIFORM: return value_in(grid.range, to_realv(code), levels);
+    case SUBTRACTIVE: return value_in(grid.range, to_realv(code) + uniforms - REAL(0.5), levels);
+    case DITHER:
+        return with_sign(to_realv(min(code >> 1, grid.levels)) / levels * grid.scale, code);
+    case NATURAL_DITHER:
+        return with_sign(power_of_level(code >> 1, BIAS - grid.levels, grid.levels) * grid.scale,
+                         code);
+    case SIGN: return with_sign(SPLAT(grid.scale), code);
+    case SHORT_FLOAT: return float_value(code, grid.levels, grid.shift);
+    case NATURAL: return with_sign(power_of_level(code >> 1, 0, 2 * BIAS), code);
+    default: return to_realv(code);
+    }
+}
+
+KERNEL void quantize(GLOBAL const uint* message, uint first_block, int scheme, int levels, int bits,
+                     GLOBAL const real* sides, GLOBAL const Channels* channels, GLOBAL uint* words,
+                     GLOBAL const int* starts, int is_random, GLOBAL const Segment* segments,
+                     GLOBAL const Chunk* chunks, GLOBAL const real* values) {
+    SHARED int tile[TILE];
+    Chunk chunk = chunks[GROUP];
+    Channels own = channels[chunk.segment];
+    Grid grid = grid_of(scheme, levels, sides, own);
+    Stream stream = own_stream(message, first_block, chunk.segment);
+    int first = chunk.position - segments[chunk.segment].position;
+    words += starts[chunk.segment];
+    FOR_TILES(start, count, chunk.length) {
+        draw_uniforms(tile, is_random ? count : 0, stream, first + start);
+        FOR_LANES(i, 0, count, VECTOR) {
+            if (own.count > 1) grid.range = range_at(first + start + i, sides, own);
+            realv x = load(values + chunk.place + start + i, count - i);
+            store_whole(code_of(grid, x, is_random ? uniforms_at(tile + i) : ZERO), tile + i);
+        }
+        write_codes(tile, count, bits, words, first + start);
+    }
+}
+
+FUNCTION void add_to(GLOBAL real* target, realv terms, int count) {
+    store(load(target, count) + terms, target, count);
+}
+
+// Two targets, since error feedback has two. The other's weight is 0 if there is none.
+KERNEL void dequantize(GLOBAL const uint* message, uint first_block, int scheme, int levels,
+                       int bits, GLOBAL const real* sides, GLOBAL const Channels* channels,
+                       GLOBAL const uint* words, GLOBAL const int* starts,
+                       GLOBAL const Segment* segments, GLOBAL const Chunk* chunks,
+                       GLOBAL real* target, real weight, GLOBAL const Chunk* other_chunks,
+                       GLOBAL real* other, real other_weight) {
+    SHARED int tile[TILE], draws[TILE];
+    Chunk chunk = chunks[GROUP];
+    Channels own = channels[chunk.segment];
+    Grid grid = grid_of(scheme, levels, sides, own);
+    Stream stream = own_stream(message, first_block, chunk.segment);
+    int first = chunk.position - segments[chunk.segment].position;
+    int length = is_void(message) ? 0 : chunk.length;
+    bool is_random = scheme == SUBTRACTIVE;
+    words += starts[chunk.segment];
+    target += chunk.place;
+    other += other_chunks[GROUP].place;
+    FOR_TILES(start, count, length) {
+        draw_uniforms(draws, is_random ? count : 0, stream, first + start);
+        read_codes(tile, count, bits, words, first + start);
+        FOR_LANES(i, 0, count, VECTOR) {
+            if (own.count > 1) grid.range = range_at(first + start + i, sides, own);
+            realv uniforms = is_random ? uniforms_at(draws + i) : ZERO;
+            realv value = value_of(grid, load_whole(tile + i), uniforms);
+            add_to(target + start + i, weight * value, count - i);
+            if (other_weight != 0) add_to(other + start + i, other_weight * value, count - i);
+        }
+    }
+}
+
+// For each chunk, whether it has a value that is no whole number from 0 to `levels`.
+KERNEL void find_misfits(GLOBAL const uint* message, int levels, GLOBAL const Chunk* chunks,
+                         GLOBAL const real* values, GLOBAL uint* misfits) {
+    SHARED uint scratch[LANES];
+    Chunk chunk = chunks[GROUP];
+    realv found = ZERO;
+    FOR_LANES(i, 0, chunk.length, VECTOR) {
+        realv x = load(values + chunk.place + i, chunk.length - i);
+        found = to_realv(to_intv(at_most(at_least(x, 0), levels))) != x ? SPLAT(1) : found;
+    }
+    uint lanes_with_one = group_total(vector_max(found) > 0, scratch);
+    if (LANE == 0) misfits[GROUP] = lanes_with_one && !is_void(message);
+}
