@@ -127,7 +127,9 @@ def _find_splits(folder: Path, pictures: list[Picture]) -> dict[str, list[tuple[
     """Each split's pictures, with their classes."""
     places = [picture.path.relative_to(folder).parts[:-1] for picture in pictures]
     tops = {SPLIT_ALIASES.get(folded(place[0])) for place in places if len(place) > 1}
-    has_splits = "train" in tops and None not in tops  # "train" may be a class, beside "bus".
+    # Where it holds images itself, "train" is a class, as beside "bus".
+    is_class = any(len(place) == 1 and folded(place[0]) == "train" for place in places)
+    has_splits = "train" in tops and None not in tops and not is_class
     found: dict[str, list[tuple[Picture, str]]] = {name: [] for name in SPLIT_NAMES}
     spellings: dict[str, str] = {}
     unlabelled = []

@@ -8,7 +8,7 @@ _MOST_LISTED = 12
 
 def folded(name: str, *, keep_case: bool = False) -> str:
     """What all spellings of a name share, whatever their case, spacing and Unicode form."""
-    name = " ".join(unicodedata.normalize("NFC", name).split())
+    name = " ".join(unicodedata.normalize("NFKC", name).split())
     return name if keep_case else name.casefold()
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,22 +45,21 @@ def _is_named_as_picture(path: Path) -> bool:
 def look_at(path: Path) -> Picture | None:
     """What an image's header says. None is for a file that is no image, and is not named as one."""
     pillow = _pillow()
-    with _blaming(path), warnings.catch_warnings():
+    with _blaming(path), path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a size that is refused below, or of odd metadata
         try:
-            image = _open(path)
+            image = _open(file)
         except pillow.UnidentifiedImageError:
             if not _is_named_as_picture(path):
                 return None
             raise ValueError(f"it is empty, damaged, or none of {', '.join(_FORMATS)}") from None
-        with image:
-            width, height = image.size
-            if width * height > (most := pillow.MAX_IMAGE_PIXELS or np.inf):
-                raise ValueError(f"its {width} x {height} pixels are over the limit of {most:,}")
-            # Asking a PNG file for metadata that its header lacks would decode it.
-            is_sideways = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
-            size = (width, height) if is_sideways else (height, width)
-            return Picture(path, size, image.mode.split(";")[0] in _GREY_MODES)
+        width, height = image.size
+        if width * height > (most := pillow.MAX_IMAGE_PIXELS or np.inf):
+            raise ValueError(f"its {width} x {height} pixels are over the limit of {most:,}")
+        # Asking a PNG file for metadata that its header lacks would decode it.
+        is_sideways = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
+        size = (width, height) if is_sideways else (height, width)
+        return Picture(path, size, image.mode.split(";")[0] in _GREY_MODES)
 
 
 def as_pixels(paths: Sequence[Path], shape: tuple[int, ...]) -> LazySamples:
@@ -85,9 +84,10 @@ def _decode(path: Path, shape: tuple[int, ...]) -> NDArray[Any]:
     from PIL import ImageOps
 
     pillow, (height, width, channels) = _pillow(), shape
-    with _blaming(path), _open(path) as file:
-        file.draft(None, (2 * max(height, width),) * 2)  # JPEG decodes faster to a smaller size.
-        image = _in_bytes(ImageOps.exif_transpose(file))
+    with _blaming(path), path.open("rb") as file:
+        image = _open(file)
+        image.draft(None, (2 * max(height, width),) * 2)  # JPEG decodes faster when smaller.
+        image = _in_bytes(ImageOps.exif_transpose(image))
         if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
             paper = pillow.new("RGBA", image.size, "white")
             image = pillow.alpha_composite(paper, image.convert("RGBA"))
@@ -105,10 +105,11 @@ def _in_bytes(image: "Image") -> "Image":
     return _pillow().fromarray(np.rint(values * (255 / white)).astype(np.uint8))
 
 
-def _open(path: Path) -> "Image":
+def _open(file: BinaryIO) -> "Image":
+    """Given a path, Pillow would map the file into memory, and scramble a TIFF that is rotated."""
     pillow = _pillow()
     pillow.init()
-    return pillow.open(path, formats=[name for name in _FORMATS if name in pillow.OPEN])
+    return pillow.open(file, formats=[name for name in _FORMATS if name in pillow.OPEN])
 
 
 def _pillow() -> ModuleType:

@@ -1,4 +1,5 @@
 import itertools
+import queue
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from jarilo import JariloError, open_device
 from jarilo.data import Dataset, Split
 from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data.lazy import LazySamples
 from jarilo.units import FullBatchLoader
 
 VALUES = np.arange(26.0)[:, None] * [1, -2]
@@ -208,3 +210,44 @@ def test_a_step_that_is_cut_short_is_served_whole():
         [2] * 3,
     ]
     assert (loader.step, loader.exhausted) == (1, True)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_streaming_changes_nothing(device, tmp_path, monkeypatch, dtype):
+    images = pictures(dtype=dtype).train.inputs
+    np.save(tmp_path / "images.npy", images)
+    settings = {"rank": 1, "ranks": 2, "accumulate": 2, "minibatch_size": 7}
+
+    def resumed(inputs):
+        data = Dataset(Split(inputs, images[:, 0, 0]), flip=True, shift=1).split(test=0.1)
+        loader = started(data, device, **settings)
+        loader.restore({"step": 1})
+        return loader
+
+    held = resumed(images)
+    monkeypatch.setattr("jarilo.units.loader.memory_budget", lambda: 100)
+    streamed = resumed(np.load(tmp_path / "images.npy", mmap_mode="r"))
+    assert (held.is_streamed, streamed.is_streamed) == (False, True)
+    for _ in range(12):
+        held.run()
+        streamed.run()
+        for name in ("minibatch_data", "minibatch_targets", "minibatch_indices"):
+            np.testing.assert_array_equal(getattr(streamed, name), getattr(held, name))
+
+
+def test_the_next_minibatches_are_read_ahead_and_their_faults_wait_their_turn():
+    asked = queue.Queue()
+
+    def read(places):
+        asked.put(places[0])
+        if places[0] == 10:
+            raise JariloError("sample 10 is broken")
+        return VALUES[places]
+
+    data = Dataset(Split(LazySamples(read, np.arange(26), (2,), float), LABELS), stream=True)
+    loader = started(data, shuffle=False, encoding=Encoding.of(DATA))
+    loader.run()
+    assert [asked.get(timeout=60) for _ in range(3)] == [0, 5, 10]
+    loader.run()
+    with pytest.raises(JariloError, match="sample 10 is broken"):
+        loader.run()

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,11 @@ def _class_names(grid: Grid, place: int, gaps: NDArray[Any], keep_case: bool) ->
     if merged := [f"{a!r} as {b!r}" for a, b in zip(spellings, names, strict=True) if a != b]:
         advice = "" if keep_case else " (keep_case tells letter cases apart)"
         logger.warning("%s: reading the label %s%s", grid.layout.path, listed(merged), advice)
+    sizes = Counter[str]()
+    for name, count in zip(names, counts * ~gaps, strict=True):
+        sizes[name] += count
+    if lone := [repr(name) for name, size in sizes.items() if size == 1]:
+        logger.warning("%s: only one row has the label %s", grid.layout.path, listed(lone))
     numbers = ["0" if gap else name for name, gap in zip(names, gaps, strict=True)]
     if all(map(_PLAIN_INTEGER.fullmatch, numbers)):
         return np.array(numbers).astype(np.int64)

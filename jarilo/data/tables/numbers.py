@@ -17,6 +17,7 @@ GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"
 SWAP_MARKS = str.maketrans(".,", ",.")
 
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u00a0\u202f\u2009\u2019", "---   '")
+_PLAIN |= {0xFEE0 + code: code for code in range(ord("!"), ord("A"))}  # full-width digits and signs
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _NUMBER = re.compile(
     r"""(?P<sign>[-+]?)(?:[$€£¥]\ ?(?P<inner_sign>-?))?

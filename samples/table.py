@@ -1,0 +1,35 @@
+"""Two dense layers that learn one column of a CSV file from the others: a class or a number."""
+
+from typing import Any
+
+from jarilo import JariloError, StandardWorkflow
+from jarilo.data import read_table
+from jarilo.units import All2All
+
+
+def workflow(
+    data: str | None = None,
+    label: str | int | None = None,
+    task: str | None = None,
+    hidden: int = 64,
+    validation: float = 0.1,
+    test: float = 0.2,
+    **reading: Any,
+) -> StandardWorkflow:
+    """Other keywords, such as `ignore` and `decimal`, go to `read_table`."""
+    if data is None:
+        raise JariloError("table needs --data, a CSV file")
+    table = read_table(data, label=label, task=task, validation=validation, test=test, **reading)
+    rows = len(table.train)
+    wf = StandardWorkflow(
+        input_shape=table.input_shape,
+        data=table,
+        epochs=min(max(2_000_000 // rows, 3), 30),
+        batch_size=min(max(rows // 32, 16), 256),
+        lr={"lans": 0.01, "lamb": 0.01, "adamw": 0.003, "sgd": 0.01},
+        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
+    )
+    x = All2All(wf, outputs=hidden, activation="relu")(wf.input)
+    x = All2All(wf, outputs=hidden, activation="relu")(x)
+    All2All(wf, outputs=table.outputs)(x)
+    return wf

@@ -1,0 +1,257 @@
+import gzip
+import logging
+
+import numpy as np
+import pytest
+
+from jarilo import JariloError
+from jarilo.data import read_samples, read_table
+from jarilo.data.encoding import Encoding
+from jarilo.data.tables import features, grid, layout
+
+CLEAN = "Größe,price,city,kind\n1.5,1200,Köln,cat\n-2.25,15.5,Bonn,dog\n0.125,3,Köln,dog\n"
+INPUTS = [[1.5, 1200, 0, 1], [-2.25, 15.5, 1, 0], [0.125, 3, 0, 1]]
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(contents):
+        path = tmp_path / "table.csv"
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return path
+
+    return save
+
+
+@pytest.fixture(params=["whole", "line by line"])
+def blocks(request, monkeypatch):
+    if request.param != "whole":
+        monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 1)
+
+
+def each_line(change, text=CLEAN):
+    return "".join(f"{change(line)}\n" for line in text.splitlines())
+
+
+FORMS = {
+    "clean": CLEAN,
+    "decimal commas": SEMICOLONS,
+    "thousands points": SEMICOLONS.replace("1200", "1.200"),
+    "thousands spaces": SEMICOLONS.replace("1200", "1\u00a0200,00 €"),
+    "thousands commas": CLEAN.replace("1200", '"$1,200"'),
+    "quoted decimal commas": each_line(lambda x: '"' + x.replace(";", '","') + '"', SEMICOLONS),
+    "percent, minus sign": CLEAN.replace("0.125", "12.5%").replace("-", "\u2212"),
+    "brackets, full width": CLEAN.replace("-2.25", "(2.25)").replace("1.5", "\uff11\uff0e\uff15"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": each_line(lambda x: f"  {x.replace(',', '   ')} "),
+    "padded": CLEAN.replace(",", " , "),
+    "space and quote": CLEAN.replace(",Köln", ', "Köln"'),
+    "trailing separator": each_line(lambda x: f"{x},"),
+    "sep line": f"sep=:\n{CLEAN.replace(',', ':')}",
+    "crlf, no last": CLEAN.replace("\n", "\r\n").strip(),
+    "cr": CLEAN.replace("\n", "\r"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
+    "title": f"Pets, by size\n\n{CLEAN}",
+    "padded title": f"Pets;;;\nYear;2024;;\n;;;\n{SEMICOLONS}",
+    "comments": f"# made by a, b, c, d\n# {CLEAN}",
+    "letter case": CLEAN.replace("3,Köln", "3,KO\u0308LN"),
+    "pandas index": "".join(
+        f"{n - 1 if n else ''},{x}\n" for n, x in enumerate(CLEAN.splitlines())
+    ),
+    **{x: CLEAN.encode(x) for x in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    "gzip": gzip.compress(SEMICOLONS.encode("utf-16")),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_table(saved, blocks, form):
+    data = read_table(saved(FORMS[form]))
+    assert data.schema.input_names == ["Größe", "price", "city=Bonn", "city=Köln"]
+    assert data.train.inputs.tolist() == INPUTS
+    assert (data.schema.label, data.train.targets.tolist()) == ("kind", ["cat", "dog", "dog"])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "inputs", "targets"),
+    [
+        (b"\xef\xbb\xbf1,2\r\n3,4\r\n", {}, [[1], [3]], [2, 4]),
+        ("1,5;2,5\n3,5;4,5\n", {}, [[1.5], [3.5]], [2.5, 4.5]),
+        ("1,5 2,5\n3,5 4,5\n", {}, [[1.5], [3.5]], [2.5, 4.5]),
+        ("0,1,2\n0.5,1,7\n2,3,8\n", {}, [[0.5, 1], [2, 3]], [7, 8]),
+        ("0,1,2\n5,1,7\n", {}, [[0, 1], [5, 1]], [2, 7]),
+        ("0,1,2,y\n4,5,6,7\n", {}, [[4, 5, 6]], [7]),
+        ("a,x\nb,y\na,y\n", {}, [[1, 0], [0, 1], [1, 0]], ["x", "y", "y"]),
+        ('x,y\n1,"a,\n""b"""\n2,c\n', {}, [[1], [2]], ['a,\n"b"', "c"]),
+        ("x;y\n1.234;1\n2;2\n", {"decimal": ","}, [[1234], [2]], [1, 2]),
+        ("2,1,wine\n1,2\n3,4\n", {"header": False}, [[1], [3]], [2, 4]),
+        ("of,pets\nx,y\n1,2\n", {"header": 2}, [[1]], [2]),
+        ("x,y\n1,да\n2,нет\n".encode("cp1251"), {"encoding": "cp1251"}, [[1], [2]], ["да", "нет"]),
+        ("A,b,c,d\n1,2,3,4\n", {"label": "a", "ignore": "B,4"}, [[3]], [1]),
+        ("zip,y\n10,1\n7,2\n", {"categories": "zip"}, [[1, 0], [0, 1]], [1, 2]),
+        (
+            "x,y\n1,007\n2,1.0\n3,1.0\n4,007\n",
+            {},
+            [[1], [2], [3], [4]],
+            ["007", "1.0", "1.0", "007"],
+        ),
+        ("x,y\n1,a\n2,A\n", {"keep_case": True}, [[1], [2]], ["a", "A"]),
+        ("x,y\n1,NA\n2,none\n3,EU\n4,EU\n", {}, [[1], [2], [3], [4]], ["NA", "none", "EU", "EU"]),
+    ],
+)
+def test_values(saved, blocks, text, options, inputs, targets):
+    train = read_table(saved(text), **options).train
+    assert (train.inputs.tolist(), train.targets.tolist()) == (inputs, targets)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ("", {}, "is empty"),
+        ("a,b\n", {}, "line 1: there are no rows"),
+        ("a\n1\n2\n", {}, "has one column"),
+        ("a,a\n1,2\n", {}, "line 1: more than one column is named 'a'"),
+        (f"{CLEAN}\n1,2\n", {}, "line 6: this row has 2 cells, but the table has 4"),
+        (f"{CLEAN}1,5,2,Bonn,cat\n", {}, "line 5: this row has 5 cells"),
+        ("a,b\n1,2,3\n4,5,6\n", {}, "line 1: this row has 2 cells, and those below have 3"),
+        ("1,2\n1,2,3\n4,5,6\n", {}, "line 1: this row has 2 cells"),
+        ("1,2x,3\n1,2,3\n4,5,6\n", {}, "line 1: '2x' is not a number, but most"),
+        (CLEAN.replace("15.5", "15.5x"), {}, "line 3: in 'price', '15.5x' is not a number"),
+        (CLEAN.replace("15.5", "1_5"), {}, "line 3: in 'price', '1_5' is not a number"),
+        (CLEAN.replace("15.5", "1e999"), {}, "line 3: .* not a finite number"),
+        (SEMICOLONS.replace("15,5", "15.5"), {}, "line 3: .* with a decimal comma"),
+        ("x;y\n1;1\n1.234;2\n", {}, "line 3: .* may be 1.234 or 1234: set decimal"),
+        ('x,y\n1,1\n"1,234",2\n', {}, "line 3: .* may be 1.234 or 1234"),
+        (CLEAN.replace("Bonn,dog", 'Bonn,"dog'), {}, "line 3: .* a quote must be closed"),
+        ("x,y\n1,0.5\n\n2,big\n3,0.7\n", {}, "line 4: in 'y', 'big' is not a number"),
+        ("x,y\n1,a\n2,a\n", {}, "every 'y' is a"),
+        ("x,y\n1,a\n2,b\n3,c\n", {}, "every row has another 'y'"),
+        (CLEAN, {"label": "colour"}, "no column 'colour', only Größe, price"),
+        (CLEAN, {"task": "sorting"}, "task must be one of"),
+        (CLEAN, {"encoding": "runes"}, "no text encoding 'runes'"),
+        (CLEAN, {"separator": "::"}, "separator must be one character"),
+        (b"x,y\n1,a\n2,\x81\n", {}, "line 3: this is not cp1252 text"),
+        (b"x,y\n1,a\0\n2,b\n", {}, "line 2: there is a NUL"),
+        (gzip.compress(CLEAN.encode())[:-9], {}, "damaged gzip"),
+        (b"PK\x03\x04", {}, "Excel workbook"),
+    ],
+)
+def test_what_is_broken_or_ambiguous_is_named(saved, blocks, text, options, cause):
+    with pytest.raises(JariloError, match=cause):
+        read_table(saved(text), **options)
+
+
+def test_what_the_head_does_not_show_is_read_right(saved, blocks, monkeypatch):
+    monkeypatch.setattr(layout, "_HEAD_LINES", 3)
+    data = read_table(saved("a;b;y\n1;;1\n2;;2\n3,5;4,5;3\n1,234;5;4\n"))
+    assert data.train.inputs.tolist() == [[1, 4.75], [2, 4.75], [3.5, 4.5], [1.234, 5]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "classes"),
+    [
+        ([10, 2] * 20, None, [2, 10]),
+        ([10, 2] * 20, "regression", None),
+        ([0.5, 1.5] * 20, None, None),
+        ([*range(21)] * 2, None, None),
+        ([*range(21)] * 2, "classification", [*range(21)]),
+        (["b", "A", "C"] * 2, None, ["A", "b", "C"]),
+    ],
+)
+def test_the_task(saved, labels, task, classes):
+    data = read_table(saved("x,y\n" + "".join(f"1,{y}\n" for y in labels)), task=task)
+    assert (None if data.classes is None else data.classes.tolist()) == classes
+    assert data.outputs == len(classes or [0])
+
+
+def test_the_user_is_told_what_is_left_out_or_filled_in(saved, caplog):
+    rows = [f"{n},name {n},{'' if n == 3 else n % 3},red,,{'ab'[n % 2]}" for n in range(30)]
+    text = "\n".join(["Pets", "Id,name,x,colour,void,y", *rows, "30,z,1,red,,", "31,z,1,red,,B"])
+    with caplog.at_level(logging.INFO, "jarilo"):
+        data = read_table(saved(text))
+    assert (data.schema.input_names, len(data.train)) == (["x", "colour=red"], 31)
+    for note in (
+        "title above the table is skipped (line 1)",
+        "'Id' (it only numbers the rows)",
+        "'name' (31 different texts",
+        "'void' (it has no values",
+        "category in 'colour' (1)",
+        "median: 1 in 'x' with 1",
+        "left out 1 row with no 'y' (line 33)",
+        "the label 'B' as 'b'",
+        "classification into a, b",
+    ):
+        assert note in caplog.text
+
+
+def test_fills_and_categories_come_from_the_training_rows_alone(saved):
+    text = "x,c,y\n" + "".join(f"{2**n},c{n},{n}.5\n" for n in range(10))
+    data = read_table(saved(text), test=0.4)
+    x, c = data.schema.columns
+    assert x.fill == np.median(data.train.inputs[:, 0]) != np.median(2 ** np.arange(10))
+    assert list(c.categories) == [f"c{int(y)}" for y in data.train.targets]
+    assert not data.test.inputs[:, 1:].any()
+
+
+def test_a_large_table_makes_its_inputs_on_demand(saved, monkeypatch):
+    monkeypatch.setattr(features, "_MOST_VALUES_COPIED", 1)
+    inputs = read_table(saved(CLEAN)).train.inputs
+    assert not isinstance(inputs, np.ndarray)
+    assert np.asarray(inputs).tolist() == INPUTS
+
+
+def for_model(saved, text, trained_on=CLEAN):
+    data = read_table(saved(trained_on))
+    encoding = Encoding.from_state(Encoding.of(data).state())
+    return read_samples(saved(text), encoding, data.input_shape)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "note;CITY;Price;größe\n1x;köln;1200;1,5\n2;bonn;15,5;-2,25\n3;Köln;3;0,125\n",
+        CLEAN.replace("cat", "").replace("dog", ""),
+        CLEAN.partition("\n")[2],
+        each_line(lambda line: line.rpartition(",")[0], CLEAN.partition("\n")[2]),
+    ],
+)
+def test_new_rows_are_read_as_the_training_rows_were(saved, text):
+    samples = for_model(saved, text)
+    assert (samples.inputs.tolist(), list(samples.names)) == (INPUTS, [1, 2, 3])
+
+
+def test_new_gaps_and_categories(saved, caplog):
+    assert for_model(saved, "Größe,price,city\n,7,Ulm\n").inputs.tolist() == [[0.125, 7, 0, 0]]
+    assert "line 2: in 'city', the training rows lack 'Ulm'" in caplog.text
+
+
+def test_the_training_file_settles_a_doubtful_decimal_mark(saved):
+    assert for_model(saved, "x\n1,234\n2,500\n", "x;y\n1,5;1\n2;2\n").inputs.tolist() == [
+        [1.234],
+        [2.5],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("price,city\n1,Bonn\n", "lacks the column 'Größe'"),
+        ("1,2\n3,4\n", "line 1: the model needs 3 columns, or 4"),
+        ("Größe,price,city\n1,dear,Bonn\n", "line 2: in 'price', 'dear' is not a number"),
+    ],
+)
+def test_new_rows_that_do_not_fit_are_refused(saved, text, cause):
+    with pytest.raises(JariloError, match=cause):
+        for_model(saved, text)
+
+
+def test_a_model_from_arrays_takes_plain_columns(saved):
+    assert read_samples(saved("Label,a,b\ncat,1,2\n"), None, (2,)).inputs.tolist() == [[1, 2]]
+    for text, cause in (
+        ("1,2,3\n", "takes 2 numbers"),
+        ("1,2\n3,\n", "line 2: a number is missing"),
+    ):
+        with pytest.raises(JariloError, match=cause):
+            read_samples(saved(text), None, (2,))
