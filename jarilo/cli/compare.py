@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jarilo.cli import flags, workflow_file
+from jarilo.cli import flags, job, workflow_file
+from jarilo.cluster.launcher import launched_as
 from jarilo.errors import JariloError
+from jarilo.workflows import TrainingWorkflow
 from jarilo.workflows.comparison import compare, folder, plot
 from jarilo.workflows.comparison.runner import DEFAULT_SEEDS
 
@@ -39,9 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     picture, settings = _plot_file(options), flags.given_settings(options)
-    with workflow_file.opened(options):  # which locates the mistakes that show in training
+    with workflow_file.opened(options) as first:  # which locates the mistakes that show in training
+        wanted = first.defaults.workers if isinstance(first, TrainingWorkflow) else None
+        if options.workers is None and isinstance(wanted, int) and wanted > 1:
+            return job.launch(wanted, options)
         make = partial(_new_workflow, options)
         comparison = compare(make, options.codecs, seeds=options.seeds, **settings)
+    if launched_as()[0] != 0:
+        return 0
     print(comparison, flush=True)
     if picture is not None:
         comparison.plot(picture)

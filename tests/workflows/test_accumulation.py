@@ -92,7 +92,7 @@ def test_a_clipped_step_has_the_length_that_was_asked_for():
 def test_clipping_comes_before_feedback():
     workflow = dense()
     workflow.fit(X, Y, steps=3, max_grad_norm=1e-3, compress="topk(1)", feedback="ef")
-    residual = workflow["GradientCompressor"].state()["residual"].numpy()
+    residual = workflow["GradientCompressor"].state()["residual"]
     assert 0 < np.linalg.norm(residual) <= 3e-3
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jarilo import JariloError, Workflow
+from jarilo.cluster import run_in_threads
 from jarilo.data import Dataset, Split
 from jarilo.workflows.comparison import Comparison, compare, plot
 from jarilo.workflows.comparison.rows import Point, Row, Run
@@ -144,6 +145,30 @@ def test_an_interrupted_comparison_goes_on_from_its_last_snapshot(tmp_path):
     assert resumed.steps == 2 + 6
     assert hashes(comparison) == hashes(compare(make, CODECS, seeds=2))
     assert (tmp_path / "table.md").read_text(encoding="utf-8") == comparison.markdown()
+
+
+def test_workers_compare_together_and_go_on_after_a_divergence(tmp_path):
+    def spoil(workflow):
+        if workflow.settings.seed == 0 and workflow.group.rank == 1:
+            workflow.input.output.assign(np.nan)
+
+    def work(group, **more):
+        return compare(Watched(spoil), CODECS, seeds=2, workers=group, out=tmp_path, **more)
+
+    first, second = run_in_threads(2, work)
+    assert hashes(first) == hashes(second)
+    for row in first.rows:
+        assert (list(row.diverged), row.runs[0].result["workers"]) == ([0], 2)
+    assert (tmp_path / "table.md").read_text(encoding="utf-8") == first.markdown()
+    assert hashes(run_in_threads(2, partial(work, resume=True))[1]) == hashes(first)
+
+
+def test_a_dense_warm_up_is_drawn_at_its_full_size():
+    _, row = compare(make, CODECS, seeds=1, dense_steps=4).rows
+    alone = make()
+    alone.fit(compress="topk(2)", dense_steps=4)
+    sent = [4 * DENSE_BYTES, alone["GradientCompressor"].bytes_sent]
+    assert [point.bytes for point in row.runs[0].curve] == pytest.approx(sent)
 
 
 def test_a_resumed_comparison_may_gain_codecs_and_seeds(tmp_path):

@@ -14,48 +14,74 @@ from jarilo.workflows.comparison.rows import Row
 from jarilo.workflows.settings import Settings
 
 SETTINGS, TABLE, PLOT, DIVERGED = "comparison.json", "table.md", "plot.png", "diverged.txt"
-# Rows and seeds may be added, and the others do not bear on a result or are compared otherwise.
-_FREE = ("compress", "feedback", "seed", "out", "resume", "snapshot_every", "progress", "schedule")
+# What differs between runs, does not bear on a result, or cannot be written down.
+_UNSHARED = (
+    *("compress", "feedback", "seed"),
+    *("out", "resume", "snapshot_every", "progress", "deadline"),
+    "schedule",
+)
 
 
-def shared_settings(settings: Settings) -> dict[str, Any]:
-    """What all runs must share. A lone run may resume with another length, rate or device."""
-    return {
-        **{name: value for name, value in vars(settings).items() if name not in _FREE},
-        "lr": settings.rate,
-        "weights_decay": settings.decay,
-        "backend": str(open_device(settings.backend)),
-    }
+class Folder:
+    """Without a `path` it keeps nothing, as on all ranks but the first."""
+
+    def __init__(self, path: Path | None, settings: Settings, workers: int) -> None:
+        self._path, self._settings, self._workers = path, settings, workers
+
+    def check(self) -> None:
+        """Refuse to overwrite a comparison unasked, or to add unlike runs to one."""
+        path = self._path
+        if path is not None and path.is_file():
+            raise JariloValueError(f"out must be a folder, but {path} is a file")
+        if path is None or not (path / SETTINGS).exists():
+            return
+        if not self._settings.resume:
+            raise JariloValueError(
+                f"{path} holds a comparison already: resume it, or choose another folder"
+            )
+        shared = self._shared()
+        try:
+            changes = run_folder.differences(json.loads((path / SETTINGS).read_bytes()), shared)
+        except (OSError, ValueError, AttributeError) as error:
+            changes = [f"{SETTINGS} is not readable ({error})"]
+        if changes:
+            raise JariloValueError(f"cannot resume {path}: {'; '.join(changes)}")
+
+    def claim(self) -> None:
+        if self._path is not None:
+            _write(self._path, SETTINGS, f"{json.dumps(self._shared(), indent=2)}\n")
+
+    def write_table(self, markdown: str) -> None:
+        _write(self._path, TABLE, markdown)
+
+    def of_run(self, row: Row, seed: int) -> Path | None:
+        """A name that any system allows. The checksum tells apart the specs that it blurs."""
+        words = re.sub(r"[^\w.]+", "-", row.label, flags=re.ASCII)[:60].strip("-.")
+        name = f"{words}-{zlib.crc32(row.label.encode()):08x}"
+        return self._path and self._path / name / f"seed-{seed}"
+
+    def divergence(self, row: Row, seed: int) -> str | None:
+        """Why this run diverged, if it did."""
+        run = self.of_run(row, seed)
+        if run is None or not (run / DIVERGED).is_file():
+            return None
+        return (run / DIVERGED).read_text(encoding="utf-8", errors="replace").strip()
+
+    def note_divergence(self, row: Row, seed: int, cause: str) -> None:
+        _write(self.of_run(row, seed), DIVERGED, f"{cause}\n")
+
+    def _shared(self) -> dict[str, Any]:
+        """This is more than a lone run is held to, which may resume at another length or rate."""
+        settings = self._settings
+        return {
+            **{name: value for name, value in vars(settings).items() if name not in _UNSHARED},
+            "lr": settings.rate,
+            "weights_decay": settings.decay,
+            "workers": self._workers,
+            "backend": str(open_device(settings.backend)),
+        }
 
 
-def check(folder: Path, shared: dict[str, Any], *, resume: bool) -> None:
-    if folder.is_file():
-        raise JariloValueError(f"out must be a folder, but {folder} is a file")
-    if not (folder / SETTINGS).exists():
-        return
-    if not resume:
-        raise JariloValueError(
-            f"{folder} holds a comparison already: resume it, or choose another folder"
-        )
-    try:
-        changes = run_folder.differences(json.loads((folder / SETTINGS).read_bytes()), shared)
-    except (OSError, ValueError, AttributeError) as error:
-        changes = [f"{SETTINGS} is not readable ({error})"]
-    if changes:
-        raise JariloValueError(f"cannot resume {folder}: {'; '.join(changes)}")
-
-
-def claim(folder: Path, shared: dict[str, Any]) -> None:
-    write_atomically(folder / SETTINGS, f"{json.dumps(shared, indent=2, default=str)}\n".encode())
-
-
-def of_run(folder: Path, row: Row, seed: int) -> Path:
-    """A name that any system allows. The checksum tells apart the specs that it blurs."""
-    words = re.sub(r"[^\w.]+", "-", row.label, flags=re.ASCII)[:60].strip("-.")
-    return folder / f"{words}-{zlib.crc32(row.label.encode()):08x}" / f"seed-{seed}"
-
-
-def divergence(run: Path) -> str | None:
-    """Why the run in this folder diverged, if it did."""
-    file = run / DIVERGED
-    return file.read_text(encoding="utf-8", errors="replace").strip() if file.is_file() else None
+def _write(folder: Path | None, name: str, text: str) -> None:
+    if folder is not None:
+        write_atomically(folder / name, text.encode())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jarilo.units.updates import Update
 from jarilo.workflows.training import TrainingWorkflow
 
 
@@ -33,7 +34,8 @@ class Run:
         splits = ("test", "validation", "train")
         names = (f"{split}_{workflow.decision.evaluator.metric}" for split in splits)
         metric = next(name for name in names if name in result)
-        dense = result["parameters"] * np.dtype(settings.dtype).itemsize
+        trained = [array for update in workflow.units_of(Update) for array in update.gradients]
+        dense = sum(array.nbytes for array in trained or workflow.parameters().values())
         steps, total = result["steps"], result["steps"] * result["bytes_per_step"]
         # A run counts only its total, which is spread evenly but for a dense warm-up.
         warmup = min(settings.dense_steps or 0, steps - 1)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ from jarilo import validation
 from jarilo.compression import feedback as rules
 from jarilo.compression.chain import Chain
 from jarilo.errors import DivergenceError, JariloTypeError, JariloValueError
-from jarilo.storage import write_atomically
-from jarilo.workflows.comparison import folder
+from jarilo.workflows import workers
+from jarilo.workflows.comparison.folder import Folder
 from jarilo.workflows.comparison.rows import Row, Run
 from jarilo.workflows.comparison.table import Comparison
 from jarilo.workflows.settings import COMPRESSOR_OPTIONS, Settings
@@ -33,7 +33,8 @@ def compare(
     """Train a new workflow for each codec and each of `seeds` seeds, which count up from `seed`.
 
     A codec is a spec or "none", and may name its own feedback rule: "topk(0.01) with ef21".
-    `settings` are those of `fit`. `out` gets the table and a folder for each run.
+    `settings` are those of `fit`. `out` gets the table and a folder for each run. Under
+    mpiexec or srun, all ranks call it.
     """
     if isinstance(codecs, str) or not isinstance(codecs, Sequence) or not codecs:
         raise JariloTypeError(f"codecs must be a list of one or more specs, not {codecs!r}")
@@ -44,19 +45,8 @@ def compare(
     all_seeds = range(shared.seed, shared.seed + validation.integer("seeds", seeds))
     shared.override({"seed": all_seeds[-1]})
     rows = _rows_for(codecs, shared)
-    runner.check_folder()
-    for row in rows:
-        runner.rehearse(row)
-    runner.claim_folder()
-    # Seed by seed, so that a machine's changing load falls on all codecs alike.
-    runs = [(row, seed) for seed in all_seeds for row in rows]
-    for number, (row, seed) in enumerate(runs, start=1):
-        runner.say(f"Run {number} of {len(runs)}: {row.label}, seed {seed}.")
-        runner.train(row, seed)
-    comparison = Comparison(rows)
-    if runner.out is not None:
-        write_atomically(runner.out / folder.TABLE, comparison.markdown().encode())
-    return comparison
+    with nullcontext() if runner.group is None else runner.group.guard():
+        return runner.run(rows, all_seeds)
 
 
 def _rows_for(codecs: Sequence[str], shared: Settings) -> list[Row]:
@@ -84,28 +74,38 @@ class _Runner:
             raise JariloTypeError(f"compare takes a function that makes a workflow, not {make!r}")
         self._make, self._given = make, settings
         self._latest: TrainingWorkflow | None = None
-        self.shared = self._new_workflow().defaults.override(settings)
-        self.out = None if self.shared.out is None else Path(self.shared.out)
-
-    def say(self, news: str) -> None:
-        if self.shared.progress:
-            logger.info("%s", news)
-
-    def check_folder(self) -> None:
-        shared = self.shared
-        if self.out is not None:
-            folder.check(self.out, folder.shared_settings(shared), resume=shared.resume)
-        elif shared.resume or shared.snapshot_every:
+        self.shared = shared = self._new_workflow().defaults.override(settings)
+        if shared.out is None and (shared.resume or shared.snapshot_every):
             asked = "resume" if shared.resume else "snapshot_every"
             raise JariloValueError(f"{asked} needs out, the folder of the comparison")
+        self.group = group = workers.group_for(shared)
+        self._is_reporter = group is None or group.rank == 0
+        path = Path(shared.out) if shared.out is not None and self._is_reporter else None
+        self._folder = Folder(path, shared, 1 if group is None else group.size)
 
-    def claim_folder(self) -> None:
-        if self.out is not None:
-            folder.claim(self.out, folder.shared_settings(self.shared))
+    def run(self, rows: list[Row], seeds: range) -> Comparison:
+        self._folder.check()
+        for row in rows:
+            self._say(f"Preparing {row.label}.")
+            self._rehearse(row)
+        self._folder.claim()
+        # Seed by seed, so that a machine's changing load falls on all codecs alike.
+        runs = [(row, seed) for seed in seeds for row in rows]
+        for number, (row, seed) in enumerate(runs, start=1):
+            self._say(f"Run {number} of {len(runs)}: {row.label}, seed {seed}.")
+            if cause := self._earlier_divergence(row, seed) or self._train(row, seed):
+                row.diverged[seed] = cause
+                self._say(f"It diverged: {cause}")
+        comparison = Comparison(rows)
+        self._folder.write_table(comparison.markdown())
+        return comparison
 
-    def rehearse(self, row: Row) -> None:
+    def _say(self, news: str) -> None:
+        if self.shared.progress and self._is_reporter:
+            logger.info("%s", news)
+
+    def _rehearse(self, row: Row) -> None:
         """Two steps meet whatever would refuse the codec, and build its kernels off the clock."""
-        self.say(f"Preparing {row.label}.")
         settings = self._settings_for(row) | {"steps": 2, "progress": False}
         settings |= {"out": None, "resume": False, "snapshot_every": None}
         settings.pop("epochs", None)
@@ -114,25 +114,24 @@ class _Runner:
         with suppress(DivergenceError):
             self._new_workflow().fit(**settings)
 
-    def train(self, row: Row, seed: int) -> None:
-        """A run that had finished is only read again, which also checks its net and its data."""
-        out = None if self.out is None else folder.of_run(self.out, row, seed)
-        cause = None if out is None else folder.divergence(out)
-        if cause is None:
-            resume = self.shared.resume and out is not None and out.exists()
-            settings = self._settings_for(row) | {"seed": seed, "out": out, "resume": resume}
-            workflow = self._new_workflow()
-            try:
-                workflow.fit(**settings)
-            except DivergenceError as error:
-                cause = str(error)
-                if out is not None:
-                    write_atomically(out / folder.DIVERGED, f"{cause}\n".encode())
-            else:
-                row.runs.append(Run.of(workflow))
-                return
-        row.diverged[seed] = cause
-        logger.warning("%s diverged with seed %d: %s", row.label, seed, cause)
+    def _earlier_divergence(self, row: Row, seed: int) -> str | None:
+        cause = self._folder.divergence(row, seed)
+        return cause if self.group is None else self.group.broadcast(cause)
+
+    def _train(self, row: Row, seed: int) -> str | None:
+        """Add the run to its row, or return why it diverged.
+
+        One that had finished is only read again, which also checks its net and its data.
+        """
+        out, workflow = self._folder.of_run(row, seed), self._new_workflow()
+        resume = self.shared.resume and out is not None and out.exists()
+        try:
+            workflow.fit(**self._settings_for(row) | {"seed": seed, "out": out, "resume": resume})
+        except DivergenceError as error:
+            self._folder.note_divergence(row, seed, str(error))
+            return str(error)
+        row.runs.append(Run.of(workflow))
+        return None
 
     def _settings_for(self, row: Row) -> dict[str, Any]:
         unused = dict.fromkeys(COMPRESSOR_OPTIONS) if row.codec == "none" else {}
