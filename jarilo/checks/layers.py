@@ -7,7 +7,7 @@ from typing import Any
 from jarilo.checks.case import Case, Results, Trial
 from jarilo.devices import Array, Shape
 from jarilo.graph import Workflow
-from jarilo.units import Add, All2All, AvgPooling, Conv, Deconv, GradientUnit, Layer, MaxPooling
+from jarilo.units import Add, All2All, Conv, Deconv, GradientUnit, Layer
 
 _RESULTS = (
     *("output", "input_offset", "hits", "weights", "bias"),
@@ -18,19 +18,29 @@ _RESULTS = (
 
 @dataclass(frozen=True)
 class LayerCase:
-    """`gradient` holds keywords of the gradient unit; without any, it is the derived one."""
+    """`gradient` holds keywords of the gradient unit; without any, it is the derived one.
+
+    `inputs` is their number, or the shapes of those after the first.
+    """
 
     name: str
     layer: Callable[..., Layer]
     input_shape: Shape
     settings: dict[str, Any]
     gradient: dict[str, Any] = field(default_factory=dict)
-    inputs: int = 1
+    inputs: int | list[Shape] = 1
+    dtypes: tuple[str, ...] = Case.dtypes
+    primary: bool = False
+
+    def row(self) -> Case:
+        return Case(self.name, self, self.dtypes, self.primary)
 
     def wire(self, trial: Trial) -> tuple[Layer, GradientUnit]:
         workflow = Workflow()
         layer = self.layer(workflow, **self.settings)
-        arrays = [trial.normal(*self.input_shape) for _ in range(self.inputs)]
+        count = self.inputs
+        others = [self.input_shape] * (count - 1) if isinstance(count, int) else count
+        arrays = [trial.normal(*shape) for shape in (self.input_shape, *others)]
         setattr(layer, *(("input", arrays[0]) if self.inputs == 1 else ("inputs", arrays)))
         layer.initialize(trial.device)
         if self.gradient:
@@ -49,7 +59,8 @@ class LayerCase:
         for _ in range(2):
             layer.run()
             unit.run()
-        found = ((name, getattr(owner, name, None)) for owner in (layer, unit) for name in _RESULTS)
+        found = [(name, getattr(owner, name, None)) for owner in (layer, unit) for name in _RESULTS]
+        found += [(f"err_input {i}", x) for i, x in enumerate(getattr(unit, "err_inputs", []))]
         return {name: array.numpy() for name, array in found if isinstance(array, Array) and array}
 
 
@@ -57,7 +68,8 @@ def _kernels(n_kernels: int, kx: int, ky: int, **more: Any) -> dict[str, Any]:
     return {"n_kernels": n_kernels, "kx": kx, "ky": ky, **more}
 
 
-_BLEND = {"err_input_alpha": 0.5, "err_input_beta": -2.0}
+SINGLE = ("float32",)
+BLEND = {"err_input_alpha": 0.5, "err_input_beta": -2.0}
 _WHOLE_RULE = {
     "learning_rate": 0.01,
     "learning_rate_bias": 0.02,
@@ -80,7 +92,7 @@ LAYER_CASES = [
         All2All,
         (5, 19),
         {"outputs": (3, 6), "activation": "scaled_tanh", "weights_transposed": True},
-        {**_BLEND, **_WHOLE_RULE},
+        {**BLEND, **_WHOLE_RULE},
     ),
     LayerCase("all2all, one deep row", All2All, (1, 3299), {"outputs": 1, "include_bias": False}),
     LayerCase(
@@ -103,7 +115,7 @@ LAYER_CASES = [
         Conv,
         (2, 8, 6, 2),
         _kernels(9, 2, 3, sliding=(1, 2), weights_transposed=True, activation="sigmoid"),
-        {**_BLEND, **_WHOLE_RULE},
+        {**BLEND, **_WHOLE_RULE},
     ),
     LayerCase(
         "conv, gaps and wide padding",
@@ -117,6 +129,23 @@ LAYER_CASES = [
         (3, 35, 33, 1),
         _kernels(2, 2, 1, activation="tanh"),
         {"need_err_input": False, "apply_gradient": False},
+    ),
+    LayerCase(
+        "conv, groups and dilation",
+        Conv,
+        (5, 13, 11, 4),
+        _kernels(6, 3, 2, padding=(2, 1, 3, 0), sliding=(1, 2), groups=2, dilation=(2, 3))
+        | {"activation": "gelu"},
+        dtypes=SINGLE,
+    ),
+    LayerCase(
+        "conv, depthwise",
+        Conv,
+        (2, 6, 9, 19),
+        _kernels(19, 3, 2, padding=(1, 2, 0, 1), sliding=(2, 1), groups=19, dilation=(1, 2))
+        | {"activation": "leaky_relu"},
+        {**BLEND, "apply_gradient": False},
+        primary=True,
     ),
     LayerCase(
         "deconv, safe padding",
@@ -139,7 +168,7 @@ LAYER_CASES = [
             weights_transposed=True,
             include_bias=True,
         ),
-        {**_BLEND, **_WHOLE_RULE},
+        {**BLEND, **_WHOLE_RULE},
     ),
     LayerCase(
         "deconv, summed",
@@ -147,22 +176,8 @@ LAYER_CASES = [
         (2, 3, 4, 3),
         _kernels(3, 4, 4, padding=1, sliding=2, n_channels=9, average=False, activation="relu"),
     ),
-    LayerCase("max pooling", MaxPooling, (3, 7, 5, 19), {"kx": 2, "ky": 2}),
-    LayerCase(
-        "max pooling, overlapping",
-        MaxPooling,
-        (2, 6, 9, 3),
-        {"kx": 4, "ky": 3, "sliding": (2, 1)},
-        _BLEND,
-    ),
-    LayerCase(
-        "average pooling, overlapping", AvgPooling, (2, 8, 7, 17), {"kx": 2, "ky": 3, "sliding": 2}
-    ),
-    LayerCase(
-        "average pooling, gaps", AvgPooling, (1, 5, 9, 1), {"kx": 2, "ky": 1, "sliding": 3}, _BLEND
-    ),
     LayerCase("add", Add, (1, 1009), {}, inputs=2),
     LayerCase("add, three", Add, (3, 5, 17), {"activation": "tanh"}, inputs=3),
 ]
 
-CASES = [Case(case.name, case) for case in LAYER_CASES]
+CASES = [case.row() for case in LAYER_CASES]

@@ -1,39 +1,159 @@
-"""The activations that layers fuse, on numpy. `kernels/common/activation.inc` has their kernels."""
+"""The activations on numpy. `kernels/common/activation.inc` has their kernels."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Function = Callable[[NDArray[Any]], NDArray[Any]]
+from jarilo.devices import Array, Device, KernelDevice, Launch, Program
+
+Values = NDArray[Any]
+Function = Callable[[Values], Values]
 
 # LeCun's scaled tanh, with the slope that Veles rounds 2/3 to.
 _HEIGHT, _SLOPE = 1.7159, 0.6666
+# From this x on, Veles' tanhlog leaves the scaled tanh for a logarithm of equal value and slope.
+_JOINT, _LOG_HEIGHT, _LOG_SLOPE = 3, 0.242528761112, 305.459953195
+# Beyond this, the normal density is zero in float64.
+_FAR = 40
 
 
-class Activation(NamedTuple):
+class Curve(NamedTuple):
+    """A layer fuses `apply` into its own work, and its gradient unit fuses `derivative`.
+
+    The derivative is in terms of the output, so that the input need not be kept. Where the output
+    does not tell it, both functions are the identity, and the activation is late: a step after
+    the layer's own calls `late` for the output and the slopes, and `derivative` is given those.
+    """
+
     apply: Function
-    derivative: Function  # in terms of the output, so that the input need not be kept
+    derivative: Function
+    late: Callable[[Values], tuple[Values, Values]] | None = None
+
+    @property
+    def is_late(self) -> bool:
+        return self.late is not None
+
+    @property
+    def derived_from(self) -> str:
+        """The layer's Array that `derivative` takes."""
+        return "slopes" if self.is_late else "output"
 
 
-def _sigmoid(x: NDArray[Any]) -> NDArray[Any]:
+def _identity(x: Values) -> Values:
+    return x
+
+
+def _scaled(factor: float) -> Curve:
+    return Curve(lambda x: factor * x, lambda y: np.full_like(y, factor))
+
+
+def _leaky(factor: float) -> Curve:
+    return Curve(
+        lambda x: np.where(x < 0, factor * x, x),
+        lambda y: np.where(y > 0, 1, factor).astype(y.dtype),
+    )
+
+
+def _scaled_tanh(x: Values) -> Values:
+    return _HEIGHT * np.tanh(_SLOPE * x)
+
+
+def _scaled_tanh_derivative(y: Values) -> Values:
+    return _HEIGHT * _SLOPE - _SLOPE / _HEIGHT * y * y
+
+
+def _sigmoid(x: Values) -> Values:
     small = np.exp(-np.abs(x))  # which cannot overflow
     return np.where(x < 0, small, 1) / (1 + small)
 
 
-def _softplus(x: NDArray[Any]) -> NDArray[Any]:
+def _softplus(x: Values) -> Values:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
+def _asinh_derivative(y: Values) -> Values:
+    small = np.exp(-np.abs(y))
+    return 2 * small / (1 + small * small)
+
+
+def _tanhlog(x: Values) -> Values:
+    tail = _LOG_HEIGHT * (np.log(np.maximum(np.abs(x), _JOINT)) + math.log(_LOG_SLOPE))
+    return np.where(np.abs(x) > _JOINT, np.copysign(tail, x), _scaled_tanh(x))
+
+
+def _tanhlog_derivative(y: Values) -> Values:
+    tail = _LOG_HEIGHT * _LOG_SLOPE * np.exp(-np.abs(y) / _LOG_HEIGHT)
+    is_tail = np.abs(y) > _HEIGHT * math.tanh(_SLOPE * _JOINT)
+    return np.where(is_tail, tail, _scaled_tanh_derivative(y))
+
+
+def _gelu(x: Values) -> tuple[Values, Values]:
+    near = np.clip(x, -_FAR, _FAR).astype(np.float64)
+    arguments = (near.ravel() * -math.sqrt(0.5)).tolist()  # numpy has no erfc.
+    below = np.fromiter(map(math.erfc, arguments), np.float64, x.size).reshape(x.shape) / 2
+    return x * below, below + near * np.exp(-near * near / 2) / math.sqrt(2 * math.pi)
+
+
+def _sincos(x: Values) -> tuple[Values, Values]:
+    is_odd = (np.arange(x[0].size) % 2 == 1).reshape(x.shape[1:])
+    sine, cosine = np.sin(x), np.cos(x)
+    return np.where(is_odd, sine, cosine), np.where(is_odd, cosine, -sine)
+
+
 ACTIVATIONS = {
-    "linear": Activation(lambda x: x, np.ones_like),
-    "relu": Activation(lambda x: np.maximum(x, 0), lambda y: y > 0),
-    "tanh": Activation(np.tanh, lambda y: 1 - y * y),
-    "scaled_tanh": Activation(
-        lambda x: _HEIGHT * np.tanh(_SLOPE * x),
-        lambda y: _HEIGHT * _SLOPE - _SLOPE / _HEIGHT * y * y,
-    ),
-    "sigmoid": Activation(_sigmoid, lambda y: y * (1 - y)),
-    "softplus": Activation(_softplus, lambda y: -np.expm1(-y)),
+    "linear": Curve(_identity, np.ones_like),
+    "relu": Curve(lambda x: np.maximum(x, 0), lambda y: y > 0),
+    "tanh": Curve(np.tanh, lambda y: 1 - y * y),
+    "scaled_tanh": Curve(_scaled_tanh, _scaled_tanh_derivative),
+    "sigmoid": Curve(_sigmoid, lambda y: y * (1 - y)),
+    "softplus": Curve(_softplus, lambda y: -np.expm1(-y)),
+    "leaky_relu": _leaky(0.01),
+    "asinh": Curve(np.arcsinh, _asinh_derivative),
+    "tanhlog": Curve(_tanhlog, _tanhlog_derivative),
+    "gelu": Curve(_identity, _identity, _gelu),
+    "sincos": Curve(_identity, _identity, _sincos),
 }
+# These may have another slope than the table's.
+WITH_FACTOR = {"linear": _scaled, "leaky_relu": _leaky}
+
+
+def curve_for(name: str, factor: float | None) -> Curve:
+    return ACTIVATIONS[name] if factor is None else WITH_FACTOR[name](factor)
+
+
+def program_for(name: str, factor: float | None, device: KernelDevice, like: Array) -> Program:
+    slope = {} if factor is None else {"ACTIVATION_FACTOR": f"REAL({float(factor)!r})"}
+    return Program(device, "activate", {"ACTIVATION": name.upper(), **slope}, like.dtype)
+
+
+@dataclass(frozen=True)
+class Activate:
+    """An activation as a step of its own. `output` may be `input`. A late one fills `slopes`."""
+
+    name: str
+    input: Array
+    output: Array
+    slopes: Array
+    factor: float | None = None
+
+    def compute(self) -> None:
+        curve = curve_for(self.name, self.factor)
+        if curve.late is None:
+            self.output.assign(curve.apply(self.input.mem))
+        else:
+            output, slopes = curve.late(self.input.mem)
+            self.output.assign(output)
+            self.slopes.assign(slopes)
+
+    def launches(self, device: Device | None) -> list[Launch]:
+        """The step on `device`, or on the host if that runs no kernels."""
+        if not isinstance(device, KernelDevice):
+            return [self.compute]
+        program, size = program_for(self.name, self.factor, device, self.input), self.input.size
+        arrays = self.input, self.output, self.slopes or None
+        sizes = size, size // self.input.shape[0]
+        return [program.plan("forward", *arrays, *sizes, groups=program.groups_for(size))]

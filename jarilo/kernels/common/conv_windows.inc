@@ -5,17 +5,22 @@
 // One of image and code is read through windows. It is (BATCH, SOURCE_Y, SOURCE_X, SOURCE_CHANNELS)
 // and is first copied into a (BATCH, BORDERED_Y, BORDERED_X, SOURCE_CHANNELS) buffer of zeros, at
 // (BORDER_TOP, BORDER_LEFT), so that no window needs a check. A negative border cuts it instead.
+// With PARTS groups, N_CHANNELS and N_KERNELS count those of one, and SOURCE_CHANNELS those of all.
 //
 // Work: `copy_inside` shares out the rows that are copied.
 //
 // Defines: those above; WINDOWS_Y and WINDOWS_X, the windows in an image; WINDOW_X, the width of
-// one; STRIDE_Y and STRIDE_X, the distance between two; BORDERED, if the copy is needed.
+// one, in taps; SPACING_Y and SPACING_X, the distance between two taps; STRIDE_Y and STRIDE_X, the
+// distance between two windows; BORDERED, if the copy is needed.
 
 #define PATCH (KY * KX * N_CHANNELS)
+#define IMAGE_PITCH (PARTS * N_CHANNELS)
+#define CODE_PITCH (PARTS * N_KERNELS)
+#define TAP_CHANNELS (SOURCE_CHANNELS / PARTS)
 #define LINE (BORDERED_X * SOURCE_CHANNELS)
 
 FUNCTION int weight_index(int kernel_index, int entry) {
-    return WEIGHTS_TRANSPOSED ? entry * N_KERNELS + kernel_index : kernel_index * PATCH + entry;
+    return WEIGHTS_TRANSPOSED ? entry * CODE_PITCH + kernel_index : kernel_index * PATCH + entry;
 }
 
 // Where a window starts; windows count through the whole batch. Unsigned division is the faster.
@@ -27,7 +32,9 @@ FUNCTION int window_start(uint window) {
 
 // Where the entry (y, x, channel) of a window lies from its start.
 FUNCTION int window_entry(uint entry) {
-    return entry / (WINDOW_X * SOURCE_CHANNELS) * LINE + entry % (WINDOW_X * SOURCE_CHANNELS);
+    const uint line = entry / (WINDOW_X * TAP_CHANNELS), along = entry % (WINDOW_X * TAP_CHANNELS);
+    const uint gaps = along / TAP_CHANNELS * (SPACING_X * SOURCE_CHANNELS - TAP_CHANNELS);
+    return line * SPACING_Y * LINE + along + gaps;
 }
 
 #if BORDERED

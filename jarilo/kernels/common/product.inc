@@ -10,8 +10,11 @@
 // of Winograd's. With PARTIAL that leaves a sum for each of SLICES parts of the depth, as
 // (SLICES, ROWS, PITCH), and `add_slices` adds them up in order.
 //
+// A convolution with groups is PARTS such products. Their operands lie A_PART, B_PART and OUT_PART
+// apart, their biases like their outputs, and their slices one part after another.
+//
 // Defines:
-//   ROWS, COLUMNS, DEPTH
+//   ROWS, COLUMNS, DEPTH; PARTS, A_PART, B_PART, OUT_PART
 //   ROW_RUN, ROW_STEP      a_row grows by ROW_STEP from row to row, within each run of ROW_RUN rows
 //   DEPTH_RUN, DEPTH_STEP  the same for a_depth
 //   B_RUN, OUT_RUN         each run of this many columns is contiguous in b, and in out
@@ -25,6 +28,13 @@
 #define OUTPUT_PARAMETERS GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL real* out, \
                           real alpha, real beta
 #define OUTPUT bias, hits, out, alpha, beta
+
+// These move a kernel's pointers to the part that a group works on.
+#define SELECT_OPERANDS(part) a += (part) * A_PART, b += (part) * B_PART
+#define SELECT_RESULTS(part)                                     \
+    if (PARTIAL) partial += (i64)(part) * SLICES * ROWS * PITCH; \
+    if (BIAS_SIZE) bias += (part) * OUT_PART;                    \
+    out += (part) * OUT_PART
 
 // One vector of columns of b, at step k of the depth.
 FUNCTION realv b_vector(GLOBAL const real* b, int k, int column) {
@@ -75,7 +85,8 @@ FUNCTION void emit(realv sums, int row, int column, OUTPUT_PARAMETERS) {
 #define CELLS (LANES / SHARERS)
 KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const real* bias, GLOBAL const int* hits,
                        GLOBAL real* out, real alpha, real beta) {
-    const int at = (GROUP * CELLS + LANE % CELLS) * VECTOR;
+    SELECT_RESULTS(GROUP % PARTS);
+    const int at = (GROUP / PARTS * CELLS + LANE % CELLS) * VECTOR;
     realv sums = ZERO;
     if (at < ROWS * PITCH) {
 #pragma unroll 4

@@ -51,7 +51,9 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
     // The spare values spread a column over the memory banks, and keep the runs aligned.
     SHARED real a_tile[TILE_DEPTH][TILE_ROWS + 4] __attribute__((aligned(16)));
     SHARED real b_tile[TILE_DEPTH][TILE_COLUMNS + 4] __attribute__((aligned(16)));
-    const int group = first_group + GROUP;
+    const int part = (first_group + GROUP) % PARTS, group = (first_group + GROUP) / PARTS;
+    SELECT_OPERANDS(part);
+    SELECT_RESULTS(part);
     const int left = group % TILES_ACROSS * TILE_COLUMNS;
     const int top = group / TILES_ACROSS % TILES_DOWN * TILE_ROWS;
     const int slice = group / (TILES_ACROSS * TILES_DOWN);

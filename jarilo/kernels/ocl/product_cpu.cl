@@ -88,9 +88,12 @@ FUNCTION void multiply_tile(GLOBAL const real* a, int top, int first, int depth,
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
                      GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL real* out,
                      real alpha, real beta) {
-    const int left = GROUP % SPANS * SPAN_PANELS * PANEL;
-    const int band = GROUP / SPANS % BANDS * BAND_ROWS;
-    const int slice = GROUP / (SPANS * BANDS);
+    const int part = GROUP % PARTS, group = GROUP / PARTS;
+    SELECT_OPERANDS(part);
+    SELECT_RESULTS(part);
+    const int left = group % SPANS * SPAN_PANELS * PANEL;
+    const int band = group / SPANS % BANDS * BAND_ROWS;
+    const int slice = group / (SPANS * BANDS);
     const int panels = min(SPAN_PANELS, CEIL_DIV(COLUMNS - left, PANEL));
     const int slice_end = min((slice + 1) * SLICE_DEPTH, DEPTH);
     realv packed[SPAN_PANELS * BLOCK_DEPTH * TILE_VECTORS];

@@ -5,18 +5,17 @@ from typing import Any
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
-from jarilo.errors import GraphError, JariloTypeError, JariloValueError
+from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.activations import ACTIVATIONS
 from jarilo.units.layers.delta import Delta
 from jarilo.units.layers.gradient import GradientUnit
+from jarilo.units.layers.join import Join, common_shape
 from jarilo.units.layers.layer import Layer, activation_name, array_in
 
 
-class Add(Layer):
+class Add(Join):
     """output = activation(the sum of `inputs`), a list of two or more Arrays of one shape."""
-
-    inputs: list[Array]
 
     def __init__(
         self,
@@ -27,25 +26,9 @@ class Add(Layer):
     ) -> None:
         super().__init__(workflow, name=name)
         self.activation = activation_name(activation)
-        self.undemand("input")
-        self.demand("inputs")
-
-    def link_inputs(self, sources: tuple[Layer, ...]) -> None:
-        self.inputs = [source.output for source in sources]
-
-    def first_input(self) -> Array:
-        inputs = self.inputs
-        if not isinstance(inputs, list | tuple) or not all(isinstance(x, Array) for x in inputs):
-            raise JariloTypeError("inputs must be a list of Arrays")
-        if len(inputs) < 2:
-            raise GraphError(f"it takes two or more inputs, not {len(inputs)}")
-        return inputs[0]
 
     def output_shape(self) -> Shape:
-        if len({(array.shape, array.dtype) for array in self.inputs}) > 1:
-            found = " and ".join(f"{array.dtype} of {array.shape}" for array in self.inputs)
-            raise JariloValueError(f"its inputs must be alike, but they are {found}")
-        return self.inputs[0].shape
+        return common_shape(self.inputs)
 
     def numpy_run(self) -> None:
         first, *others = (array.mem for array in self.inputs)
@@ -64,7 +47,7 @@ class Add(Layer):
 class GDAdd(GradientUnit, of=Add):
     """All inputs get the same `err_input`, which without an activation is `err_output` itself."""
 
-    from_forward = ("output", "activation")
+    from_forward = ("output", "slopes", "activation")
     identified_by = ("output",)
     compiled_in = (*GradientUnit.compiled_in, "activation")
 
@@ -81,7 +64,7 @@ class GDAdd(GradientUnit, of=Add):
 
     def declare(self) -> None:
         self.demand("output", "err_output")
-        self.activation = "linear"
+        self.activation, self.slopes = "linear", Array()
 
     def prepare(self) -> None:
         if (self.err_input_alpha, self.err_input_beta) != (1, 0):
@@ -91,7 +74,10 @@ class GDAdd(GradientUnit, of=Add):
         self.match_forward("activation")
         self.check_err_output(output.shape, like="output")
         activation = validation.choice("activation", self.activation, ACTIVATIONS)
-        self._delta = Delta(self.err_output, output, activation)
+        kept = self.require_array(name := ACTIVATIONS[activation].derived_from, like=output)
+        if kept.shape != output.shape:
+            raise JariloValueError(f"{name} must have shape {output.shape}, not {kept.shape}")
+        self._delta = Delta(self.err_output, kept, activation)
         array_in(self, "err_input").share(self._delta.values)
 
     def numpy_run(self) -> None:

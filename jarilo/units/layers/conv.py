@@ -21,6 +21,8 @@ from jarilo.units.products import (
 AnyConvolutional = TypeVar("AnyConvolutional", bound="Convolutional")
 
 CONV_ATTRS = ("n_kernels", "kx", "ky", "padding", "sliding")
+# Conv alone has these. For a Deconv they are always so.
+PLAIN_TAPS = {"groups": 1, "dilation": (1, 1)}
 
 
 class Convolutional(Unit):
@@ -35,28 +37,39 @@ class Convolutional(Unit):
     padding: Any
     sliding: Any
     weights_transposed: bool
+    geometry_attrs: ClassVar[tuple[str, ...]] = CONV_ATTRS
 
     def link_conv_attrs(self: AnyConvolutional, other: Unit) -> AnyConvolutional:
         """Take the geometry and the weights' layout from `other`."""
-        return self.link_attrs(other, *CONV_ATTRS, "weights_transposed")
+        names = [*CONV_ATTRS, "weights_transposed"]
+        for name, plain in PLAIN_TAPS.items():
+            if name in self.geometry_attrs and hasattr(other, name):
+                names.append(name)
+            elif checked_setting(name, value := getattr(other, name, plain)) != plain:
+                raise JariloValueError(
+                    f"{self.label} has no {name}, so it cannot follow {other.label}'s of {value}"
+                )
+        return self.link_attrs(other, *names)
 
     def geometry_for(self, image: Shape, **replaced: Any) -> Geometry:
-        settings = checked_geometry(**{name: getattr(self, name) for name in CONV_ATTRS} | replaced)
+        own = {name: getattr(self, name) for name in self.geometry_attrs}
+        settings = checked_geometry(**own | replaced)
         transposed = validation.switch("weights_transposed", self.weights_transposed)
         geometry = Geometry(image, **settings, weights_transposed=transposed)
         if min(geometry.code_shape) < 1:
+            dilated = "" if geometry.dilation == (1, 1) else f", dilation={geometry.dilation}"
             raise JariloValueError(
-                f"a kernel of kx={self.kx}, ky={self.ky} does not fit images that are {image[2]} "
-                f"wide and {image[1]} high, with padding {geometry.padding}"
+                f"a kernel of kx={self.kx}, ky={self.ky}{dilated} does not fit images that are "
+                f"{image[2]} wide and {image[1]} high, with padding {geometry.padding}"
             )
         return geometry
 
 
 def checked_setting(name: str, value: Any) -> Any:
-    """One of CONV_ATTRS in its full form."""
+    """A setting of the geometry in its full form."""
     if name == "padding":
         return validation.integers(name, value, 4, least=0)
-    if name == "sliding":
+    if name in ("sliding", "dilation"):
         return validation.integers(name, value, 2)
     return validation.integer(name, value)
 
@@ -72,10 +85,12 @@ def checked_geometry(**settings: Any) -> dict[str, Any]:
 class Conv(Convolutional, WeightedLayer):
     """Slides `n_kernels` kernels of `kx` by `ky` over images of (height, width, channels).
 
-    `weights` is (n_kernels, ky * kx * channels). Kernels are not flipped.
+    `weights` is (n_kernels, ky * kx * channels / groups). Kernels are not flipped. Channels and
+    kernels are cut into `groups` runs that do not meet, and taps lie `dilation`, as (x, y), apart.
     """
 
-    compiled_in = (*WeightedLayer.compiled_in, *CONV_ATTRS)
+    geometry_attrs = (*CONV_ATTRS, *PLAIN_TAPS)
+    compiled_in = (*WeightedLayer.compiled_in, *geometry_attrs)
 
     def __init__(
         self,
@@ -86,6 +101,8 @@ class Conv(Convolutional, WeightedLayer):
         ky: int | None = None,
         padding: int | tuple[int, ...] = 0,
         sliding: int | tuple[int, ...] = 1,
+        groups: int = 1,
+        dilation: int | tuple[int, ...] = 1,
         **settings: Any,
     ) -> None:
         super().__init__(workflow, **settings)
@@ -93,6 +110,8 @@ class Conv(Convolutional, WeightedLayer):
             n_kernels=n_kernels, kx=kx, ky=ky, padding=padding, sliding=sliding
         )
         vars(self).update(given)
+        self.groups = checked_setting("groups", groups)
+        self.dilation = checked_setting("dilation", dilation)
         self.demand(*CONV_ATTRS)
 
     def geometry(self) -> Geometry:
@@ -140,6 +159,27 @@ class ConvolutionalGradient(Convolutional, WeightedGradient):
 
 
 class GDConv(ConvolutionalGradient, of=Conv):
+    geometry_attrs = Conv.geometry_attrs
+    from_forward = (*ConvolutionalGradient.from_forward, *PLAIN_TAPS)
+    must_match = (*ConvolutionalGradient.must_match, *PLAIN_TAPS)
+    compiled_in = (*ConvolutionalGradient.compiled_in, *PLAIN_TAPS)
+
+    def __init__(
+        self,
+        workflow: Workflow | None,
+        forward: Layer | None = None,
+        *,
+        groups: int | None = None,
+        dilation: int | tuple[int, ...] | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(workflow, forward, **settings)
+        self.take_given(checked_setting, groups=groups, dilation=dilation)
+
+    def declare(self) -> None:
+        super().declare()
+        vars(self).update(PLAIN_TAPS)
+
     def geometry(self) -> Geometry:
         return self.geometry_for(image_shape("the input", self.input))
 

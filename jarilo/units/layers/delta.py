@@ -7,13 +7,14 @@ from jarilo.units.products.tiling import ceil_div
 
 _MAX_CPU_VECTORS = 8
 _MAX_LANES_ACROSS = 32
+_NARROW = 32
 
 
 class Delta:
     """`values` = err_output * f'(output) / divisor, and `gradient_bias` = its column sums.
 
     Branches may share `err_output`, so it is never written. If there is nothing to do to it,
-    `values` is `err_output` itself.
+    `values` is `err_output` itself. For a late activation, `output` is the layer's slopes.
     """
 
     def __init__(
@@ -46,7 +47,10 @@ class Delta:
         bias, error = self.gradient_bias, self.err_output
         if not self.changes and bias is None:
             return []
-        columns = error.size // error.shape[0] if bias is None else bias.size
+        if bias is not None:
+            columns = bias.size
+        else:  # Any width will do, and a narrow one is walked in the order of memory.
+            columns = _NARROW if error.size % _NARROW == 0 else error.size // error.shape[0]
         defines = {
             **self.divisor.defines(),
             "ACTIVATION": self.activation.upper(),

@@ -1,4 +1,4 @@
-"""Max and average pooling."""
+"""Pooling: one value of each window, or their mean."""
 
 from typing import Any, ClassVar
 
@@ -6,62 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.devices import Array, Program, Shape
-from jarilo.errors import JariloValueError
-from jarilo.graph import AcceleratedUnit, Workflow
-from jarilo.units.layers.conv import checked_setting
+from jarilo.devices import Array, Shape
+from jarilo.graph import Workflow
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer, array_in, image_shape
-from jarilo.units.products import Epilogue, Geometry
-
-_POOLING_ATTRS = ("kx", "ky", "sliding")
+from jarilo.units.layers.windows import WINDOW_ATTRS, Windows, checked_window_setting
 
 
-class _Windowed(AcceleratedUnit):
-    """The windows that a pooling layer and its gradient unit share."""
+class Pooling(Layer):
+    """`sliding` is (x, y), by default (kx, ky), and `padding` is (left, top, right, bottom).
 
-    maximum: ClassVar[bool]
-    input: Array
-    kx: int
-    ky: int
-    sliding: tuple[int, ...]
+    With `ceil_mode`, as in Veles, a last window that overhangs is kept, and cut off.
+    """
 
-    def windows(self) -> Geometry:
-        """Windows as a convolution's, padded at the far edges so that no pixel is left over."""
-        shape = image_shape("the input", self.input)
-        kx, ky = validation.integer("kx", self.kx), validation.integer("ky", self.ky)
-        sliding = validation.integers("sliding", self.sliding, 2)
-        overhangs = []
-        for size, window, slide in zip((shape[2], shape[1]), (kx, ky), sliding, strict=True):
-            # With gaps between the windows, the last one must still start inside.
-            count = min(-((window - size) // slide) + 1, -(-size // slide))
-            if count < 1:
-                raise JariloValueError(
-                    f"a window of kx={kx}, ky={ky} does not fit images that are {shape[2]} wide "
-                    f"and {shape[1]} high"
-                )
-            overhangs.append(max((count - 1) * slide + window - size, 0))
-        return Geometry(shape, shape[3], kx, ky, (0, 0, *overhangs), sliding, False)
-
-    def by_window(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Images as (windows, taps, channels), with zeros beyond the edges."""
-        return self.windows().unpack(values).reshape(-1, self.ky * self.kx, self.input.shape[3])
-
-    def areas(self) -> NDArray[Any]:
-        """The pixels inside each window, shaped to divide an output."""
-        ones = np.ones((1, *self.input.shape[1:]), self.input.dtype)
-        return self.by_window(ones).sum(1).reshape(self.windows().code_shape[1:])
-
-    def pooling_program(self) -> Program:
-        windows = self.windows()
-        sizes = (*windows.image_shape, *windows.code_shape[1:3], self.kx, self.ky, *windows.sliding)
-        names = ("BATCH", "SY", "SX", "N_CHANNELS", "OY", "OX", "KX", "KY", "SLIDE_X", "SLIDE_Y")
-        self.sources_ = {"pooling": {"MAXIMUM": self.maximum}}
-        return self.build_program(dict(zip(names, sizes, strict=True)), self.input.dtype)
-
-
-class _Pooling(_Windowed, Layer):
-    compiled_in = (*Layer.compiled_in, "input_offset", *_POOLING_ATTRS)
+    compiled_in = (*Layer.compiled_in, *WINDOW_ATTRS)
 
     def __init__(
         self,
@@ -70,59 +28,148 @@ class _Pooling(_Windowed, Layer):
         kx: int,
         ky: int,
         sliding: int | tuple[int, ...] | None = None,
+        padding: int | tuple[int, ...] = 0,
+        ceil_mode: bool = True,
         name: str | None = None,
     ) -> None:
-        """`sliding` is (x, y), by default (kx, ky). Windows are cut off at the far edges."""
         super().__init__(workflow, name=name)
         self.kx, self.ky = validation.integer("kx", kx), validation.integer("ky", ky)
         self.sliding = validation.integers("sliding", (kx, ky) if sliding is None else sliding, 2)
-        self.input_offset = Array()
+        self.padding = validation.integers("padding", padding, 4, least=0)
+        self.ceil_mode = validation.switch("ceil_mode", ceil_mode)
+
+    def windows(self) -> Windows:
+        return Windows.of(self, self.input)
 
     def output_shape(self) -> Shape:
-        return self.windows().code_shape
-
-    def kernel_init(self) -> None:
-        program = self.pooling_program()
-        groups = program.groups_for(self.output.size, cost=self.kx * self.ky)
-        winners = self.input_offset or None
-        self.launches = [program.plan("pool", self.input, self.output, winners, groups=groups)]
+        return self.windows().pooled_shape
 
 
-class MaxPooling(_Pooling):
-    """The largest value in each window. `input_offset` gets its flat index in the input."""
+class ChoosingPooling(Pooling):
+    """Takes one value of each window. `input_offset` gets its flat index in the input."""
 
-    maximum = True
+    compiled_in = (*Pooling.compiled_in, "input_offset")
+    by_magnitude = False
+
+    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
+        super().__init__(workflow, **settings)
+        self.input_offset = Array()
+
+    def choose(self, merits: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[Any]:
+        """For merits of (windows, taps, channels), the winning taps as (windows, channels)."""
+        raise NotImplementedError
 
     def prepare(self) -> None:
         super().prepare()
         array_in(self, "input_offset").allocate(self.output.shape, np.int32)
 
     def numpy_init(self) -> None:
-        # Counted from one, so that the zeros beyond the edges can be told apart.
-        places = np.arange(1, self.input.size + 1, dtype=np.int32).reshape(self.input.shape)
-        self._places = self.by_window(places) - 1
+        self._windows = self.windows()
 
     def numpy_run(self) -> None:
-        values = np.where(self._places < 0, -np.inf, self.by_window(self.input.mem))
-        winners = np.take_along_axis(self._places, values.argmax(1, keepdims=True), 1)
+        values, places = self._windows.gather(self.input.mem), self._windows.places
+        taps = self.choose(np.abs(values) if self.by_magnitude else values, places >= 0)
+        winners = np.take_along_axis(places, taps[:, np.newaxis], 1)
         self.input_offset.assign(winners.reshape(self.output.shape))
         self.output.assign(self.input.mem.ravel()[self.input_offset.mem])
 
 
-class AvgPooling(_Pooling):
-    """The mean of the part of each window that lies inside the image."""
+class MaxPooling(ChoosingPooling):
+    """The largest value in each window."""
 
-    maximum = False
+    def choose(self, merits: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[Any]:
+        merits = np.where(inside, merits, -np.inf)
+        # The padding must not win even among values of minus infinity.
+        return np.maximum(merits.argmax(1), inside.argmax(1))
+
+    def kernel_init(self) -> None:
+        windows, arrays = self.windows(), (self.input, self.output, self.input_offset)
+        device, dtype = self.kernel_device, self.input.dtype
+        program = windows.program(device, dtype, by_magnitude=self.by_magnitude)
+        self.launches = [windows.plan_pooling(program, "pool", *arrays)]
+
+
+class MaxAbsPooling(MaxPooling):
+    """The value of the largest magnitude in each window, with its sign."""
+
+    by_magnitude = True
+
+
+class _Averaging(Layer):
+    def windows(self) -> Windows:
+        raise NotImplementedError
 
     def numpy_run(self) -> None:
-        sums = self.by_window(self.input.mem).sum(1).reshape(self.output.shape)
-        self.output.assign(sums / self.areas())
+        self.output.assign(self.windows().average(self.input.mem).reshape(self.output.shape))
+
+    def kernel_init(self) -> None:
+        windows = self.windows()
+        program = windows.program(self.kernel_device, self.input.dtype, average=True)
+        self.launches = [windows.plan_pooling(program, "pool", self.input, self.output, None)]
 
 
-class _GDPooling(_Windowed, GradientUnit):
-    from_forward = ("input", "input_offset", *_POOLING_ATTRS)
-    compiled_in = (*GradientUnit.compiled_in, *_POOLING_ATTRS)
-    input_offset: Array
+class AvgPooling(Pooling, _Averaging):
+    """The mean of the part of each window inside the image, or with `count_padding` its padding."""
+
+    compiled_in = (*Pooling.compiled_in, "count_padding")
+
+    def __init__(
+        self, workflow: Workflow | None, *, count_padding: bool = False, **settings: Any
+    ) -> None:
+        super().__init__(workflow, **settings)
+        self.count_padding = validation.switch("count_padding", count_padding)
+
+    def windows(self) -> Windows:
+        counts = validation.switch("count_padding", self.count_padding)
+        return Windows.of(self, self.input, count_padding=counts)
+
+
+class GlobalAvgPooling(_Averaging):
+    """The mean of each channel: from (batch, height, width, channels) to (batch, channels)."""
+
+    def windows(self) -> Windows:
+        return _whole_images(self.input)
+
+    def output_shape(self) -> Shape:
+        return self.windows().pooled_shape[::3]
+
+
+class _Spreading(GradientUnit):
+    """Hands each window's error to its winner, or shares it out evenly."""
+
+    def windows(self) -> Windows:
+        raise NotImplementedError
+
+    def pooled_shape(self) -> Shape:
+        return self.windows().pooled_shape
+
+    def winners(self) -> Array | None:
+        return None
+
+    def prepare(self) -> None:
+        validation.real_dtype("the input", self.require_array("input").dtype)
+        self.check_err_output(self.pooled_shape())
+        self.allocate_err_input()
+
+    def numpy_run(self) -> None:
+        if self.need_err_input:
+            windows, winners, errors = self.windows(), self.winners(), self.err_output.mem
+            if winners is None:
+                self.blend_err_input(windows.spread_evenly(errors))
+            else:
+                self.blend_err_input(windows.spread_to(winners.mem, errors))
+
+    def kernel_init(self) -> None:
+        if self.need_err_input:
+            arrays = self.err_output, self.winners(), self.err_input
+            factors = self.err_input_alpha, self.err_input_beta
+            self.launches = [self.windows().plan_spreading(self.kernel_device, *arrays, factors)]
+
+
+class _GDPooling(_Spreading):
+    from_forward: ClassVar[tuple[str, ...]] = ("input", *WINDOW_ATTRS)
+    must_match: ClassVar[tuple[str, ...]] = WINDOW_ATTRS
+    compiled_in = (*GradientUnit.compiled_in, *WINDOW_ATTRS)
 
     def __init__(
         self,
@@ -132,55 +179,69 @@ class _GDPooling(_Windowed, GradientUnit):
         kx: int | None = None,
         ky: int | None = None,
         sliding: int | tuple[int, ...] | None = None,
+        padding: int | tuple[int, ...] | None = None,
+        ceil_mode: bool | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(workflow, forward, **settings)
-        self.take_given(checked_setting, kx=kx, ky=ky, sliding=sliding)
+        given = dict(zip(WINDOW_ATTRS, (kx, ky, sliding, padding, ceil_mode), strict=True))
+        self.take_given(checked_window_setting, **given)
         if forward is None and sliding is None and kx and ky:
-            self.sliding = self.kx, self.ky
+            self.take_given(checked_window_setting, sliding=(kx, ky))
 
     def declare(self) -> None:
         super().declare()
-        self.demand(*_POOLING_ATTRS, *["input_offset"] * self.maximum)
+        self.padding, self.ceil_mode = (0, 0, 0, 0), True
+        self.demand(*WINDOW_ATTRS)
+
+    def windows(self) -> Windows:
+        return Windows.of(self, self.input)
 
     def prepare(self) -> None:
-        validation.real_dtype("the input", self.require_array("input").dtype)
-        self.match_forward(*_POOLING_ATTRS)
-        shape = self.windows().code_shape
-        self.check_err_output(shape)
-        if self.maximum:
-            self.check_indices("input_offset", shape)
-        self.allocate_err_input()
-
-    def spread(self) -> NDArray[Any]:
-        """`err_output` as the input's pixels receive it."""
-        raise NotImplementedError
-
-    def numpy_run(self) -> None:
-        if self.need_err_input:
-            epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)
-            epilogue.apply(self.spread(), self.err_input)
-
-    def kernel_init(self) -> None:
-        if self.need_err_input:
-            program = self.pooling_program()
-            arrays = self.err_output, self.input_offset if self.maximum else None, self.err_input
-            factors = self.err_input_alpha, self.err_input_beta
-            groups = program.groups_for(self.input.size)
-            self.launches = [program.plan("unpool", *arrays, *factors, groups=groups)]
+        self.match_forward(*self.must_match)
+        super().prepare()
 
 
-class GDMaxPooling(_GDPooling, of=MaxPooling):
-    maximum = True
+class GDMaxPooling(_GDPooling, of=ChoosingPooling):
+    """It serves every pooling that has an `input_offset`."""
 
-    def spread(self) -> NDArray[Any]:
-        winners, errors = self.input_offset.mem.ravel(), self.err_output.mem.ravel()
-        return np.bincount(winners, errors, self.input.size)
+    from_forward = (*_GDPooling.from_forward, "input_offset")
+    input_offset: Array
+
+    def declare(self) -> None:
+        super().declare()
+        self.demand("input_offset")
+
+    def winners(self) -> Array:
+        return self.input_offset
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.check_indices("input_offset", self.pooled_shape())
 
 
 class GDAvgPooling(_GDPooling, of=AvgPooling):
-    maximum = False
+    from_forward = (*_GDPooling.from_forward, "count_padding")
+    must_match = (*_GDPooling.must_match, "count_padding")
+    compiled_in = (*_GDPooling.compiled_in, "count_padding")
 
-    def spread(self) -> NDArray[Any]:
-        shares = (self.err_output.mem / self.areas()).reshape(-1, self.input.shape[3])
-        return self.windows().pack(np.tile(shares, self.ky * self.kx))
+    def declare(self) -> None:
+        super().declare()
+        self.count_padding = False
+
+    def windows(self) -> Windows:
+        counts = validation.switch("count_padding", self.count_padding)
+        return Windows.of(self, self.input, count_padding=counts)
+
+
+class GDGlobalAvgPooling(_Spreading, of=GlobalAvgPooling):
+    def windows(self) -> Windows:
+        return _whole_images(self.input)
+
+    def pooled_shape(self) -> Shape:
+        return super().pooled_shape()[::3]
+
+
+def _whole_images(images: Array) -> Windows:
+    _, height, width, _ = image_shape("the input", images)
+    return Windows(images.shape, width, height, (width, height))

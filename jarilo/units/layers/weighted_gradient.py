@@ -21,7 +21,7 @@ from jarilo.units.products import Divisor, Epilogue, Product
 
 _SWITCHES = ("need_gradient_weights", *SWITCHES)
 _LAYOUT = ("activation", "weights_transposed")
-_ARRAYS = ("output", "bias", "gradient_weights", "gradient_bias", "rate_scale")
+_ARRAYS = ("output", "slopes", "bias", "gradient_weights", "gradient_bias", "rate_scale")
 
 
 class WeightedGradient(GradientUnit):
@@ -34,6 +34,7 @@ class WeightedGradient(GradientUnit):
 
     from_forward: ClassVar[tuple[str, ...]] = (
         *GradientUnit.from_forward,
+        "slopes",
         "weights",
         "bias",
         "include_bias",
@@ -113,6 +114,7 @@ class WeightedGradient(GradientUnit):
         super().declare()
         self.demand("weights")
         self.bias, self.activation, self.weights_transposed = Array(), "linear", False
+        self.slopes = Array()
         self.include_bias: bool | None = None  # None: if `bias` has values
 
     # What a subclass supplies
@@ -156,8 +158,9 @@ class WeightedGradient(GradientUnit):
             expected["bias"] = (self.bias_size(),)
         learns = self.need_gradient_weights and not (forward is not None and forward.frozen)
         self._parts = parts = list(expected) if learns else []
-        if validation.choice("activation", self.activation, ACTIVATIONS) != "linear":
-            expected["output"] = output_shape
+        curve = ACTIVATIONS[validation.choice("activation", self.activation, ACTIVATIONS)]
+        if self.activation != "linear":
+            expected[curve.derived_from] = output_shape
         for name, shape in expected.items():
             if (array := self.require_array(name, like=self.input)).shape != shape:
                 raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
@@ -165,9 +168,9 @@ class WeightedGradient(GradientUnit):
         self.allocate_err_input()
         for part in parts:
             self._allocate_gradient(f"gradient_{part}", expected[part])
-        output = self.output if "output" in expected else None
+        kept = None if self.activation == "linear" else getattr(self, curve.derived_from)
         bias = self.gradient_bias if "bias" in parts else None
-        delta = Delta(self.err_output, output, self.activation, self.divisor(), bias)
+        delta = Delta(self.err_output, kept, self.activation, self.divisor(), bias)
         self._steps: list[Delta | Product] = [delta]
         if self.need_err_input:
             epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)

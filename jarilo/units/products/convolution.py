@@ -6,13 +6,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jarilo.devices import Array, KernelDevice, Launch
-from jarilo.units.products import winograd
+from jarilo.units.products import depthwise, winograd
 from jarilo.units.products.geometry import Geometry
 from jarilo.units.products.product import Product
 from jarilo.units.products.tiling import Problem, Tiling, ceil_div
 from jarilo.units.products.winograd import Winograd
 
-Pair = tuple[int, int]  # y, x
+Pair = tuple[int, ...]  # y, x
 
 
 @dataclass(frozen=True)
@@ -21,29 +21,61 @@ class _Windows:
 
     count: Pair
     size: Pair
+    spacing: Pair
     stride: Pair
     border: Pair
 
     @property
     def extent(self) -> Pair:
-        y, x = ((self.count[i] - 1) * self.stride[i] + self.size[i] for i in range(2))
-        return y, x
+        return tuple(
+            (self.count[i] - 1) * self.stride[i] + (self.size[i] - 1) * self.spacing[i] + 1
+            for i in range(2)
+        )
+
+    def run(self, channels: int, groups: int) -> int:
+        """How many entries of a window lie side by side, if a group has this many channels."""
+        return channels * (self.size[1] if groups == self.spacing[1] == 1 else 1)
 
 
 @dataclass(frozen=True)
 class _Pass(Product):
+    """Each group is a product of its own. On numpy, the groups are the first axis."""
+
     geometry: Geometry
+
+    @property
+    def _group_channels(self) -> int:
+        return self.geometry.image_shape[3] // self.geometry.groups
+
+    @property
+    def _group_kernels(self) -> int:
+        return self.geometry.n_kernels // self.geometry.groups
+
+    @property
+    def _weights_part(self) -> int:
+        """How far the weights of one group lie from those of the next."""
+        shape = self.geometry
+        return self._group_kernels * (1 if shape.weights_transposed else shape.patch)
 
     def _kernels(self) -> NDArray[Any]:
         """The weights in `b`, with a row for each kernel."""
-        return self.b.mem.T if self.geometry.weights_transposed else self.b.mem
+        shape = self.geometry
+        rows = self.b.mem.T if shape.weights_transposed else self.b.mem
+        return rows.reshape(shape.groups, -1, shape.patch)
+
+    def _patches(self) -> NDArray[Any]:
+        """The image `a`, with a row for each window."""
+        shape = self.geometry
+        taps = shape.unpack(self.a.mem).reshape(-1, shape.groups, self._group_channels)
+        return taps.swapaxes(0, 1).reshape(shape.groups, -1, shape.patch)
+
+    def _codes(self, code: Array) -> NDArray[Any]:
+        return code.mem.reshape(-1, self.geometry.groups, self._group_kernels).swapaxes(0, 1)
 
     def _image_windows(self) -> _Windows:
         shape = self.geometry
-        (_, oy, ox, _), (left, top, _, _) = shape.code_shape, shape.padding
-        return _Windows(
-            (oy, ox), (shape.ky, shape.kx), (shape.sliding[1], shape.sliding[0]), (top, left)
-        )
+        steps = shape.dilation[::-1], shape.sliding[::-1]
+        return _Windows(shape.code_shape[1:3], (shape.ky, shape.kx), *steps, shape.padding[1::-1])
 
     def _tile(self, work: Winograd) -> Tiling:
         return work.for_windows()
@@ -60,13 +92,9 @@ class _Pass(Product):
         bordered = tiling is None and (windows.border != (0, 0) or not inside)
         a = Array.zeros((batch, *windows.extent, channels), self.a.dtype) if bordered else self.a
         defines = {
-            "BATCH": batch,
-            **dict(zip(("SY", "SX", "N_CHANNELS"), shape.image_shape[1:], strict=True)),
-            "KY": shape.ky,
-            "KX": shape.kx,
-            "N_KERNELS": shape.n_kernels,
-            "PAD_LEFT": shape.padding[0],
-            "PAD_TOP": shape.padding[1],
+            **shape.defines(),
+            "N_CHANNELS": self._group_channels,
+            "N_KERNELS": self._group_kernels,
             "WEIGHTS_TRANSPOSED": shape.weights_transposed,
             "SOURCE_CHANNELS": channels,
             "BORDERED": bordered,
@@ -74,11 +102,11 @@ class _Pass(Product):
             "BORDER_LEFT": f"({windows.border[1]})",
         }
         pairs = {
-            "SLIDE": shape.sliding[::-1],
             "SOURCE": sizes,
             "BORDERED": a.shape[1:3],
             "WINDOWS": windows.count,
             "WINDOW": windows.size,
+            "SPACING": windows.spacing,
             "STRIDE": windows.stride,
         }
         for name, (y, x) in pairs.items():
@@ -95,53 +123,72 @@ class Forward(_Pass):
     """The image `a` and the weights `b` give the code."""
 
     def sums(self) -> NDArray[Any]:
-        return self.geometry.unpack(self.a.mem) @ self._kernels().T
+        return (self._patches() @ self._kernels().swapaxes(1, 2)).swapaxes(0, 1)
 
     def plan(self, device: KernelDevice) -> list[Launch]:
-        shape = self.geometry
-        (batch, oy, ox, kernels), channels = shape.code_shape, shape.image_shape[3]
+        shape, windows, kernels = self.geometry, self._image_windows(), self._group_kernels
+        if depthwise.suits(shape):
+            return depthwise.plan_convolution(self, shape, device, backward=False)
+        batch, oy, ox, _ = shape.code_shape
         problem = Problem(
             batch * oy * ox,
             kernels,
             shape.patch,
             row_run=ox,
-            row_step=shape.sliding[0] * channels,
-            depth_run=shape.kx * channels,
+            row_step=shape.sliding[0] * shape.image_shape[3],
+            depth_run=windows.run(self._group_channels, shape.groups),
             depth_step=1,
             b_run=kernels if shape.weights_transposed else 1,
             out_run=kernels,
             b_along_depth=not shape.weights_transposed,
+            parts=shape.groups,
+            a_part=self._group_channels,
+            b_part=self._weights_part,
+            out_part=kernels,
         )
-        return self._plan(device, "conv_forward", problem, self._image_windows())
+        return self._plan(device, "conv_forward", problem, windows)
 
 
 class InputGradient(_Pass):
     """The code `a` and the weights `b` give the image."""
 
     def sums(self) -> NDArray[Any]:
-        return self.geometry.pack(self.a.mem.reshape(-1, self.geometry.n_kernels) @ self._kernels())
+        rows = self._codes(self.a) @ self._kernels()
+        taps = rows.reshape(len(rows), -1, self._group_channels)
+        return self.geometry.pack(taps.swapaxes(0, 1))
 
     def plan(self, device: KernelDevice) -> list[Launch]:
-        shape = self.geometry
-        (batch, sy, sx, channels), (left, top, _, _) = shape.image_shape, shape.padding
-        slide_x, slide_y = shape.sliding
-        cells = ceil_div(sy + top % slide_y, slide_y), ceil_div(sx + left % slide_x, slide_x)
-        taps = ceil_div(shape.ky, slide_y), ceil_div(shape.kx, slide_x)
-        border = taps[0] - 1 - top // slide_y, taps[1] - 1 - left // slide_x
+        shape, channels, kernels = self.geometry, self._group_channels, self._group_kernels
+        if depthwise.suits(shape):
+            return depthwise.plan_convolution(self, shape, device, backward=True)
+        cells, taps, spacing, border = zip(self._along(1), self._along(0), strict=True)
+        windows = _Windows(cells, taps, spacing, (1, 1), border)
         problem = Problem(
-            batch * cells[0] * cells[1],
-            slide_y * slide_x * channels,
-            taps[0] * taps[1] * shape.n_kernels,
+            shape.image_shape[0] * cells[0] * cells[1],
+            shape.sliding[0] * shape.sliding[1] * channels,
+            taps[0] * taps[1] * kernels,
             row_run=cells[1],
             row_step=shape.n_kernels,
-            depth_run=taps[1] * shape.n_kernels,
+            depth_run=windows.run(kernels, shape.groups),
             depth_step=1,
             b_run=1 if shape.weights_transposed else channels,
             out_run=channels,
+            parts=shape.groups,
+            a_part=kernels,
+            b_part=self._weights_part,
+            out_part=channels,
         )
-        return self._plan(
-            device, "conv_input_gradient", problem, _Windows(cells, taps, (1, 1), border)
-        )
+        return self._plan(device, "conv_input_gradient", problem, windows)
+
+    def _along(self, axis: int) -> tuple[int, int, int, int]:
+        """For x (0) or y (1): the cells, and the size, spacing and border of their windows."""
+        shape = self.geometry
+        size, slide, before = shape.image_shape[2 - axis], shape.sliding[axis], shape.padding[axis]
+        # With a stride, the gaps of a dilated kernel count as taps of zero.
+        spacing = shape.dilation[axis] if slide == 1 else 1
+        taps = ceil_div(shape.extent[axis], slide * spacing)
+        border = (taps - 1) * spacing - before // slide
+        return ceil_div(size + before % slide, slide), taps, spacing, border
 
 
 class WeightGradient(_Pass):
@@ -149,24 +196,30 @@ class WeightGradient(_Pass):
 
     def sums(self) -> NDArray[Any]:
         shape = self.geometry
-        gradient = self.b.mem.reshape(-1, shape.n_kernels).T @ shape.unpack(self.a.mem)
+        gradient = (self._codes(self.b).swapaxes(1, 2) @ self._patches()).reshape(-1, shape.patch)
         return gradient.T if shape.weights_transposed else gradient
 
     def _tile(self, work: Winograd) -> Tiling:
         return work.for_weights()
 
     def plan(self, device: KernelDevice) -> list[Launch]:
-        shape = self.geometry
-        (batch, oy, ox, kernels), channels = shape.code_shape, shape.image_shape[3]
+        shape, windows, kernels = self.geometry, self._image_windows(), self._group_kernels
+        if depthwise.suits(shape):
+            return depthwise.plan_weight_gradient(self, shape, device)
+        batch, oy, ox, _ = shape.code_shape
         problem = Problem(
             shape.patch,
             kernels,
             batch * oy * ox,
-            row_run=shape.kx * channels,
+            row_run=windows.run(self._group_channels, shape.groups),
             row_step=1,
             depth_run=ox,
-            depth_step=shape.sliding[0] * channels,
+            depth_step=shape.sliding[0] * shape.image_shape[3],
             b_run=kernels,
             out_run=kernels if shape.weights_transposed else 1,
+            parts=shape.groups,
+            a_part=self._group_channels,
+            b_part=kernels,
+            out_part=self._weights_part,
         )
-        return self._plan(device, "conv_weight_gradient", problem, self._image_windows())
+        return self._plan(device, "conv_weight_gradient", problem, windows)

@@ -66,7 +66,8 @@ def tile_for_cpu(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Tili
 def cpu_groups(problem: Problem, traits: Traits) -> int:
     """Runtimes hand out groups in batches, so a few for each core would leave cores idle."""
     work = problem.rows * problem.columns * problem.depth
-    return max(min(16 * max(traits.compute_units, 2), work // MIN_GROUP_WORK), 1)
+    wanted = ceil_div(16 * max(traits.compute_units, 2), problem.parts)
+    return max(min(wanted, work // MIN_GROUP_WORK), 1)
 
 
 def register_tile(

@@ -35,7 +35,10 @@ def compute_padding(sx: int, sy: int, kx: int, ky: int, sliding: Any = 1) -> tup
 
 @dataclass(frozen=True)
 class Geometry:
-    """An image of (batch, sy, sx, channels), and its code of (batch, oy, ox, n_kernels)."""
+    """An image of (batch, sy, sx, channels), and its code of (batch, oy, ox, n_kernels).
+
+    Channels and kernels are both cut into `groups` runs, and a kernel sees only its own group's.
+    """
 
     image_shape: Shape
     n_kernels: int
@@ -44,9 +47,16 @@ class Geometry:
     padding: tuple[int, ...]  # left, top, right, bottom
     sliding: tuple[int, ...]  # x, y
     weights_transposed: bool
+    groups: int = 1
+    dilation: tuple[int, ...] = (1, 1)  # x, y: the distance between taps
 
     def __post_init__(self) -> None:
         (batch, sy, sx, channels), (left, top, right, bottom) = self.image_shape, self.padding
+        if channels % self.groups or self.n_kernels % self.groups:
+            raise JariloValueError(
+                f"groups={self.groups} must divide both the input's {channels} channels and "
+                f"n_kernels={self.n_kernels}"
+            )
         padded = batch, top + sy + bottom, left + sx + right, channels
         if math.prod(padded) > _MAX_INDEX:
             raise JariloValueError(
@@ -54,17 +64,22 @@ class Geometry:
             )
 
     @property
+    def extent(self) -> tuple[int, int]:
+        """The width and the height of a window."""
+        return (self.kx - 1) * self.dilation[0] + 1, (self.ky - 1) * self.dilation[1] + 1
+
+    @property
     def code_shape(self) -> Shape:
         batch, sy, sx, _ = self.image_shape
         left, top, right, bottom = self.padding
-        oy = 1 + (sy + top + bottom - self.ky) // self.sliding[1]
-        ox = 1 + (sx + left + right - self.kx) // self.sliding[0]
+        oy = 1 + (sy + top + bottom - self.extent[1]) // self.sliding[1]
+        ox = 1 + (sx + left + right - self.extent[0]) // self.sliding[0]
         return batch, oy, ox, self.n_kernels
 
     @property
     def patch(self) -> int:
-        """The values under one window."""
-        return self.ky * self.kx * self.image_shape[3]
+        """The weights of one kernel."""
+        return self.ky * self.kx * self.image_shape[3] // self.groups
 
     @property
     def weights_shape(self) -> Shape:
@@ -80,13 +95,22 @@ class Geometry:
         _, sy, sx, _ = self.image_shape
         return compute_padding(sx, sy, self.kx, self.ky, self.sliding)
 
+    def defines(self) -> dict[str, int]:
+        """The sizes by the names that kernels know them by."""
+        names = "BATCH", "SY", "SX", "KX", "KY", "SLIDE_X", "SLIDE_Y", "PAD_LEFT", "PAD_TOP"
+        sizes = *self.image_shape[:3], self.kx, self.ky, *self.sliding, *self.padding[:2]
+        return dict(
+            zip((*names, "DILATION_X", "DILATION_Y"), (*sizes, *self.dilation), strict=True)
+        )
+
     def unpack(self, image: NDArray[Any]) -> NDArray[Any]:
         """A row for each window, with its values as (y, x, channel)."""
         left, top, right, bottom = self.padding
         padded = np.pad(image, ((0, 0), (top, bottom), (left, right), (0, 0)))
-        windows = sliding_window_view(padded, (self.ky, self.kx), axis=(1, 2))
+        windows = sliding_window_view(padded, self.extent[::-1], axis=(1, 2))
         windows = windows[:, :: self.sliding[1], :: self.sliding[0]]
-        return windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, self.patch)
+        windows = windows[..., :: self.dilation[1], :: self.dilation[0]]
+        return windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, self.patch * self.groups)
 
     def pack(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Add each entry of such rows to the pixel that it would come from."""
@@ -98,12 +122,13 @@ class Geometry:
             (len(windows), top + sy + bottom, left + sx + right, channels), rows.dtype
         )
         for y, x in np.ndindex(self.ky, self.kx):
-            padded[:, y::slide_y, x::slide_x][:, :oy, :ox] += windows[:, :, :, y, x]
+            under = padded[:, y * self.dilation[1] :: slide_y, x * self.dilation[0] :: slide_x]
+            under[:, :oy, :ox] += windows[:, :, :, y, x]
         return padded[:, top : top + sy, left : left + sx]
 
     def hits(self) -> NDArray[np.int32]:
         """How many windows lie over each value of the image."""
         _, oy, ox, _ = self.code_shape
         return np.broadcast_to(
-            self.pack(np.ones((oy * ox, self.patch), np.int32)), self.image_shape
+            self.pack(np.ones((oy * ox, self.patch * self.groups), np.int32)), self.image_shape
         )

@@ -42,7 +42,7 @@ def tile_for_gpu(problem: Problem, traits: Traits, dtype: np.dtype[Any], max_lan
     depth = min(MAX_TILE_DEPTH, 1 << (max(room, 1).bit_length() - 1))
     tiles, steps = ceil_div(problem.rows, rows) * tiles_across, ceil_div(problem.depth, depth)
     # Slices fill the device when tiles are few.
-    filling = traits.compute_units * LANES_FOR_A_UNIT // (tiles * lanes)
+    filling = traits.compute_units * LANES_FOR_A_UNIT // (tiles * lanes * problem.parts)
     slices = max(min(filling, steps // MIN_SLICE_STEPS), ceil_div(steps, MAX_SLICE_STEPS))
     slice_depth = ceil_div(steps, slices) * depth
 

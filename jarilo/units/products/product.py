@@ -117,7 +117,8 @@ class Product(ABC):
             groups = min(step, tiling.groups - first)
             launches.append(program.plan("multiply", *arguments, groups=groups))
         if partial is not None:
-            cells = partial.size // tiling.defines["SLICES"] // program.vector
-            groups = ceil_div(cells * tiling.defines["SHARERS"], program.lanes)
+            parts, slices, sharers = (tiling.defines[x] for x in ("PARTS", "SLICES", "SHARERS"))
+            cells = partial.size // (parts * slices * program.vector)
+            groups = parts * ceil_div(cells * sharers, program.lanes)
             launches.append(program.plan("add_slices", partial, *output, groups=groups))
         return launches

@@ -19,6 +19,10 @@ class Problem:
     b_run: int
     out_run: int
     b_along_depth: bool = False
+    parts: int = 1
+    a_part: int = 0
+    b_part: int = 0
+    out_part: int = 0
 
     def defines(self) -> dict[str, int]:
         return {name.upper(): value for name, value in vars(self).items()}
@@ -43,8 +47,8 @@ class Tiling:
         return replace(
             self,
             defines={**problem.defines(), **slicing, "PARTIAL": partial, **self.defines},
-            groups=self.groups * slices,
-            partial_size=slices * problem.rows * pitch if partial else 0,
+            groups=self.groups * slices * problem.parts,
+            partial_size=problem.parts * slices * problem.rows * pitch if partial else 0,
         )
 
 

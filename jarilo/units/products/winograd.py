@@ -28,6 +28,7 @@ def pays(geometry: Geometry, traits: Traits, dtype: np.dtype[Any]) -> bool:
     return (
         traits.kernel_shape == "cpu"
         and (geometry.kx, geometry.ky, *geometry.sliding) == (3, 3, 1, 1)
+        and (geometry.groups, *geometry.dilation) == (1, 1, 1)
         and min(channels) >= MIN_CHANNELS
         and min(geometry.code_shape[1:3]) >= MIN_SIZE
         and POINTS * channels[0] * channels[1] * dtype.itemsize <= MAX_WEIGHTS_BYTES

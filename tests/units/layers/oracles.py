@@ -13,6 +13,17 @@ ACTIVATIONS = {
     "scaled_tanh": lambda x: 1.7159 * torch.tanh(0.6666 * x),
     "sigmoid": torch.sigmoid,
     "softplus": lambda x: functional.softplus(x, threshold=100),
+    "leaky_relu": functional.leaky_relu,
+    "asinh": torch.asinh,
+    "tanhlog": lambda x: torch.where(
+        x.abs() <= 3,
+        1.7159 * torch.tanh(0.6666 * x),
+        x.sign() * 0.242528761112 * torch.log(305.459953195 * x.abs().clamp(min=3)),
+    ),
+    "gelu": lambda x: x * torch.erfc(-x * 0.5**0.5) / 2,  # PyTorch's own loses the far tail.
+    "sincos": lambda x: torch.where(
+        torch.arange(x[0].numel()).reshape(x.shape[1:]) % 2 == 1, x.sin(), x.cos()
+    ),
 }
 
 
@@ -23,11 +34,12 @@ def spread(value, count):
 # PyTorch. Each takes tensors in Jarilo's layouts, with a row of weights for each kernel.
 
 
-def torch_conv(x, w, kx, ky, padding, sliding):
+def torch_conv(x, w, kx, ky, padding, sliding, groups=1, dilation=(1, 1)):
     left, top, right, bottom = padding
     kernels = w.reshape(len(w), ky, kx, -1).permute(0, 3, 1, 2)
     padded = functional.pad(x.permute(0, 3, 1, 2), (left, right, top, bottom))
-    return functional.conv2d(padded, kernels, stride=sliding[::-1]).permute(0, 2, 3, 1)
+    y = functional.conv2d(padded, kernels, None, sliding[::-1], 0, dilation[::-1], groups)
+    return y.permute(0, 2, 3, 1)
 
 
 def torch_deconv(x, w, kx, ky, padding, sliding, height, width):
@@ -38,6 +50,26 @@ def torch_deconv(x, w, kx, ky, padding, sliding, height, width):
     return whole[:, :, top : top + height, left : left + width].permute(0, 2, 3, 1)
 
 
+def torch_pooling(kind, x, settings):
+    """PyTorch pads opposite sides alike, and by at most half a window."""
+    if kind == "GlobalAvgPooling":
+        return functional.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1).flatten(1)
+    size, planes = (settings["ky"], settings["kx"]), x.permute(0, 3, 1, 2)
+    windows = {
+        "stride": spread(settings.get("sliding", size[::-1]), 2)[::-1],
+        "padding": spread(settings["padding"], 4)[1::-1],
+        "ceil_mode": settings.get("ceil_mode", True),
+    }
+    if kind == "AvgPooling":
+        counts = settings.get("count_padding", False)
+        y = functional.avg_pool2d(planes, size, **windows, count_include_pad=counts)
+    else:
+        merits = planes.abs() if kind == "MaxAbsPooling" else planes
+        _, winners = functional.max_pool2d(merits, size, **windows, return_indices=True)
+        y = planes.flatten(2).gather(2, winners.flatten(2)).reshape(winners.shape)
+    return y.permute(0, 2, 3, 1)
+
+
 def torch_output(kind, settings, inputs, parameters, output_shape):
     """The output of the layer whose class is named `kind`."""
     x, kx, ky = inputs[0], settings.get("kx"), settings.get("ky")
@@ -45,16 +77,27 @@ def torch_output(kind, settings, inputs, parameters, output_shape):
     w = w.T if settings.get("weights_transposed") else w
     if kind == "Add":
         y = sum(inputs)
+    elif kind == "Multiply":
+        y = x * inputs[1]
+    elif kind == "Concat":
+        y = torch.cat(inputs, settings.get("axis", -1))
+    elif kind == "Cutter":
+        left, top, right, bottom = spread(settings["padding"], 4)
+        y = functional.pad(x, (0, 0, -left, -right, -top, -bottom))
+    elif kind == "Activation":
+        if (factor := settings.get("factor")) is not None:
+            is_leaky = settings["activation"] == "leaky_relu"
+            return functional.leaky_relu(x, factor) if is_leaky else factor * x
+        y = x
     elif kind == "All2All":
         y = functional.linear(x.flatten(1), w)
     elif kind.endswith("Pooling"):
-        pool = functional.max_pool2d if kind == "MaxPooling" else functional.avg_pool2d
-        stride = spread(settings.get("sliding", (kx, ky)), 2)[::-1]
-        y = pool(x.permute(0, 3, 1, 2), (ky, kx), stride, ceil_mode=True).permute(0, 2, 3, 1)
+        y = torch_pooling(kind, x, settings)
     else:
         windows = kx, ky, spread(settings["padding"], 4), spread(settings.get("sliding", 1), 2)
         if kind == "Conv":
-            y = torch_conv(x, w, *windows)
+            taps = settings.get("groups", 1), spread(settings.get("dilation", 1), 2)
+            y = torch_conv(x, w, *windows, *taps)
         else:
             y = torch_deconv(x, w, *windows, *output_shape[1:3])
             if settings.get("average", True):

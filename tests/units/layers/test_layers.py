@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from jarilo import Array, Workflow
-from jarilo.units import All2All, AvgPooling, Conv, Deconv, MaxPooling
-from jarilo.units.activations import ACTIVATIONS
+from jarilo.units import Activation, All2All, AvgPooling, Conv, Deconv, MaxPooling
 from tests.units.layers import oracles
 from tests.units.layers.rig import GEOMETRY, a_conv, close, forward, gradient_of, normal, ran
 
@@ -96,13 +95,15 @@ def test_settings_construct_the_same_layer():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("name", oracles.ACTIVATIONS)
 def test_activations_from_tiny_to_huge(name, dtype):
-    x = torch.tensor([-1e30, -800, -30, -1, -1e-30, 0, 1e-30, 1, 16, 800, 1e30], dtype=dtype)
+    x = torch.tensor([[-1e30, -800, -30, -1, -1e-30, 0, 1e-30, 1, 16, 800, 1e30]], dtype=dtype)
     expected = oracles.ACTIVATIONS[name](x.requires_grad_())
     expected.sum().backward()
-    y = ACTIVATIONS[name].apply(x.detach().numpy())
+    layer = forward(Activation, Array(x.detach().numpy()), activation=name)
+    unit = gradient_of(layer)
+    unit.err_output = Array(np.ones_like(layer.output.numpy()))
     precision = 4 * torch.finfo(dtype).eps
-    np.testing.assert_allclose(y, expected.detach().numpy(), rtol=precision)
-    np.testing.assert_allclose(ACTIVATIONS[name].derivative(y), x.grad.numpy(), atol=precision)
+    np.testing.assert_allclose(layer.output.numpy(), expected.detach().numpy(), rtol=precision)
+    np.testing.assert_allclose(ran(unit).err_input.numpy(), x.grad.numpy(), atol=precision)
 
 
 @pytest.mark.parametrize("name", oracles.ACTIVATIONS)

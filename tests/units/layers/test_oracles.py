@@ -6,13 +6,26 @@ import numpy as np
 import pytest
 import torch
 
+from jarilo.checks.branches import BRANCH_CASES
 from jarilo.checks.case import Trial
 from jarilo.checks.layers import LAYER_CASES, LayerCase
-from jarilo.units import AvgPooling, Conv, Deconv, MaxPooling
+from jarilo.checks.poolings import POOLING_CASES
+from jarilo.units import (
+    Activation,
+    Add,
+    All2All,
+    AvgPooling,
+    Conv,
+    Deconv,
+    MaxAbsPooling,
+    MaxPooling,
+)
 from tests.units.layers import oracles
-from tests.units.layers.rig import NUMPY, close
+from tests.units.layers.rig import NUMPY, close, forward
 
-every_case = pytest.mark.parametrize("case", LAYER_CASES, ids=lambda case: case.name)
+every_case = pytest.mark.parametrize(
+    "case", [*LAYER_CASES, *POOLING_CASES, *BRANCH_CASES], ids=lambda case: case.name
+)
 # The table leaves this one for the Deconv to infer.
 INFERRED_PADDING = {"deconv, safe padding": (2, 3, 3, 5)}
 
@@ -28,7 +41,9 @@ def variables(layer, unit):
         name: (getattr(layer, name), getattr(unit, f"gradient_{name}"))
         for name in layer.parameter_names()
     }
-    return {index: (array, unit.err_input) for index, array in enumerate(inputs)} | parameters
+    return {
+        index: (array, unit.err_input_for(index)) for index, array in enumerate(inputs)
+    } | parameters
 
 
 def check_with_pytorch(case):
@@ -39,7 +54,7 @@ def check_with_pytorch(case):
     unit.run()
 
     settings = {"padding": INFERRED_PADDING.get(case.name, 0), **case.settings}
-    inputs = [tensors[index] for index in range(case.inputs)]
+    inputs = [tensors[index] for index in pairs if isinstance(index, int)]
     expected = oracles.torch_output(
         case.layer.__name__, settings, inputs, tensors, layer.output.shape
     )
@@ -136,7 +151,7 @@ def test_random_geometries_match_naive_loops(kind):
             close(layer.hits, oracles.naive_hits(image, *windows.values()))
 
 
-@pytest.mark.parametrize("kind", [Conv, Deconv, MaxPooling, AvgPooling])
+@pytest.mark.parametrize("kind", [Conv, Deconv, MaxPooling, MaxAbsPooling, AvgPooling])
 def test_random_geometries_match_pytorch(kind):
     activations = list(oracles.ACTIVATIONS)
     for index, (image, code, settings) in enumerate(random_geometries(120)):
@@ -144,14 +159,55 @@ def test_random_geometries_match_pytorch(kind):
         if kind in (Conv, Deconv):
             settings |= {
                 "n_kernels": code[3],
-                "activation": activations[index % 6],
+                "activation": activations[index % len(activations)],
                 "include_bias": index % 5 > 0,
                 "weights_transposed": index % 7 < 3,
             }
         else:
-            del settings["padding"]
+            left, top = (index // 2 % (settings[name] // 2 + 1) for name in ("kx", "ky"))
+            settings |= {"padding": (left, top, left, top), "ceil_mode": index % 5 > 1}
+            settings |= {"count_padding": index % 7 > 3} if kind is AvgPooling else {}
             shape = (image[0], max(image[1], settings["ky"]), max(image[2], settings["kx"]), 2)
         if kind is Deconv:
             settings |= {"output_sample_shape": image[1:], "unsafe_padding": True}
             settings["average"], shape = index % 11 < 6, code
         check_with_pytorch(LayerCase(str(index), kind, shape, settings))
+
+
+def grouped_cases(count):
+    """Convolutions with groups and dilation. Every third is depthwise."""
+    for index, (image, code, settings) in enumerate(random_geometries(count)):
+        groups, dilation = 1 + index % 4, (1 + index % 5 // 2, 1 + index % 7 // 3)
+        channels, kernels = (1, 1) if index % 3 == 0 else (image[3], code[3])
+        height = image[1] + (settings["ky"] - 1) * (dilation[1] - 1)
+        width = image[2] + (settings["kx"] - 1) * (dilation[0] - 1)
+        settings |= {"n_kernels": groups * kernels, "groups": groups, "dilation": dilation}
+        settings["weights_transposed"] = index % 11 < 5
+        yield LayerCase(str(index), Conv, (image[0], height, width, groups * channels), settings)
+
+
+def test_groups_and_dilation_match_pytorch():
+    for case in grouped_cases(150):
+        check_with_pytorch(case)
+
+
+@pytest.mark.parametrize("name", oracles.ACTIVATIONS)
+def test_every_activation_matches_pytorch_fused_and_alone(name):
+    fused = {"activation": name}
+    check_with_pytorch(LayerCase(name, Activation, (3, 999), fused))
+    check_with_pytorch(
+        LayerCase(name, All2All, (3, 9), fused | {"outputs": 7, "weights_stddev": 1})
+    )
+    check_with_pytorch(LayerCase(name, Add, (3, 5, 7), fused, inputs=3))
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"), [("linear", -1.5), ("leaky_relu", 0), ("leaky_relu", 3)]
+)
+def test_factors_match_pytorch(name, factor):
+    check_with_pytorch(LayerCase(name, Activation, (3, 9), {"activation": name, "factor": factor}))
+
+
+def test_gelu_is_pytorchs_exact_one():
+    layer = forward(Activation, (3, 99), activation="gelu")
+    close(layer.output, torch.nn.functional.gelu(torch.tensor(layer.input.numpy())).numpy())

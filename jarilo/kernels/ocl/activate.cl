@@ -1,0 +1,2 @@
+#include "dialect.cl"
+#include "activate.inc"

@@ -1,0 +1,64 @@
+"""Stochastic pooling, after Zeiler and Fergus (2013)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo import validation
+from jarilo.devices import Launch
+from jarilo.graph import Workflow
+from jarilo.random import Purpose
+from jarilo.units.layers.minibatch import Minibatch
+from jarilo.units.layers.pooling import ChoosingPooling
+
+
+class StochasticPooling(ChoosingPooling):
+    """Draws a value of each window, in proportion to its positive part or `by_magnitude`.
+
+    If all those are zero, all values have the same chance. As in Veles, it draws outside of
+    training too. There every sample has the same random numbers, so predictions repeat.
+    """
+
+    compiled_in = (*ChoosingPooling.compiled_in, "by_magnitude")
+
+    def __init__(
+        self, workflow: Workflow | None, *, by_magnitude: bool = False, **settings: Any
+    ) -> None:
+        super().__init__(workflow, **settings)
+        self.by_magnitude = validation.switch("by_magnitude", by_magnitude)
+
+    def choose(self, merits: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[Any]:
+        chances = np.maximum(merits, 0)
+        chances += inside & (chances.sum(1, keepdims=True) == 0)
+        # The chances lie end to end. The last that starts by the mark wins, or one not finite.
+        ends = chances.cumsum(1)
+        starts, total = np.pad(ends[:, :-1], ((0, 0), (1, 0), (0, 0))), ends[:, -1:]
+        uniforms = self._uniforms().reshape(total.shape)
+        mark = np.multiply(total, uniforms, out=np.full_like(total, -1), where=total < np.inf)
+        wins = ((chances > 0) & (starts <= mark)) | ~(chances < np.inf)
+        last = wins.shape[1] - 1 - wins[:, ::-1].argmax(1)
+        return np.where(wins.any(1), last, inside.argmax(1))
+
+    def _uniforms(self) -> NDArray[np.float32]:
+        rows, count = self.output.shape[0], self.output.size // self.output.shape[0]
+        if self.minibatch.training:
+            words = self.minibatch.words(Purpose.POOLING, self.place, rows, count)
+        else:
+            words = np.tile(Minibatch().words(Purpose.POOLING, 0, 1, count), rows)
+        return (words >> 8).astype(np.float32) * np.float32(2.0**-24)
+
+    def kernel_init(self) -> None:
+        windows, arrays = self.windows(), (self.input, self.output, self.input_offset)
+        program = windows.program(
+            self.kernel_device, self.input.dtype, by_magnitude=self.by_magnitude, stochastic=True
+        )
+
+        def plan(minibatch: Minibatch, place: int, row_step: int) -> Launch:
+            stream = minibatch.position, minibatch.seed, int(Purpose.POOLING), place, row_step
+            return windows.plan_pooling(program, "draw", *arrays, *stream)
+
+        self._draws = {True: plan(self.minibatch, self.place, 1), False: plan(Minibatch(), 0, 0)}
+
+    def kernel_run(self) -> None:
+        self._draws[bool(self.minibatch.training)]()

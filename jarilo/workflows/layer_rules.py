@@ -1,0 +1,82 @@
+"""The "<-" settings of a Veles `layers` list, as settings for each tensor of one update unit."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from jarilo import validation
+from jarilo.devices import Array
+from jarilo.errors import JariloValueError
+from jarilo.units import SGDUpdate
+from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.units.updates import Update
+from jarilo.workflows.settings import Settings
+
+_AMOUNT, _SHARE = partial(validation.number, least=0), partial(validation.number, least=0, most=1)
+# The bias has these for itself too.
+_PER_PART = {
+    "learning_rate": _AMOUNT,
+    "weights_decay": _AMOUNT,
+    "l1_vs_l2": _SHARE,
+    "gradient_moment": _SHARE,
+}
+RULE_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **_PER_PART,
+    **{f"{name}_bias": check for name, check in _PER_PART.items()},
+    **dict.fromkeys(
+        ("factor_ortho", "acc_alpha", "acc_beta", "gd_alpha", "gd_beta"), validation.number
+    ),
+    **dict.fromkeys(
+        ("accumulate_gradient", "apply_gradient", "need_gradient_weights"), validation.switch
+    ),
+}
+_FOR_ANY_OPTIMIZER = ("learning_rate", "weights_decay")
+
+logger = logging.getLogger("jarilo")
+
+
+class Rules:
+    """What the list says about the update of each parameter. For the rest, the run's hold."""
+
+    def __init__(self) -> None:
+        self._settings: dict[Array, dict[str, Any]] = {}
+        self._owners: dict[Array, WeightedLayer] = {}
+
+    def add(self, layer: WeightedLayer, given: Mapping[str, Any]) -> None:
+        """A layer that is tied to an earlier one adds to that one's settings."""
+        given = {name: RULE_CHECKS[name](name, value) for name, value in given.items()}
+        owner = self._owners.setdefault(layer.weights, layer)
+        layer.frozen = not given.pop("need_gradient_weights", not owner.frozen)
+        for_weights = {name: x for name, x in given.items() if not name.endswith("_bias")}
+        for_bias = {name[:-5]: x for name, x in given.items() if name.endswith("_bias")}
+        known = self._settings.setdefault(layer.weights, {})
+        for name, value in for_weights.items():
+            if known.setdefault(name, value) != value:
+                raise JariloValueError(
+                    f"its {name} is {value}, but {known[name]} for the same weights "
+                    f"in {owner.label}"
+                )
+        if layer.include_bias:
+            shared = {name: x for name, x in for_weights.items() if name != "weights_decay"}
+            self._settings[layer.bias], self._owners[layer.bias] = shared | for_bias, layer
+        elif for_bias:
+            raise JariloValueError(f"it has no bias, so {next(iter(for_bias))}_bias has no use")
+
+    def apply(self, update: Update, settings: Settings) -> None:
+        own = [self._settings.get(array, {}) for array in update.weights]
+        if settings.lr is not None and all("learning_rate" in rule for rule in own):
+            logger.warning("lr has no effect, since every layer has a learning_rate of its own.")
+        for name in dict.fromkeys(name for rule in own for name in rule):
+            if name not in _FOR_ANY_OPTIMIZER and not isinstance(update, SGDUpdate):
+                array = next(x for x in update.weights if name in self._settings.get(x, {}))
+                raise JariloValueError(
+                    f"{self._owners[array].label} has {name} in the list of layers, "
+                    f"which the optimizer sgd takes, but not {settings.optimizer}"
+                )
+            usual = getattr(update, name)
+            usual = usual if isinstance(usual, list) else [usual] * len(own)
+            setattr(update, name, [x.get(name, y) for x, y in zip(own, usual, strict=True)])
+        if isinstance(update, SGDUpdate):  # factor_ortho goes by the rows.
+            owners = (self._owners.get(array) for array in update.weights)
+            update.weights_transposed = [bool(x and x.weights_transposed) for x in owners]
