@@ -36,7 +36,7 @@ class Minibatch:
         self.seed = validation.integer("seed", self.seed, least=0, most=MAX_SEED)
         for name, size in (("valid_rows", 1), ("position", 2)):
             array = getattr(self, name)
-            if not isinstance(array, Array) or (array.size, array.dtype) != (size, np.int32):
+            if not isinstance(array, Array) or array.size != size or array.dtype != np.int32:
                 raise JariloTypeError(f"{name} must be an Array of {size} int32, not {array!r}")
 
     @contextmanager
