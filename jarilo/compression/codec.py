@@ -65,7 +65,7 @@ class Codec:
         plan.pipeline.set_seed(seed)
         for launch in plan.encoding:
             launch()
-        return plan.pipeline.message.numpy().tobytes()
+        return plan.pipeline.read().tobytes()
 
     def decode(self, message: bytes, *, sizes: Sequence[int | Shape] | None = None) -> NDArray[Any]:
         """The tensor that `message` stands for, whichever backend made it.
@@ -77,7 +77,7 @@ class Codec:
         layout = self._layout_of(header, sizes)
         layout.check(words)
         plan = self._plan(layout)
-        plan.pipeline.message.assign(words)
+        plan.pipeline.write(words)
         for launch in plan.decoding:
             launch()
         return plan.flat.numpy().reshape(header.shape)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.layout import GAIN
+from jarilo.compression.layout import COUNT, GAIN
 from jarilo.compression.message import (
     FORMAT_WORD,
     SEED_WORD,
@@ -16,6 +16,7 @@ from jarilo.compression.message import (
     STEP_WORD,
     VOID_FLAG,
 )
+from jarilo.compression.outputs import Output
 from jarilo.compression.params import Params
 from jarilo.compression.sections import CodeSection, Parts, Section
 from jarilo.compression.segments import Segments, spans
@@ -36,9 +37,10 @@ def encode(slot: Slot, source: Segments) -> None:
     outputs: dict[str, list[NDArray[Any]]] = {key: [] for key in sections}
     states, reports = _states(slot), _reports(slot, {n: a.mem for n, a in slot.reports.items()})
     for index, (x, shape) in enumerate(zip(source.parts(), slot.shapes, strict=True)):
-        encoded = {key: np.zeros(section.sizes[index]) for key, section in sections.items()}
+        encoded: Any = dict.fromkeys(sections, np.zeros(0, np.int32))
+        is_short = source.counts is not None or not x.size
         if x.size:
-            x = x.reshape(shape).view()
+            x = x.view() if is_short else x.reshape(shape).view()
             x.flags.writeable = False
             params = _params(slot, index, stage.get_params(states[index])[0])
             with np.errstate(over="ignore", invalid="ignore"):
@@ -47,14 +49,19 @@ def encode(slot: Slot, source: Segments) -> None:
                 encoded, report = encoded
                 _fill(reports[index], report)
         with _blamed(slot):
-            _check_outputs(encoded, {key: s.sizes[index] for key, s in sections.items()})
+            declared = {key: section.outputs[index] for key, section in sections.items()}
+            count = _check_outputs(encoded, declared, is_short)
+        if COUNT in slot.node.sections:
+            slot.counts.mem[index] = count
         for key, parts in outputs.items():
-            parts.append(np.ravel(encoded[key]))
+            part = np.ravel(encoded[key])
+            missing = declared[key].size - part.size
+            parts.append(np.pad(part, (0, missing)) if missing else part)
     for key, parts in outputs.items():
         with _blamed(slot):
             words = sections[key].pack(parts)
         if key in slot.node.children:
-            slot.values(key).assign(words.view(slot.dtype))
+            slot.values(key).assign(words.view(sections[key].dtype))
         else:
             slot.words(key).mem[:] = words
 
@@ -62,12 +69,14 @@ def encode(slot: Slot, source: Segments) -> None:
 def decode(slot: Slot, targets: Sequence[Target]) -> None:
     if is_void(slot.message):
         return
-    sections, decoded = _sections(slot), np.zeros(sum(slot.sizes), slot.dtype)
+    sections, decoded = _sections(slot), np.zeros(sum(slot.sizes), targets[0].values.dtype)
     outputs = {key: _read(slot, key) for key in sections}
     for index, (span, shape) in enumerate(zip(spans(slot.sizes), slot.shapes, strict=True)):
         if not slot.sizes[index]:
             continue
         encoded = {k: outputs[k][index].reshape(s.shapes[index]) for k, s in sections.items()}
+        for key in (key for key, section in sections.items() if section.outputs[0].varies):
+            encoded[key] = encoded[key].ravel()[: max(slot.counts.mem[index], 0)]
         own = {} if isinstance(slot.stage, AdaptiveStage) else slot.stage.get_params()[1]
         with np.errstate(over="ignore", invalid="ignore"):
             result = np.ravel(slot.stage.decode(encoded, _params(slot, index, own), None, shape))
@@ -78,7 +87,10 @@ def decode(slot: Slot, targets: Sequence[Target]) -> None:
             decoded[span] = result
     with np.errstate(over="ignore", invalid="ignore"):
         for values, weight in targets:
-            values.add(decoded if weight == 1 else weight * decoded)
+            if slot.stage.takes_integers:
+                values.assign(decoded)
+            else:
+                values.add(decoded if weight == 1 else weight * decoded)
 
 
 def update_state(slot: Slot, senders: Sequence[Mapping[str, NDArray[Any]]]) -> None:
@@ -96,7 +108,7 @@ def update_state(slot: Slot, senders: Sequence[Mapping[str, NDArray[Any]]]) -> N
 
 
 def _sections(slot: Slot) -> dict[str, Section]:
-    return {key: section for key, section in slot.node.sections.items() if key != GAIN}
+    return {key: section for key, section in slot.node.sections.items() if key not in (COUNT, GAIN)}
 
 
 def _read(slot: Slot, key: str) -> Parts:
@@ -153,12 +165,20 @@ def _fill(views: Tensors, values: Mapping[str, Any]) -> None:
         view[...] = copies[name]
 
 
-def _check_outputs(encoded: Any, sizes: Mapping[str, int]) -> None:
-    if not isinstance(encoded, Mapping) or encoded.keys() != sizes.keys():
-        raise JariloValueError(f"encode must return a dictionary with the keys {', '.join(sizes)}")
-    for key, size in sizes.items():
-        if (found := np.size(encoded[key])) != size:
-            raise JariloValueError(f"{key} has {found:,} values, and `outputs` says {size:,}")
+def _check_outputs(encoded: Any, declared: Mapping[str, Output], is_short: bool) -> int:
+    """The length of those that vary."""
+    if not isinstance(encoded, Mapping) or encoded.keys() != declared.keys():
+        raise JariloValueError(f"encode must return a dictionary of {', '.join(declared)}")
+    for key, output in declared.items():
+        found = np.size(encoded[key])
+        if found > output.size or (found < output.size and not (is_short or output.varies)):
+            raise JariloValueError(
+                f"{key} has {found:,} values, and `outputs` says {output.size:,}"
+            )
+    lengths = {np.size(encoded[key]) for key, output in declared.items() if output.varies}
+    if len(lengths) > 1:
+        raise JariloValueError("the outputs that vary must have one length")
+    return max(lengths, default=0)
 
 
 @contextmanager

@@ -46,6 +46,12 @@ class Passes(ABC):
     ) -> list[Launch]:
         """Add segments without gaps, each times its gain, to each target, unless void."""
 
+    def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
+        """The first `counts` values of each segment, and the launches that update their tables."""
+        short = Segments(whole.tensors, whole.device)
+        short.counts = counts
+        return short, []
+
     @abstractmethod
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         """For each segment, the gain that brings `flat` nearest to `source`."""
@@ -57,8 +63,8 @@ class NumpyPasses(Passes):
             words = self.message.mem
             if plus is not None:
                 source.add(plus.mem)
-            words[LENGTH_WORD], words[STEP_WORD] = words.size, sent.mem[0] % 2**32
-            sent.mem[:] += (1, words.nbytes, self.layout.payload_bits)
+            words[LENGTH_WORD], words[STEP_WORD] = self.layout.lengths.stop, sent.mem[0] % 2**32
+            sent.mem[:] += (1, 4 * self.layout.lengths.stop, self.layout.payload_bits)
             words[FORMAT_WORD] |= VOID_FLAG
             if all(np.isfinite(tensor.mem).all() for tensor in source.tensors):
                 words[FORMAT_WORD] ^= VOID_FLAG
@@ -67,7 +73,7 @@ class NumpyPasses(Passes):
 
     def seal(self) -> list[Launch]:
         def launch() -> None:
-            words = self.message.mem
+            words = self.message.mem[: self.layout.lengths.stop]
             if is_void(self.message):
                 words[self.layout.header_words :] = 0
             words[CHECKSUM_WORD] = wire.checksum(words)
@@ -101,7 +107,8 @@ class NumpyPasses(Passes):
 
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         def launch() -> None:
-            for x, y, gain in zip(source.parts(), flat.parts(), gains.tensors, strict=True):
+            for x, whole, gain in zip(source.parts(), flat.parts(), gains.tensors, strict=True):
+                y = whole[: x.size]
                 peak = np.abs(y).max(initial=0).astype(np.float64)
                 gain.mem[:] = (x / peak) @ (y / peak) / np.square(y / peak).sum() if peak else 0
 
@@ -115,7 +122,7 @@ class KernelPasses(Passes):
         self._plan = self._program.plan
 
     def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
-        chunks, counts = source.chunk_count, (self.layout.words, self.layout.payload_bits)
+        chunks, counts = source.chunk_count, (self.layout.lengths.stop, self.layout.payload_bits)
         spoiled, correction = Array.zeros(chunks, np.uint32), (plus, plus is not None)
         return [
             self._plan(
@@ -125,9 +132,9 @@ class KernelPasses(Passes):
         ]
 
     def seal(self) -> list[Launch]:
-        groups = self._program.groups_for(self.layout.words)
+        groups = self._program.groups_for(self.layout.lengths.stop)
         shares = Array.zeros(groups, np.uint32)
-        extent = self.layout.header_words, self.layout.words
+        extent = self.layout.header_words, self.layout.lengths.stop
         return [
             self._plan("hash_message", self.message, *extent, shares, groups=groups),
             self._plan("seal_message", self.message, shares, groups, groups=1),
@@ -150,6 +157,11 @@ class KernelPasses(Passes):
             plan("add_values", *terms, weight, into.buffer, into.chunks, groups=into.chunk_count)
             for into, weight in targets
         ]
+
+    def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
+        short, _ = super().shorten(whole, counts)
+        tables = whole.table, whole.chunks, short.table, short.chunks
+        return short, [self._plan("shorten_tables", counts, *tables, groups=len(whole.sizes))]
 
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         sums = Array.zeros((source.chunk_count, 3), source.dtype)

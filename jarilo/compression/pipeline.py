@@ -9,18 +9,20 @@ from numpy.typing import NDArray
 
 from jarilo.compression import on_host
 from jarilo.compression.layout import GAIN, Layout, Node
+from jarilo.compression.message import Words
 from jarilo.compression.passes import KernelPasses, NumpyPasses, Passes
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Slot, Target, initial_state
 from jarilo.compression.stage import AdaptiveStage
+from jarilo.compression.tail import Tail
 from jarilo.devices import Array, Device, KernelDevice, Launch
 
 
 class Pipeline:
     """Its methods plan: each returns launches, which a feedback rule or a Codec puts in order.
 
-    `state` is that of the adaptive stages. To decode another sender's message, assign its words
-    to `message` and run the same launches.
+    `state` is that of the adaptive stages. To decode another sender's message, `write` it and
+    run the same launches.
     """
 
     def __init__(
@@ -40,6 +42,18 @@ class Pipeline:
             if node.sections
         }
         self._spares: dict[int, Segments] = {}
+        self._tail = Tail(layout, self.message, device) if layout.varies else None
+
+    def read(self) -> Words:
+        """The message as it is sent. This waits for the device."""
+        return self.message.numpy() if self._tail is None else self._tail.read()
+
+    def write(self, words: Words) -> None:
+        """Take a message that `layout.check` has passed."""
+        (self.message.assign if self._tail is None else self._tail.write)(words)
+
+    def slot(self, node: Node) -> Slot:
+        return self._slots[node.index]
 
     def set_seed(self, seed: int, sender: int = 0) -> None:
         """Write the header's fixed words. Encoding needs them."""
@@ -51,8 +65,10 @@ class Pipeline:
 
         `sent` counts messages, bytes and payload bits. Its first count is the message's step.
         """
-        opening = self.passes.open(source, sent, plus)
-        return [*opening, *self._encode(self.layout.root, source), *self.passes.seal()]
+        launches = self._encode(self.layout.root, source)
+        if self._tail is not None:
+            launches = [self._tail.blank, *launches, *self._tail.measure(sent)]
+        return [*self.passes.open(source, sent, plus), *launches, *self.passes.seal()]
 
     def clear(self, values: Segments, *, saving_to: Array | None = None) -> list[Launch]:
         """Move `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
@@ -132,12 +148,20 @@ class Pipeline:
         if self._needs_joining(node, source):
             given = self._spare(node)
             launches += self.passes.join(source, given)
+        counts = {key: self._counts_of(slot, key, source) for key in node.children}
+        for key, child in node.children.items():
+            if counts[key] is not None and not child.stage.takes_integers:
+                launches += self.clear(slot.values(key))
         if self._runs_kernels(node):
             launches += node.stage.plan_encode(slot, given)
         else:
             launches.append(partial(on_host.encode, slot, given))
         for key, child in node.children.items():
-            launches += self._encode(child, slot.values(key))
+            left = slot.values(key)
+            if (count := counts[key]) is not None and child.stage.any_length:
+                left, shortening = self.passes.shorten(left, count)
+                launches += shortening
+            launches += self._encode(child, left)
         if GAIN in node.sections:
             launches += self._decode_to_spare(node)
             launches += self.passes.fit(source, self._spare(node), slot.values(GAIN))
@@ -164,11 +188,17 @@ class Pipeline:
     ) -> list[Launch]:
         slot, launches = self._slots[node.index], list[Launch]()
         for key, child in node.children.items() if node is not last else ():
-            launches += self.clear(slot.values(key))
+            launches += [] if child.stage.takes_integers else self.clear(slot.values(key))
             launches += self._decode(child, [Target(slot.values(key))], last)
         if self._runs_kernels(node):
             return [*launches, *node.stage.plan_decode(slot, targets)]
         return [*launches, partial(on_host.decode, slot, targets)]
+
+    def _counts_of(self, slot: Slot, key: str, source: Segments) -> Array | None:
+        """How much of an output is in use, if not all."""
+        if slot.node.sections[key].outputs[0].varies:
+            return slot.counts
+        return source.counts if key == slot.stage.compressible_tensors_keys[-1] else None
 
     def _runs_kernels(self, node: Node) -> bool:
         return isinstance(self.device, KernelDevice) and node.stage.has_kernels

@@ -6,18 +6,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.elias_fano import EliasFano
 from jarilo.compression.message import Words, words_for
-from jarilo.compression.outputs import Codes, Output, Positions, Values
+from jarilo.compression.outputs import Codes, Integers, Output, Positions, Values
 from jarilo.compression.segments import Sizes, spans
 from jarilo.errors import JariloTypeError, JariloValueError
 
 Parts = Sequence[NDArray[Any]]  # a flat array for each segment
+
+
+class Piece(NamedTuple):
+    """Words whose trailing zeros need not be sent."""
+
+    start: int
+    bits: int
+
+    @property
+    def words(self) -> int:
+        return words_for(self.bits)
 
 
 class Section(ABC):
@@ -37,14 +48,15 @@ class Section(ABC):
     def words(self) -> int:
         return words_for(self.bits)
 
+    def pieces(self, start: int) -> list[Piece]:
+        """The section, at the word `start`, cut where a segment's unused room may end."""
+        return [Piece(start, self.bits)]
+
     @abstractmethod
     def pack(self, parts: Parts) -> Words: ...
 
     @abstractmethod
     def unpack(self, words: Words) -> Parts: ...
-
-    def check(self, words: Words) -> None:  # noqa: B027
-        """Raise if no encoder could have written `words`."""
 
 
 class ValueSection(Section):
@@ -58,11 +70,22 @@ class ValueSection(Section):
     def bits(self) -> int:
         return sum(self.sizes) * 8 * self.dtype.itemsize
 
+    def pieces(self, start: int) -> list[Piece]:
+        return [
+            Piece(start + span.start * self.alignment, size * 8 * self.dtype.itemsize)
+            for span, size in zip(spans(self.sizes), self.sizes, strict=True)
+        ]
+
     def pack(self, parts: Parts) -> Words:
-        return np.concatenate(parts, dtype=self.dtype).view(np.uint32)
+        return np.concatenate(parts, dtype=self.dtype, casting="unsafe").view(np.uint32)
 
     def unpack(self, words: Words) -> Parts:
         return [words.view(self.dtype)[span] for span in spans(self.sizes)]
+
+
+class IntegerSection(ValueSection):
+    def __init__(self, outputs: Sequence[Output], inputs: Sizes, dtype: np.dtype[Any]) -> None:
+        super().__init__(outputs, inputs, np.dtype(np.int32))
 
 
 class CodeSection(Section):
@@ -70,8 +93,9 @@ class CodeSection(Section):
 
     @property
     def width(self) -> int:
-        assert isinstance(self.outputs[0], Codes)
-        return self.outputs[0].bits
+        codes = self.outputs[0]
+        assert isinstance(codes, Codes)
+        return (self.dtype == np.float64 and codes.double_bits) or codes.bits
 
     @property
     def bits(self) -> int:
@@ -85,6 +109,10 @@ class CodeSection(Section):
     @property
     def words(self) -> int:
         return self.starts[-1]
+
+    def pieces(self, start: int) -> list[Piece]:
+        pairs = zip(self.starts, self.sizes, strict=False)
+        return [Piece(start + first, size * self.width) for first, size in pairs]
 
     def pack(self, parts: Parts) -> Words:
         return np.concatenate([pack_codes(part, self.width) for part in parts])
@@ -125,12 +153,10 @@ class PositionSection(Section):
             raise JariloValueError("the message is malformed: a position lies in the wrong tensor")
         return parts
 
-    def check(self, words: Words) -> None:
-        self.unpack(words)
-
 
 SECTIONS: dict[type[Output], type[Section]] = {
     Values: ValueSection,
+    Integers: IntegerSection,
     Codes: CodeSection,
     Positions: PositionSection,
 }
@@ -140,6 +166,8 @@ def section_for(outputs: Sequence[Output], inputs: Sizes, dtype: np.dtype[Any]) 
     if type(outputs[0]) not in SECTIONS:
         kinds = ", ".join(kind.__name__ for kind in SECTIONS)
         raise JariloTypeError(f"an output is one of {kinds}, not {outputs[0]!r}")
+    if outputs[0].varies and isinstance(outputs[0], Positions):
+        raise JariloTypeError("Positions cannot vary in length: use Integers")
     return SECTIONS[type(outputs[0])](outputs, inputs, dtype)
 
 

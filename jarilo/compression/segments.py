@@ -37,6 +37,7 @@ class Segments:
     def __init__(self, tensors: Sequence[Array], device: Device, *, joined: bool = False) -> None:
         self.tensors, self.device, self.joined = list(tensors), device, joined
         self.dtype = self.tensors[0].dtype
+        self.counts: Array | None = None  # how many values of each segment are in use, if not all
         self._spans = spans([tensor.size for tensor in tensors])
         self.size = self._spans[-1].stop
         self.shapes = ((self.size,),) if joined else tuple(tensor.shape for tensor in tensors)
@@ -73,7 +74,10 @@ class Segments:
 
     def parts(self) -> list[NDArray[Any]]:
         """Each segment's values, flat, to read only."""
-        return [self.numpy()] if self.joined else [tensor.mem.ravel() for tensor in self.tensors]
+        parts = [self.numpy()] if self.joined else [tensor.mem.ravel() for tensor in self.tensors]
+        if self.counts is None:
+            return parts
+        return [part[:count] for part, count in zip(parts, self.counts.numpy(), strict=True)]
 
     def add(self, values: NDArray[Any]) -> None:
         for span, tensor in zip(self._spans, self.tensors, strict=True):

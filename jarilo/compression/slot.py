@@ -10,7 +10,7 @@ import numpy as np
 
 from jarilo.compression import params
 from jarilo.compression.elias_fano import EliasFano
-from jarilo.compression.layout import Layout, Node
+from jarilo.compression.layout import COUNT, Layout, Node
 from jarilo.compression.sections import CodeSection, PositionSection, ValueSection
 from jarilo.compression.segments import Segments
 from jarilo.compression.stage import AdaptiveStage
@@ -54,8 +54,13 @@ class Slot:
         }
 
     def values(self, key: str) -> Segments:
-        """An output of Values, without gaps: in the message, or where a further stage reads it."""
+        """Values or Integers, without gaps: in the message, or where a further stage reads them."""
         return self._values[key]
+
+    @property
+    def counts(self) -> Array:
+        """For each segment, the length of the outputs that vary. A decoder must not trust it."""
+        return self._values[COUNT].buffer.view(0, (len(self.sizes),))
 
     def words(self, key: str) -> Array:
         """The words of an output that lies in the message."""
@@ -79,11 +84,11 @@ class Slot:
         return Program(self.device, source, defines, self.dtype, **options)
 
     def _place_values(self, key: str) -> Segments:
-        sizes = self.node.sections[key].sizes
+        sizes, dtype = self.node.sections[key].sizes, self.node.sections[key].dtype
         if key in self.node.children:
-            return Segments.zeros(sizes, self.dtype, self.device)
+            return Segments.zeros(sizes, dtype, self.device)
         flat = self.words(key)
-        flat.dtype, flat.shape = self.dtype, (sum(sizes),)
+        flat.dtype, flat.shape = dtype, (sum(sizes),)
         return Segments.within(flat, sizes, self.device)
 
 

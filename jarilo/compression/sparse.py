@@ -1,4 +1,4 @@
-"""What the stages that pick k values of each segment have in common."""
+"""What the stages that pick some values of each segment have in common."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Slot, Target
-from jarilo.compression.stage import Stage
+from jarilo.compression.stage import Stage, Tensors
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
+from jarilo.random import Purpose
 
 VALUES = "values"
+DEFINES = {"PURPOSE": int(Purpose.CODEC)}  # of the kernels that draw
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,38 @@ class Sparsifier(Stage):
         return min(max(count, 1), size)
 
 
+@dataclass(frozen=True)
+class Selector(Stage):
+    """A stage that keeps values as they are, and sends their "indices"."""
+
+    def error_with(self, size: int, error: float, is_biased: bool) -> float:
+        # What it drops is orthogonal to what it leaves, so the two errors add.
+        dropped = self.error_bound(size)
+        return dropped + (1 - dropped) * error if error < 1 else error
+
+    def decode(
+        self,
+        encoded: Tensors,
+        params: Params,
+        num_summands: int | None = None,
+        shape: Shape | None = None,
+    ) -> NDArray[Any]:
+        return scatter(encoded["indices"], encoded[self.compressible_tensors_keys[-1]], shape)
+
+
+def plan_placing(program: Program, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
+    """The decoder of Positions and their Values. The program must include elias_fano.inc too."""
+    picked, (string, code) = slot.values(VALUES), slot.positions("indices")
+    positions = Array.zeros(picked.size, np.int32)
+    unpacking = code.plan_unpack(program, string, positions)
+    return [unpacking, *plan_scatter(program, slot, positions, picked, targets)]
+
+
 def scatter(positions: NDArray[Any], picked: NDArray[Any], shape: Shape | None) -> NDArray[Any]:
     assert shape is not None
     dense = np.zeros(shape, picked.dtype)
+    if positions.size and not 0 <= positions.min() <= positions.max() < dense.size:
+        raise JariloValueError("the message is malformed: an index lies outside its tensor")
     dense.ravel()[positions] = picked
     return dense
 

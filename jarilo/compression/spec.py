@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import jarilo.compression.stages  # noqa: F401  (registers them)
 from jarilo.compression.params import MAX_STAGES
 from jarilo.compression.stage import STAGES, Stage
-from jarilo.compression.tree import Tree
+from jarilo.compression.tree import Tree, check_input
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 
 _TOKEN = re.compile(
@@ -46,9 +46,13 @@ class _Parser:
         self.stage_count = 0
 
     def whole(self) -> Tree:
-        tree = self.tree()
+        place, tree = self.tokens[0], self.tree()
         if self.tokens[0].kind is not None:
             self.expected("| or the end")
+        try:
+            check_input(tree.stage, "gradients", are_integers=False)
+        except JariloError as error:
+            self.fail(place, str(error))
         return tree
 
     def tree(self) -> Tree:

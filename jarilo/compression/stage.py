@@ -42,6 +42,13 @@ class Stage(ABC):
     contracts_unaided: ClassVar[bool] = False
     # Whether its kernels take a segment that is joined from several tensors, with gaps between.
     reads_joined: ClassVar[bool] = False
+    # Whether it can encode just the used start of an input that varies in length: its kernels take
+    # lengths from the tables, and it decodes zeros after its outputs without harm to that start.
+    # Any other stage is given the input padded with zeros.
+    any_length: ClassVar[bool] = False
+    takes_integers: ClassVar[bool] = False  # and no floats
+    # Whether what it removes is meant to be lost. At a codec's start it then precedes feedback.
+    clips: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -141,6 +148,7 @@ class Stage(ABC):
         """Add to each target, unless the message is void. Stay in bounds whatever it holds.
 
         Adding lets a sparse stage touch only its picks, for a residual as for a sum of messages.
+        Integers have one target, and replace what it holds.
         """
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from jarilo import validation
-from jarilo.compression.outputs import Codes
+from jarilo.compression.outputs import Codes, Integers, Positions
 from jarilo.compression.params import MAX_STAGES
 from jarilo.compression.stage import Stage
 from jarilo.errors import JariloValueError
@@ -91,10 +91,21 @@ class Tree:
 
 
 def _check_link(stage: Stage, key: str, child: Tree) -> None:
-    keys = stage.compressible_tensors_keys
-    if isinstance(stage.outputs((1,)).get(key), Codes) or not keys:
+    keys, output = stage.compressible_tensors_keys, stage.outputs((1,)).get(key)
+    if isinstance(output, Codes | Positions) or not keys:
         raise JariloValueError(
             f"{stage.name} leaves no values for {child.stage.name} to work on: put it last"
         )
     if key not in keys:
         raise JariloValueError(f"a stage can take {' or '.join(keys)} of {stage.name}, not {key}")
+    if child.stage.name == "pack_indices" and key != "indices":
+        raise JariloValueError(f"pack_indices takes rising indices, not {key}")
+    check_input(child.stage, f"{key} of {stage.name}", isinstance(output, Integers))
+
+
+def check_input(stage: Stage, source: str, are_integers: bool) -> None:
+    if stage.takes_integers != are_integers:
+        kinds = ["floats", "integers"]
+        raise JariloValueError(
+            f"{stage.name} takes {kinds[not are_integers]}, and {source} are {kinds[are_integers]}"
+        )

@@ -1,6 +1,6 @@
-"""identity: leaves every value as it is."""
+"""identity: leaves every value as it is. flatten: likewise, along one axis."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,28 +9,39 @@ from numpy.typing import NDArray
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
-from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.slot import Slot
+from jarilo.compression.stage import Tensors
+from jarilo.compression.unchanged import Unchanged
 from jarilo.devices import Launch, Shape
-
-KEY = "identity_values"
 
 
 @dataclass(frozen=True)
-class Identity(Stage):
+class Identity(Unchanged):
     name = "identity"
-    compressible_tensors_keys = (KEY,)
-    sees_shape = commutes_with_sum = contracts_unaided = reads_joined = True
-    is_biased = uses_shape = decode_needs_input_shape = False
-
-    def outputs(self, shape: Shape) -> dict[str, Output]:
-        return {KEY: Values(shape)}
+    compressible_tensors_keys = ("identity_values",)
+    is_biased, reads_joined = False, True
 
     def error_bound(self, size: int) -> float:
         return 0.0
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
-        return {KEY: x}
+        return {self.key: x}
+
+    def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
+        return slot.passes.join(source, slot.values(self.key))
+
+
+@dataclass(frozen=True)
+class Flatten(Identity):
+    name = "flatten"
+    compressible_tensors_keys = ("flattened_values",)
+    decode_needs_input_shape = True
+
+    def outputs(self, shape: Shape) -> dict[str, Output]:
+        return {self.key: Values(math.prod(shape))}
+
+    def encode(self, x: NDArray[Any], params: Params) -> Tensors:
+        return {self.key: x.ravel()}
 
     def decode(
         self,
@@ -39,10 +50,5 @@ class Identity(Stage):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        return encoded[KEY]
-
-    def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
-        return slot.passes.join(source, slot.values(KEY))
-
-    def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
-        return slot.passes.add(slot.values(KEY), targets)
+        assert shape is not None
+        return encoded[self.key].reshape(shape)

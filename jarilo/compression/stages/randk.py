@@ -17,14 +17,12 @@ from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import VALUES, Sparsifier, plan_scatter, scatter
+from jarilo.compression.sparse import DEFINES, VALUES, Sparsifier, plan_scatter, scatter
 from jarilo.compression.stage import Tensors
 from jarilo.devices import Array, Launch, Program, Shape
-from jarilo.random import Purpose
 
 _ROUNDS = 8
 _LEAST_BITS = 8  # A Feistel network with narrower halves mixes badly.
-_DEFINES = {"PURPOSE": int(Purpose.CODEC)}
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class RandK(Sparsifier):
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
         left = slot.values(VALUES)
         factors = np.array([self._factor(size, slot.contracts) for size in slot.sizes], slot.dtype)
-        program, positions = slot.program("randk", _DEFINES), Array.zeros(left.size, np.int32)
+        program, positions = slot.program("randk", DEFINES), Array.zeros(left.size, np.int32)
         picks = positions, Array(factors), left.chunks, left.buffer
         return [
             _plan_draw(program, slot, source, left, positions),
@@ -66,7 +64,7 @@ class RandK(Sparsifier):
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
         left = slot.values(VALUES)
-        program, positions = slot.program("randk", _DEFINES), Array.zeros(left.size, np.int32)
+        program, positions = slot.program("randk", DEFINES), Array.zeros(left.size, np.int32)
         return [
             _plan_draw(program, slot, targets[0].values, left, positions),
             *plan_scatter(program, slot, positions, left, targets),

@@ -12,7 +12,7 @@ from jarilo.compression.outputs import Output, Positions, Values
 from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import VALUES, Sparsifier, plan_scatter, scatter
+from jarilo.compression.sparse import VALUES, Selector, Sparsifier, plan_placing
 from jarilo.compression.stage import Tensors
 from jarilo.devices import Array, Launch, Shape
 
@@ -26,17 +26,12 @@ _BINS = 256
 
 
 @dataclass(frozen=True)
-class TopK(Sparsifier):
+class TopK(Sparsifier, Selector):
     name = "topk"
     is_biased = True
 
     def error_bound(self, size: int) -> float:
         return 1 - self.leaves(size) / size
-
-    def error_with(self, size: int, error: float, is_biased: bool) -> float:
-        # What it drops is orthogonal to what it leaves, so the two errors add.
-        dropped = self.error_bound(size)
-        return max(dropped + (1 - dropped) * error, error)
 
     def outputs(self, shape: Shape) -> dict[str, Output]:
         k = self.leaves(math.prod(shape))
@@ -50,15 +45,6 @@ class TopK(Sparsifier):
         is_kept[ties[: k - np.count_nonzero(is_kept)]] = True
         indices = np.flatnonzero(is_kept)
         return {"indices": indices, VALUES: x.ravel()[indices]}
-
-    def decode(
-        self,
-        encoded: Tensors,
-        params: Params,
-        num_summands: int | None = None,
-        shape: Shape | None = None,
-    ) -> NDArray[Any]:
-        return scatter(encoded["indices"], encoded[VALUES], shape)
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
         left, (string, code) = slot.values(VALUES), slot.positions("indices")
@@ -97,12 +83,7 @@ class TopK(Sparsifier):
         ]
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
-        left, (string, code) = slot.values(VALUES), slot.positions("indices")
-        program, positions = slot.program("topk", _DEFINES), Array.zeros(left.size, np.int32)
-        return [
-            code.plan_unpack(program, string, positions),
-            *plan_scatter(program, slot, positions, left, targets),
-        ]
+        return plan_placing(slot.program("topk", _DEFINES), slot, targets)
 
     def _sampling(self, size: int) -> tuple[int, int]:
         """How many values to sample, and the rank among them of the one that is the floor."""

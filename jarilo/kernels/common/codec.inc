@@ -71,3 +71,29 @@ FUNCTION uint group_total(uint value, SHARED_POINTER uint* scratch) {
     group_scan(value, &total, scratch);
     return total;
 }
+
+// Adds a chunk of `flat`, which has no gaps, to its place in `target`.
+FUNCTION void add_chunk(GLOBAL const real* flat, real gain, real weight, GLOBAL real* target,
+                        Chunk chunk) {
+    FOR_LANES(i, 0, chunk.length, VECTOR) {
+        int count = chunk.length - i;
+        realv term = weight * (gain * load(flat + chunk.position + i, count));
+        store(load(target + chunk.place + i, count) + term, target + chunk.place + i, count);
+    }
+}
+
+// Near the largest magnitude, and with an inverse: in this unit, no square leaves the range.
+// Every lane must call it.
+FUNCTION real unit_of(GLOBAL const real* values, int length, SHARED_POINTER real* scratch) {
+#if sizeof_dtype == 8
+    const real largest = 1e300;
+#else
+    const real largest = 1e37f;
+#endif
+    realv peak = SPLAT(1 / largest);
+    FOR_LANES(i, 0, length, VECTOR) {
+        realv magnitude = fabs(load(values + i, length - i));
+        peak = magnitude > peak ? magnitude : peak;
+    }
+    return fmin(group_max(vector_max(peak), scratch), largest);
+}

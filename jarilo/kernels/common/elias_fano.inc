@@ -19,10 +19,11 @@ FUNCTION int first_marked_from(int bit, GLOBAL const int* positions, int count, 
     return first;
 }
 
-KERNEL void pack_positions(GLOBAL const int* RESTRICT positions, int count, int low_bits,
-                           GLOBAL uint* RESTRICT string, int words) {
-    int next = -1;
-    FOR_SHARE(w, words, 1) {
+// This group is number `group` of the `groups` that work on the string.
+FUNCTION void pack_share(GLOBAL const int* RESTRICT positions, int count, int low_bits,
+                         GLOBAL uint* RESTRICT string, int words, int group, int groups) {
+    int next = -1, share = CEIL_DIV(words, groups);
+    FOR_LANES(w, group * share, min((group + 1) * share, words), 1) {
         int begin = 32 * w, end = begin + 32;
         uint word = 0;
         if (begin < count * low_bits) {
@@ -45,12 +46,12 @@ FUNCTION uint marks_in(int w, GLOBAL const uint* string, int marks_start) {
 }
 
 // Whatever the string holds, this writes only to `count` positions, and only values below `size`.
-KERNEL void unpack_positions(GLOBAL const uint* RESTRICT string, int words, int count, int low_bits,
-                             int size, GLOBAL int* RESTRICT positions) {
-    SHARED uint scratch[LANES];
+FUNCTION void unpack_share(GLOBAL const uint* RESTRICT string, int words, int count, int low_bits,
+                           int size, GLOBAL int* RESTRICT positions, int group, int groups,
+                           SHARED_POINTER uint* scratch) {
     int marks_start = count * low_bits, first = marks_start / 32;
-    int share = CEIL_DIV(words - first, GROUPS);
-    int begin = min(first + GROUP * share, words), end = min(begin + share, words);
+    int share = CEIL_DIV(words - first, groups);
+    int begin = min(first + group * share, words), end = min(begin + share, words);
 
     uint before = 0;
     FOR_LANES(w, first, begin, 1) before += count_ones(marks_in(w, string, marks_start));
@@ -69,4 +70,15 @@ KERNEL void unpack_positions(GLOBAL const uint* RESTRICT string, int words, int 
             positions[i] = position < (u64)size ? (int)position : size - 1;
         }
     }
+}
+
+KERNEL void pack_positions(GLOBAL const int* positions, int count, int low_bits,
+                           GLOBAL uint* string, int words) {
+    pack_share(positions, count, low_bits, string, words, GROUP, GROUPS);
+}
+
+KERNEL void unpack_positions(GLOBAL const uint* string, int words, int count, int low_bits,
+                             int size, GLOBAL int* positions) {
+    SHARED uint scratch[LANES];
+    unpack_share(string, words, count, low_bits, size, positions, GROUP, GROUPS, scratch);
 }

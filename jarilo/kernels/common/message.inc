@@ -94,32 +94,18 @@ KERNEL void add_values(GLOBAL const uint* message, GLOBAL const real* left,
                        GLOBAL const Chunk* chunks) {
     if (is_void(message)) return;
     Chunk chunk = chunks[GROUP];
-    real gain = has_gains ? gains[chunk.segment] : 1;
-    FOR_LANES(i, 0, chunk.length, VECTOR) {
-        int count = chunk.length - i;
-        realv term = weight * (gain * load(left + chunk.position + i, count));
-        store(load(target + chunk.place + i, count) + term, target + chunk.place + i, count);
-    }
+    add_chunk(left, has_gains ? gains[chunk.segment] : 1, weight, target, chunk);
 }
 
-// <x, y> and |y|^2 of a chunk, in a `unit` near its largest y, so that no square leaves the range.
+// <x, y> and |y|^2 of a chunk, in the `unit_of` its y.
 typedef struct { real unit, cross, square; } Products;
-#if sizeof_dtype == 8
-#define LARGEST_UNIT 1e300
-#else
-#define LARGEST_UNIT 1e37f
-#endif
 
 KERNEL void multiply_chunks(GLOBAL const real* xs, GLOBAL const Chunk* chunks,
                             GLOBAL const real* ys, GLOBAL Products* products) {
     SHARED real scratch[LANES];
     Chunk chunk = chunks[GROUP];
-    realv peak = SPLAT(1 / LARGEST_UNIT), cross = ZERO, square = ZERO;
-    FOR_LANES(i, 0, chunk.length, VECTOR) {
-        realv size = fabs(load(ys + chunk.position + i, chunk.length - i));
-        peak = size > peak ? size : peak;
-    }
-    real unit = fmin(group_max(vector_max(peak), scratch), LARGEST_UNIT), inverse = 1 / unit;
+    real unit = unit_of(ys + chunk.position, chunk.length, scratch), inverse = 1 / unit;
+    realv cross = ZERO, square = ZERO;
     FOR_LANES(i, 0, chunk.length, VECTOR) {
         realv y = inverse * load(ys + chunk.position + i, chunk.length - i);
         realv x = load(xs + chunk.place + i, chunk.length - i);
@@ -148,4 +134,17 @@ KERNEL void fit_gains(GLOBAL const Segment* segments, GLOBAL const Products* pro
     cross = group_sum(cross, scratch);
     square = group_sum(square, scratch);
     if (LANE == 0) gains[GROUP] = square > 0 ? cross / square : 0;
+}
+
+// A group for each segment: the tables of its first `counts` values, from those of them all.
+KERNEL void shorten_tables(GLOBAL const int* counts, GLOBAL const Segment* segments,
+                           GLOBAL const Chunk* chunks, GLOBAL Segment* short_segments,
+                           GLOBAL Chunk* short_chunks) {
+    Segment segment = segments[GROUP];
+    int count = min(max(counts[GROUP], 0), segment.length);
+    if (LANE == 0) short_segments[GROUP].length = count;
+    FOR_LANES(c, segment.first_chunk, segment.end_chunk, 1) {
+        int left = segment.position + count - chunks[c].position;
+        short_chunks[c].length = min(max(left, 0), chunks[c].length);
+    }
 }
