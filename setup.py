@@ -57,6 +57,9 @@ setup(
     # The samples lie at the top of the repository, where readers look, and install inside.
     packages=[*find_packages(include=["jarilo", "jarilo.*"]), "jarilo.samples"],
     package_dir={"jarilo": "jarilo", "jarilo.samples": "samples"},
-    package_data={"jarilo": ["py.typed", "kernels/**/*.cl", "kernels/**/*.cu", "kernels/**/*.inc"]},
+    package_data={
+        "jarilo": ["py.typed", "kernels/**/*.cl", "kernels/**/*.cu", "kernels/**/*.inc"],
+        "jarilo.samples": ["*.cl", "*.cu"],
+    },
     entry_points={"console_scripts": ["jarilo = jarilo.cli:main"]},
 )

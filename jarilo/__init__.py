@@ -1,5 +1,6 @@
 """Jarilo: neural networks as graphs of units, on numpy, OpenCL and CUDA."""
 
+from jarilo.checks.own_layer import check_layer
 from jarilo.devices import Array, Device, open_device
 from jarilo.errors import JariloError
 from jarilo.graph import AcceleratedUnit, Bool, Repeater, Unit, Workflow
@@ -16,6 +17,7 @@ __all__ = [
     "TrainingWorkflow",
     "Unit",
     "Workflow",
+    "check_layer",
     "load",
     "open_device",
 ]

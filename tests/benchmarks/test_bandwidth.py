@@ -36,7 +36,7 @@ def test_it_runs_alone_on_numpy():
 
 def test_it_names_kernels_on_opencl():
     output = command("--backend", "ocl", "--kernels").stdout
-    assert "lans.cl: lans_apply" in output
+    assert "trust.cl: trust_apply" in output
     assert "topk.cl: list_candidates" in output
 
 
