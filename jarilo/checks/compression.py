@@ -1,6 +1,7 @@
 """Cases for GradientCompressor. Its messages must agree with numpy's byte for byte."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -29,12 +30,16 @@ def _case(
     half: bool = False,
     spoil: bool = False,
     note: str = "",
+    primary: bool = False,
+    **settings: Any,
 ) -> Case:
     def run(trial: Trial) -> Results:
         gradients = [Array.zeros(shape, np.float16 if half else trial.dtype) for shape in _SHAPES]
         if packed:
             pack(gradients)
-        unit = GradientCompressor(None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7)
+        unit = GradientCompressor(
+            None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7, **settings
+        )
         unit.gradients = gradients
         unit.initialize(trial.device)
         results = {}
@@ -47,10 +52,10 @@ def _case(
             results[f"message {step}"] = np.frombuffer(unit.message(), np.uint8)
             results |= {f"gradient {i} of step {step}": g.numpy() for i, g in enumerate(gradients)}
         state = unit.state().items()
-        return results | {name: value.numpy() for name, value in state if isinstance(value, Array)}
+        return results | {name: value for name, value in state if isinstance(value, np.ndarray)}
 
     dtypes = ("float32",) if half else ("float32", "float64")
-    return Case(f"compressor {codec} {feedback} {scope} {note}".strip(), run, dtypes)
+    return Case(f"compressor {codec} {feedback} {scope} {note}".strip(), run, dtypes, primary)
 
 
 CASES = [
@@ -63,4 +68,5 @@ CASES = [
     _case("randk(0.1)"),
     _case("randk(50)", "ef", "model"),
     _case("topk(0.1) | randk(0.5)"),
+    _case("randk(20)", "diana", spoil=True, note="infinite", dense_below=40, primary=True),
 ]

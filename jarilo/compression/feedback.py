@@ -1,59 +1,176 @@
-"""Feedback rules: what a sender remembers between steps, and how one step uses its pipeline."""
+"""Feedback rules: what workers remember between steps. docs/feedback.md has their formulas."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from jarilo import validation
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Target
+from jarilo.compression.stages.identity import Identity
 from jarilo.compression.tree import Tree
-from jarilo.devices import Array, Launch
+from jarilo.compression.verdict import Rates, Verdict
+from jarilo.devices import Launch
+from jarilo.errors import JariloValueError
+
+DENSE = Tree(Identity())
 
 
-class Rule(ABC):
-    memories: ClassVar[tuple[str, ...]] = ()  # flat Arrays of the gradients' size, zero at first
+class Rule:
+    """No feedback; and the parts of a step, which each method plans, in their order.
+
+    A worker's `values` are its gradient at first, then what it sends, and then the change to its
+    `own` memory. `total` is the sum of all workers' decoded messages. Nothing is remembered until
+    every check of the step has passed.
+    """
+
+    name: ClassVar[str] = "none"
+    # The names of what each worker keeps for itself, and of what all keep alike. Zero at first.
+    own_memory: ClassVar[str | None] = None
+    shared_memory: ClassVar[str | None] = None
     contracts: ClassVar[bool] = False
+    needs_omega: ClassVar[bool] = False
+    least_dense_steps: ClassVar[int] = 0
 
-    def __init__(self, memory: dict[str, Array]) -> None:
-        self.memory = memory
+    def __init__(self, verdict: Verdict, tree: Tree, sizes: tuple[int, ...]) -> None:
+        self.verdict, self.tree, self.sizes = verdict, tree, sizes
 
-    @abstractmethod
-    def plan(self, pipeline: Pipeline, gradients: Segments, sent: Array) -> list[Launch]:
-        """One step, which leaves in `gradients` what the optimizer is to use."""
+    def offer(self, values: Segments, own: Segments) -> list[Launch]:
+        return []
 
+    def echo(
+        self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
+    ) -> list[Launch]:
+        """Decode the message, of which this `share` is the worker's own, and add it to `others`."""
+        return pipeline.decode(*others) if others else []
 
-class NoFeedback(Rule):
-    """Send the gradient as it is."""
+    def check_own(self, values: Segments, own: Segments) -> list[Launch]:
+        return []
 
-    def plan(self, pipeline: Pipeline, gradients: Segments, sent: Array) -> list[Launch]:
-        return [
-            *pipeline.encode(gradients, sent),
-            *pipeline.clear(gradients),
-            *pipeline.decode(Target(gradients)),
-        ]
+    def check_total(self, total: Segments, shared: Segments) -> list[Launch]:
+        return [self.verdict.check(total)]
+
+    def remember(self, values: Segments, own: Segments) -> list[Launch]:
+        return []
+
+    def conclude(self, result: Segments, total: Segments, shared: Segments) -> list[Launch]:
+        """Leave in `result` what the optimizer is to use."""
+        return [] if result is total else [self.verdict.put(result, total)]
 
 
 class ErrorFeedback(Rule):
     """Send C(gradient + residual), and keep what that leaves out as the next residual."""
 
-    memories = ("residual",)
-    contracts = True
+    name, own_memory, contracts = "ef", "residual", True
 
-    def plan(self, pipeline: Pipeline, gradients: Segments, sent: Array) -> list[Launch]:
-        residual = self.memory["residual"]
-        return [
-            *pipeline.encode(gradients, sent, plus=residual),
-            *pipeline.clear(gradients, saving_to=residual),
-            *pipeline.decode(Target(gradients), Target(gradients.twin(residual), weight=-1.0)),
-        ]
+    def offer(self, values: Segments, own: Segments) -> list[Launch]:
+        return [self.verdict.put(values, own, base=values)]
+
+    def echo(
+        self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
+    ) -> list[Launch]:
+        return pipeline.decode(Target(values, -share), *others)
+
+    def check_own(self, values: Segments, own: Segments) -> list[Launch]:
+        return [self.verdict.check(values)]
+
+    def remember(self, values: Segments, own: Segments) -> list[Launch]:
+        return [self.verdict.put(own, values)]
 
 
-RULES: dict[str, type[Rule]] = {"none": NoFeedback, "ef": ErrorFeedback}
+class EF21(Rule):
+    """Send C(gradient - shift), and move the shift by that (Richtarik et al., 2021)."""
+
+    name, own_memory, shared_memory = "ef21", "shift", "shift_sum"
+    contracts, least_dense_steps = True, 1
+
+    @property
+    def rates(self) -> Rates:
+        return 1
+
+    def offer(self, values: Segments, own: Segments) -> list[Launch]:
+        return [self.verdict.put(values, own, -1, base=values)]
+
+    def echo(
+        self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
+    ) -> list[Launch]:
+        return [*pipeline.clear(values), *pipeline.decode(Target(values, share), *others)]
+
+    def check_own(self, values: Segments, own: Segments) -> list[Launch]:
+        return [self.verdict.check(values, self.rates, base=own)]
+
+    def check_total(self, total: Segments, shared: Segments) -> list[Launch]:
+        return [self.verdict.check(total, base=shared)]
+
+    def remember(self, values: Segments, own: Segments) -> list[Launch]:
+        return [self.verdict.put(own, values, self.rates, base=own)]
+
+    def conclude(self, result: Segments, total: Segments, shared: Segments) -> list[Launch]:
+        put = self.verdict.put
+        return [put(result, total, base=shared), put(shared, total, self.rates, base=shared)]
 
 
-def resolve(feedback: str, tree: Tree) -> str:
-    """The name of the rule that `feedback` stands for."""
-    if validation.choice("feedback", feedback, ["auto", *RULES]) == "auto":
-        return "ef" if tree.is_biased else "none"
+class Diana(EF21):
+    """The same with an unbiased codec, and a shift that moves less (Mishchenko et al., 2019)."""
+
+    name, contracts, needs_omega, least_dense_steps = "diana", False, True, 0
+
+    @property
+    def rates(self) -> Rates:
+        return [1 / (1 + omega(self.tree, size)) for size in self.sizes]
+
+
+class Marina(Rule):
+    """Send Q(gradient - previous gradient), and add that to the estimate (Gorbunov et al., 2021).
+
+    A dense step replaces the estimate. Its caller sets the previous gradients, and tosses the coin.
+    """
+
+    name, own_memory, shared_memory, needs_omega = "marina", "previous", "estimate", True
+
+    def offer(self, values: Segments, own: Segments) -> list[Launch]:
+        return [] if self.tree is DENSE else [self.verdict.put(values, own, -1, base=values)]
+
+    def check_total(self, total: Segments, shared: Segments) -> list[Launch]:
+        return [self.verdict.check(total, base=None if self.tree is DENSE else shared)]
+
+    def conclude(self, result: Segments, total: Segments, shared: Segments) -> list[Launch]:
+        put, base = self.verdict.put, None if self.tree is DENSE else shared
+        return [put(result, total, base=base), put(shared, result)]
+
+
+# MARINA needs two gradients a step, which a workflow does not make.
+RULES: dict[str, type[Rule]] = {rule.name: rule for rule in (Rule, ErrorFeedback, EF21, Diana)}
+SIMULATED_RULES = RULES | {Marina.name: Marina}
+
+
+def resolve(feedback: str, tree: Tree, rules: dict[str, type[Rule]] = RULES) -> str:
+    """The name of the rule that `feedback` stands for, if that suits the codec."""
+    if feedback == Marina.name and feedback not in rules:
+        raise JariloValueError("feedback marina needs two gradients a step: use an Exchange")
+    clips, rest = split_clips(tree)
+    if validation.choice("feedback", feedback, ["auto", *rules]) == "auto":
+        return "ef" if rest.is_biased else "none"
+    if feedback == Marina.name and clips is not None:
+        raise JariloValueError(f"marina sends differences of gradients, which {clips} cannot clip")
+    if rules[feedback].needs_omega and rest.omega(1) is None:
+        why = "is biased" if rest.is_biased else "has no bound on its variance"
+        raise JariloValueError(
+            f"feedback {feedback} needs an unbiased codec with an omega, such as randk or qsgd, "
+            f"and {rest} {why}: use ef or ef21 with it"
+        )
     return feedback
+
+
+def omega(tree: Tree, size: int) -> float:
+    if (bound := tree.omega(size)) is None:
+        raise JariloValueError(f"{tree} has no omega for {size:,} values: use ef or ef21 with it")
+    return bound
+
+
+def split_clips(tree: Tree) -> tuple[Tree | None, Tree]:
+    """The leading stages that clip, and the rest. Feedback would undo them, so they come first."""
+    if not tree.stage.clips:
+        return None, tree
+    key = cast(str, tree.main_key)
+    clips, rest = split_clips(tree.children[key]) if key in tree.children else (None, DENSE)
+    return Tree(tree.stage, {key: clips} if clips else {}), rest

@@ -1,37 +1,40 @@
 """GradientCompressor: the unit between the gradient units and the update."""
 
-from collections.abc import Mapping
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from jarilo import validation
-from jarilo.compression import feedback as rules
-from jarilo.compression import staging
-from jarilo.compression.codec import Codec, as_tree
-from jarilo.compression.layout import Layout
-from jarilo.compression.message import LENGTH_WORD
-from jarilo.compression.pipeline import Pipeline
-from jarilo.compression.tree import Tree
+from jarilo.cluster import Group
+from jarilo.compression import staging, states
+from jarilo.compression.aggregator import Aggregator
+from jarilo.compression.codec import Codec
+from jarilo.compression.collectives import COLLECTIVES
+from jarilo.compression.counters import Counters
+from jarilo.compression.scheme import Scheme
 from jarilo.devices import Array, Device, open_device
 from jarilo.devices.array import first_overlap
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
-from jarilo.graph import AcceleratedUnit, Workflow
-from jarilo.random import MAX_SEED
+from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.storage import State
 
+# A bucket costs some dozens of launches, so there are few, and none is small but the last.
+_LEAST_BUCKET, _MOST_BUCKETS = 2**17, 8
 
-class GradientCompressor(AcceleratedUnit):
-    """Encodes its `gradients` as one message, and replaces them by what that decodes to.
+
+class GradientCompressor(AcceleratedUnit, Counters):
+    """Encodes its `gradients` as a message, and replaces them by what that decodes to.
 
     `codec` is a Codec or a spec such as "topk(0.01)", whose k applies to each tensor, or to all
-    together if `scope` is "model". `feedback` is "none", "ef" (error feedback), or "auto", which is
-    "ef" for a biased codec. If any value is not finite, every gradient becomes NaN and the
-    residual stays as it was.
+    together if `scope` is "model". `feedback` is "none", "ef" (error feedback), "ef21", "diana", or
+    "auto", which is "ef" for a biased codec. The first `dense_steps` are not compressed, nor ever a
+    tensor of fewer than `dense_below` values. In a `group` of ranks, the result is their sum.
+    If any value is not finite, every gradient becomes NaN, and nothing of the step is remembered.
     """
 
-    compiled_in = ("codec", "feedback", "scope", "seed")
+    compiled_in = (
+        *("codec", "feedback", "scope", "seed"),
+        *("dense_steps", "dense_below", "group", "collective"),
+    )
     result_attrs = ("gradients",)
     gradients: list[Array]
 
@@ -43,123 +46,154 @@ class GradientCompressor(AcceleratedUnit):
         feedback: str | None = "auto",
         scope: str = "tensor",
         seed: int = 0,
+        dense_steps: int = 0,
+        dense_below: int = 0,
+        group: Group | None = None,
+        collective: str = "auto",
         name: str | None = None,
     ) -> None:
         super().__init__(workflow, name=name)
         self.codec, self.feedback, self.scope, self.seed = codec, feedback, scope, seed
-        self._settings = self._check_settings()
-        self._sent = Array.zeros(3, np.int64)  # messages, bytes, payload bits
-        self._memory: dict[str, Array] = {}
-        self._tensors: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
-        self._message = Array()
+        self.dense_steps, self.dense_below = dense_steps, dense_below
+        self.group, self.collective = group, collective
+        self._scheme = self._check_settings()
+        self._planned_for: tuple[Any, ...] = ()
+        self._ready: set[Array] = set()
         self.demand("gradients")
 
-    # What was sent. Reading any of these waits for the device.
-
     def message(self) -> bytes:
-        """The last step's message."""
-        if not self._message or not (words := self._message.numpy())[LENGTH_WORD]:
+        """The last step's message; or its `messages` end to end, if it had several."""
+        return b"".join(self.messages())
+
+    def messages(self) -> list[bytes]:
+        """Those of the last step: the compressed tensors', and then the dense ones'."""
+        if (step := self._aggregator and self._aggregator.last_step()) is None:
             raise GraphError(f"{self.label} has no message: it has not run since initialize")
-        return words.tobytes()
+        return [words.tobytes() for words in step.messages()]
 
     @property
-    def bytes_sent(self) -> int:
-        """The length of all messages so far."""
-        return int(self._sent.numpy()[1])
-
-    @property
-    def payload_bits(self) -> int:
-        """The bits of all messages so far, without their headers and padding."""
-        return int(self._sent.numpy()[2])
-
-    @property
-    def bytes_per_step(self) -> float:
-        """The mean length of a message, or 0 before the first."""
-        messages, total, _ = self._sent.numpy().tolist()
-        return total / max(messages, 1)
+    def chosen_collective(self) -> str:
+        """The one that carries the compressed tensors, or "local" without other ranks."""
+        return self._planned.route.name
 
     # Life
 
     def prepare(self) -> None:
-        settings = self._check_settings()
+        self._scheme = self._check_settings()
         _check_gradients(self.gradients)
-        dtype = staging.message_dtype(self.gradients)
-        tensors = [(gradient.shape, gradient.dtype) for gradient in self.gradients]
-        if (settings, tensors) != (self._settings, self._tensors):
-            self._settings, self._tensors = settings, tensors
-            size = sum(gradient.size for gradient in self.gradients)
-            names = rules.RULES[settings["feedback"]].memories
-            self._memory = {name: Array.zeros(size, dtype) for name in names}
-            self._sent.assign(0)
+        staging.message_dtype(self.gradients)
 
     def numpy_init(self) -> None:
         self._plan(open_device("numpy"))
 
-    def numpy_run(self) -> None:
-        self.kernel_run()
-
     def kernel_init(self) -> None:
         self._plan(self.kernel_device)
 
+    def start_early(self, ready: Sequence[Array]) -> None:
+        """These gradients are final for this step. Send each bucket that they complete."""
+        self._ready.update(ready)
+        for bucket, indices in enumerate(self._planned.ranges):
+            if self._ready.issuperset(self.gradients[indices.start : indices.stop]):
+                self._planned.start(bucket)
+
+    def numpy_run(self) -> None:
+        self._ready.clear()
+        self._planned.finish()
+
+    kernel_run = numpy_run
+
+    # State. None of these talks to other ranks.
+
     def state(self) -> State:
-        shapes = [list(shape) for shape, _ in self._tensors]
-        return {**self._settings, "shapes": shapes, "sent": self._sent, **self._memory}
+        return self._scheme.record() if self._aggregator is None else states.save(self._aggregator)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         with self.blamed():
             if self.device is None:
                 raise GraphError("initialize it before restoring its state")
-            self._check_saved(state)
-            super().restore(state)
+            states.restore(self._planned, state)
+            self._reset_at = 0, 0
 
-    def _check_settings(self) -> dict[str, Any]:
-        """The settings in their one spelling."""
-        tree = _tree_of(self.codec)
-        return {
-            "codec": tree.spec,
-            "feedback": rules.resolve("none" if self.feedback is None else self.feedback, tree),
-            "scope": validation.choice("scope", self.scope, ["tensor", "model"]),
-            "seed": validation.integer("seed", self.seed, least=0, most=MAX_SEED),
-        }
+    def redivided(self, saved: Sequence[Mapping[str, Any]]) -> tuple[State, str]:
+        """A state for this rank, from all ranks' states of a run with another number of them.
 
-    def _check_saved(self, state: Mapping[str, Any]) -> None:
-        """Refuse a state before any part of it is taken."""
-        own = self.state()
-        for name, value in own.items():
-            if name not in state:
-                raise JariloValueError(f"the saved state has no {name}")
-            if name in self._settings and state[name] != value:
-                raise JariloValueError(f"its {name} is {value}, but {state[name]} was saved")
-        for index, (shape, saved) in enumerate(zip_longest(own["shapes"], state["shapes"])):
-            if shape != saved:
-                raise JariloValueError(f"gradient {index} has shape {shape}, but {saved} was saved")
-        for name, array in {"sent": self._sent, **self._memory}.items():
-            saved = np.asarray(state[name])
-            if (saved.shape, saved.dtype) != (array.shape, array.dtype):
-                raise JariloValueError(
-                    f"{name} is {array.dtype}{array.shape}, "
-                    f"but {saved.dtype}{saved.shape} was saved"
-                )
-            if not np.isfinite(saved).all():
-                raise JariloValueError(f"the saved {name} is not finite")
+        The sum of the residuals stays as it was. The sentence says what was done.
+        """
+        with self.blamed():
+            return states.redivide(self._planned, saved)
+
+    def shared_arrays(self) -> dict[str, Array]:
+        """The part of its state that should be equal on all ranks."""
+        return states.shared_arrays(self._planned)
+
+    @property
+    def _planned(self) -> Aggregator:
+        if self._aggregator is None:
+            raise GraphError(f"{self.label} has not been initialized")
+        return self._aggregator
+
+    def _check_settings(self) -> Scheme:
+        if self.group is not None and not isinstance(self.group, Group):
+            raise JariloTypeError(f"group must be a Group of ranks, not {self.group!r}")
+        validation.choice("collective", self.collective, ["auto", *COLLECTIVES])
+        return Scheme.of(
+            self.codec,
+            self.feedback,
+            scope=self.scope,
+            seed=self.seed,
+            dense_steps=self.dense_steps,
+            dense_below=self.dense_below,
+        )
 
     def _plan(self, device: Device) -> None:
-        gradients, before, after = staging.stage(
-            self.gradients, device, joined=self.scope == "model"
+        """The state stays, unless the settings or the tensors have changed."""
+        cuts, tensors = self._cuts(), [(each.shape, each.dtype) for each in self.gradients]
+        planning_for = self._scheme, tensors, self.group, self.collective, cuts
+        old, workers = self._aggregator, [self.gradients]
+        new = Aggregator(
+            self._scheme, workers, device, group=self.group, collective=self.collective, cuts=cuts
         )
-        shape = self.gradients[0].shape if len(self.gradients) == 1 else (gradients.size,)
-        rule = rules.RULES[self._settings["feedback"]](self._memory)
-        tree, dtype = _tree_of(self.codec), gradients.dtype
-        layout = Layout(tree, shape, gradients.shapes, dtype, contracts=rule.contracts)
-        planned = Pipeline(layout, device)
-        planned.set_seed(self._settings["seed"])
-        self._message = planned.message
-        self.launches = [*before, *rule.plan(planned, gradients, self._sent), *after]
-        self.launches += planned.update_state()
+        if old is not None and planning_for == self._planned_for:
+            states.restore(new, states.save(old))
+        else:
+            self._reset_at = 0, 0
+        self._aggregator, self._planned_for, self._ready = new, planning_for, set()
+        self.launches = new.launches()
+
+    def _cuts(self) -> list[int]:
+        """The indices at which buckets begin. The last gradients are the first to be ready."""
+        has_starters = any(isinstance(unit, BucketStarter) for unit in self.links_from)
+        if self.group is None or self._scheme.is_joined or not has_starters:
+            return []
+        sizes = [gradient.size for gradient in self.gradients]
+        cuts, held, enough = list[int](), 0, max(_LEAST_BUCKET, sum(sizes) // _MOST_BUCKETS)
+        for index in reversed(range(1, len(sizes))):
+            if (held := held + sizes[index]) >= enough:
+                cuts, held = [index, *cuts], 0
+        return cuts
 
 
-def _tree_of(codec: str | Codec | None) -> Tree:
-    return as_tree("identity" if codec is None or codec == "none" else codec)
+class BucketStarter(Unit):
+    """Lets a compressor send `gradients` while the backward pass goes on.
+
+    Link it from the last unit that writes or reads them, and the compressor from it.
+    """
+
+    view_group = "WORKER"
+
+    def __init__(
+        self,
+        workflow: Workflow | None,
+        compressor: GradientCompressor,
+        gradients: Sequence[Array],
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(workflow, name=name)
+        self._compressor, self._gradients = compressor, gradients
+
+    def run(self) -> None:
+        self._compressor.start_early(self._gradients)
 
 
 def _check_gradients(gradients: Any) -> None:

@@ -24,7 +24,7 @@ from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
-from jarilo.workflows import gate_checks, weights
+from jarilo.workflows import gate_checks, overlap, weights
 from jarilo.workflows.settings import OPTIMIZERS, Settings
 
 Parents = tuple[Unit, ...]
@@ -166,7 +166,10 @@ class TrainingGraph(Workflow):
             **options,
         )
         compressor.gradients, compressor.gate_skip = gradients, ~self.loader.step_ended
-        return (compressor.link_from(*parents),)
+        compressor.link_from(*parents)
+        if self.group is not None:
+            overlap.link_starters(self, compressor)
+        return (compressor,)
 
     # The stages of a build
 

@@ -1,0 +1,94 @@
+"""Channel: some tensors that travel in one message, and the launches of a step for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from jarilo.compression.adaptation import Adaptation
+from jarilo.compression.coder import Coder, Site, layout_for
+from jarilo.compression.collectives import AllReduce
+from jarilo.compression.feedback import DENSE, Rule
+from jarilo.compression.routes import InPlace, Load, Local, Route
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import Target
+from jarilo.compression.tree import Tree
+from jarilo.devices import Array, Launch
+
+
+@dataclass
+class Round:
+    """A step's launches. All rounds' `checks` come before any round's `closing`."""
+
+    sending: list[Launch]  # with pauses
+    checks: list[Launch] = field(default_factory=list)
+    closing: list[Launch] = field(default_factory=list)
+    adaptations: dict[str, Adaptation] = field(default_factory=dict)
+    route: Route | None = None
+
+    def adapt(self, adaptations: dict[str, Adaptation]) -> "Round":
+        self.adaptations = adaptations
+        for adaptation in adaptations.values():
+            self.sending[:0] = adaptation.opening
+            self.closing += adaptation.closing
+        return self
+
+
+class Channel:
+    """It holds the rule's memory for these tensors, which dense and compressed rounds share."""
+
+    def __init__(self, values: Sequence[Segments], rule: type[Rule], site: Site, seed: int) -> None:
+        self.values, self._rule, self._site, self._seed = values, rule, site, seed
+        self._flats = [self._zeros() for _ in values] if rule.own_memory else []
+        # Where a rule has no memory, the values stand in, and it leaves them alone.
+        self.own = [values[0].twin(flat) for flat in self._flats] or values
+        self.memory = {rule.own_memory: self._flats[0]} if rule.own_memory else {}
+        self._shared = values[0]
+        if rule.shared_memory:
+            self.memory[rule.shared_memory] = self._zeros()
+            self._shared = values[0].twin(self.memory[rule.shared_memory])
+        self._total: Segments | None = None if rule.own_memory else values[0]
+
+    def dense_round(self) -> Round:
+        is_empty = not self.values[0].size
+        return self.round(DENSE, Local if self._site.group is None or is_empty else AllReduce)
+
+    def round(self, tree: Tree, kind: type[Route]) -> Round:
+        """The first worker's values end as the result."""
+        result, verdict = self.values[0], self._site.verdict
+        if self._total is None:
+            self._total = result.twin(self._zeros())
+        rule, total = self._rule(verdict, tree, result.sizes), self._total
+        route = kind(Load(tree, rule, self.values, total, self._seed), self._site)
+        workers = list(zip(self.values, self.own, strict=True))
+        sending = [launch for worker in workers for launch in rule.offer(*worker)]
+        sending += route.encoding
+        sending += [launch for worker in workers for launch in rule.check_own(*worker)]
+        sending += [x for adaptation in route.adaptations.values() for x in adaptation.sending]
+        closing = [launch for worker in workers for launch in rule.remember(*worker)]
+        closing += [*route.closing, *rule.conclude(result, total, self._shared)]
+        # An overflow shows by itself. It matters only where it might be remembered.
+        is_plain = total is result and len(workers) == 1 and self._site.group is None
+        checks = [] if is_plain else rule.check_total(total, self._shared)
+        closing.append(verdict.spoil(result))
+        return Round([*sending, *route.transfer], checks, closing, route=route).adapt(
+            route.adaptations
+        )
+
+    def round_in_place(self, tree: Tree) -> Round:
+        """For the only channel of a lone worker with error feedback, if `InPlace` suits."""
+        rule = self._rule(self._site.verdict, tree, self.values[0].sizes)
+        load = Load(tree, rule, self.values, self.values[0], self._seed)
+        route = InPlace(load, self._site, self._flats[0])
+        return Round(route.encoding, route=route).adapt(route.adaptations)
+
+    def _zeros(self) -> Array:
+        return Array.zeros(self.values[0].size, self.values[0].dtype)
+
+
+def clipping_round(clips: Tree, workers: Sequence[Segments], site: Site) -> Round:
+    """Clips each worker's values in place, by way of a message that is never sent."""
+    coder = Coder(layout_for(clips, workers[0], contracts=False, clipped=False), workers, site, 0)
+    adaptation, launches = Adaptation([coder], site), list[Launch]()
+    for worker, (pipeline, values) in enumerate(zip(coder.pipelines, workers, strict=True)):
+        launches += [*coder.encode(worker), *pipeline.clear(values)]
+        launches += pipeline.decode(Target(values))
+    return Round([*launches, *adaptation.sending]).adapt({"clip": adaptation})

@@ -1,0 +1,117 @@
+"""Coder: one layout, with a pipeline for each worker of this process."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jarilo.cluster import Group, RankError
+from jarilo.compression import message as wire
+from jarilo.compression.layout import Layout
+from jarilo.compression.message import Words
+from jarilo.compression.pipeline import Pipeline
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import initial_state
+from jarilo.compression.tree import Tree
+from jarilo.compression.verdict import Verdict
+from jarilo.devices import Array, Device, Launch
+from jarilo.errors import JariloValueError
+from jarilo.random import MAX_SEED
+
+
+class Site(NamedTuple):
+    """Where a step runs. Without a group, all workers are in this process."""
+
+    device: Device
+    verdict: Verdict
+    group: Group | None
+
+
+def derived(seed: int, purpose: int, index: int) -> int:
+    """A seed for each index, so that equal tensors in two messages get different draws."""
+    return (seed + index * (0x9FB21C651E98DF25 + 2 * purpose * 0x2545F4914F6CDD1D)) & MAX_SEED
+
+
+FOR_WORKER, FOR_BUCKET, FOR_SHARD, FOR_SERVER = range(4)
+
+
+def layout_for(tree: Tree, values: Segments, *, contracts: bool, clipped: bool = True) -> Layout:
+    shape = values.tensors[0].shape if len(values.tensors) == 1 else (values.size,)
+    return Layout(tree, shape, values.shapes, values.dtype, contracts=contracts, clipped=clipped)
+
+
+def run(launches: Iterable[Launch]) -> None:
+    for launch in launches:
+        launch()
+
+
+class Coder:
+    """Ranks share the draws that make messages summable. Simulated workers share none, as the
+    theory of DIANA and MARINA assumes, unless they are `in_unison`.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        values: Sequence[Segments],
+        site: Site,
+        seed: int,
+        *,
+        in_unison: bool = False,
+    ) -> None:
+        self.layout, self.values, self.site, self.seed = layout, values, site, seed
+        self.state = initial_state(layout)
+        self.pipelines = [Pipeline(layout, site.device, self.state) for _ in values]
+        self.counts = [Array.zeros(3, np.int64) for _ in values]  # steps, bytes, payload bits
+        self._in_unison = in_unison
+        self._outgoing: Words | None = None
+        self.sign()
+
+    def sign(self) -> None:
+        """Write each worker's seed and number into its header, which a received one replaces."""
+        rank = 0 if self.site.group is None else self.site.group.rank
+        for worker, pipeline in enumerate(self.pipelines):
+            seed = self.seed if self._in_unison else derived(self.seed, FOR_WORKER, worker)
+            pipeline.set_seed(seed, rank + worker)
+
+    def encode(self, worker: int = 0, *, plus: Array | None = None) -> list[Launch]:
+        pipeline = self.pipelines[worker]
+        encoding = pipeline.encode(self.values[worker], self.counts[worker], plus=plus)
+        return [*encoding, self.site.verdict.heed(pipeline.message)]
+
+    def start_at(self, step: int) -> None:
+        """Count anew, from the step that the next message is to bear."""
+        for counts in self.counts:
+            counts.assign([step, 0, 0])
+
+    def last_message(self, worker: int = 0) -> Words:
+        return self.pipelines[worker].read() if self._outgoing is None else self._outgoing
+
+    # Between ranks. These act at once.
+
+    def take(self, has_fault: bool) -> Words:
+        """The message to send. It is void after any fault of this step, so that all hear of it."""
+        self._outgoing = words = self.pipelines[0].read()
+        if has_fault:
+            words[wire.FORMAT_WORD] |= wire.VOID_FLAG
+            words[wire.CHECKSUM_WORD] = wire.checksum(words)
+        return words
+
+    def check(self, words: Words, rank: int, seed: int) -> None:
+        """Raise unless `rank` can have made this message in this step."""
+        assert self._outgoing is not None
+        try:
+            header, _ = wire.read(words.data)
+            if header != self.layout.header(seed, rank):
+                raise JariloValueError("its codec, seed, type or tensors are not this rank's")
+            theirs, ours = words[wire.STEP_WORD], self._outgoing[wire.STEP_WORD]
+            if theirs != ours:
+                raise JariloValueError(f"it is of step {theirs}, and this rank is at {ours}")
+            if not is_void(words):
+                self.layout.check(words)
+        except JariloValueError as error:
+            raise RankError(f"rank {rank} sent a message that is refused: {error}") from None
+
+
+def is_void(words: Words) -> bool:
+    return bool(words[wire.FORMAT_WORD] & wire.VOID_FLAG)

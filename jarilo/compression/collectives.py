@@ -1,0 +1,119 @@
+"""The routes between ranks that take one collective: allreduce and allgather."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jarilo.cluster import Group, Transfer
+from jarilo.compression.coder import Coder, Site, is_void, run
+from jarilo.compression.message import Words
+from jarilo.compression.pipeline import Pipeline
+from jarilo.compression.routes import Load, Route, pause
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import Target
+
+COLLECTIVES = ("allreduce", "allgather", "sharded")
+
+
+class Collective(Route):
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        assert site.group is not None
+        self.group: Group = site.group
+        self._transfer: Transfer[Any]
+
+    def _encode(self, coder: Coder) -> None:
+        self.encoding += [coder.sign, *coder.encode()]
+        self.encoding += self.load.rule.echo(coder.pipelines[0], coder.values[0])
+
+    def _receive(
+        self, inboxes: Sequence[Words], coders: Sequence[Coder], seeds: Sequence[int]
+    ) -> list[Words] | None:
+        """Wait for each rank's message, and check it. If any is void, that is a fault."""
+        lengths = self._transfer.wait()
+        messages = [inbox[: length // 4] for inbox, length in zip(inboxes, lengths, strict=True)]
+        for rank, (words, coder, seed) in enumerate(zip(messages, coders, seeds, strict=True)):
+            if rank != self.group.rank:
+                coder.check(words, rank, seed)
+        if any(map(is_void, messages)):
+            self.site.verdict.condemn()
+            return None
+        return messages
+
+
+class Adder:
+    """Sums messages of one layout in the order given. A leading rotation is undone only once."""
+
+    def __init__(self, pipeline: Pipeline, total: Segments) -> None:
+        self._pipeline, self._opening = pipeline, pipeline.clear(total)
+        if (summand := pipeline.summand) is None or pipeline.is_summable:
+            self._adding, self._closing = pipeline.decode(Target(total)), []
+        else:
+            self._opening += pipeline.clear(summand)
+            self._adding = pipeline.decode_before_sum(Target(summand))
+            self._closing = pipeline.decode_after_sum(Target(total))
+
+    def add_up(self, messages: Sequence[Words]) -> None:
+        for index, words in enumerate(messages):
+            self._pipeline.write(words)
+            run([] if index else self._opening)
+            run(self._adding)
+        run(self._closing)
+
+
+class AllGather(Collective):
+    """Every rank decodes every message, in rank order, so that all round alike."""
+
+    name = "allgather"
+
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        self._coder = coder = load.coder(site)
+        self._use(coder)
+        self._encode(coder)
+        self._inboxes = [np.empty(coder.layout.words, np.uint32) for _ in range(self.group.size)]
+        self._adder = Adder(coder.pipelines[0], load.total)
+        self.transfer = [self._send, pause, self._add_up]
+
+    def _send(self) -> None:
+        words = self._coder.take(self.site.verdict.has_fault())
+        self._transfer = self.group.allgather(words, self._inboxes)
+
+    def _add_up(self) -> None:
+        size, coder = self.group.size, self._coder
+        if messages := self._receive(self._inboxes, [coder] * size, [coder.seed] * size):
+            self._adder.add_up(messages)
+
+
+class AllReduce(Collective):
+    """The payloads are summed on their way, and decoded once. No header is sent."""
+
+    name = "allreduce"
+
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        self._coder = coder = load.coder(site)
+        self._use(coder)
+        self._encode(coder)
+        (pipeline,) = coder.pipelines
+        assert pipeline.summand is not None
+        self._payload = pipeline.summand.buffer.view(0, (pipeline.summand.size,))
+        self._sum = np.empty(self._payload.size, self._payload.dtype)
+        self.unsent_bytes = pipeline.message.nbytes - self._payload.nbytes
+        decoding = [*pipeline.clear(load.total), *pipeline.decode_after_sum(Target(load.total))]
+        self.transfer = [self._send, pause, self._put_sum, *decoding]
+
+    def _send(self) -> None:
+        words, start = self._coder.take(self.site.verdict.has_fault()), self._payload.offset
+        self._sum[:] = words.view(np.uint8)[start : start + self._sum.nbytes].view(self._sum.dtype)
+        if is_void(words):
+            self._sum[0] = np.nan
+        self._transfer = self.group.allreduce(self._sum)
+
+    def _put_sum(self) -> None:
+        self._transfer.wait()
+        if np.isfinite(self._sum[0]):
+            self._payload.assign(self._sum)
+        else:
+            self.site.verdict.condemn()

@@ -1,0 +1,95 @@
+"""Routes: the ways from the workers' values to the sum of their messages. These need no network."""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from jarilo.compression.adaptation import Adaptation
+from jarilo.compression.coder import Coder, Site, layout_for
+from jarilo.compression.feedback import Rule
+from jarilo.compression.segments import Segments
+from jarilo.compression.slot import Target
+from jarilo.compression.sparse import Sparsifier
+from jarilo.compression.stages.identity import Identity
+from jarilo.compression.tree import Tree
+from jarilo.devices import Array, Launch
+
+
+def pause() -> None:
+    """Among launches: a transfer has begun, so do other work before going on."""
+
+
+class Load(NamedTuple):
+    """What a route carries. The `values` are those of each worker of this process."""
+
+    tree: Tree
+    rule: Rule
+    values: Sequence[Segments]
+    total: Segments
+    seed: int
+
+    def coder(self, site: Site, *, in_unison: bool = False) -> Coder:
+        layout = layout_for(self.tree, self.values[0], contracts=self.rule.contracts)
+        return Coder(layout, self.values, site, self.seed, in_unison=in_unison)
+
+
+class Route:
+    """A subclass fills three lists of launches, which may hold pauses.
+
+    `encoding` makes the messages and the rule's echo, `transfer` leaves their sum in the total,
+    and `closing` comes after the step's last check.
+    """
+
+    name: ClassVar[str]
+
+    def __init__(self, load: Load, site: Site) -> None:
+        self.load, self.site = load, site
+        self.coders: list[Coder] = []  # all whose messages are sent
+        self.adaptations: dict[str, Adaptation] = {}  # by the prefix of their state's names
+        self.memory: dict[str, Array] = {}  # this rank's own
+        self.unsent_bytes = 0  # of the messages of a step
+        self.encoding: list[Launch] = []
+        self.transfer: list[Launch] = []
+        self.closing: list[Launch] = []
+
+    def _use(self, *coders: Coder, adapts_alone: bool = False) -> None:
+        self.coders += coders
+        self.adaptations["codec"] = Adaptation(coders, self.site, alone=adapts_alone)
+
+
+class Local(Route):
+    """A lone worker, or simulated ones: each message is decoded where it was made."""
+
+    name = "local"
+
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        self._use(coder := load.coder(site))
+        for worker, (pipeline, values) in enumerate(zip(coder.pipelines, load.values, strict=True)):
+            self.encoding += coder.encode(worker)
+            self.encoding += [] if worker else pipeline.clear(load.total)
+            self.encoding += load.rule.echo(pipeline, values, Target(load.total))
+        if site.group is not None:  # Ranks take this route with tensors that have no values.
+            self.unsent_bytes = coder.pipelines[0].message.nbytes
+
+
+class InPlace(Route):
+    """All of a lone worker's error feedback, in half the passes, for a codec that only selects.
+
+    Its decoder cannot overflow, so the step is known to be sound once the message is.
+    """
+
+    name = "local"
+
+    @staticmethod
+    def suits(tree: Tree) -> bool:
+        return all(isinstance(stage, Sparsifier | Identity) for stage in tree.stages())
+
+    def __init__(self, load: Load, site: Site, residual: Array) -> None:
+        super().__init__(load, site)
+        self._use(coder := load.coder(site))
+        (pipeline,), (values,) = coder.pipelines, load.values
+        self.encoding = [
+            *coder.encode(plus=residual),
+            *pipeline.clear(values, saving_to=residual),
+            *pipeline.decode(Target(values), Target(values.twin(residual), weight=-1.0)),
+        ]

@@ -1,0 +1,59 @@
+"""Scheme: the checked settings by which workers compress and sum their gradients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from jarilo import validation
+from jarilo.compression import feedback as rules
+from jarilo.compression.codec import Codec, as_tree
+from jarilo.compression.tree import Tree
+from jarilo.random import MAX_SEED
+
+
+@dataclass(frozen=True)
+class Scheme:
+    tree: Tree
+    rule: type[rules.Rule]
+    scope: str
+    seed: int
+    dense_steps: int
+    dense_below: int
+
+    @classmethod
+    def of(
+        cls,
+        codec: str | Codec | None,
+        feedback: str | None,
+        *,
+        scope: str,
+        seed: int,
+        dense_steps: int,
+        dense_below: int,
+        known: dict[str, type[rules.Rule]] = rules.RULES,
+    ) -> Scheme:
+        tree = as_tree("identity" if codec is None or codec == "none" else codec)
+        return cls(
+            tree,
+            known[rules.resolve("none" if feedback is None else feedback, tree, known)],
+            validation.choice("scope", scope, ["tensor", "model"]),
+            validation.integer("seed", seed, least=0, most=MAX_SEED),
+            validation.integer("dense_steps", dense_steps, least=0),
+            validation.integer("dense_below", dense_below, least=0),
+        )
+
+    @property
+    def is_joined(self) -> bool:
+        return self.scope == "model"
+
+    @property
+    def warm_up(self) -> int:
+        """How many steps are dense at the start."""
+        return max(self.dense_steps, self.rule.least_dense_steps)
+
+    def record(self) -> dict[str, Any]:
+        """The settings in their one spelling, for a snapshot."""
+        names = "scope", "seed", "dense_steps", "dense_below"
+        plain = {name: getattr(self, name) for name in names}
+        return {"codec": self.tree.spec, "feedback": self.rule.name, **plain}
