@@ -112,7 +112,7 @@ def _accumulate_and_clip(trial: Trial, *, halves: Sequence[int] = ()) -> Results
     accumulator.step_ended = False
     accumulator.initialize(trial.device)
     clipper.initialize(trial.device)
-    results = {}
+    results: Results = {}
     for scale in (1, 0.01) if halves else (1, np.inf, 0.01, 1e-30, 1e38):
         for accumulator.step_ended in (False, False, True):
             for gradient in gradients:

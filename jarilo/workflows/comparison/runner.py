@@ -106,7 +106,7 @@ class _Runner:
 
     def _rehearse(self, row: Row) -> None:
         """Two steps meet whatever would refuse the codec, and build its kernels off the clock."""
-        settings = self._settings_for(row) | {"steps": 2, "progress": False}
+        settings = self._settings_for(row, steps=2, progress=False)
         settings |= {"out": None, "resume": False, "snapshot_every": None}
         settings.pop("epochs", None)
         if self.shared.dense_steps and row.codec != "none":
@@ -126,16 +126,16 @@ class _Runner:
         out, workflow = self._folder.of_run(row, seed), self._new_workflow()
         resume = self.shared.resume and out is not None and out.exists()
         try:
-            workflow.fit(**self._settings_for(row) | {"seed": seed, "out": out, "resume": resume})
+            workflow.fit(**self._settings_for(row, seed=seed, out=out, resume=resume))
         except DivergenceError as error:
             self._folder.note_divergence(row, seed, str(error))
             return str(error)
         row.runs.append(Run.of(workflow))
         return None
 
-    def _settings_for(self, row: Row) -> dict[str, Any]:
+    def _settings_for(self, row: Row, **changes: Any) -> dict[str, Any]:
         unused = dict.fromkeys(COMPRESSOR_OPTIONS) if row.codec == "none" else {}
-        return {**self._given, "compress": row.codec, "feedback": row.feedback, **unused}
+        return {**self._given, "compress": row.codec, "feedback": row.feedback, **unused, **changes}
 
     def _new_workflow(self) -> TrainingWorkflow:
         workflow = self._make()
