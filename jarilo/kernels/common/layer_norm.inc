@@ -59,7 +59,8 @@ FUNCTION Cell load_cell(GLOBAL const real* input, GLOBAL const real* scale,
     const int at = row * COLUMNS + column, count = COLUMNS - column;
     Cell cell;
     cell.standard = (load(input + at, count) - moments[2 * row]) * moments[2 * row + 1];
-    const realv argument = cell.standard * load(scale + column, count) + load(shift + column, count);
+    const realv scaled = cell.standard * load(scale + column, count);
+    const realv argument = scaled + load(shift + column, count);
     cell.error = load(err_output + at, count) * slope_at(argument, slopes, at, count);
     return cell;
 }

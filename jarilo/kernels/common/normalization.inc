@@ -1,6 +1,6 @@
 // What batch and layer normalization share.
 //
-// Defines: ACTIVATION; USE_SLOPES, if its derivative needs more than its output; those of columns.inc.
+// Defines: ACTIVATION; USE_SLOPES, if its output does not tell its slope; those of columns.inc.
 #include "activation.inc"
 #include "columns.inc"
 #include "err_input.inc"
