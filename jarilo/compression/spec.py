@@ -141,7 +141,8 @@ class _Parser:
         if token.text in STAGES:
             return self.tree()
         if token.kind != "number" and token.text not in _CONSTANTS:
-            if token.kind == "name" and (near := _nearest(token.text, [*_CONSTANTS, *STAGES])):
+            known = [*_CONSTANTS, *STAGES]
+            if token.kind == "name" and (near := _nearest(token.text, known, 0.8)):
                 self.fail(token, f"expected a value, not {token.text!r}; did you mean {near}?")
             self.expected("a number")
         del self.tokens[0]
@@ -163,8 +164,8 @@ class _Parser:
         raise JariloValueError(f"{place}: {cause}") from None
 
 
-def _nearest(name: str, known: list[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(name.lower(), known, n=1)), None)
+def _nearest(name: str, known: list[str], likeness: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(name.lower(), known, 1, likeness)), None)
 
 
 def _suggest(name: str, known: Iterable[str]) -> str:

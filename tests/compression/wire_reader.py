@@ -1,4 +1,4 @@
-"""Reads messages bit by bit, as docs/compression.md describes them. It imports none of Jarilo."""
+"""Reads messages bit by bit, as docs/wire-format.md describes them. It imports none of Jarilo."""
 
 import math
 import struct
@@ -58,13 +58,13 @@ def read(message, spec, stages, sizes):
     stored, length, codec, layout, seed, step = struct.unpack_from("<4IQI", message, 4)
     assert (magic, version, stored, 4 * length) == (0x4A, 1, checksum(message), len(message))
     assert codec == zlib.crc32(spec.encode())
-    assert layout == zlib.crc32(struct.pack(f"<{len(sizes)}I", *sizes))
-    header = {"shape": struct.unpack_from(f"<{rank}I", message, 32), "seed": seed, "step": step}
+    assert layout == zlib.crc32(b"".join(struct.pack("<2I", 1, size) for size in sizes))
+    header = {"shape": struct.unpack_from(f"<{rank}I", message, 36), "seed": seed, "step": step}
 
     def bit(index):
         return message[index // 8] >> index % 8 & 1
 
-    cursor, picks = 8 * (32 + 4 * rank), []
+    cursor, picks = 8 * (36 + 4 * rank), []
     for index, (name, counts) in enumerate(stages):
         size, count = sum(sizes), sum(counts)
         if name == "topk":
