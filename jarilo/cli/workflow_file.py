@@ -21,7 +21,8 @@ SAMPLES = next(filter(Path.is_dir, [_PACKAGE / "samples"]), _PACKAGE.parent / "s
 
 
 def sample_names() -> list[str]:
-    return sorted(path.stem for path in SAMPLES.glob("[!_]*.py"))
+    """Not every file there is a workflow."""
+    return sorted(x.stem for x in SAMPLES.glob("*.py") if b"\ndef workflow(" in x.read_bytes())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,6 @@ class MPITransport:
     """All ranks of the job, on a communicator that the user's own MPI calls do not share."""
 
     def __init__(self, deadline: float) -> None:
-        os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # We say why ourselves.
         # MPI starts when all ranks have come, and Python's own timers cannot end that wait.
         faulthandler.dump_traceback_later(deadline, exit=True, file=2)
         try:
@@ -51,7 +50,8 @@ class MPITransport:
         request.Wait()
 
     def abort(self, status: int) -> NoReturn:
-        """End every rank, even one that is stuck."""
+        """End every rank, even one that is stuck. The cause has been printed, so MPI is hushed."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         self._mpi.COMM_WORLD.Abort(status)
         os._exit(status)
 

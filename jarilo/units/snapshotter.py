@@ -53,16 +53,17 @@ class Snapshotter(Unit):
         if between_steps:
             decision.scores()  # A run that has diverged must not replace a good snapshot.
         state = self.collect()
-        if loader.rank:
-            return
-        if decision.improved:
-            write_snapshot(self.folder / BEST, state)
-        write_snapshot(self.folder / LAST, state)
-        self.write_metrics()
+        if not loader.rank:
+            if decision.improved:
+                write_snapshot(self.folder / BEST, state)
+            write_snapshot(self.folder / LAST, state)
+            self.write_metrics()
+        if decision.group is not None:
+            decision.group.broadcast(None)  # A rank that ran ahead and failed would end the write.
 
     def write_metrics(self) -> None:
         """Write the whole history, so that a resumed run leaves no gap and no repeat."""
-        if self.folder is not None and not self.decision.loader.rank:
+        if self.folder is not None:
             lines = "".join(f"{json.dumps(record)}\n" for record in self.decision.history)
             write_atomically(self.folder / METRICS, lines.encode())
 

@@ -70,7 +70,8 @@ class Replicas:
 
     def _average_statistics(self) -> None:
         """A rank counts by its share of a batch, which may be none."""
-        arrays = list(weights.statistics(self._workflow.units_of(Layer)).values())
+        learning = (layer for layer in self._workflow.units_of(Layer) if not layer.frozen)
+        arrays = list(weights.statistics(learning).values())
         if not arrays:
             return
         loader, group = self._workflow.loader, self._group

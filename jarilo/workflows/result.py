@@ -6,6 +6,7 @@ from typing import Any
 
 from jarilo.devices import Array
 from jarilo.units import Decision, GradientCompressor
+from jarilo.units.updates import Update
 
 
 def report(decision: Decision, weights: Sequence[Array]) -> dict[str, Any]:
@@ -15,6 +16,7 @@ def report(decision: Decision, weights: Sequence[Array]) -> dict[str, Any]:
         digest.update(array.numpy().tobytes())
     scores = decision.history[-1]
     sent = sum(unit.bytes_per_step for unit in decision.root.units_of(GradientCompressor))
+    trained = [x for unit in decision.root.units_of(Update) for x in unit.gradients] or weights
     return {
         "backend": decision.device.backend,
         "device": decision.device.name,
@@ -24,6 +26,6 @@ def report(decision: Decision, weights: Sequence[Array]) -> dict[str, Any]:
         **{name: value for name, value in scores.items() if name not in ("epoch", "step")},
         "train_seconds": decision.stopwatch.seconds,
         "step_ms": decision.stopwatch.step_ms,
-        "bytes_per_step": sent or sum(array.nbytes for array in weights),
+        "bytes_per_step": sent or sum(array.nbytes for array in trained),
         "weights_sha256": digest.hexdigest(),
     }

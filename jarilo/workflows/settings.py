@@ -11,6 +11,7 @@ from typing import Any
 from jarilo import validation
 from jarilo.cluster import Group
 from jarilo.cluster.group import DEFAULT_DEADLINE
+from jarilo.compression import collectives
 from jarilo.compression.feedback import RULES
 from jarilo.compression.spec import parse
 from jarilo.devices import Device
@@ -23,7 +24,7 @@ from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
 OPTIMIZERS = {"sgd": SGDUpdate, "adamw": AdamWUpdate, "lamb": LAMBUpdate, "lans": LANSUpdate}
 DEFAULT_RATES = {"sgd": 0.01, "adamw": 0.001, "lamb": 0.02, "lans": 0.02}
 FEEDBACKS = ("auto", *RULES)
-COLLECTIVES = ("auto", "allreduce", "allgather", "sharded")
+COLLECTIVES = ("auto", *collectives.COLLECTIVES)
 # GradientCompressor's keywords of the same names. None leaves it its own default.
 COMPRESSOR_OPTIONS = ("scope", "dense_steps", "dense_below")
 # Names from elsewhere that are too unlike ours to pass for misspellings.

@@ -1,0 +1,1 @@
+"""Jarilo beside PyTorch DDP, on two ranks joined by a slow link."""
