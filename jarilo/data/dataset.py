@@ -43,7 +43,8 @@ def as_array(name: str, values: ArrayLike, *, text: bool = False) -> NDArray[Any
             samples = np.array(samples.tolist())
     except ValueError as error:
         raise JariloValueError(f"{name} must all have one shape: {error}") from error
-    if text and samples.dtype.kind in "UO":
+    is_all_text = samples is values and samples.dtype.kind == "U"
+    if text and samples.dtype.kind in "UO" and not is_all_text:
         _refuse_gaps(name, np.asarray(values, object))
     if samples.dtype.kind not in ("biufU" if text else "biuf"):
         raise JariloTypeError(f"{name} must be numbers{' or text' * text}, not {samples.dtype}")

@@ -1,5 +1,6 @@
 """Reading new files for a trained model, in the way in which its training data were read."""
 
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from jarilo.data.tables.reading import read_inputs
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike
 
+logger = logging.getLogger("jarilo")
+
 
 class NamedSamples(NamedTuple):
     """`names` are of files, or are the numbers of rows from 1, as `name_column` says."""
@@ -37,7 +40,7 @@ def read_samples(
     """
     path = as_path(path)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
-        shape = _picture_shape(path, input_shape)
+        shape = _picture_shape(path, encoding, input_shape)
         paths = [picture.path for picture in find_pictures(path)]
         names = [each.relative_to(path).as_posix() for each in paths]
         return NamedSamples(as_pixels(paths, shape), names, "file")
@@ -47,18 +50,26 @@ def read_samples(
         inputs = as_samples(f"the inputs in {path}", array[np.newaxis] if is_one_sample else array)
     elif may_be_picture(path, start) and look_at(path):
         return NamedSamples(
-            as_pixels([path], _picture_shape(path, input_shape)), [path.name], "file"
+            as_pixels([path], _picture_shape(path, encoding, input_shape)), [path.name], "file"
         )
     else:
-        inputs = read_inputs(path, encoding and encoding.schema, math.prod(input_shape))
+        inputs = read_inputs(path, encoding.schema if encoding else None, math.prod(input_shape))
     return NamedSamples(inputs, range(1, len(inputs) + 1), "row")
 
 
-def _picture_shape(path: Path, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+def _picture_shape(
+    path: Path, encoding: Encoding | None, input_shape: tuple[int, ...]
+) -> tuple[int, ...]:
     shape = (*input_shape, 1) if len(input_shape) == 2 else tuple(input_shape)
     if len(shape) != 3 or shape[2] not in (1, 3):
         raise JariloValueError(
             f"{path} cannot be read as images for this model, whose samples have shape "
             f"{tuple(input_shape)}: give it a CSV, NPY, NPZ or IDX file"
+        )
+    if encoding and encoding.inputs.mean.max() <= 1 and encoding.inputs.deviation.max() < 1:
+        logger.warning(
+            "%s is read as values from 0 to 255, but the model has learnt from values of about 0 "
+            "to 1: give it arrays on that scale",
+            path,
         )
     return shape

@@ -14,6 +14,7 @@ from jarilo.data.tables.numbers import SWAP_MARKS, BadCellError, NumberReader, a
 from jarilo.data.tables.text import SPACES, Row, fault, opened, rows_in, used_width
 
 _BLOCK_CHARACTERS = 1 << 20
+_EMPTY = "+NaN"  # stands for an empty cell, which numpy's parser refuses
 
 _Block = tuple[NDArray[Any], NDArray[Any]]  # values, and the line of each row
 
@@ -91,14 +92,15 @@ class Grid:
         mark = self._numbers.plain_mark(text)
         if not (mark and self._plain and text.strip()) or ' "' in text or text.count('"') % 2:
             return None
+        if separator != SPACES and '"' not in text:
+            text = _with_gaps_spelt_out(text, separator)
         if mark == ",":
-            lines = text.translate(SWAP_MARKS).split("\n")[: len(lines)]
-            separator = separator.translate(SWAP_MARKS)
+            text, separator = text.translate(SWAP_MARKS), separator.translate(SWAP_MARKS)
         # Codes of the block's own leave no trace if it has to be read again.
         found = {place: defaultdict[str, int](count().__next__) for place in self._codes}
         try:
             values = np.loadtxt(
-                lines,
+                text.split("\n"),
                 delimiter=None if separator == SPACES else separator,
                 converters={place: codes.__getitem__ for place, codes in found.items()},
                 comments=None,
@@ -110,8 +112,11 @@ class Grid:
             return None
         if values.shape != (len(lines), self._width) or np.isinf(values).any():
             return None
+        if np.isnan(values[:, self._plain]).all(1).any():  # It may be a blank row.
+            return None
         for place, cells in found.items():
             written = [cell.translate(SWAP_MARKS) for cell in cells] if mark == "," else list(cells)
+            written = ["" if cell == _EMPTY else cell for cell in written]
             values[:, place] = self._encode(place, written)[values[:, place].astype(np.intp)]
         return values
 
@@ -143,3 +148,11 @@ class Grid:
         except BadCellError as bad:
             cause = f"in {self.layout.names[place]!r}, {bad.cause}"
             raise fault(self.layout.path, lines[bad.place], cause) from None
+
+
+def _with_gaps_spelt_out(text: str, separator: str) -> str:
+    text = f"\n{text}\n"
+    # Twice between separators, since neighbouring gaps share one.
+    for before, after in ("\n" + separator, separator + "\n", separator * 2, separator * 2):
+        text = text.replace(before + after, before + _EMPTY + after)
+    return text[1:-1]

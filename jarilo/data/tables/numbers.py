@@ -16,6 +16,7 @@ MARKS = {".": "point", ",": "comma"}
 GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-"})
 SWAP_MARKS = str.maketrans(".,", ",.")
 
+_USUAL_GAPS = {spelling for gap in GAPS for spelling in (gap, gap.upper(), gap.title())}
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u00a0\u202f\u2009\u2019", "---   '")
 _PLAIN |= {0xFEE0 + code: code for code in range(ord("!"), ord("A"))}  # full-width digits and signs
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
@@ -90,7 +91,7 @@ class NumberReader:
         if (mark := self.plain_mark(text)) and "_" not in text:  # Python reads 1_0 as ten.
             plain = text.translate(SWAP_MARKS).split("\0") if mark == "," else cells
             with suppress(ValueError):
-                values = np.array([cell or "nan" for cell in plain], np.float64)
+                values = np.array(["nan" if x in _USUAL_GAPS else x for x in plain], np.float64)
                 if len(values) == len(cells) and not np.isinf(values).any():
                     return values
         self.learn_mark(cells)

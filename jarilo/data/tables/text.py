@@ -57,8 +57,8 @@ def find_encoding(path: Path, given: str | None, fallback: str | None = None) ->
             raise JariloValueError(f"{path} is {kind}: save the table as CSV")
     encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), given)
     if encoding is None and b"\0" in start and not (encoding := _unmarked_utf16(start)):
-        line = start.partition(b"\0")[0].count(b"\n") + 1
-        raise fault(path, line, "there is a NUL byte, so this is not a table of text")
+        lines_before = start.partition(b"\0")[0].count(b"\n")
+        raise fault(path, lines_before + 1, "there is a NUL byte, so this is not a table of text")
     if encoding is None:
         if (line := _first_undecodable(path, "utf-8")) is None:
             return "utf-8"

@@ -1,7 +1,5 @@
 """CSV that a spreadsheet shows as it was meant."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -12,6 +10,7 @@ _MONTH = (
     "|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})([.,]\d+(e[-+]\d+)?)?")
+_NEEDS_QUOTES = re.compile(r'[,;\t\r\n"]')
 # What a spreadsheet would run or rewrite. Our own apostrophe is among it, so that one can always
 # be taken off again.
 _NOT_TEXT = re.compile(
@@ -36,6 +35,4 @@ def _as_text(cell: str) -> str:
     if _NOT_TEXT.fullmatch(cell) and not _PLAIN_NUMBER.fullmatch(cell):
         cell = f"'{cell}"
     # Some spreadsheets split at a semicolon or a tab, and what follows might be a formula.
-    quoting = csv.QUOTE_ALL if ";" in cell or "\t" in cell else csv.QUOTE_MINIMAL
-    csv.writer(text := io.StringIO(), quoting=quoting).writerow([cell])
-    return text.getvalue().removesuffix("\r\n")
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
