@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Slot, Target
 from jarilo.compression.stage import Stage
-from jarilo.devices import Array, Launch, Program
+from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.errors import JariloTypeError
-from jarilo.random import Purpose, Stream
+from jarilo.random import Purpose
 
 CODES = "quantized_values"
 
@@ -32,10 +31,6 @@ class Scheme(IntEnum):
     SHORT_FLOAT = 6
     NATURAL = 7
     WHOLE = 8
-
-    @property
-    def is_random(self) -> bool:
-        return self.name not in ("NEAREST", "SIGN", "SHORT_FLOAT", "WHOLE")
 
 
 class Grid(NamedTuple):
@@ -69,7 +64,7 @@ class Quantizer(Stage):
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
         program, grid = _program(slot), self._grid(slot)
-        values = grid.scheme.is_random, source.table, source.chunks, source.buffer
+        values = source.table, source.chunks, source.buffer
         return [
             *self._plan_measure(program, slot, source),
             program.plan("quantize", *_arguments(slot, grid), *values, groups=source.chunk_count),
@@ -89,7 +84,11 @@ class Quantizer(Stage):
 
 
 def _program(slot: Slot) -> Program:
-    return slot.program("quantize", {"PURPOSE": int(Purpose.CODEC)})
+    """A value's operations form a long chain, so a CPU works on two of its vectors at once."""
+    assert isinstance(slot.device, KernelDevice)
+    vector = slot.device.traits.vector(slot.dtype)
+    defines = {"PURPOSE": int(Purpose.CODEC), "VECTOR": 1 if vector == 1 else min(2 * vector, 16)}
+    return slot.program("quantize", defines)
 
 
 def _arguments(slot: Slot, grid: Grid) -> tuple[Any, ...]:
@@ -112,23 +111,6 @@ def as_real(x: ArrayLike) -> NDArray[Any]:
 
 def as_whole(codes: NDArray[Any]) -> NDArray[np.int32]:
     return np.asarray(codes).astype(np.int32)
-
-
-def own_draws(params: Params) -> Stream:
-    """Params that name no sender may be shared by many, so each call then draws afresh."""
-    if "sender" in params:
-        return params.own
-    return Params(seed=np.random.default_rng().integers(2**63)).own
-
-
-def round_at_random(z: NDArray[Any], draws: Stream) -> NDArray[Any]:
-    """To a whole number, with no bias."""
-    below: NDArray[Any] = np.floor(z)
-    return below + (uniforms_like(z, draws) < z - below)  # type: ignore[no-any-return]
-
-
-def uniforms_like(x: NDArray[Any], draws: Stream) -> NDArray[np.float32]:
-    return draws.uniform(x.size).reshape(x.shape)
 
 
 def signed_codes(levels: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:

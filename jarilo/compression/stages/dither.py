@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression import measures
+from jarilo.compression.draws import own_draws, round_at_random
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.quantizer import (
@@ -23,8 +24,6 @@ from jarilo.compression.quantizer import (
     Scheme,
     as_real,
     as_whole,
-    own_draws,
-    round_at_random,
     signed_codes,
     with_signs,
 )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression.draws import own_draws, uniforms_like
 from jarilo.compression.outputs import Codes, Output
 from jarilo.compression.params import Params
 from jarilo.compression.quantizer import (
@@ -15,9 +16,7 @@ from jarilo.compression.quantizer import (
     Scheme,
     as_real,
     as_whole,
-    own_draws,
     signed_codes,
-    uniforms_like,
     with_signs,
 )
 from jarilo.compression.slot import Slot

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression import measures
+from jarilo.compression.draws import own_draws, round_at_random, uniforms_like
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.quantizer import (
@@ -17,9 +18,6 @@ from jarilo.compression.quantizer import (
     Quantizer,
     Scheme,
     as_real,
-    own_draws,
-    round_at_random,
-    uniforms_like,
 )
 from jarilo.compression.segments import Segments, spans
 from jarilo.compression.slot import Slot

@@ -1,4 +1,4 @@
-// Densely packed codes of 1 to 32 bits, and the uniform draws that round values to them.
+// Densely packed codes of 1 to 32 bits.
 //
 // Layout: code i of a segment takes `bits` bits from bit i x `bits` of its words on, lowest first.
 // Work: a group passes its values through `SHARED int tile[TILE]`. A tile starts at a multiple of
@@ -9,47 +9,12 @@
 //         write_codes(tile, count, bits, words, first + start);
 //     }
 //
-// All lanes must make each call together. It follows codec.inc and the words of codes.cl or .cu.
-//
-// Defines: PURPOSE (of the random stream).
-#include "philox.inc"
-
+// All lanes must make each call together. It follows the words of codes.cl or .cu.
 #define TILE 1024
 
 #define FOR_TILES(start, count, length)                                   \
     for (int start = 0, count = min((int)(length), TILE); start < (length); \
          start += TILE, count = min((int)(length) - start, TILE))
-
-// Draws
-
-typedef struct { u64 seed; uint first_block, tensor, step; } Stream;
-
-// `Params.own` of a segment.
-FUNCTION Stream own_stream(GLOBAL const uint* message, uint first_block, int segment) {
-    Stream stream = {own_seed_of(message), first_block, (uint)segment, message[STEP_WORD]};
-    return stream;
-}
-
-// Fills the tile with `count` draws from number `first` on, which is a multiple of 4.
-// For a kernel that may not need them, a count of 0 costs nothing.
-FUNCTION void draw_uniforms(SHARED_POINTER int* tile, int count, Stream stream, int first) {
-    uint first_block = stream.first_block + first / 4;
-    int blocks = CEIL_DIV(count, 32) * 8;
-    BARRIER();
-    FOR_LANES(block, 0, blocks, 1) {
-        uint words[4];
-        philox(stream.seed, first_block + block, stream.tensor, stream.step, PURPOSE, words);
-        for (int i = 0; i < 4; i++) tile[4 * block + i] = words[i] >> 8;
-    }
-    BARRIER();
-}
-
-// Those of `Stream.uniform`.
-FUNCTION realv uniforms_at(SHARED_POINTER const int* draws) {
-    return to_realv(load_whole(draws)) * (REAL(1.0) / (1 << 24));
-}
-
-// Codes
 
 FUNCTION uint code_mask(int bits) { return 0xFFFFFFFFu >> (32 - bits); }
 
@@ -106,7 +71,8 @@ FUNCTION void write_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL 
             pending = (uint)(joined >> ((bit % 32 + bits) & 32));
         }
     }
-    for (int word = 0; word < word_count; word++) words[word] = tile[word];
+    for (int i = 0; i < word_count; i += VECTOR)
+        store_ints(load_whole(tile + i), (GLOBAL int*)words + i, word_count - i);
 }
 
 FUNCTION void read_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL const uint* words,
@@ -116,7 +82,8 @@ FUNCTION void read_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL c
     int word_count = CEIL_DIV(count * bits, 32), width = joined * bits;
     words += first / 32 * bits;
     if (width == 32) {
-        for (int word = 0; word < word_count; word++) tile[word] = words[word];
+        for (int i = 0; i < word_count; i += VECTOR)
+            store_whole(load_ints((GLOBAL const int*)words + i, word_count - i), tile + i);
     } else {
         for (uint i = 0, bit = 0; i < CEIL_DIV(count, joined); i++, bit += width) {
             u64 pair = (u64)words[min(bit / 32 + 1, (uint)word_count - 1)] << 32 | words[bit / 32];

@@ -23,19 +23,24 @@ FUNCTION real power_of_two(int exponent) {
 FUNCTION realv power_of_field(intv field) { return realv_of(to_bitsv(field) << MANTISSA_BITS); }
 FUNCTION intv field_of(realv size) { return to_intv(bitsv_of(size) >> MANTISSA_BITS); }
 
+// size / power_of_field(field), by a factor that is normal even for the top field.
+FUNCTION realv in_binade(realv size, intv field) {
+    return size * power_of_field(2 * BIAS + 1 - field) * REAL(0.5);
+}
+
 // Of a number from 0 to 2^22. A tie goes to the even one.
 FUNCTION intv round_to_nearest(realv z) {
-    return to_intv((z + power_of_two(MANTISSA_BITS)) - power_of_two(MANTISSA_BITS));
+    return to_intv(bitsv_of(z + power_of_two(MANTISSA_BITS)) & 0x7FFFFF);
 }
 
 FUNCTION intv round_at_random(realv z, realv uniforms) {
-    realv below = to_realv(to_intv(z));
-    return to_intv(uniforms < z - below ? below + 1 : below);
+    intv below = to_intv(z);
+    return below + one_if(uniforms < z - to_realv(below));
 }
 
 // A magnitude's level, with the sign in the lowest bit. Level 0 has no sign.
 FUNCTION intv signed_code(intv level, realv x) {
-    return 2 * level + min(level, to_intv(x < 0 ? SPLAT(1) : ZERO));
+    return 2 * level + min(level, one_if(x < 0));
 }
 
 FUNCTION realv with_sign(realv size, intv sign_bit) {
@@ -68,11 +73,9 @@ FUNCTION realv value_in(Range range, realv steps, real levels) {
 // Zero and the powers of two whose fields lie above `offset`, which is level 0.
 
 FUNCTION intv power_level(realv size, int offset, realv uniforms) {
-    real smallest = power_of_two(max(offset, 0) + 1 - BIAS);
-    realv below = size < smallest ? ZERO : power_of_field(field_of(size));
-    realv step = at_least(below, smallest);
-    realv rounded = uniforms < (size - below) / step ? below + step : below;
-    return to_intv(rounded > 0 ? to_realv(field_of(rounded) - offset) : ZERO);
+    intv field = max(field_of(size), max(offset, 0) + 1);
+    intv steps = round_at_random(in_binade(size, field), uniforms);
+    return (field - offset - 1 + steps) * min(steps, 1);
 }
 
 FUNCTION realv power_of_level(intv level, int offset, int levels) {
@@ -100,8 +103,8 @@ FUNCTION intv float_code(realv x, int mantissa) {
     int bias = bias_of(mantissa), least_field = BIAS + 1 - bias;
     realv size = at_most(fabs(x), power_of_two(bias));
     intv field = max(field_of(size), least_field);
-    intv steps = round_to_nearest(size / power_of_field(field) * power_of_two(mantissa));
-    return ((field - least_field) << mantissa) + steps + to_intv(x < 0 ? SPLAT(0x8000) : ZERO);
+    intv steps = round_to_nearest(in_binade(size, field) * power_of_two(mantissa));
+    return ((field - least_field) << mantissa) + steps + (one_if(x < 0) << 15);
 }
 
 FUNCTION realv float_value(intv code, int mantissa, int shift) {

@@ -8,6 +8,7 @@
 // Defines: PURPOSE (of the random stream).
 #include "codec.inc"
 #include "codes.inc"
+#include "draws.inc"
 #include "grids.inc"
 #include "measures.inc"
 
@@ -18,32 +19,36 @@ typedef struct { int first_side, count; } Channels;
 
 // What a group needs to know of its segment. For SHORT_FLOAT, `levels` is the mantissa's bits.
 typedef struct {
-    int scheme, levels, shift;
+    int scheme, levels, channels, shift;
     real scale;
-    Range range;  // of the values in hand
+    Range range;  // of the first channel
 } Grid;
 
-FUNCTION Grid grid_of(int scheme, int levels, GLOBAL const real* sides, Channels channels) {
+FUNCTION Grid grid_of(int scheme, int levels, GLOBAL const real* sides, int channels) {
     Grid grid;
-    grid.scheme = scheme, grid.levels = levels;
-    bool has_sides = scheme < NATURAL && channels.count > 0;
-    grid.scale = has_sides ? sides[channels.first_side] : 1;
+    grid.scheme = scheme, grid.levels = levels, grid.channels = channels;
+    bool has_sides = scheme < NATURAL && channels > 0;
+    grid.scale = has_sides ? sides[0] : 1;
     grid.shift = scheme == SHORT_FLOAT ? shift_for(grid.scale, levels) : 0;
-    real high = has_sides && scheme <= SUBTRACTIVE ? sides[channels.first_side + 1] : 1;
+    real high = has_sides && scheme <= SUBTRACTIVE ? sides[channels] : 1;
     grid.range = range_of(SPLAT(grid.scale), SPLAT(high));
     return grid;
 }
 
+FUNCTION bool rounds_at_random(int scheme) {
+    return scheme != NEAREST && scheme != SIGN && scheme != SHORT_FLOAT && scheme != WHOLE;
+}
+
 // The ranges of a segment's values from `index` on.
-FUNCTION Range range_at(int index, GLOBAL const real* sides, Channels channels) {
-    GLOBAL const real *lows = sides + channels.first_side, *highs = lows + channels.count;
-    int channel = (uint)index % (uint)channels.count;
-    if (channel + VECTOR <= channels.count)
+FUNCTION Range range_at(int index, GLOBAL const real* lows, int channels) {
+    GLOBAL const real* highs = lows + channels;
+    int channel = (uint)index % (uint)channels;
+    if (channel + VECTOR <= channels)
         return range_of(load_whole(lows + channel), load_whole(highs + channel));
     real low[VECTOR], high[VECTOR];
     for (int i = 0; i < VECTOR; i++) {
         low[i] = lows[channel], high[i] = highs[channel];
-        channel = channel + 1 < channels.count ? channel + 1 : 0;
+        channel = channel + 1 < channels ? channel + 1 : 0;
     }
     return range_of(load_whole(low), load_whole(high));
 }
@@ -58,7 +63,7 @@ FUNCTION intv code_of(Grid grid, realv x, realv uniforms) {
         return signed_code(round_at_random(at_most(fabs(x) / norm * levels, levels), uniforms), x);
     case NATURAL_DITHER:
         return signed_code(power_level(at_most(fabs(x) / norm, 1), BIAS - grid.levels, uniforms), x);
-    case SIGN: return to_intv(x < 0 ? SPLAT(1) : ZERO);
+    case SIGN: return one_if(x < 0);
     case SHORT_FLOAT: return float_code(shifted(x, grid.shift), grid.levels);
     case NATURAL:
         return signed_code(power_level(at_most(fabs(x), power_of_two(BIAS)), 0, uniforms), x);
@@ -84,30 +89,67 @@ FUNCTION realv value_of(Grid grid, intv code, realv uniforms) {
     }
 }
 
-KERNEL void quantize(GLOBAL const uint* message, uint first_block, int scheme, int levels, int bits,
-                     GLOBAL const real* sides, GLOBAL const Channels* channels, GLOBAL uint* words,
-                     GLOBAL const int* starts, int is_random, GLOBAL const Segment* segments,
-                     GLOBAL const Chunk* chunks, GLOBAL const real* values) {
-    SHARED int tile[TILE];
-    Chunk chunk = chunks[GROUP];
-    Channels own = channels[chunk.segment];
-    Grid grid = grid_of(scheme, levels, sides, own);
-    Stream stream = own_stream(message, first_block, chunk.segment);
-    int first = chunk.position - segments[chunk.segment].position;
-    words += starts[chunk.segment];
-    FOR_TILES(start, count, chunk.length) {
-        draw_uniforms(tile, is_random ? count : 0, stream, first + start);
-        FOR_LANES(i, 0, count, VECTOR) {
-            if (own.count > 1) grid.range = range_at(first + start + i, sides, own);
-            realv x = load(values + chunk.place + start + i, count - i);
-            store_whole(code_of(grid, x, is_random ? uniforms_at(tile + i) : ZERO), tile + i);
-        }
-        write_codes(tile, count, bits, words, first + start);
+// On a CPU, each scheme has its own copy of `call` for a whole tile of one channel, in whose loop
+// nothing has to be asked.
+#if VECTOR == 1
+#define SPECIALIZED(grid, count, call) call
+#else
+#define SPECIALIZED(grid, count, call)                                  \
+    if (count < TILE || grid.channels > 1) {                            \
+        call;                                                           \
+    } else {                                                            \
+        Grid given = grid;                                              \
+        _Pragma("unroll") for (int known = 0; known <= WHOLE; known++) { \
+            const int count = TILE;                                     \
+            Grid grid = given;                                          \
+            grid.scheme = known, grid.channels = 1;                     \
+            if (known == given.scheme) call;                            \
+        }                                                               \
+    }
+#endif
+
+FUNCTION void round_tile(Grid grid, GLOBAL const real* sides, int first, int count,
+                         SHARED_POINTER int* tile, SHARED_POINTER const int* draws,
+                         GLOBAL const real* values) {
+    FOR_LANES(i, 0, count, VECTOR) {
+        if (grid.channels > 1) grid.range = range_at(first + i, sides, grid.channels);
+        realv uniforms = rounds_at_random(grid.scheme) ? uniforms_at(draws, i) : ZERO;
+        store_whole(code_of(grid, load(values + i, count - i), uniforms), tile + i);
     }
 }
 
-FUNCTION void add_to(GLOBAL real* target, realv terms, int count) {
-    store(load(target, count) + terms, target, count);
+KERNEL void quantize(GLOBAL const uint* message, uint first_block, int scheme, int levels, int bits,
+                     GLOBAL const real* sides, GLOBAL const Channels* channels, GLOBAL uint* words,
+                     GLOBAL const int* starts, GLOBAL const Segment* segments,
+                     GLOBAL const Chunk* chunks, GLOBAL const real* values) {
+    SHARED int tile[TILE], draws[DRAW_WORDS];
+    Chunk chunk = chunks[GROUP];
+    sides += channels[chunk.segment].first_side;
+    words += starts[chunk.segment];
+    values += chunk.place;
+    Grid grid = grid_of(scheme, levels, sides, channels[chunk.segment].count);
+    int chunk_start = chunk.position - segments[chunk.segment].position;
+    FOR_TILES(start, count, chunk.length) {
+        int first = chunk_start + start;
+        prepare_draws(draws, rounds_at_random(scheme), message, first_block, chunk.segment,
+                      first / TILE);
+        SPECIALIZED(grid, count,
+                    round_tile(grid, sides, first, count, tile, draws, values + start));
+        write_codes(tile, count, bits, words, first);
+    }
+}
+
+FUNCTION void add_tile(Grid grid, GLOBAL const real* sides, int first, int count,
+                       SHARED_POINTER const int* tile, SHARED_POINTER const int* draws,
+                       GLOBAL real* target, real weight, GLOBAL real* other, real other_weight) {
+    FOR_LANES(i, 0, count, VECTOR) {
+        if (grid.channels > 1) grid.range = range_at(first + i, sides, grid.channels);
+        realv uniforms = grid.scheme == SUBTRACTIVE ? uniforms_at(draws, i) : ZERO;
+        realv value = value_of(grid, load_whole(tile + i), uniforms);
+        store(load(target + i, count - i) + weight * value, target + i, count - i);
+        if (other_weight != 0)
+            store(load(other + i, count - i) + other_weight * value, other + i, count - i);
+    }
 }
 
 // Two targets, since error feedback has two. The other's weight is 0 if there is none.
@@ -117,27 +159,22 @@ KERNEL void dequantize(GLOBAL const uint* message, uint first_block, int scheme,
                        GLOBAL const Segment* segments, GLOBAL const Chunk* chunks,
                        GLOBAL real* target, real weight, GLOBAL const Chunk* other_chunks,
                        GLOBAL real* other, real other_weight) {
-    SHARED int tile[TILE], draws[TILE];
+    SHARED int tile[TILE], draws[DRAW_WORDS];
     Chunk chunk = chunks[GROUP];
-    Channels own = channels[chunk.segment];
-    Grid grid = grid_of(scheme, levels, sides, own);
-    Stream stream = own_stream(message, first_block, chunk.segment);
-    int first = chunk.position - segments[chunk.segment].position;
-    int length = is_void(message) ? 0 : chunk.length;
-    bool is_random = scheme == SUBTRACTIVE;
+    sides += channels[chunk.segment].first_side;
     words += starts[chunk.segment];
     target += chunk.place;
     other += other_chunks[GROUP].place;
+    Grid grid = grid_of(scheme, levels, sides, channels[chunk.segment].count);
+    int chunk_start = chunk.position - segments[chunk.segment].position;
+    int length = is_void(message) ? 0 : chunk.length;
     FOR_TILES(start, count, length) {
-        draw_uniforms(draws, is_random ? count : 0, stream, first + start);
-        read_codes(tile, count, bits, words, first + start);
-        FOR_LANES(i, 0, count, VECTOR) {
-            if (own.count > 1) grid.range = range_at(first + start + i, sides, own);
-            realv uniforms = is_random ? uniforms_at(draws + i) : ZERO;
-            realv value = value_of(grid, load_whole(tile + i), uniforms);
-            add_to(target + start + i, weight * value, count - i);
-            if (other_weight != 0) add_to(other + start + i, other_weight * value, count - i);
-        }
+        int first = chunk_start + start;
+        prepare_draws(draws, scheme == SUBTRACTIVE, message, first_block, chunk.segment,
+                      first / TILE);
+        read_codes(tile, count, bits, words, first);
+        SPECIALIZED(grid, count, add_tile(grid, sides, first, count, tile, draws, target + start,
+                                          weight, other + start, other_weight));
     }
 }
 
