@@ -19,6 +19,7 @@ from jarilo.units import Layer
 from jarilo.units.evaluators import Evaluator
 from jarilo.units.snapshotter import LAST, on_host
 from jarilo.workflows import backward, net, run_folder, task, weights
+from jarilo.workflows.layer_list import VELES_DEFAULTS, Entries, LayerList
 from jarilo.workflows.loss import Loss
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
@@ -35,23 +36,40 @@ class StandardWorkflow(TrainingWorkflow):
     `loss` is "binary_cross_entropy". Unless `normalization` is "none", the first `fit` standardizes
     each channel or feature. These and `label_smoothing` are part of the model. Other keywords are
     defaults for `fit`.
+
+    `layers` and `loss_function` build the net from a Veles list, which brings Veles' defaults.
     """
+
+    _listed: LayerList | None = None
 
     def __init__(
         self,
         *,
         input_shape: int | Shape,
         data: Dataset | None = None,
-        normalization: str = "standard",
+        layers: Entries | None = None,
+        loss_function: str | None = None,
+        normalization: str | None = None,
         loss: str = "auto",
         label_smoothing: float = 0.0,
         name: str | None = None,
         **defaults: Any,
     ) -> None:
+        if layers is None and loss_function is not None:
+            raise JariloValueError("loss_function goes with a list of layers; else set loss")
+        if layers is not None and loss != "auto":
+            raise JariloValueError("a list of layers takes a loss_function, and no loss")
+        if normalization is None:
+            normalization = "standard" if layers is None else "none"
+        defaults = defaults if layers is None else VELES_DEFAULTS | defaults
         super().__init__(data=data, name=name, **defaults)
         self.normalization = validation.choice("normalization", normalization, NORMALIZATIONS)
         self.loss = Loss(loss, label_smoothing)
         self.input = net.Input(self, shape=input_shape)
+        if layers is not None:
+            self._listed = LayerList(self.input, layers, loss_function)
+            if data is not None:
+                self._chosen_data(data)
 
     @property
     def layers(self) -> list[Layer]:
@@ -88,6 +106,8 @@ class StandardWorkflow(TrainingWorkflow):
         for unit in derived.units:
             unit.gate_skip = ~loader.training
         update = self.link_update(derived.gradients, *derived.ends)
+        if self._listed is not None:
+            self._listed.rules.apply(update, self.settings)
         decision = self.link_decision(evaluator, update)
         snapshotter = self.link_snapshotter(decision)
         repeater.link_from(snapshotter).gate_block = decision.complete
@@ -169,6 +189,12 @@ class StandardWorkflow(TrainingWorkflow):
     def load(path: PathLike) -> "StandardWorkflow":
         """The same as `jarilo.load`."""
         return load(path)
+
+    def _chosen_data(self, data: Dataset | None) -> Dataset:
+        data = super()._chosen_data(data)
+        if self._listed is not None:
+            self._listed.size_output(self.layers[-1], data)
+        return data
 
     def _forward_units(self) -> list[Layer]:
         return [x for x in self.units if isinstance(x, Layer) and x not in self._created]

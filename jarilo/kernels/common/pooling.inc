@@ -9,6 +9,9 @@
 // BY_MAGNITUDE, if signs do not count in finding a winner; STOCHASTIC, if the winner is drawn.
 #include "err_input.inc"
 
+// For `load` and `store`. If all vectors are whole, it is a constant, and they need no test.
+#define CHANNELS_FROM(channel) (N_CHANNELS % VECTOR ? N_CHANNELS - (channel) : VECTOR)
+
 // The part of a window that lies inside: the index of its first pixel, and its size.
 typedef struct {
     int corner, height, width;
@@ -49,7 +52,7 @@ FUNCTION realv merit(realv value) { return BY_MAGNITUDE ? fabs(value) : value; }
 KERNEL void pool(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winners) {
     FOR_MATRIX(pixel, BATCH * OY * OX, channel, N_CHANNELS) {
         const Window window = window_of(pixel);
-        const int count = N_CHANNELS - channel, at = pixel * N_CHANNELS + channel;
+        const int count = CHANNELS_FROM(channel), at = pixel * N_CHANNELS + channel;
         const int corner = window.corner + channel;
 #if AVERAGE
         realv result = ZERO;
@@ -80,7 +83,7 @@ KERNEL void draw(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winn
                  GLOBAL const int* position, u64 seed, uint purpose, uint place, int row_step) {
     FOR_MATRIX(pixel, BATCH * OY * OX, channel, N_CHANNELS) {
         const Window window = window_of(pixel);
-        const int count = N_CHANNELS - channel, at = pixel * N_CHANNELS + channel;
+        const int count = CHANNELS_FROM(channel), at = pixel * N_CHANNELS + channel;
         const int corner = window.corner + channel;
         uint words[4];
         real uniforms[VECTOR];
@@ -122,9 +125,11 @@ KERNEL void unpool(GLOBAL const real* pooled, GLOBAL const int* winners, GLOBAL 
     FOR_MATRIX(pixel, BATCH * SY * SX, channel, N_CHANNELS) {
         const uint row = (uint)pixel / (SY * SX);
         const uint y = (uint)pixel / SX % SY + PAD_TOP, x = (uint)pixel % SX + PAD_LEFT;
-        const int count = N_CHANNELS - channel, at = pixel * N_CHANNELS + channel;
+        const int count = CHANNELS_FROM(channel), at = pixel * N_CHANNELS + channel;
         realv sum = ZERO;
+#pragma unroll 2
         for (int up = 0; up < CEIL_DIV(KY, SLIDE_Y); up++) {
+#pragma unroll 2
             for (int back = 0; back < CEIL_DIV(KX, SLIDE_X); back++) {
                 const uint i = y / SLIDE_Y - up, j = x / SLIDE_X - back;  // Below zero is huge.
                 if (i >= OY || j >= OX || y - i * SLIDE_Y >= KY || x - j * SLIDE_X >= KX) continue;

@@ -1,0 +1,124 @@
+"""A user's layer, outside the package: check_layer finds its faults, and a run can use it."""
+
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jarilo import JariloError, check_layer
+from jarilo.units import BatchNorm, Concat, Conv, Layer
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """The sample's files, where a user would have them."""
+    for path in (ROOT / "samples").glob("own_layer.*"):
+        shutil.copy(path, tmp_path)
+    return tmp_path
+
+
+def swish(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(Layer, "classes", Layer.classes.copy())
+    monkeypatch.delitem(sys.modules, "own_layer", raising=False)
+    return __import__("own_layer").Swish
+
+
+def test_the_sample_passes(folder, monkeypatch, kernel_device):
+    checks = check_layer(swish(folder, monkeypatch), (5, 37), backend=kernel_device)
+    assert [check.split()[-1] for check in checks] == ["differences", "float32", "float64"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "shapes", "settings"),
+    [
+        (Conv, [(2, 5, 5, 2)], {"n_kernels": 2, "kx": 2, "ky": 3, "activation": "relu"}),
+        (Concat, [(2, 3), (2, 4)], {}),
+        (BatchNorm, [(6, 3)], {"activation": "gelu"}),
+    ],
+)
+def test_our_own_layers_pass(kind, shapes, settings):
+    assert len(check_layer(kind, *shapes, settings=settings, backend="numpy")) == 1
+
+
+# The file, a piece of it and its replacement, and what the check must say.
+FAULTS = [
+    (".py", "through_gate * beta)", "through_gate)", "err_input gives a slope"),
+    (".py", ".sum(0)", ".mean(0)", "gradient_beta gives a slope"),
+    (".py", "assign((through", "assign(self.gradient_beta.mem + (through", "gradient_beta gives"),
+    (
+        ".py",
+        "        if self.need",
+        "        error *= 2\n        if self.need",
+        "writes to err_out",
+    ),
+    (".py", "self.allocate_err_input()", "self.need_err_input = False", "must make err_input"),
+    (".py", "float = 1.0,", "float = 1.0, unsaved=1,", "keep each keyword"),
+    (".py", "(GradientUnit, of=Swish)", "(GradientUnit)", "has no gradient unit"),
+    (".cl", "[feature] = sum", "[feature] += sum", r"float32: gradient_beta\[0\] is .* numpy has"),
+]
+
+
+@pytest.mark.parametrize(("suffix", "piece", "replacement", "finding"), FAULTS)
+def test_a_planted_fault_is_found(folder, monkeypatch, suffix, piece, replacement, finding):
+    path = folder / f"own_layer{suffix}"
+    text = path.read_text(encoding="utf-8")
+    assert piece in text
+    path.write_text(text.replace(piece, replacement), encoding="utf-8")
+    with pytest.raises(JariloError, match=finding):
+        check_layer(
+            swish(folder, monkeypatch), (5, 37), backend="numpy" if suffix == ".py" else "ocl"
+        )
+
+
+PROGRAM = """
+import json, sys
+import numpy as np
+import jarilo
+from jarilo.units import All2All
+from jarilo.units.rates import Fixed
+from own_layer import Swish
+
+x = np.random.default_rng(0).standard_normal((60, 4))
+y = (x[:, 0] * x[:, 1] > 0).astype(int)
+for out, epochs, resume in json.loads(sys.argv[1]):
+    wf = jarilo.StandardWorkflow(input_shape=4, batch_size=16, schedule=lambda steps: Fixed())
+    All2All(wf, outputs=2)(Swish(wf, initial_beta=2.0)(All2All(wf, outputs=16)(wf.input)))
+    wf.fit(x, y, epochs=epochs, backend="ocl", out=out, resume=resume, progress=False)
+model = jarilo.load(out)
+accuracy = (model.predict(x, batch_size=7, backend="numpy").argmax(1) == y).mean()
+moved = np.abs(model.parameters()["Swish.beta"].numpy() - 2).min()
+print(json.dumps([wf.result["weights_sha256"], accuracy, float(moved)]))
+"""
+
+
+def test_it_trains_resumes_and_predicts_in_fresh_processes(folder):
+    def run(*fits):
+        child = subprocess.run(
+            [sys.executable, "-c", PROGRAM, json.dumps(fits)],
+            cwd=folder,
+            env={**os.environ, "PYTHONPATH": str(ROOT)},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert child.returncode == 0, child.stderr
+        return json.loads(child.stdout)
+
+    whole, accuracy, moved = run(("parts", 15, False), ("whole", 40, False))
+    assert accuracy > 0.9 and moved > 0
+    assert run(("parts", 40, True))[0] == whole
+
+
+def test_running_the_sample_checks_it(folder, monkeypatch, capsys):
+    monkeypatch.setenv("JARILO_BACKEND", "numpy")
+    monkeypatch.setattr(Layer, "classes", Layer.classes.copy())
+    runpy.run_path(str(folder / "own_layer.py"), run_name="__main__")
+    assert "finite differences" in capsys.readouterr().out

@@ -1,0 +1,15 @@
+"""The examples in the pages on layers run as they are printed."""
+
+import pytest
+
+from jarilo.units import Layer
+from tests.test_manual import examples
+
+
+@pytest.mark.parametrize("page", ["layers.md", "veles.md", "own-units.md"])
+def test_the_page(page, monkeypatch):
+    monkeypatch.setenv("JARILO_BACKEND", "numpy")
+    monkeypatch.setattr(Layer, "classes", Layer.classes.copy())
+    script = "\n".join(examples(page))
+    assert "\nassert " in script
+    exec(compile(script, page, "exec"), {"__name__": "manual"})
