@@ -1,0 +1,116 @@
+"""The Walsh-Hadamard transform on numpy, and what the stages that rotate with it share."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jarilo.compression.params import Params
+from jarilo.devices import Shape
+from jarilo.errors import JariloValueError
+from jarilo.random import Stream
+
+PAGE = 4096  # the values that kernels transform in local memory, as in kernels/common/walsh.inc
+_CACHED_VALUES = 2**15
+
+
+def walsh_hadamard(matrix: ArrayLike) -> NDArray[Any]:
+    """Each row times H / sqrt(n), with H in Sylvester's order. It is its own inverse.
+
+    A result beyond the type's range becomes the largest finite value.
+    """
+    rows = as_floats(matrix)
+    if rows.ndim != 2 or rows.shape[1] != power_of_two(rows.shape[1]):
+        raise JariloValueError(
+            "the Walsh-Hadamard transform takes a matrix whose rows have a power of two values, "
+            f"not shape {rows.shape}"
+        )
+    length, peak = rows.shape[1], float(np.abs(rows).max(initial=0))
+    # Sums of subnormal values are exact, so only values that might overflow are scaled first.
+    headroom = length if peak * length > float(np.finfo(rows.dtype).max) else 1
+    return saturated(butterflies(rows / headroom), headroom / math.sqrt(length))
+
+
+def butterflies(rows: NDArray[Any]) -> NDArray[Any]:
+    """Each row times H, unscaled. Neighbours are added first, as in the kernels."""
+    result, half = np.empty_like(rows, order="C"), rows.shape[1] // 2
+    step = max(_CACHED_VALUES // rows.shape[1], 1)
+    for first in range(0, len(rows), step):
+        given = rows[first : first + step].copy()
+        made = np.empty_like(given)
+        # Pease's form: all passes pair neighbours, which spares numpy short inner loops.
+        for _ in range(half.bit_length()):
+            np.add(given[:, ::2], given[:, 1::2], out=made[:, :half])
+            np.subtract(given[:, ::2], given[:, 1::2], out=made[:, half:])
+            given, made = made, given
+        result[first : first + step] = given
+    return result
+
+
+def draw_signs(stream: Stream, count: int) -> NDArray[np.int8]:
+    """Sign i is -1 if bit i mod 32 of word i div 32 is set, and otherwise 1."""
+    octets = stream.words(-(-count // 32)).astype("<u4").view(np.uint8)
+    return 1 - 2 * np.unpackbits(octets, count=count, bitorder="little").view(np.int8)
+
+
+def shared_signs(params: Params, count: int) -> NDArray[np.int8]:
+    """Those that `params` carry under "signs", or else the ones that all senders draw."""
+    if "signs" not in params:
+        return draw_signs(params.shared, count)
+    signs = np.asarray(params["signs"])
+    if signs.shape != (count,) or not np.isin(signs, (-1, 1)).all():
+        raise JariloValueError(f"the param signs must hold {count:,} values, each 1 or -1")
+    return signs.astype(np.int8)
+
+
+def power_of_two(size: int) -> int:
+    """The least one that holds `size` values."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def rows_and_length(name: str, shape: Shape | None) -> tuple[int, int]:
+    """A vector counts as a matrix of one row."""
+    if shape is None or len(shape) not in (1, 2):
+        raise JariloValueError(f"{name} needs the shape of a vector or a matrix, not {shape}")
+    return math.prod(shape[:-1]), shape[-1]
+
+
+def padded(rows: NDArray[Any], length: int) -> NDArray[Any]:
+    """A copy with zeros after each row's values."""
+    result = np.zeros((len(rows), length), rows.dtype)
+    result[:, : rows.shape[1]] = rows
+    return result
+
+
+def as_floats(values: ArrayLike) -> NDArray[Any]:
+    """float16 becomes float32, and integers a type that holds them."""
+    given = np.asarray(values)
+    return given.astype(np.promote_types(given.dtype, np.float32), copy=False)
+
+
+def unit_scales(rows: NDArray[Any]) -> NDArray[Any]:
+    """A column of factors that bring each row's peak near 1, as `unit_scale` in lengths.inc."""
+    limits, peaks = np.finfo(rows.dtype), np.abs(rows).max(axis=1, keepdims=True, initial=0)
+    scales: NDArray[Any] = 1 / np.clip(peaks, 16 * limits.tiny, limits.max / 16)
+    return scales
+
+
+def norms(rows: NDArray[Any]) -> NDArray[Any]:
+    """A column of the lengths of rows whose squares stay in range."""
+    lengths: NDArray[Any] = np.sqrt(np.square(rows).sum(axis=1, keepdims=True))
+    return lengths
+
+
+def ratio(dividends: Any, divisors: NDArray[Any]) -> NDArray[Any]:
+    """0 where the divisor is 0."""
+    quotients: NDArray[Any] = dividends / np.where(divisors == 0, np.inf, divisors)
+    return quotients
+
+
+def saturated(values: NDArray[Any], factor: Any) -> NDArray[Any]:
+    """The products, held within the finite range. What was not finite before becomes NaN."""
+    largest = np.finfo(values.dtype).max
+    with np.errstate(over="ignore", invalid="ignore"):
+        products: NDArray[Any] = np.clip(values * factor, -largest, largest) + values * 0
+    return products

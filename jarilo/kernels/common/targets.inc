@@ -1,0 +1,33 @@
+// How a decoder that computes much gives out its values: within the finite range, and to two
+// targets at once. `in_pairs` (jarilo/compression/places.py) makes the arguments.
+//
+// It follows codec.inc and lengths.inc.
+
+// The products, held within the finite range. What was not finite before becomes NaN.
+FUNCTION realv saturated(realv values, real factor) {
+    realv products = values * factor;
+    products = products > SPLAT(LARGEST) ? SPLAT(LARGEST) : products;
+    products = products < SPLAT(-LARGEST) ? SPLAT(-LARGEST) : products;
+    return products + values * ZERO;
+}
+
+// `count` of them are in use, and none if the message is void.
+typedef struct {
+    GLOBAL real *one, *other;
+    real weight, other_weight;
+    int count;
+} Targets;
+
+// The targets from value `start` of a segment on, in a kernel whose arguments have these names.
+#define TARGETS_AT(segment, start)                                                      \
+    {one + (one_places[segment] + (start)), other + (other_places[segment] + (start)), \
+     one_weight, other_weight, is_void(message) ? 0 : target_count}
+
+FUNCTION void add_to(Targets targets, int i, realv values, int count) {
+    if (targets.count > 0)
+        store(load(targets.one + i, count) + targets.weight * values, targets.one + i, count);
+    if (targets.count > 1) {
+        realv sum = load(targets.other + i, count) + targets.other_weight * values;
+        store(sum, targets.other + i, count);
+    }
+}

@@ -1,0 +1,5 @@
+#include "dialect.cu"
+#include "bits.cu"
+#include "codes.cu"
+#include "stored.cu"
+#include "eden.inc"

@@ -1,0 +1,4 @@
+#include "dialect.cu"
+#include "bits.cu"
+#include "stored.cu"
+#include "powersgd.inc"

@@ -1,0 +1,5 @@
+#include "dialect.cl"
+#include "bits.cl"
+#include "codes.cl"
+#include "stored.cl"
+#include "eden.inc"

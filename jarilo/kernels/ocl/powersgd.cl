@@ -1,0 +1,4 @@
+#include "dialect.cl"
+#include "bits.cl"
+#include "stored.cl"
+#include "powersgd.inc"
