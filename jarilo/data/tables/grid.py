@@ -70,30 +70,30 @@ class Grid:
         for _ in range(line - 1):
             text.readline()
         while lines := text.readlines(_BLOCK_CHARACTERS):
-            end = line + len(lines)
-            if (values := self._read_quickly(lines)) is not None:
+            end, block, separator = line + len(lines), "".join(lines), self.layout.separator
+            values = self._read_quickly(block, len(lines))
+            if values is None and separator != SPACES and '"' not in block:
+                values = self._read_quickly(_with_gaps_spelt_out(block, separator), len(lines))
+            if values is not None:
                 yield values, np.arange(line, end)
                 line = end
                 continue
             # A quoted cell may go on past the block's last line.
             source, rows = chain(lines, iter(text.readline, "")), []
-            for row, following in rows_in(
-                self.layout.path, source, self.layout.separator, first_line=line
-            ):
+            for row, following in rows_in(self.layout.path, source, separator, first_line=line):
                 rows += [row] if used_width(row.cells) else []
                 if (line := following) >= end:
                     break
             if rows:
                 yield self._read_closely(rows)
 
-    def _read_quickly(self, lines: list[str]) -> NDArray[Any] | None:
+    def _read_quickly(self, text: str, lines: int) -> NDArray[Any] | None:
         """By numpy's parser, if each line is a row, each number is plain, and no quote is odd."""
-        text, separator = "".join(lines), self.layout.separator
-        mark = self._numbers.plain_mark(text)
-        if not (mark and self._plain and text.strip()) or ' "' in text or text.count('"') % 2:
+        mark, separator = self._numbers.plain_mark(text), self.layout.separator
+        if not mark or not self._plain or text.isspace():
             return None
-        if separator != SPACES and '"' not in text:
-            text = _with_gaps_spelt_out(text, separator)
+        if '"' in text and (' "' in text or text.count('"') % 2):
+            return None
         if mark == ",":
             text, separator = text.translate(SWAP_MARKS), separator.translate(SWAP_MARKS)
         # Codes of the block's own leave no trace if it has to be read again.
@@ -110,7 +110,7 @@ class Grid:
             )
         except (ValueError, TypeError):
             return None
-        if values.shape != (len(lines), self._width) or np.isinf(values).any():
+        if values.shape != (lines, self._width) or np.isinf(values).any():
             return None
         if np.isnan(values[:, self._plain]).all(1).any():  # It may be a blank row.
             return None
@@ -153,6 +153,6 @@ class Grid:
 def _with_gaps_spelt_out(text: str, separator: str) -> str:
     text = f"\n{text}\n"
     # Twice between separators, since neighbouring gaps share one.
-    for before, after in ("\n" + separator, separator + "\n", separator * 2, separator * 2):
-        text = text.replace(before + after, before + _EMPTY + after)
+    for pair in ("\n" + separator, separator + "\n", separator * 2, separator * 2):
+        text = text.replace(pair, _EMPTY.join(pair))
     return text[1:-1]
