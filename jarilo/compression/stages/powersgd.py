@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import low_rank, on_host, rotation, walsh
-from jarilo.compression.low_rank import Matrix, Tables
+from jarilo.compression import on_host, power_step, rotation, walsh
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.places import in_pairs, placed
+from jarilo.compression.power_step import Matrix, Tables
 from jarilo.compression.segments import Segments, spans
 from jarilo.compression.slot import Slot, Target
 from jarilo.compression.stage import AdaptiveStage, StateAggregationMode, Tensors
@@ -21,7 +21,7 @@ from jarilo.errors import JariloValueError
 
 KEY, FACTOR = "powersgd_values", "factor"
 
-_DEFINES = {**rotation.DEFINES, "NOISE": low_rank.NOISE}
+_DEFINES = {**rotation.DEFINES, "NOISE": power_step.NOISE}
 _CPU_TILE_WIDTH = 1024
 
 
@@ -78,9 +78,9 @@ class PowerSGD(AdaptiveStage):
         factor = np.zeros((matrix.rank, matrix.columns), values.dtype)
         if np.shape(params.get(FACTOR)) == factor.shape:
             factor[...] = params[FACTOR]
-        basis = low_rank.orthonormal(low_rank.guess(factor, params.shared) @ values.T)
-        right = low_rank.project(basis, values)
-        return {KEY: low_rank.balanced(basis, right)}, {FACTOR: right}
+        basis = power_step.orthonormal(power_step.guess(factor, params.shared) @ values.T)
+        right = power_step.project(basis, values)
+        return {KEY: power_step.balanced(basis, right)}, {FACTOR: right}
 
     def decode(
         self,
@@ -92,7 +92,7 @@ class PowerSGD(AdaptiveStage):
         if shape is None:
             raise JariloValueError("powersgd needs the shape of the tensor to decode it")
         matrix, values = Matrix.of(shape, self.rank), np.ravel(encoded[KEY])
-        return (low_rank.product(values, matrix) if matrix.rank else values).reshape(shape)
+        return (power_step.product(values, matrix) if matrix.rank else values).reshape(shape)
 
     def plan_rounds(self, slot: Slot, source: Segments) -> list[Round]:
         """Encoding in three parts, on any device. A lone sender runs them one after the other.
@@ -127,20 +127,24 @@ class PowerSGD(AdaptiveStage):
 
     def _in_kernels(self, slot: Slot, source: Segments, left: Array) -> list[list[Launch]]:
         program, tables = slot.program("powersgd", _DEFINES), Tables(self._matrices(slot))
-        right, sent, x = slot.reports[FACTOR], slot.values(KEY).buffer, placed(source)
+        kept, right = slot.state[FACTOR], slot.reports[FACTOR]
+        x, sent = placed(source), slot.values(KEY).buffer
         columns, sums = tables.columns(), Array.zeros(tables.sums_size, slot.dtype)
         slabs = tables.slabs(_CPU_TILE_WIDTH if program.lanes == 1 else program.lanes)
 
         def plan(kernel: str, work: Array, *arguments: Any) -> list[Launch]:
             return _plan(program, kernel, tables, work, *arguments)
 
-        stream = slot.message, slot.first_block
         return [
-            plan("guess_right", columns, *stream, slot.state[FACTOR], right)
-            + plan("times_right", tables.bands(), *x, right, left),
-            [program.plan("orthonormalize", tables.matrices, left, groups=len(slot.shapes))]
-            + plan("times_left", slabs, *x, left, sums, sent)
-            + plan("add_slabs", columns, sums, right),
+            [
+                *plan("guess_right", columns, slot.message, slot.first_block, kept, right),
+                *plan("times_right", tables.bands(), *x, right, left),
+            ],
+            [
+                program.plan("orthonormalize", tables.matrices, left, groups=len(slot.shapes)),
+                *plan("times_left", slabs, *x, left, sums, sent),
+                *plan("add_slabs", columns, sums, right),
+            ],
             plan("balance", columns, left, right, sent),
         ]
 
@@ -159,7 +163,7 @@ class PowerSGD(AdaptiveStage):
             for index, x in enumerate(source.parts()):
                 if matrices[index].rank:
                     stream = on_host._params(slot, index, {}).shared
-                    guess = low_rank.guess(factor(slot.state[FACTOR], rights, index), stream)
+                    guess = power_step.guess(factor(slot.state[FACTOR], rights, index), stream)
                     x = (guess @ x.reshape(matrices[index].rows, -1).T).ravel()
                 left.mem[lefts[index]] = x
 
@@ -167,13 +171,15 @@ class PowerSGD(AdaptiveStage):
             parts = source.parts()
             for index in factored:
                 basis, x = factor(left, lefts, index), parts[index]
-                basis[...] = low_rank.orthonormal(basis)
-                right.mem[rights[index]] = low_rank.project(basis, x.reshape(len(basis.T), -1)).flat
+                basis[...] = power_step.orthonormal(basis)
+                right.mem[rights[index]] = power_step.project(
+                    basis, x.reshape(len(basis.T), -1)
+                ).flat
 
         def send() -> None:
             for index, sent in enumerate(slot.values(KEY).tensors):
                 sent.mem[:] = (
-                    low_rank.balanced(factor(left, lefts, index), factor(right, rights, index))
+                    power_step.balanced(factor(left, lefts, index), factor(right, rights, index))
                     if matrices[index].rank
                     else left.mem[lefts[index]]
                 )

@@ -1,11 +1,11 @@
-// PowerSGD's steps, which jarilo/compression/low_rank.py has for numpy under similar names.
+// PowerSGD's steps, which jarilo/compression/power_step.py has for numpy under similar names.
 //
 // Layout: `left` has each matrix's P as rank x rows values, or a dense tensor's own values, and
 // `right` each R as rank x columns. `sent` has a matrix's part of `left`, and then of `right`.
 // Work: a group takes a Tile of a matrix or a Column of a factor. Each of the two products reads
 // the matrix once from memory, and again from the cache for each further AT_ONCE columns.
 //
-// Defines: NOISE (see low_rank.py), PURPOSE (of the random stream), HALF (0, for lengths.inc).
+// Defines: NOISE (see power_step.py), PURPOSE (of the random stream), HALF (0, for lengths.inc).
 #include "codec.inc"
 #include "lengths.inc"
 #include "philox.inc"
@@ -80,9 +80,8 @@ KERNEL void times_right(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
     Tile own = tiles[GROUP];
     Matrix m = matrices[own.segment];
     x += places[own.segment], left += m.left, right += m.right;
-    if (m.rank == 0)
-        scale_into(left + own.first_column, x + own.first_column, own.end_column - own.first_column, 1);
-    int team = 1;
+    int width = own.end_column - own.first_column, team = 1;
+    if (m.rank == 0) scale_into(left + own.first_column, x + own.first_column, width, 1);
     while (team < LANES && 8 * team < m.columns) team *= 2;
     int member = LANE & (team - 1);
     for (int first = own.first_row; first < own.end_row; first += LANES / team) {
@@ -92,8 +91,10 @@ KERNEL void times_right(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
             FOR_AT_ONCE(j) sums[j] = ZERO;
             for (int i = member * VECTOR; i < length; i += team * VECTOR) {
                 realv values = load(x + row * m.columns + i, length - i);
-                FOR_AT_ONCE(j)
-                    sums[j] += values * load(right + min(k + j, m.rank - 1) * m.columns + i, length - i);
+                FOR_AT_ONCE(j) {
+                    GLOBAL const real* column = right + min(k + j, m.rank - 1) * m.columns;
+                    sums[j] += values * load(column + i, length - i);
+                }
             }
             FOR_AT_ONCE(j) scratch[j * LANES + LANE] = vector_sum(sums[j]);
             for (int reach = LANES / 2; reach > 0; reach /= 2) {
@@ -120,8 +121,10 @@ KERNEL void orthonormalize(GLOBAL const Matrix* matrices, GLOBAL real* left) {
         for (int turn = 0; turn < 2 * k; turn++) {
             GLOBAL const real* earlier = left + m.left + turn % k * m.rows;
             real share = inner(earlier, column, m.rows, scratch);
-            FOR_CHUNK(i, count, m.rows)
-                store(load(column + i, count) - share * load(earlier + i, count), column + i, count);
+            FOR_CHUNK(i, count, m.rows) {
+                realv rest = load(column + i, count) - share * load(earlier + i, count);
+                store(rest, column + i, count);
+            }
         }
         real after = sqrt(inner(column, column, m.rows, scratch));
         scale_into(column, column, m.rows, after > NOISE * EPSILON * before ? 1 / after : 0);
@@ -148,7 +151,8 @@ KERNEL void times_left(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
                 FOR_AT_ONCE(j) shares[j] = ZERO;
                 for (int row = first; row < min(first + height, own.end_row); row++) {
                     realv values = load(x + row * m.columns + i, count) * damped;
-                    FOR_AT_ONCE(j) shares[j] += values * left[min(k + j, m.rank - 1) * m.rows + row];
+                    FOR_AT_ONCE(j)
+                        shares[j] += values * left[min(k + j, m.rank - 1) * m.rows + row];
                 }
                 FOR_AT_ONCE(j) {
                     if (k + j >= m.rank) continue;

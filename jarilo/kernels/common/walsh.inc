@@ -44,7 +44,10 @@ FUNCTION realv butterflies_within(realv values, int block) {
         real own[VECTOR], partners[VECTOR], signs[VECTOR];
         store_whole(values, own);
 #pragma unroll
-        for (int i = 0; i < VECTOR; i++) partners[i] = own[i ^ stride], signs[i] = i & stride ? -1 : 1;
+        for (int i = 0; i < VECTOR; i++) {
+            partners[i] = own[i ^ stride];
+            signs[i] = i & stride ? -1 : 1;
+        }
         if (stride < block) values = load_whole(partners) + load_whole(signs) * values;
     }
     return values;
