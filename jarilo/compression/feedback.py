@@ -162,7 +162,8 @@ def resolve(feedback: str, tree: Tree, rules: dict[str, type[Rule]] = RULES) -> 
 
 
 def omega(tree: Tree, size: int) -> float:
-    if (bound := tree.omega(size)) is None:
+    """That of what follows the clips."""
+    if (bound := split_clips(tree)[1].omega(size)) is None:
         raise JariloValueError(f"{tree} has no omega for {size:,} values: use ef or ef21 with it")
     return bound
 

@@ -5,10 +5,10 @@ from jarilo.compression.coder import layout_for
 from jarilo.compression.collectives import AllGather, AllReduce
 from jarilo.compression.feedback import Diana, split_clips
 from jarilo.compression.layout import Layout, Node
-from jarilo.compression.low_rank import LowRank
 from jarilo.compression.routes import Local, Route
 from jarilo.compression.scheme import Scheme
 from jarilo.compression.segments import Segments
+from jarilo.compression.two_sums import TwoSums
 from jarilo.errors import JariloValueError
 
 # Up to here, sharding saves too little to pay for its second round and its second error.
@@ -19,8 +19,8 @@ def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str)
     """`values` are all that the codec compresses. Every rank comes to the same choice."""
     layout = layout_for(scheme.tree, values, contracts=scheme.rule.contracts)
     if collective in ("auto", "allreduce"):
-        if LowRank.suits(scheme.tree, joined=scheme.is_joined):
-            return LowRank
+        if TwoSums.suits(scheme.tree, joined=scheme.is_joined):
+            return TwoSums
         if _is_summable(layout.root):
             return AllReduce
     if collective == "allreduce":
@@ -40,7 +40,7 @@ def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str)
 
 
 def within_process(scheme: Scheme, workers: int) -> type[Route]:
-    return LowRank if workers > 1 and LowRank.suits(scheme.tree, joined=scheme.is_joined) else Local
+    return TwoSums if workers > 1 and TwoSums.suits(scheme.tree, joined=scheme.is_joined) else Local
 
 
 def _is_summable(node: Node) -> bool:
