@@ -21,7 +21,7 @@ from jarilo.units import GradientCompressor
 SHAPES = [(32, 9), (32,), (64, 288), (64,), (256, 3136), (256,), (10, 256), (10,)]
 ROWS = [
     ("none", "allreduce"),
-    ("fp16", "allreduce"),
+    ("fp16", "sharded"),
     ("powersgd(4)", "allreduce"),
     ("topk(0.01)", "allgather"),
     ("topk(0.01)", "sharded"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jarilo.cluster.mpi import INSTALL_ADVICE
 from jarilo.devices import Device
+from jarilo.devices.probe import Candidate
 from jarilo.devices.selection import list_devices
 from jarilo.errors import JariloError
 
@@ -41,18 +42,19 @@ def keep_to(cores: Sequence[int]) -> None:
 
 
 def device_for(backend: str | Device | None, place: int) -> str | Device | None:
-    """Where `backend` leaves a choice among like devices, a machine's ranks take them in turn."""
+    """Where `backend` leaves a choice among like GPUs, a machine's ranks take them in turn."""
     if isinstance(backend, Device):
         return backend
-    best, *others = list_devices(backend or os.environ.get("JARILO_BACKEND") or "auto")
-    family = best.address.rpartition(":")[0]
-    alike = [
-        other
-        for other in others
-        if not other.problem
-        and (other.kind, other.address.rpartition(":")[0]) == (best.kind, family)
-    ]
-    return [best, *alike][place % (len(alike) + 1)].address if alike else backend
+    found = list_devices(backend or os.environ.get("JARILO_BACKEND") or "auto")
+    alike = [x for x in found if not x.problem and _family(x) == _family(found[0])]
+    return (
+        backend if len(alike) < 2 or found[0].kind == "CPU" else alike[place % len(alike)].address
+    )
+
+
+def _family(candidate: Candidate) -> tuple[str, str]:
+    """One GPU may be listed under CUDA and under OpenCL."""
+    return candidate.kind, candidate.address.rpartition(":")[0]
 
 
 def _physical_core(core: int) -> tuple[int, int]:

@@ -30,9 +30,9 @@ def collect(group: Group, state: State) -> State:
 
 def deal(group: Group, saved: State | None) -> State | None:
     """From rank 0's snapshot, what each rank needs. Ranks need not share a file system."""
-    if saved is None or saved.get("workers") != group.size:
-        common, parts = saved, [{}] * group.size
-    else:
+    common = saved
+    parts: list[State] = [{}] * group.size
+    if saved is not None and saved.get("workers") == group.size:
         common = {name: x for name, x in saved.items() if not name.startswith("ranks/")}
         parts = [nest(f"ranks/{r}", unnest(f"ranks/{r}", saved)) for r in range(group.size)]
     common, own = group.broadcast(common), group.scatter(parts)

@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from jarilo.cluster import Group, job, machine
 from jarilo.cluster.launcher import launched_as
 from jarilo.cluster.watch import by_value, named
@@ -85,7 +87,10 @@ def graph_terms(workflow: TrainingGraph) -> dict[str, Any]:
         sources = [source.label for source in layer.sources]
         facts = {**layer.settings(), "sources": sources, "frozen": layer.frozen}
         found |= {f"{layer.label}'s {name}": value for name, value in facts.items()}
-    found["normalization"] = getattr(workflow, "normalization", None)
+    # To a few digits, since unlike machines may round a mean differently.
+    statistics = (x for x in workflow.loader.encoding.state().values() if isinstance(x, np.ndarray))
+    size = sum(np.abs(x).sum() for x in statistics if x.dtype.kind == "f")
+    found["the sum of the normalization's constants"] = f"{size:.5g}"
     found["the seed of this fit"] = workflow.loader.seed
     return found
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -127,6 +128,18 @@ def test_ranks_on_numpy_and_opencl_in_folders_of_their_own(result_in):
     assert re.search("rank 0 on numpy .* rank 1 on ocl", done.err)
     assert "rank 1 differed from rank 0, and took its state" in done.err
     assert result_in("run")["workers"] == 2 and not any(Path("far").iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_the_ranks_end_with_the_command_that_started_them(start, number):
+    fault = "fault=print('there', flush=True); time.sleep(99)"
+    with start("train", "job.py", "--steps", 9, "--workers", 2, "--set", fault, text=True) as job:
+        assert job.stdout.readline() == "there\n"
+        job.send_signal(number)
+        err = job.communicate(timeout=60)[1]  # The pipes close when the last rank has gone.
+    assert "Traceback" not in err
+    if number == signal.SIGINT:
+        assert job.returncode == 130 and len(re.findall("jarilo: .*interrupted", err)) == 1
 
 
 SCRIPT = """\

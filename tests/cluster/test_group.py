@@ -8,6 +8,7 @@ import pytest
 
 from jarilo import JariloError
 from jarilo.cluster import RankError, alone, run_in_threads
+from jarilo.cluster.threads import ThreadTransport
 
 
 def draw(rank, count, dtype=np.float32):
@@ -68,6 +69,20 @@ def test_a_transfer_of_two_rounds_ends_while_nobody_waits_for_it():
         return set(values)
 
     assert run_in_threads(3, work) == [{3.0}] * 3
+
+
+def test_a_waiting_rank_sleeps_between_polls(monkeypatch):
+    polls, finished = [], ThreadTransport.finished
+    monkeypatch.setattr(ThreadTransport, "finished", lambda *x: polls.append(1) or finished(*x))
+
+    def work(group):
+        began = time.monotonic()
+        time.sleep(0.3 * group.rank)
+        group.share(0)
+        return time.monotonic() - began
+
+    seconds = max(run_in_threads(2, work))
+    assert len(polls) < 300 + 1500 * seconds  # Spinning would make a hundred times as many.
 
 
 def test_values_with_arrays():

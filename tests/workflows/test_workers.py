@@ -186,6 +186,7 @@ def test_the_sum_of_the_residuals_passes_to_other_workers(tmp_path, caplog, befo
         ({"hidden": 9}, r"All2All's outputs: .*8.* on ranks 0 and 2, but .*9.* on rank 1$"),
         ({"data": Dataset(Split(X + 1, Y))}, "training data: of 17 samples with checksum"),
         ({"data": Dataset(Split(X, Y), test=Split(X, Y))}, "test data: none on ranks 0 and 2"),
+        ({"normalization": "none"}, "the sum of the normalization's constants"),
         ({"epochs": 2}, "epochs: 1 on ranks 0 and 2, but 2 on rank 1"),
     ],
 )
