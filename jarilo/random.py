@@ -17,6 +17,7 @@ MAX_SEED = 2**64 - 1
 
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_FEW_BLOCKS = 64
 _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 
 
@@ -46,6 +47,22 @@ def philox(seed: int, *counter: ArrayLike) -> NDArray[np.uint32]:
     return np.stack([a, b, c, d], axis=-1).astype(np.uint32)
 
 
+def _few_blocks(seed: int, blocks: NDArray[Any], *rest: int) -> NDArray[np.uint32]:
+    """`philox`, flat, on Python's integers with 64 bits a block: numpy's calls would cost more."""
+    seed, size = operator.index(seed), 8 * blocks.size
+    ones = int.from_bytes((1).to_bytes(8, "little") * blocks.size, "little")
+    low, a = ones * 0xFFFFFFFF, int.from_bytes(blocks.astype("<u8").tobytes(), "little")
+    b, c, d = (ones * (int(part) & 0xFFFFFFFF) for part in rest)
+    for turn in range(10):
+        low_key = ones * ((seed + turn * _KEY_STEPS[0]) & 0xFFFFFFFF)
+        high_key = ones * (((seed >> 32) + turn * _KEY_STEPS[1]) & 0xFFFFFFFF)
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, c = (second >> 32 & low) ^ b ^ low_key, (first >> 32 & low) ^ d ^ high_key
+        b, d = second & low, first & low
+    pairs = (a | b << 32).to_bytes(size, "little") + (c | d << 32).to_bytes(size, "little")
+    return np.frombuffer(pairs, "<u8").reshape(2, -1).T.copy().view("<u4").ravel()
+
+
 @dataclass(frozen=True)
 class Stream:
     """A fixed sequence of random words. Every method reads it from its start."""
@@ -58,6 +75,8 @@ class Stream:
 
     def words(self, count: int) -> NDArray[np.uint32]:
         blocks = self.first_block + np.arange(-(-count // 4))
+        if blocks.size <= _FEW_BLOCKS:
+            return _few_blocks(self.seed, blocks, self.tensor, self.step, self.purpose)[:count]
         return philox(self.seed, blocks, self.tensor, self.step, self.purpose).ravel()[:count]
 
     def uniform(self, count: int) -> NDArray[np.float32]:

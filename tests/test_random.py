@@ -108,3 +108,9 @@ def test_all_orders_are_equally_likely():
 def test_a_numpy_integer_is_as_good_a_seed_as_a_plain_one(seed):
     words = [replace(STREAM, seed=given).words(8) for given in (seed, int(seed))]
     np.testing.assert_array_equal(*words)
+
+
+@pytest.mark.parametrize("count", [0, 1, 255, 256, 257])
+def test_few_words_are_drawn_like_many(count):
+    stream = Stream(2**64 - 3, Purpose.CODEC, step=2**32 - 1, tensor=7, first_block=15 * 2**28)
+    np.testing.assert_array_equal(stream.words(count), stream.words(1000)[:count], strict=True)

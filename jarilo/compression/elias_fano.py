@@ -34,7 +34,7 @@ class EliasFano:
 
     def pack(self, positions: NDArray[Any]) -> Words:
         bits = np.zeros(32 * words_for(self.bits), np.uint8)
-        lows, marks = np.split(bits, [self.count * self.low_bits])
+        lows, marks = bits[: self.count * self.low_bits], bits[self.count * self.low_bits :]
         for bit in range(self.low_bits):
             lows[bit :: self.low_bits] = positions >> bit & 1
         marks[(positions >> self.low_bits) + np.arange(self.count)] = 1
@@ -42,7 +42,7 @@ class EliasFano:
 
     def unpack(self, words: Words) -> NDArray[Any]:
         bits = np.unpackbits(words.view(np.uint8), bitorder="little")
-        lows, marks = np.split(bits, [self.count * self.low_bits])
+        lows, marks = bits[: self.count * self.low_bits], bits[self.count * self.low_bits :]
         positions = np.flatnonzero(marks)
         if positions.size == self.count:
             positions = (positions - np.arange(self.count)) << self.low_bits

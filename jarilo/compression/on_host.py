@@ -42,7 +42,7 @@ def encode(slot: Slot, source: Segments) -> None:
         if x.size:
             x = x.view() if is_short else x.reshape(shape).view()
             x.flags.writeable = False
-            params = _params(slot, index, stage.get_params(states[index])[0])
+            params = params_for(slot, index, stage.get_params(states[index])[0])
             with np.errstate(over="ignore", invalid="ignore"):
                 encoded = stage.encode(x, params)
             if isinstance(stage, AdaptiveStage):
@@ -63,7 +63,7 @@ def encode(slot: Slot, source: Segments) -> None:
         if key in slot.node.children:
             slot.values(key).assign(words.view(sections[key].dtype))
         else:
-            slot.words(key).mem[:] = words
+            slot.message.mem[slot.node.places[key]] = words
 
 
 def decode(slot: Slot, targets: Sequence[Target]) -> None:
@@ -79,7 +79,7 @@ def decode(slot: Slot, targets: Sequence[Target]) -> None:
             encoded[key] = encoded[key].ravel()[: max(slot.counts.mem[index], 0)]
         own = {} if isinstance(slot.stage, AdaptiveStage) else slot.stage.get_params()[1]
         with np.errstate(over="ignore", invalid="ignore"):
-            result = np.ravel(slot.stage.decode(encoded, _params(slot, index, own), None, shape))
+            result = np.ravel(slot.stage.decode(encoded, params_for(slot, index, own), None, shape))
             if result.size != slot.sizes[index]:
                 raise JariloValueError(
                     f"{slot.stage} decodes {result.size:,} values, not {slot.sizes[index]:,}"
@@ -115,13 +115,13 @@ def _read(slot: Slot, key: str) -> Parts:
     if key in slot.node.children:
         return [part.copy() for part in slot.values(key).parts()]
     section = slot.node.sections[key]
-    parts = section.unpack(slot.words(key).numpy())
+    parts = section.unpack(slot.message.mem[slot.node.places[key]].copy())
     if isinstance(section, CodeSection) and section.width <= np.finfo(slot.dtype).nmant:
         return [part.astype(slot.dtype) for part in parts]
     return parts
 
 
-def _params(slot: Slot, tensor: int, own: Mapping[str, Any]) -> Params:
+def params_for(slot: Slot, tensor: int, own: Mapping[str, Any]) -> Params:
     header = slot.message.mem[: SENDER_WORD + 1].tolist()
     return Params(
         own,

@@ -26,7 +26,7 @@ class Passes(ABC):
 
     @abstractmethod
     def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
-        """Add the flat `plus` to `source`, see whether that is finite, and count the message."""
+        """See whether `source` plus the flat `plus` is finite, and count the message."""
 
     @abstractmethod
     def seal(self) -> list[Launch]:
@@ -34,7 +34,7 @@ class Passes(ABC):
 
     @abstractmethod
     def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
-        """Move `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
+        """Add `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
 
     @abstractmethod
     def join(self, source: Segments, flat: Segments) -> list[Launch]:
@@ -61,12 +61,11 @@ class NumpyPasses(Passes):
     def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
         def launch() -> None:
             words = self.message.mem
-            if plus is not None:
-                source.add(plus.mem)
+            sums = [x.mem for x in source.tensors] if plus is None else [source.numpy() + plus.mem]
             words[LENGTH_WORD], words[STEP_WORD] = self.layout.lengths.stop, sent.mem[0] % 2**32
             sent.mem[:] += (1, 4 * self.layout.lengths.stop, self.layout.payload_bits)
             words[FORMAT_WORD] |= VOID_FLAG
-            if all(np.isfinite(tensor.mem).all() for tensor in source.tensors):
+            if all(np.isfinite(values).all() for values in sums):
                 words[FORMAT_WORD] ^= VOID_FLAG
 
         return [_quietly(launch)]
@@ -83,7 +82,7 @@ class NumpyPasses(Passes):
     def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
         def launch() -> None:
             if saving_to is not None and not is_void(self.message):
-                saving_to.mem[:] = values.numpy()
+                saving_to.mem[:] += values.numpy()
             for tensor in values.tensors:
                 tensor.mem[...] = np.nan if is_void(self.message) else 0
 

@@ -12,7 +12,7 @@ from jarilo.compression.layout import GAIN, Layout, Node
 from jarilo.compression.message import Words
 from jarilo.compression.passes import KernelPasses, NumpyPasses, Passes
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target, initial_state
+from jarilo.compression.slot import Replaced, Slot, Target, initial_state
 from jarilo.compression.stage import AdaptiveStage
 from jarilo.compression.tail import Tail
 from jarilo.devices import Array, Device, KernelDevice, Launch
@@ -61,18 +61,22 @@ class Pipeline:
         self.message.view(0, header.shape).assign(header)
 
     def encode(self, source: Segments, sent: Array, *, plus: Array | None = None) -> list[Launch]:
-        """Add the flat `plus` to `source`, and make the message of that.
+        """Make the message of `source`, or move that into the flat `plus` and encode the sum.
 
         `sent` counts messages, bytes and payload bits. Its first count is the message's step.
         """
-        launches = self._encode(self.layout.root, source)
+        if plus is None:
+            launches = self._encode(self.layout.root, source)
+        else:  # On a CPU, memory that was just read is the cheapest to write.
+            launches = self.passes.clear(source, plus)
+            launches += self._encode(self.layout.root, source.twin(plus))
         if self._tail is not None:
             launches = [self._tail.blank, *launches, *self._tail.measure(sent)]
         return [*self.passes.open(source, sent, plus), *launches, *self.passes.seal()]
 
-    def clear(self, values: Segments, *, saving_to: Array | None = None) -> list[Launch]:
-        """Move `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
-        return self.passes.clear(values, saving_to)
+    def clear(self, values: Segments) -> list[Launch]:
+        """Zero `values`, or make them NaN if the message is void."""
+        return self.passes.clear(values)
 
     def decode(self, *targets: Target) -> list[Launch]:
         """Add what the message decodes to, times each target's weight, unless it is void."""
@@ -96,7 +100,8 @@ class Pipeline:
         node, key = self._linear_path()[-1]
         if key in node.children:
             return self._decode(node.children[key], targets)
-        return self.passes.add(self._slots[node.index].values(key), targets)
+        adding = self.passes.add(self._slots[node.index].values(key), targets)
+        return [*self._clear_replaced(targets), *adding]
 
     def decode_after_sum(self, *targets: Target) -> list[Launch]:
         """Decode what `summand` holds, which the caller has replaced by the senders' sum."""
@@ -177,22 +182,27 @@ class Pipeline:
             return self._decode_stage(node, targets, last)
         gains = self._slots[node.index].values(GAIN) if has_gain else None
         adding = self.passes.add(self._spare(node), targets, gains)
-        return [*self._decode_to_spare(node, last), *adding]
+        return [*self._decode_to_spare(node, last), *self._clear_replaced(targets), *adding]
 
     def _decode_to_spare(self, node: Node, last: Node | None = None) -> list[Launch]:
-        spare = self._spare(node)
-        return [*self.clear(spare), *self._decode_stage(node, [Target(spare)], last)]
+        return self._decode_stage(node, [Replaced(self._spare(node))], last)
 
     def _decode_stage(
         self, node: Node, targets: Sequence[Target], last: Node | None
     ) -> list[Launch]:
         slot, launches = self._slots[node.index], list[Launch]()
         for key, child in node.children.items() if node is not last else ():
-            launches += [] if child.stage.takes_integers else self.clear(slot.values(key))
-            launches += self._decode(child, [Target(slot.values(key))], last)
+            kind = Target if child.stage.takes_integers else Replaced
+            launches += self._decode(child, [kind(slot.values(key))], last)
+        if not (self._runs_kernels(node) and node.stage.can_replace):
+            launches += self._clear_replaced(targets)
+            targets = [Target(*target) for target in targets]
         if self._runs_kernels(node):
             return [*launches, *node.stage.plan_decode(slot, targets)]
         return [*launches, partial(on_host.decode, slot, targets)]
+
+    def _clear_replaced(self, targets: Sequence[Target]) -> list[Launch]:
+        return self.clear(targets[0].values) if isinstance(targets[0], Replaced) else []
 
     def _counts_of(self, slot: Slot, key: str, source: Segments) -> Array | None:
         """How much of an output is in use, if not all."""

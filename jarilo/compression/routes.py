@@ -90,6 +90,5 @@ class InPlace(Route):
         (pipeline,), (values,) = coder.pipelines, load.values
         self.encoding = [
             *coder.encode(plus=residual),
-            *pipeline.clear(values, saving_to=residual),
             *pipeline.decode(Target(values), Target(values.twin(residual), weight=-1.0)),
         ]

@@ -28,6 +28,10 @@ class Target(NamedTuple):
     weight: float = 1.0
 
 
+class Replaced(Target):
+    """Values that become just that, or NaN for a void message. Only a first target may be one."""
+
+
 class Slot:
     """`state` and `reports` have a flat Array for each name: the segments' parts end to end."""
 

@@ -42,6 +42,8 @@ class Stage(ABC):
     contracts_unaided: ClassVar[bool] = False
     # Whether its kernels take a segment that is joined from several tensors, with gaps between.
     reads_joined: ClassVar[bool] = False
+    # Whether its kernels can write a `Replaced` target. Otherwise it is cleared for them.
+    can_replace: ClassVar[bool] = False
     # Whether it can encode just the used start of an input that varies in length: its kernels take
     # lengths from the tables, and it decodes zeros after its outputs without harm to that start.
     # Any other stage is given the input padded with zeros.

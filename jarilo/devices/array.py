@@ -127,8 +127,7 @@ class Array:
     @property
     def mem(self) -> NDArray[Any]:
         """A view for host code to read and write. Ask again after any unit has run."""
-        raw = self.storage.borrow()[self.offset : self.offset + self.nbytes]
-        return raw.view(self.dtype).reshape(self.shape)
+        return np.ndarray(self.shape, self.dtype, self.storage.borrow().data, self.offset)
 
     @mem.setter
     def mem(self, values: ArrayLike) -> None:

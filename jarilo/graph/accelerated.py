@@ -121,7 +121,7 @@ class AcceleratedUnit(Unit):
         )
         folders = [Path(file).parent if file else Path.cwd() for file in files]
         ours = Path(__file__).parents[1]
-        theirs = [folder for folder in folders[:-1] if not folder.is_relative_to(ours)]
+        theirs = [f for f in folders[:-1] if not f.is_relative_to(ours) or f == ours / "samples"]
         self._program = Program(
             self.kernel_device, self.sources_, defines, dtype, lanes=lanes, folders=theirs
         )

@@ -162,7 +162,7 @@ class PowerSGD(AdaptiveStage):
         def find_left() -> None:
             for index, x in enumerate(source.parts()):
                 if matrices[index].rank:
-                    stream = on_host._params(slot, index, {}).shared
+                    stream = on_host.params_for(slot, index, {}).shared
                     guess = power_step.guess(factor(slot.state[FACTOR], rights, index), stream)
                     x = (guess @ x.reshape(matrices[index].rows, -1).T).ravel()
                 left.mem[lefts[index]] = x

@@ -6,8 +6,8 @@
 // Defines: none of its own.
 #include "codec.inc"
 
-// Adds `correction`, if there is one, and notes whether the chunk then holds a NaN or an infinity.
-KERNEL void inspect(GLOBAL real* RESTRICT values, GLOBAL const Chunk* chunks,
+// Notes whether the chunk, plus `correction` if there is one, holds a NaN or an infinity.
+KERNEL void inspect(GLOBAL const real* RESTRICT values, GLOBAL const Chunk* chunks,
                     GLOBAL const real* RESTRICT correction, int is_corrected,
                     GLOBAL uint* spoiled) {
     SHARED uint scratch[LANES];
@@ -16,10 +16,7 @@ KERNEL void inspect(GLOBAL real* RESTRICT values, GLOBAL const Chunk* chunks,
     FOR_LANES(i, 0, chunk.length, VECTOR) {
         int count = chunk.length - i;
         realv value = load(values + chunk.place + i, count);
-        if (is_corrected) {
-            value += load(correction + chunk.position + i, count);
-            store(value, values + chunk.place + i, count);
-        }
+        if (is_corrected) value += load(correction + chunk.position + i, count);
         zero_or_nan += value * ZERO;
     }
     uint lanes_spoiled = group_total(vector_sum(zero_or_nan) != 0, scratch);
@@ -66,7 +63,7 @@ KERNEL void seal_message(GLOBAL uint* message, GLOBAL const uint* shares, int sh
     if (LANE == 0) message[CHECKSUM_WORD] = sum;
 }
 
-// Readies `values` for a decoder to add to: zeros, after their move to `saved` if there is one.
+// Readies `values` for a decoder to add to: zeros, once added to `saved` if there is one.
 // A void message saves nothing, and leaves NaN.
 KERNEL void clear_values(GLOBAL const uint* message, GLOBAL real* RESTRICT values,
                          GLOBAL const Chunk* chunks, GLOBAL real* RESTRICT saved, int is_saved) {
@@ -75,7 +72,10 @@ KERNEL void clear_values(GLOBAL const uint* message, GLOBAL real* RESTRICT value
     real blank = is_void(message) ? (real)NAN : 0;
     FOR_LANES(i, 0, chunk.length, VECTOR) {
         int count = chunk.length - i;
-        if (saves) store(load(values + chunk.place + i, count), saved + chunk.position + i, count);
+        if (saves) {
+            GLOBAL real* sum = saved + chunk.position + i;
+            store(load(values + chunk.place + i, count) + load(sum, count), sum, count);
+        }
         store(SPLAT(blank), values + chunk.place + i, count);
     }
 }

@@ -142,7 +142,8 @@ class Layer(AcceleratedUnit):
     @classmethod
     def saved_name(cls) -> str:
         """The name in a saved model. A user's class cannot take the place of one of ours."""
-        return cls.__name__ if cls.__module__.startswith("jarilo.") else f"user.{cls.__name__}"
+        is_ours = cls.__module__.startswith(("jarilo.units.", "jarilo.workflows."))
+        return cls.__name__ if is_ours else f"user.{cls.__name__}"
 
     def _allocate_output(self) -> None:
         source = self.first_input()
