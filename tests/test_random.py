@@ -42,7 +42,8 @@ def test_the_counter_is_block_tensor_step_purpose():
 
 
 def test_purposes_keep_the_values_that_stored_runs_depend_on():
-    assert (Purpose.WEIGHTS, Purpose.SHUFFLE, Purpose.CODEC) == (1, 2, 3)
+    names = "WEIGHTS SHUFFLE CODEC COIN DROPOUT POOLING AUGMENTATION SPLIT"
+    assert [Purpose[name] for name in names.split()] == list(range(1, 9))
 
 
 @pytest.mark.parametrize("method", [Stream.words, Stream.uniform, Stream.normal])
