@@ -1,0 +1,46 @@
+"""Cases for the stages that rotate, and for PowerSGD."""
+
+from jarilo.checks.case import Case, Results, Trial
+from jarilo.devices import Array, Shape, pack
+from jarilo.units.compressor import GradientCompressor
+
+_SHAPES: tuple[Shape, ...] = ((3, 5, 7), (1,), (0,), (71, 61), (33,))
+
+
+def _case(
+    codec: str,
+    feedback: str,
+    *,
+    scope: str = "tensor",
+    shapes: tuple[Shape, ...] = _SHAPES,
+    steps: int = 1,
+    primary: bool = False,
+) -> Case:
+    def run(trial: Trial) -> Results:
+        gradients = [Array.zeros(shape, trial.dtype) for shape in shapes]
+        pack(gradients)
+        unit = GradientCompressor(None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7)
+        unit.gradients = gradients
+        unit.initialize(trial.device)
+        results = {}
+        for step in range(steps):
+            for gradient in gradients:
+                gradient.assign(trial.random.standard_normal(gradient.shape))
+            unit.run()
+            results |= {f"gradient {i} of step {step}": g.numpy() for i, g in enumerate(gradients)}
+        return results
+
+    return Case(f"rotation {codec} {feedback} {scope}", run, primary=primary)
+
+
+# A rotation and its inverse cancel, right or wrong, so a stage that loses something follows each.
+CASES = [
+    _case("hadamard | topk(0.3)", "none"),
+    _case("hadamard(8192) | topk(0.3)", "ef", scope="model", shapes=((9001,), (33,)), steps=2),
+    _case("kashin(2, last_iter_clip=true)", "none", shapes=((1,), (0,), (3601,)), primary=True),
+    _case("kashin | topk(0.3)", "ef"),
+    _case("eden(3)", "none", primary=True),
+    _case("eden(1)", "ef", steps=2),
+    _case("powersgd(2)", "ef", steps=2, primary=True),
+    _case("powersgd(5)", "none", shapes=((13, 1031), (300, 9)), steps=2),
+]
