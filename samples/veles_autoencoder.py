@@ -1,9 +1,11 @@
 """Veles' autoencoder, from its list of layers: Conv, stochastic pooling, depooling, tied Deconv."""
 
+from typing import Any
+
 from jarilo import StandardWorkflow
 from jarilo.data import fashion_mnist
 
-LAYERS = [
+LAYERS: list[dict[str, Any]] = [
     {
         "type": "conv",
         "->": {"n_kernels": 5, "kx": 5, "ky": 5, "padding": (4, 4, 4, 4)},

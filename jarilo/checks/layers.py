@@ -69,7 +69,7 @@ def _kernels(n_kernels: int, kx: int, ky: int, **more: Any) -> dict[str, Any]:
 
 
 SINGLE = ("float32",)
-BLEND = {"err_input_alpha": 0.5, "err_input_beta": -2.0}
+BLEND: dict[str, Any] = {"err_input_alpha": 0.5, "err_input_beta": -2.0}
 _WHOLE_RULE = {
     "learning_rate": 0.01,
     "learning_rate_bias": 0.02,

@@ -88,7 +88,7 @@ class _Pair:
         return layer, unit
 
     def results(self, trial: Trial) -> Results:
-        results = {}
+        results: Results = {}
         # The first layer of a net makes no err_input.
         for need_err_input, suffix in ((True, ""), (False, " without need_err_input")):
             layer, unit = self.wire(trial, need_err_input=need_err_input)

@@ -151,7 +151,7 @@ def _settings_of(entry: Mapping[str, Any], kind: LayerType) -> tuple[dict[str, A
         if name in forward and name in rule_names:
             raise JariloTypeError(f'{name} belongs under "<-", not under "->"')
         is_repeated = name in backward and name not in rule_names
-        if is_repeated and not np.array_equal(forward.get(name), backward[name]):
+        if is_repeated and not np.array_equal(forward.get(name, ()), backward[name]):
             raise JariloValueError(f'{name} under "<-" may only repeat its value under "->"')
     return forward, {name: value for name, value in backward.items() if name in rule_names}
 

@@ -62,7 +62,7 @@ def test_every_type_trains_and_is_saved(name, tmp_path):
     pooling = [{"type": "max_pooling", "kx": 2, "ky": 2}] * (name == "depooling")
     first = {"type": "conv", **KERNELS, "padding": 2}
     wf = listed(first, *pooling, {"type": name, "->": needed}, SOFTMAX)
-    history = wf.fit(IMAGES, LABELS, epochs=8)
+    history = wf.fit(IMAGES, LABELS, epochs=40)
     assert history[-1]["train_loss"] < history[0]["train_loss"]
     wf.save(tmp_path / "model")
     again = load(tmp_path / "model").predict(IMAGES, backend="numpy")

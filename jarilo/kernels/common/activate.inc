@@ -19,6 +19,18 @@ FUNCTION realv normal_tail(realv distance, realv bell) {
     return (low + REAL(0.119609433)) * t * bell;
 #endif
 }
+#elif ACTIVATION == SINCOS
+// cos(x - pi * lag), for a lag of 0 or one half.
+FUNCTION realv cosine_behind(realv x, real lag) {
+#if sizeof_dtype == 8
+    return lag != 0 ? sin(x) : cos(x);
+#else
+    // CUDA's sin and cos bring code in double precision. Here, 2 pi is the sum of two floats.
+    const realv turns = rint(x * REAL(0.159154943));
+    const realv rest = fma(turns, SPLAT(REAL(1.7484556e-07)), fma(turns, SPLAT(REAL(-6.28318548)), x));
+    return cospi(rest * REAL(0.318309886) - lag);
+#endif
+}
 #endif
 
 KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* slopes, int count,
@@ -32,7 +44,7 @@ KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* 
         store(below + x * bell * REAL(0.3989422804014327), slopes + i, count - i);
 #elif ACTIVATION == SINCOS
         const realv parity = to_realv((i + vector_indices()) % sample_size & 1);
-        const realv sine = sin(x), cosine = cos(x);
+        const realv sine = cosine_behind(x, REAL(0.5)), cosine = cosine_behind(x, 0);
         store(parity == ZERO ? cosine : sine, output + i, count - i);
         store(parity == ZERO ? -sine : cosine, slopes + i, count - i);
 #else
