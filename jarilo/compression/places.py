@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced, Target
 from jarilo.devices import Array
 
 # A buffer, and where each segment starts in it.
@@ -21,8 +21,8 @@ def placed(values: Segments) -> Placed:
 
 
 def in_pairs(targets: Sequence[Target]) -> Iterator[tuple[Any, ...]]:
-    """The TARGETS of kernels/common/targets.inc: one decoding serves a gradient and a residual."""
+    """The Targets of kernels/common/targets.inc: one decoding serves a gradient and a residual."""
     for first in range(0, len(targets), 2):
         one, other = targets[first], targets[first : first + 2][-1]
-        count = min(len(targets) - first, 2)
-        yield *placed(one.values), one.weight, *placed(other.values), other.weight, count
+        manner = min(len(targets) - first, 2), isinstance(one, Replaced)
+        yield *placed(one.values), one.weight, *placed(other.values), other.weight, *manner

@@ -46,7 +46,7 @@ class Eden(Stage):
     """
 
     name = "eden"
-    contracts_unaided = True
+    contracts_unaided = can_replace = True
     is_biased = False
 
     bits: int

@@ -32,7 +32,7 @@ class Hadamard(Stage):
 
     name = "hadamard"
     compressible_tensors_keys = (KEY,)
-    commutes_with_sum = contracts_unaided = True
+    commutes_with_sum = contracts_unaided = can_replace = True
     is_biased = False
 
     block: float = walsh.PAGE

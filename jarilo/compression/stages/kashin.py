@@ -33,7 +33,7 @@ class Kashin(Stage):
 
     name = "kashin"
     compressible_tensors_keys = (KEY,)
-    commutes_with_sum = True
+    commutes_with_sum = can_replace = True
 
     num_iters: int = 3
     eta: float = 0.9

@@ -96,7 +96,7 @@ KERNEL void eden_decode(GLOBAL const uint* message, uint first_block, GLOBAL con
                         GLOBAL const int* starts, int bits, GLOBAL const real* centroids,
                         GLOBAL real* one, GLOBAL const int* one_places, real one_weight,
                         GLOBAL real* other, GLOBAL const int* other_places, real other_weight,
-                        int target_count) {
+                        int target_count, int replaces) {
     SHARED realv page[PAGE / VECTOR];
     SHARED uint signs[ROUNDS * SIGN_WORDS];
     SHARED int tile[TILE];

@@ -64,7 +64,8 @@ KERNEL void unrotate_in_place(GLOBAL const uint* message, uint first_block,
 KERNEL void unrotate_pages(GLOBAL const uint* message, uint first_block, GLOBAL const Page* pages,
                            GLOBAL const real* from, GLOBAL const int* from_places, GLOBAL real* one,
                            GLOBAL const int* one_places, real one_weight, GLOBAL real* other,
-                           GLOBAL const int* other_places, real other_weight, int target_count) {
+                           GLOBAL const int* other_places, real other_weight, int target_count,
+                           int replaces) {
     SHARED realv page[PAGE / VECTOR];
     SHARED uint signs[SIGN_WORDS];
     SHARED real scratch[LANES];

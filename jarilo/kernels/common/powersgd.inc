@@ -98,7 +98,7 @@ KERNEL void times_right(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
             }
             FOR_AT_ONCE(j) scratch[j * LANES + LANE] = vector_sum(sums[j]);
             for (int reach = LANES / 2; reach > 0; reach /= 2) {
-                BARRIER();
+                if (LANES > 1) BARRIER();
                 if (reach < team && member < reach)
                     FOR_AT_ONCE(j) scratch[j * LANES + LANE] += scratch[j * LANES + LANE + reach];
             }
@@ -106,7 +106,7 @@ KERNEL void times_right(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
                 if (member == 0 && length && k + j < m.rank)
                     left[(k + j) * m.rows + row] = scratch[j * LANES + LANE];
             }
-            BARRIER();
+            if (LANES > 1) BARRIER();
         }
     }
 }
@@ -204,7 +204,8 @@ KERNEL void keep_right(GLOBAL const Matrix* matrices, GLOBAL const Column* colum
 KERNEL void multiply_factors(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
                              GLOBAL const uint* message, GLOBAL const real* sent, GLOBAL real* one,
                              GLOBAL const int* one_places, real one_weight, GLOBAL real* other,
-                             GLOBAL const int* other_places, real other_weight, int target_count) {
+                             GLOBAL const int* other_places, real other_weight, int target_count,
+                             int replaces) {
     Tile own = tiles[GROUP];
     Matrix m = matrices[own.segment];
     Targets targets = TARGETS_AT(own.segment, own.first_column);

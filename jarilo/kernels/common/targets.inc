@@ -11,21 +11,25 @@ FUNCTION realv saturated(realv values, real factor) {
     return products + values * ZERO;
 }
 
-// `count` of them are in use, and none if the message is void.
+// `count` are added to, which is none if the message is void. The first may be replaced instead.
 typedef struct {
     GLOBAL real *one, *other;
     real weight, other_weight;
-    int count;
+    int count, replaces;
+    real zero_or_nan;
 } Targets;
 
 // The targets from value `start` of a segment on, in a kernel whose arguments have these names.
-#define TARGETS_AT(segment, start)                                                      \
+#define TARGETS_AT(segment, start)                                                     \
     {one + (one_places[segment] + (start)), other + (other_places[segment] + (start)), \
-     one_weight, other_weight, is_void(message) ? 0 : target_count}
+     one_weight, other_weight, is_void(message) ? 0 : target_count, replaces,          \
+     is_void(message) ? (real)NAN : 0}
 
 FUNCTION void add_to(Targets targets, int i, realv values, int count) {
-    if (targets.count > 0)
-        store(load(targets.one + i, count) + targets.weight * values, targets.one + i, count);
+    if (targets.replaces || targets.count > 0) {
+        realv old = targets.replaces ? SPLAT(targets.zero_or_nan) : load(targets.one + i, count);
+        store(old + targets.weight * values, targets.one + i, count);
+    }
     if (targets.count > 1) {
         realv sum = load(targets.other + i, count) + targets.other_weight * values;
         store(sum, targets.other + i, count);

@@ -4,7 +4,8 @@
 // Work: the butterflies within a vector come first. Then each pass gives a lane 8 vectors at a
 // time, for three levels in registers. The sums have numpy's order, and so its bits.
 //
-// All lanes must make each call together.
+// All lanes must make each call together. A lone lane skips the barriers, around which PoCL would
+// keep its variables in memory.
 //
 // Defines: PURPOSE (of the random stream).
 #include "philox.inc"
@@ -29,7 +30,7 @@ FUNCTION void draw_signs(SHARED_POINTER uint* signs, int count, int first, u64 s
         philox(seed, first_block + first / 128 + block, segment, step, PURPOSE, words);
         for (int i = 0; i < 4; i++) signs[4 * block + i] = words[i] & mask;
     }
-    BARRIER();
+    if (LANES > 1) BARRIER();
 }
 
 // Those of values i and on, as 1 and -1.
@@ -88,13 +89,13 @@ FUNCTION void pass_over(SHARED_POINTER realv* page, int length, int stride, int 
 // Multiplies each `block` of the first `length` values by H, unscaled, after `butterflies_within`.
 FUNCTION void finish_butterflies(SHARED_POINTER realv* page, int length, int block) {
     for (int stride = VECTOR; stride < block; stride *= RADIX) {
-        BARRIER();
+        if (LANES > 1) BARRIER();
         if (stride * RADIX <= block)
             pass_over(page, length, stride, RADIX);
         else
             pass_over(page, length, stride, block / stride);
     }
-    BARRIER();
+    if (LANES > 1) BARRIER();
 }
 
 // Loads `length` values, with zeros after the first `count`, and returns the largest magnitude.
