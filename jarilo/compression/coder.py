@@ -101,7 +101,7 @@ class Coder:
         """Raise unless `rank` can have made this message in this step."""
         assert self._outgoing is not None
         try:
-            header, _ = wire.read(words.data)
+            header, _ = wire.read(words.tobytes())
             if header != self.layout.header(seed, rank):
                 raise JariloValueError("its codec, seed, type or tensors are not this rank's")
             theirs, ours = words[wire.STEP_WORD], self._outgoing[wire.STEP_WORD]

@@ -11,7 +11,7 @@ from jarilo.compression.message import Words
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.routes import Load, Route, pause
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced, Target
 
 COLLECTIVES = ("allreduce", "allgather", "sharded")
 
@@ -46,13 +46,14 @@ class Adder:
     """Sums messages of one layout in the order given. A leading rotation is undone only once."""
 
     def __init__(self, pipeline: Pipeline, total: Segments) -> None:
-        self._pipeline, self._opening = pipeline, pipeline.clear(total)
+        self._pipeline = pipeline
         if (summand := pipeline.summand) is None or pipeline.is_summable:
+            self._opening = pipeline.clear(total)
             self._adding, self._closing = pipeline.decode(Target(total)), []
         else:
-            self._opening += pipeline.clear(summand)
+            self._opening = pipeline.clear(summand)
             self._adding = pipeline.decode_before_sum(Target(summand))
-            self._closing = pipeline.decode_after_sum(Target(total))
+            self._closing = pipeline.decode_after_sum(Replaced(total))
 
     def add_up(self, messages: Sequence[Words]) -> None:
         for index, words in enumerate(messages):
@@ -101,7 +102,7 @@ class AllReduce(Collective):
         self._payload = pipeline.summand.buffer.view(0, (pipeline.summand.size,))
         self._sum = np.empty(self._payload.size, self._payload.dtype)
         self.unsent_bytes = pipeline.message.nbytes - self._payload.nbytes
-        decoding = [*pipeline.clear(load.total), *pipeline.decode_after_sum(Target(load.total))]
+        decoding = pipeline.decode_after_sum(Replaced(load.total))
         self.transfer = [self._send, pause, self._put_sum, *decoding]
 
     def _send(self) -> None:

@@ -33,7 +33,7 @@ class Counters:
 
     @property
     def last_need_to_send_advance(self) -> float:
-        step = self._aggregator and self._aggregator.last_step()
+        step = self._aggregator.last_step() if self._aggregator else None
         if not (self._aggregator and step and self.last_input_advance):
             return 0.0
         workers = self._aggregator.workers

@@ -5,7 +5,7 @@ from typing import ClassVar, cast
 from jarilo import validation
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced, Target
 from jarilo.compression.stages.identity import Identity
 from jarilo.compression.tree import Tree
 from jarilo.compression.verdict import Rates, Verdict
@@ -40,7 +40,7 @@ class Rule:
     def echo(
         self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
     ) -> list[Launch]:
-        """Decode the message, of which this `share` is the worker's own, and add it to `others`."""
+        """Decode the message, of which this `share` is the worker's own, also into `others`."""
         return pipeline.decode(*others) if others else []
 
     def check_own(self, values: Segments, own: Segments) -> list[Launch]:
@@ -68,7 +68,7 @@ class ErrorFeedback(Rule):
     def echo(
         self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
     ) -> list[Launch]:
-        return pipeline.decode(Target(values, -share), *others)
+        return pipeline.decode(*others, Target(values, -share))
 
     def check_own(self, values: Segments, own: Segments) -> list[Launch]:
         return [self.verdict.check(values)]
@@ -93,7 +93,9 @@ class EF21(Rule):
     def echo(
         self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
     ) -> list[Launch]:
-        return [*pipeline.clear(values), *pipeline.decode(Target(values, share), *others)]
+        if not others:
+            return pipeline.decode(Replaced(values, share))
+        return [*pipeline.clear(values), *pipeline.decode(*others, Target(values, share))]
 
     def check_own(self, values: Segments, own: Segments) -> list[Launch]:
         return [self.verdict.check(values, self.rates, base=own)]

@@ -7,7 +7,7 @@ from jarilo.compression.adaptation import Adaptation
 from jarilo.compression.coder import Coder, Site, layout_for
 from jarilo.compression.feedback import Rule
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced, Target
 from jarilo.compression.sparse import Sparsifier
 from jarilo.compression.stages.identity import Identity
 from jarilo.compression.tree import Tree
@@ -66,8 +66,8 @@ class Local(Route):
         self._use(coder := load.coder(site))
         for worker, (pipeline, values) in enumerate(zip(coder.pipelines, load.values, strict=True)):
             self.encoding += coder.encode(worker)
-            self.encoding += [] if worker else pipeline.clear(load.total)
-            self.encoding += load.rule.echo(pipeline, values, Target(load.total))
+            total = (Target if worker else Replaced)(load.total)
+            self.encoding += load.rule.echo(pipeline, values, total)
         if site.group is not None:  # Ranks take this route with tensors that have no values.
             self.unsent_bytes = coder.pipelines[0].message.nbytes
 

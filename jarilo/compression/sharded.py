@@ -14,7 +14,7 @@ from jarilo.compression.collectives import Adder, Collective
 from jarilo.compression.feedback import ErrorFeedback, Rule
 from jarilo.compression.routes import Load, pause
 from jarilo.compression.segments import Segments, spans
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array
 
@@ -79,7 +79,7 @@ class Sharded(Collective):
         # The workers' shared draws would pick the same values again, and scale them twice.
         self._reply_seeds = [derived(coder.seed, FOR_SERVER, 1) for coder in self._shards]
         self._decodings = [
-            [*coder.pipelines[0].clear(total), *coder.pipelines[0].decode(Target(total))]
+            coder.pipelines[0].decode(Replaced(total))
             for coder, total in zip(self._shards, shards(load.total, cuts), strict=True)
         ]
         self._plan_server(own)

@@ -70,7 +70,9 @@ def redivide(aggregator: Aggregator, ranks: Sequence[Mapping[str, Any]]) -> tupl
     state["sent"] = _check_array("sent", ranks[0], state["sent"])
     note = "There were no residuals to divide."
     if (name := rule.own_memory) in state:
-        total = sum(_check_array(name, saved, state[name]).astype(np.float64) for saved in ranks)
+        total: Any = sum(
+            _check_array(name, saved, state[name]).astype(np.float64) for saved in ranks
+        )
         if rule.shared_memory is None:
             total += sum(_placed_server_residual(saved, state[name].size) for saved in ranks)
         else:  # What the servers held back is in the shifts already.

@@ -10,7 +10,8 @@ from jarilo.cluster import Transfer
 from jarilo.compression.coder import Site
 from jarilo.compression.feedback import split_clips
 from jarilo.compression.routes import Load, Route, pause
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced
+from jarilo.compression.stages.powersgd import PowerSGD
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array
 
@@ -26,14 +27,15 @@ class TwoSums(Route):
     @staticmethod
     def suits(tree: Tree, *, joined: bool) -> bool:
         rest = split_clips(tree)[1]
-        return hasattr(rest.stage, "plan_rounds") and not rest.children and not joined
+        return isinstance(rest.stage, PowerSGD) and not rest.children and not joined
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
         self._use(coder := load.coder(site, in_unison=True), adapts_alone=True)
         self._transfer: Transfer[None] | None = None
         self._sum: NDArray[Any]
-        root: Any = coder.layout.root
+        root = coder.layout.root
+        assert isinstance(root.stage, PowerSGD)
         workers = list(zip(coder.pipelines, load.values, coder.counts, strict=True))
         rounds = []
         for pipeline, values, counts in workers:
@@ -43,8 +45,7 @@ class TwoSums(Route):
         summed_bytes = 0
         for turns in zip(*rounds, strict=True):
             self.encoding += [launch for turn in turns for launch in turn.launches]
-            summands = [turn.summand for turn in turns]
-            if summands[0] is not None and summands[0].size:
+            if summands := [turn.summand for turn in turns if turn.summand and turn.summand.size]:
                 summed_bytes += summands[0].nbytes
                 self.encoding += [
                     partial(self._send, summands),
@@ -52,11 +53,9 @@ class TwoSums(Route):
                     partial(self._put, summands),
                 ]
         share = 1 / (len(workers) if site.group is None else site.group.size)
-        for pipeline, values, _ in reversed(workers):  # The total may be the first one's values.
-            is_first = pipeline is coder.pipelines[0]
-            totals = [Target(load.total)] * is_first
+        for worker, (pipeline, values, _) in enumerate(workers):
+            totals = [] if worker else [Replaced(load.total)]
             self.encoding += pipeline.passes.seal()
-            self.encoding += pipeline.clear(load.total) if is_first else []
             self.encoding += load.rule.echo(pipeline, values, *totals, share=share)
         if site.group is not None:
             self.unsent_bytes = coder.pipelines[0].message.nbytes - summed_bytes

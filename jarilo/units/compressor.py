@@ -67,7 +67,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
 
     def messages(self) -> list[bytes]:
         """Those of the last step: the compressed tensors', and then the dense ones'."""
-        if (step := self._aggregator and self._aggregator.last_step()) is None:
+        if self._aggregator is None or (step := self._aggregator.last_step()) is None:
             raise GraphError(f"{self.label} has no message: it has not run since initialize")
         return [words.tobytes() for words in step.messages()]
 

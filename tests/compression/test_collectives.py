@@ -303,11 +303,12 @@ def test_a_damaged_message_is_refused(is_sealed, cause):
 # PowerSGD and adaptive stages
 
 
-def test_powersgd_compresses_the_sum_as_one_worker_would():
-    results, _ = run(3, "powersgd(2)")
+@pytest.mark.parametrize("backend", ["numpy", "ocl"])
+def test_powersgd_compresses_the_sum_as_one_worker_would(backend):
+    results, _ = run(3, "powersgd(2)", backends=[backend, "numpy", "numpy"])
     alone = compressor(None, "powersgd(2)")
     assert_close(results[0], [step(alone, gradients(i, 3).sum(0)) for i in range(4)], 1e-9)
-    assert_identical(results)
+    assert_identical(results[1:])
 
 
 @pytest.mark.parametrize("collective", ["allgather", "sharded"])
