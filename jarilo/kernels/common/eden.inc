@@ -37,8 +37,20 @@ FUNCTION realv look_up(GLOBAL const real* table, intv indices) {
     return load_whole(found);
 }
 
+// A few edges are all tried, which is quicker than looking up.
+FUNCTION intv scan_edges(realv y, int count, GLOBAL const real* edges, GLOBAL const real* centroids,
+                         realv* nearest) {
+    realv codes = ZERO;
+    *nearest = SPLAT(centroids[0]);
+    for (int i = 0; i < count; i++) {
+        codes += y >= SPLAT(edges[i]) ? SPLAT(1) : ZERO;
+        *nearest = y >= SPLAT(edges[i]) ? SPLAT(centroids[i + 1]) : *nearest;
+    }
+    return to_intv(codes);
+}
+
 // The grid gives a value's code or the one below, and that code's upper edge tells which.
-FUNCTION intv nearest_codes(realv y, GLOBAL const real* lowest_codes, GLOBAL const real* edges) {
+FUNCTION intv search_grid(realv y, GLOBAL const real* lowest_codes, GLOBAL const real* edges) {
     y = y > SPLAT(-REACH) ? y : SPLAT(-REACH);  // This order takes a NaN into the grid too.
     y = y < SPLAT(REACH) ? y : SPLAT(REACH);
     realv codes = look_up(lowest_codes, to_intv((y + SPLAT(REACH)) * SPLAT(CELLS_PER_UNIT)));
@@ -76,9 +88,14 @@ KERNEL void eden_encode(GLOBAL const uint* message, uint first_block, GLOBAL con
     squares = ZERO;
     FOR_TILES(start, count, own.length) {
         FOR_LANES(i, 0, count, VECTOR) {
-            realv y = page[AT(start + i)] * to_normal;
-            intv codes = nearest_codes(y, lowest_codes, edges);
-            realv q = look_up(centroids, codes);
+            realv y = page[AT(start + i)] * to_normal, q;
+            intv codes;
+            if (bits <= 3) {
+                codes = scan_edges(y, (1 << bits) - 1, edges, centroids, &q);
+            } else {
+                codes = search_grid(y, lowest_codes, edges);
+                q = look_up(centroids, codes);
+            }
             crosses += y * q;
             squares += q * q;
             store_whole(codes, tile + i);

@@ -13,6 +13,15 @@
 
 #define AT_ONCE 4
 #define FOR_AT_ONCE(j) _Pragma("unroll") for (int j = 0; j < AT_ONCE; j++)
+
+// FOR_CHUNK, for teams of `team` neighbouring lanes that each walk a row.
+#if VECTOR == 1
+#define FOR_TEAM(i, count, length, team) \
+    for (int i = LANE & ((team) - 1), count = 1; i < (length); i += (team))
+#else
+#define FOR_TEAM(i, count, length, team) FOR_CHUNK(i, count, length)
+#endif
+
 #if sizeof_dtype == 8
 #define EPSILON DBL_EPSILON
 #else
@@ -89,11 +98,11 @@ KERNEL void times_right(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
         for (int k = 0; k < m.rank; k += AT_ONCE) {
             realv sums[AT_ONCE];
             FOR_AT_ONCE(j) sums[j] = ZERO;
-            for (int i = member * VECTOR; i < length; i += team * VECTOR) {
-                realv values = load(x + row * m.columns + i, length - i);
+            FOR_TEAM(i, count, length, team) {
+                realv values = load(x + row * m.columns + i, count);
                 FOR_AT_ONCE(j) {
                     GLOBAL const real* column = right + min(k + j, m.rank - 1) * m.columns;
-                    sums[j] += values * load(column + i, length - i);
+                    sums[j] += values * load(column + i, count);
                 }
             }
             FOR_AT_ONCE(j) scratch[j * LANES + LANE] = vector_sum(sums[j]);
@@ -222,12 +231,14 @@ KERNEL void multiply_factors(GLOBAL const Matrix* matrices, GLOBAL const Tile* t
         real headroom = 1;
         for (int k = 0; k < m.rank; k++)
             if (fabs(p[k * m.rows + row]) > REAL(1e9)) headroom = 1 << 20;
-        real unit = 1 / headroom;
-        for (int i = (LANE & (team - 1)) * VECTOR; i < width; i += team * VECTOR) {
+        real unit = 1 / headroom, firsts[AT_ONCE];
+        FOR_AT_ONCE(j) firsts[j] = j < m.rank ? p[j * m.rows + row] * unit : 0;
+        FOR_TEAM(i, count, width, team) {
             realv sum = ZERO;
-            for (int k = 0; k < m.rank; k++)
-                sum += p[k * m.rows + row] * unit * load(r + k * width + i, width - i);
-            add_to(targets, row * width + i, saturated(sum, headroom), width - i);
+            FOR_AT_ONCE(j) sum += firsts[j] * load(r + min(j, m.rank - 1) * width + i, count);
+            for (int k = AT_ONCE; k < m.rank; k++)
+                sum += p[k * m.rows + row] * unit * load(r + k * width + i, count);
+            add_to(targets, row * width + i, saturated(sum, headroom), count);
         }
     }
 }

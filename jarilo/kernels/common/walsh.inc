@@ -28,6 +28,7 @@ FUNCTION void draw_signs(SHARED_POINTER uint* signs, int count, int first, u64 s
     FOR_LANES(block, 0, CEIL_DIV(count, 128), 1) {
         uint words[4];
         philox(seed, first_block + first / 128 + block, segment, step, PURPOSE, words);
+#pragma unroll
         for (int i = 0; i < 4; i++) signs[4 * block + i] = words[i] & mask;
     }
     if (LANES > 1) BARRIER();
@@ -35,8 +36,11 @@ FUNCTION void draw_signs(SHARED_POINTER uint* signs, int count, int first, u64 s
 
 // Those of values i and on, as 1 and -1.
 FUNCTION realv signs_at(SHARED_POINTER const uint* signs, int i) {
-    intv bits = (intv)((int)(signs[i >> 5] >> (i & 31))) >> vector_indices() & 1;
-    return to_realv(1 - 2 * bits);
+    int lifts[VECTOR];  // Each takes one value's bit to the top, whence it fills the word.
+#pragma unroll
+    for (int k = 0; k < VECTOR; k++) lifts[k] = 31 - k;
+    intv bits = (intv)((int)(signs[i >> 5] >> (i & 31))) << load_whole(lifts);
+    return to_realv(bits >> 31 | 1);
 }
 
 FUNCTION realv butterflies_within(realv values, int block) {
@@ -88,13 +92,14 @@ FUNCTION void pass_over(SHARED_POINTER realv* page, int length, int stride, int 
 
 // Multiplies each `block` of the first `length` values by H, unscaled, after `butterflies_within`.
 FUNCTION void finish_butterflies(SHARED_POINTER realv* page, int length, int block) {
-    for (int stride = VECTOR; stride < block; stride *= RADIX) {
+    int stride = VECTOR;  // Full passes get theirs as a constant, `known`.
+#pragma unroll
+    for (int known = VECTOR; known * RADIX <= PAGE; known *= RADIX) {
         if (LANES > 1) BARRIER();
-        if (stride * RADIX <= block)
-            pass_over(page, length, stride, RADIX);
-        else
-            pass_over(page, length, stride, block / stride);
+        if (known * RADIX <= block) pass_over(page, length, known, RADIX), stride *= RADIX;
     }
+    if (LANES > 1) BARRIER();
+    if (stride < block) pass_over(page, length, stride, block / stride);
     if (LANES > 1) BARRIER();
 }
 
