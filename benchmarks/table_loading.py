@@ -17,7 +17,7 @@ import numpy as np
 
 from jarilo.data import read_table
 
-KINDS = ("plain", "commas", "gaps")
+KINDS = ("plain", "commas", "gaps", "quoted", "regression")
 DISTINCT_ROWS = 10_000
 
 
@@ -26,7 +26,10 @@ def write_table(path: Path, rows: int, columns: int, kind: str) -> None:
     cells = np.char.mod("%.6g", random.normal(size=(DISTINCT_ROWS, columns)))
     if kind == "gaps":
         cells[random.random(cells.shape) < 0.01] = ""
-    cells[:, -1] = random.choice(["red", "white"], DISTINCT_ROWS)
+    if kind != "regression":
+        cells[:, -1] = random.choice(["red wine", "white wine"], DISTINCT_ROWS)
+    if kind == "quoted":
+        cells = np.char.mod('"%s"', cells)
     lines = [",".join(row) + "\n" for row in [[f"x{n}" for n in range(columns)], *cells.tolist()]]
     if kind == "commas":
         lines = [line.replace(",", ";").replace(".", ",") for line in lines]
@@ -43,7 +46,7 @@ def measure(path: Path, values: int) -> None:
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     print(f"{path.stat().st_size / 1e6:.0f} MB of text in {wall:.1f} s ({processor:.1f} s of CPU)")
-    print(f"peak memory {peak / 1e6:.0f} MB: {peak / (8 * values):.2f} times the values in float64")
+    print(f"peak memory {peak / 1e6:.0f} MB: {peak / (4 * values):.2f} times the values in float32")
 
 
 def main() -> None:

@@ -9,15 +9,19 @@ def workflow(
     data: str | None = None,
     size: int | tuple[int, int] | None = None,
     channels: int | None = None,
+    crop: bool = False,
     flip: bool = False,
     shift: int | None = None,
     validation: float = 0.1,
     test: float = 0.2,
+    seed: int = 0,
 ) -> StandardWorkflow:
     """Set `flip` if a mirrored image keeps its class, which a digit or an arrow does not."""
     if data is None:
         raise JariloError("images needs --data, a folder with a folder of images for each class")
-    images = read_images(data, size=size, channels=channels, validation=validation, test=test)
+    images = read_images(
+        data, size=size, channels=channels, crop=crop, validation=validation, test=test, seed=seed
+    )
     count, side = len(images.train), min(images.input_shape[:2])
     wf = StandardWorkflow(
         input_shape=images.input_shape,

@@ -114,7 +114,8 @@ class Dataset:
     An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures.
     In training, an image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels.
     A `mean` and a `deviation` take the place of those of the training inputs. `stream` says whether
-    to read each minibatch as it is needed, and by default the set's size decides.
+    to read each minibatch as it is needed, and by default the set's size decides. `schema` and `crop`
+    say how a reader has made the samples, so that a model can read new files in the same way.
     """
 
     train: Split
@@ -127,6 +128,7 @@ class Dataset:
     deviation: float | Sequence[float] | None = None
     stream: bool | None = None
     schema: Schema | None = None
+    crop: bool = False
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
@@ -200,7 +202,8 @@ class Dataset:
 
 
 def distinct(labels: NDArray[Any]) -> NDArray[Any]:
-    found = np.unique(labels)
+    # By blocks, since sorting a copy of many long names takes much memory.
+    found = np.unique(np.concatenate([np.unique(block) for _, block in in_blocks(labels)]))
     return np.array(in_order(found.tolist())) if found.dtype.kind == "U" else found
 
 

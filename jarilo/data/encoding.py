@@ -93,13 +93,14 @@ def _byte_moments(samples: Samples) -> tuple[NDArray[Any], NDArray[Any]]:
 class Encoding:
     """A model's normalizers. A classifier has `classes`, its labels by output, and no `targets`.
 
-    A model that has learnt from a table has its `schema`.
+    A model that has learnt from a table has its `schema`. `crop` is that of `read_images`.
     """
 
     inputs: Normalizer
     targets: Normalizer | None = None
     classes: NDArray[Any] | None = None
     schema: Schema | None = None
+    crop: bool = False
 
     @classmethod
     def standard(cls, train: Split, inputs: Normalizer | None = None) -> "Encoding":
@@ -116,7 +117,11 @@ class Encoding:
     @classmethod
     def of(cls, data: Dataset) -> "Encoding":
         """The standard one, with what the data say of themselves."""
-        return replace(cls.standard(data.train, Normalizer.given_with(data)), schema=data.schema)
+        return cls.standard(data.train, Normalizer.given_with(data)).read_as(data)
+
+    def read_as(self, data: Dataset) -> "Encoding":
+        """The same, for new files that are to be read as those of `data` were."""
+        return replace(self, schema=data.schema, crop=data.crop)
 
     def check_schema(self, schema: Schema | None) -> None:
         """Another table must give each input the meaning that the model has learnt."""
@@ -145,6 +150,7 @@ class Encoding:
         for name, normalizer in (("inputs", self.inputs), ("targets", self.targets)):
             if normalizer is not None:
                 state |= {f"{name}/{part}": values for part, values in vars(normalizer).items()}
+        state |= {"crop": True} if self.crop else {}
         return state if self.schema is None else {**state, "schema": self.schema.state()}
 
     @classmethod
@@ -156,7 +162,8 @@ class Encoding:
             return Normalizer(*pair)
 
         schema = Schema.from_state(state["schema"]) if "schema" in state else None
+        crop = bool(state.get("crop"))
         if state["classes"] is None:
-            return cls(normalizer("inputs"), normalizer("targets"), schema=schema)
+            return cls(normalizer("inputs"), normalizer("targets"), schema=schema, crop=crop)
         classes = as_array("the saved classes", state["classes"], text=True)
-        return cls(normalizer("inputs"), classes=classes, schema=schema)
+        return cls(normalizer("inputs"), classes=classes, schema=schema, crop=crop)

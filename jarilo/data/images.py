@@ -32,6 +32,7 @@ def read_images(
     *,
     size: int | tuple[int, int] | None = None,
     channels: int | None = None,
+    crop: bool = False,
     validation: float = 0.0,
     test: float = 0.0,
     seed: int = 0,
@@ -39,10 +40,11 @@ def read_images(
     """The images in a folder of class folders, as bytes, stretched to `size`: (height, width).
 
     By default that is the commonest size, made at most 64 pixels long, and there are 3 `channels`
-    unless all images are grey. Folders named train, val and test, each with class folders, are
-    those splits. A set that is too large for memory stays on the disk.
+    unless all images are grey. With `crop`, an image keeps its proportions and loses two edges.
+    Folders named train, val and test, each with class folders, are those splits.
+    A set that is too large for memory stays on the disk.
     """
-    folder = as_path(folder)
+    folder, crop = as_path(folder), checked.switch("crop", crop)
     wanted = None if size is None else checked.integers("size", size, 2)
     if channels is not None:
         checked.choice("channels", checked.integer("channels", channels), (1, 3))
@@ -55,10 +57,10 @@ def read_images(
     fits = len(everything) * np.prod(shape, dtype=float) <= memory_budget()
     splits: dict[str, Any] = {}
     for name, labelled in found.items():
-        pixels = as_pixels([picture.path for picture, _ in labelled], shape)
+        pixels = as_pixels([picture.path for picture, _ in labelled], shape, crop=crop)
         splits[name] = Split(pixels[:] if fits else pixels, [label for _, label in labelled])
     shares = {"validation": validation, "test": test}
-    data = Dataset(**splits, full_scale=255).split(
+    data = Dataset(**splits, full_scale=255, crop=crop).split(
         **{name: share for name, share in shares.items() if name not in splits}, seed=seed
     )
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())

@@ -38,20 +38,19 @@ def read_samples(
 
     Images and large NPY files are read only as their samples are asked for.
     """
-    path = as_path(path)
+    path, crop = as_path(path), encoding is not None and encoding.crop
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
         shape = _picture_shape(path, encoding, input_shape)
         paths = [picture.path for picture in find_pictures(path)]
         names = [each.relative_to(path).as_posix() for each in paths]
-        return NamedSamples(as_pixels(paths, shape), names, "file")
+        return NamedSamples(as_pixels(paths, shape, crop=crop), names, "file")
     if holds_arrays(start := first_bytes(path)):
         array = read_array(path, "inputs")
         is_one_sample = array.size == math.prod(input_shape) and array.shape[:1] != (1,)
         inputs = as_samples(f"the inputs in {path}", array[np.newaxis] if is_one_sample else array)
     elif may_be_picture(path, start) and look_at(path):
-        return NamedSamples(
-            as_pixels([path], _picture_shape(path, encoding, input_shape)), [path.name], "file"
-        )
+        shape = _picture_shape(path, encoding, input_shape)
+        return NamedSamples(as_pixels([path], shape, crop=crop), [path.name], "file")
     else:
         inputs = read_inputs(path, encoding.schema if encoding else None, math.prod(input_shape))
     return NamedSamples(inputs, range(1, len(inputs) + 1), "row")

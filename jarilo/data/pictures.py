@@ -62,8 +62,8 @@ def look_at(path: Path) -> Picture | None:
         return Picture(path, size, image.mode.split(";")[0] in _GREY_MODES)
 
 
-def as_pixels(paths: Sequence[Path], shape: tuple[int, ...]) -> LazySamples:
-    """The images, each made to have this height, width and number of channels."""
+def as_pixels(paths: Sequence[Path], shape: tuple[int, ...], *, crop: bool) -> LazySamples:
+    """The images with this height, width and number of channels: stretched, unless cropped."""
 
     def read(places: NDArray[Any]) -> NDArray[Any]:
         pixels = np.empty((len(places), *shape), np.uint8)
@@ -71,7 +71,7 @@ def as_pixels(paths: Sequence[Path], shape: tuple[int, ...]) -> LazySamples:
 
         def fill(first: int) -> None:
             for row in range(first, len(places), threads):
-                pixels[row] = _decode(paths[places[row]], shape)
+                pixels[row] = _decode(paths[places[row]], shape, crop)
 
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, range(threads)))
@@ -80,7 +80,7 @@ def as_pixels(paths: Sequence[Path], shape: tuple[int, ...]) -> LazySamples:
     return LazySamples(read, np.arange(len(paths)), shape, np.uint8)
 
 
-def _decode(path: Path, shape: tuple[int, ...]) -> NDArray[Any]:
+def _decode(path: Path, shape: tuple[int, ...], crop: bool) -> NDArray[Any]:
     from PIL import ImageOps
 
     pillow, (height, width, channels) = _pillow(), shape
@@ -92,7 +92,8 @@ def _decode(path: Path, shape: tuple[int, ...]) -> NDArray[Any]:
             paper = pillow.new("RGBA", image.size, "white")
             image = pillow.alpha_composite(paper, image.convert("RGBA"))
         image = image.convert("L" if channels == 1 else "RGB")
-        return np.asarray(image.resize((width, height), pillow.Resampling.BILINEAR)).reshape(shape)
+        resize = ImageOps.fit if crop else pillow.Image.resize
+        return np.asarray(resize(image, (width, height), pillow.Resampling.BILINEAR)).reshape(shape)
 
 
 def _in_bytes(image: "Image") -> "Image":

@@ -27,7 +27,8 @@ class Column:
 class Schema:
     """`names` are those of all the file's columns, and `columns` the ones that make the inputs.
 
-    `decimal` and `encoding` serve for a later file that does not show its own.
+    `encoding` serves for a later file that does not show its own, and so does `decimal` if that
+    file has the same `separator`.
     """
 
     names: tuple[str, ...]
@@ -35,6 +36,7 @@ class Schema:
     columns: tuple[Column, ...]
     has_header: bool = True
     keep_case: bool = False
+    separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
 

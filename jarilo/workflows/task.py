@@ -27,6 +27,8 @@ def as_dataset(
     validation: Held,
     test: Held,
     own: Dataset | None = None,
+    *,
+    seed: int = 0,
 ) -> Dataset | None:
     """The data that were given to `fit`, or else the workflow's `own`."""
     held = {"validation": validation, "test": test}
@@ -40,7 +42,7 @@ def as_dataset(
         train = Split(inputs, targets)
         others: dict[str, Any] = {name: _as_split(name, pair) for name, pair in pairs.items()}
         data = Dataset(train, **others, full_scale=full_scale_of(train))
-    return data.split(**shares) if data and shares else data
+    return data.split(**shares, seed=seed) if data and shares else data
 
 
 def _as_split(name: str, pair: Held) -> Split:
@@ -109,7 +111,7 @@ def choose_encoding(
         inputs = Normalizer.standardizing(train.inputs) if standardize else Normalizer.dividing(1)
     if train.targets is not None and is_classification(train, last, binary):
         classes = _classes(np.asarray(train.targets), last, binary)
-        return Encoding(inputs, classes=classes, schema=data.schema)
+        return Encoding(inputs, classes=classes).read_as(data)
     if binary:
         targets = Normalizer.dividing(data.full_scale)
     elif not standardize:
@@ -120,7 +122,7 @@ def choose_encoding(
         targets = Normalizer.dividing(max(data.full_scale, peak))
     else:
         targets = inputs if train.targets is None else Normalizer.standardizing(train.targets)
-    return Encoding(inputs, targets, schema=data.schema)
+    return Encoding(inputs, targets).read_as(data)
 
 
 def check_encoding(encoding: Encoding, train: Split, last: Layer, *, binary: bool = False) -> None:

@@ -59,9 +59,11 @@ def _numeric(grid: Grid, place: int, train: NDArray[Any]) -> Column | str:
     if not len(values):
         return "it has no values to train on"
     is_named_so = layout.has_header and _ROW_NAMES.fullmatch(folded(layout.headings[place]))
-    if is_named_so and not (values % 1).any() and len(np.unique(values)) == len(values):
+    values.sort()  # Far faster than numpy's median, where it has vector instructions for that.
+    if is_named_so and not (values % 1).any() and np.diff(values).all():
         return "it only numbers the rows"
-    return Column(layout.names[place], fill=float(np.median(values, overwrite_input=True)))
+    lower, upper = values[[(len(values) - 1) // 2, len(values) // 2]].tolist()
+    return Column(layout.names[place], fill=lower / 2 + upper / 2)
 
 
 def _categorical(
@@ -85,7 +87,7 @@ class Features:
 
     def __init__(self, grid: Grid, columns: Mapping[int, Column], *, keep_case: bool) -> None:
         self._grid, self.width = grid, 0
-        sources, targets, fills = [], [], []
+        self._numbers: list[tuple[int, NDArray[Any], float | None]] = []  # input, values, fill
         self._categories: list[tuple[int, NDArray[Any]]] = []
         filled = []
         for place, column in columns.items():
@@ -94,11 +96,10 @@ class Features:
             else:
                 if gaps := np.count_nonzero(np.isnan(grid.numbers(place))):
                     filled.append(f"{gaps:,} in {column.name!r} with {column.fill:g}")
-                sources.append(place)
-                targets.append(self.width)
-                fills.append(column.fill)
+                self._numbers.append(
+                    (self.width, grid.numbers(place), column.fill if gaps else None)
+                )
             self.width += len(column.input_names)
-        self._sources, self._targets, self._fills = sources, targets, np.array(fills)
         if filled:
             logger.warning(
                 "%s: empty cells are filled with the training median: %s",
@@ -110,17 +111,15 @@ class Features:
         return samples if len(self._grid) * self.width > _MOST_VALUES_COPIED else samples[:]
 
     def _read(self, rows: NDArray[Any]) -> NDArray[Any]:
-        cells = self._grid.values[rows]
-        numbers = cells.take(self._sources, axis=1)
-        np.copyto(numbers, self._fills, where=np.isnan(numbers))
-        if not self._categories:
-            return numbers
-        inputs = np.zeros((len(rows), self.width))
-        inputs[:, self._targets] = numbers
+        inputs = np.zeros((self.width, len(rows)))
+        for index, values, fill in self._numbers:
+            inputs[index] = values[rows]
+            if fill is not None:
+                inputs[index, np.isnan(inputs[index])] = fill
         for place, input_by_code in self._categories:
-            hot = input_by_code[cells[:, place].astype(np.intp)]
-            inputs[hot >= 0, hot[hot >= 0]] = 1
-        return inputs
+            hot = input_by_code[self._grid.codes(place)[rows]]
+            inputs[hot[hot >= 0], hot >= 0] = 1
+        return np.ascontiguousarray(inputs.T)
 
     def _input_by_code(self, place: int, column: Column, keep_case: bool) -> NDArray[Any]:
         """The input that each spelling turns on, or -1."""

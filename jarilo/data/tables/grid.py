@@ -1,5 +1,6 @@
-"""Grid: all of a table's cells as one matrix of floats, read a block of lines at a time."""
+"""Grid: a table's cells as columns of floats, read a block of lines at a time."""
 
+import io
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, count
@@ -9,50 +10,64 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data.names import counted
+from jarilo.data.tables import bulk
+from jarilo.data.tables.column import GrowingColumn
 from jarilo.data.tables.layout import Layout
-from jarilo.data.tables.numbers import SWAP_MARKS, BadCellError, NumberReader, are_numbers
-from jarilo.data.tables.text import SPACES, Row, fault, opened, rows_in, used_width
+from jarilo.data.tables.numbers import BadCellError, NumberReader, are_numbers, are_plain
+from jarilo.data.tables.text import SPACES, Row, fault, opened, rows_in, single_spaced, used_width
 
-_BLOCK_CHARACTERS = 1 << 20
-_EMPTY = "+NaN"  # stands for an empty cell, which numpy's parser refuses
+_BLOCK_CHARACTERS = 1 << 21
+_FEWEST_IN_BULK = 1 << 20  # characters, for which it pays to import Arrow
+_MOST_LINES_IN_CELL = 100  # A longer cell may only cost time.
+_MOST_EXACT_CELLS = 1 << 22  # A larger table is rounded to float32.
 
-_Block = tuple[NDArray[Any], NDArray[Any]]  # values, and the line of each row
+_Block = tuple[dict[int, NDArray[Any]], NDArray[Any]]  # columns, and the line of each row
 
 
 class Grid:
-    """`values` has NaN for a missing number, and `lines` says where each row is in the file.
+    """The columns that are not `unused`, by their places. `lines` says where each row is.
 
-    A column that is asked for `as_text`, or that does not start as numbers, holds places in its
-    list of `spellings`.
+    A missing number is NaN. A column that is asked for `as_text`, or that does not start as
+    numbers, holds places in its list of `spellings`.
     """
 
-    def __init__(self, layout: Layout, numbers: NumberReader, as_text: Collection[int]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        numbers: NumberReader,
+        *,
+        as_text: Collection[int] = (),
+        unused: Collection[int] = (),
+    ) -> None:
         self.layout, self._numbers, self._width = layout, numbers, len(layout.headings)
-        head = [row.cells for row in layout.first_rows if len(row.cells) >= self._width]
-        columns = [[cells[place] for cells in head] for place in range(self._width)]
-        numeric = [place for place, column in enumerate(columns) if are_numbers(column)]
-        self._plain = [place for place in numeric if place not in as_text]
-        numbers.learn_mark(cell for place in self._plain for cell in columns[place])
+        heads = {x: layout.head_of(x) for x in range(self._width) if x not in unused}
+        self._numeric = [x for x, head in heads.items() if x not in as_text and are_numbers(head)]
+        numbers.learn_mark(cell for place in self._numeric for cell in heads[place])
+        self._plain = {place for place in self._numeric if are_plain(heads[place], numbers.mark)}
         self._codes: dict[int, defaultdict[str, int]] = {
-            place: defaultdict(count().__next__)
-            for place in range(self._width)
-            if place not in self._plain
+            place: defaultdict(count().__next__) for place in heads if place not in self._numeric
         }
-        # These grow in place, where joining the blocks would take twice the memory.
-        values, lines = bytearray(), bytearray()
+        columns, lines = {place: GrowingColumn() for place in heads}, bytearray()
+        cells, roundable = 0, self._numeric.copy()
         with opened(layout.path, layout.encoding) as text:
             for block, block_lines in self._blocks(text):
-                values += block.tobytes()
+                for place, values in block.items():
+                    columns[place].extend(values)
                 lines += block_lines.astype(np.int64).tobytes()
-        self.values = np.frombuffer(values, np.float64).reshape(-1, self._width)
+                cells += len(block_lines) * len(columns)
+                while roundable and cells > _MOST_EXACT_CELLS:
+                    columns[roundable.pop()].shrink()
+        self._columns = {place: column.values for place, column in columns.items()}
         self.lines = np.frombuffer(lines, np.int64)
         self.spellings = {place: list(self._codes.pop(place)) for place in list(self._codes)}
+        for place, spellings in self.spellings.items():
+            self._columns[place] = self._columns[place].astype(np.min_scalar_type(-len(spellings)))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.lines)
 
     def codes(self, place: int) -> NDArray[Any]:
-        return self.values[:, place].astype(np.intp)
+        return self._columns[place]
 
     def holds_numbers(self, place: int) -> bool:
         return place not in self.spellings or are_numbers(self.spellings[place])
@@ -62,63 +77,56 @@ class Grid:
         if place in self.spellings:
             codes = self.codes(place)
             first_lines = self.lines[np.unique(codes, return_index=True)[1]]
-            self.values[:, place] = self._read(place, self.spellings.pop(place), first_lines)[codes]
-        return self.values[:, place]
+            self._columns[place] = self._read(place, self.spellings.pop(place), first_lines)[codes]
+        return self._columns[place]
 
     def _blocks(self, text: TextIO) -> Iterator[_Block]:
         line = self.layout.first_rows[0].line
         for _ in range(line - 1):
             text.readline()
-        while lines := text.readlines(_BLOCK_CHARACTERS):
-            end, block, separator = line + len(lines), "".join(lines), self.layout.separator
-            values = self._read_quickly(block, len(lines))
-            if values is None and separator != SPACES and '"' not in block:
-                values = self._read_quickly(_with_gaps_spelt_out(block, separator), len(lines))
-            if values is not None:
-                yield values, np.arange(line, end)
-                line = end
+        while block := _whole_rows(text):
+            if found := self._read_in_bulk(block, line):
+                yield found
+                line += block.count("\n")
                 continue
             # A quoted cell may go on past the block's last line.
-            source, rows = chain(lines, iter(text.readline, "")), []
-            for row, following in rows_in(self.layout.path, source, separator, first_line=line):
+            lines, rows = io.StringIO(block).readlines(), []
+            source, end = chain(lines, iter(text.readline, "")), line + len(lines)
+            path, separator = self.layout.path, self.layout.separator
+            for row, following in rows_in(path, source, separator, first_line=line):
                 rows += [row] if used_width(row.cells) else []
                 if (line := following) >= end:
                     break
             if rows:
                 yield self._read_closely(rows)
 
-    def _read_quickly(self, text: str, lines: int) -> NDArray[Any] | None:
-        """By numpy's parser, if each line is a row, each number is plain, and no quote is odd."""
+    def _read_in_bulk(self, text: str, line: int) -> _Block | None:
+        """None if anything needs a closer look, which alone reports faults."""
         mark, separator = self._numbers.plain_mark(text), self.layout.separator
-        if not mark or not self._plain or text.isspace():
+        if len(text) < _FEWEST_IN_BULK or not separator.isascii():
             return None
-        if '"' in text and (' "' in text or text.count('"') % 2):
+        if separator == SPACES:
+            if '"' in text:
+                return None
+            text = single_spaced(text)
+        width = max(len(self.layout.first_rows[0].cells), self._width)
+        found = bulk.parse(text, separator, mark or ".", width, self._plain if mark else ())
+        if found is None or any(np.isinf(values).any() for values in found.numbers.values()):
             return None
-        if mark == ",":
-            text, separator = text.translate(SWAP_MARKS), separator.translate(SWAP_MARKS)
-        # Codes of the block's own leave no trace if it has to be read again.
-        found = {place: defaultdict[str, int](count().__next__) for place in self._codes}
+        columns, texts, lines = found
+        if any(used_width(texts[place].cells) for place in range(self._width, width)):
+            return None
+        if _may_have_blank_row(found):
+            return None
         try:
-            values = np.loadtxt(
-                text.split("\n"),
-                delimiter=None if separator == SPACES else separator,
-                converters={place: codes.__getitem__ for place, codes in found.items()},
-                comments=None,
-                quotechar='"',
-                encoding=None,
-                ndmin=2,
-            )
-        except (ValueError, TypeError):
+            for place in self._numeric:
+                if place in texts:
+                    columns[place] = self._numbers.read(texts[place].cells)[texts[place].places]
+        except BadCellError:
             return None
-        if values.shape != (lines, self._width) or np.isinf(values).any():
-            return None
-        if np.isnan(values[:, self._plain]).all(1).any():  # It may be a blank row.
-            return None
-        for place, cells in found.items():
-            written = [cell.translate(SWAP_MARKS) for cell in cells] if mark == "," else list(cells)
-            written = ["" if cell == _EMPTY else cell for cell in written]
-            values[:, place] = self._encode(place, written)[values[:, place].astype(np.intp)]
-        return values
+        for place in self._codes:
+            columns[place] = self._encode(place, texts[place].cells)[texts[place].places]
+        return columns, line + lines
 
     def _read_closely(self, rows: list[Row]) -> _Block:
         for line, cells in rows:
@@ -129,14 +137,11 @@ class Grid:
                     f"this row has {counted(len(cells), 'cell')}, but the table has "
                     f"{counted(self._width, 'column')}, separated by {self.layout.separator!r}",
                 )
-        columns = list(zip(*(row.cells for row in rows), strict=False))
-        values, lines = np.empty((len(rows), self._width)), np.array([row.line for row in rows])
-        self._numbers.learn_mark(cell for place in self._plain for cell in columns[place])
-        for place in self._plain:
-            values[:, place] = self._read(place, columns[place], lines)
-        for place in self._codes:
-            values[:, place] = self._encode(place, columns[place])
-        return values, lines
+        texts = list(zip(*(row.cells for row in rows), strict=False))
+        lines = np.array([row.line for row in rows])
+        self._numbers.learn_mark(cell for place in self._numeric for cell in texts[place])
+        columns = {place: self._read(place, texts[place], lines) for place in self._numeric}
+        return columns | {place: self._encode(place, texts[place]) for place in self._codes}, lines
 
     def _encode(self, place: int, cells: Sequence[str]) -> NDArray[Any]:
         codes = self._codes[place]
@@ -150,9 +155,20 @@ class Grid:
             raise fault(self.layout.path, lines[bad.place], cause) from None
 
 
-def _with_gaps_spelt_out(text: str, separator: str) -> str:
-    text = f"\n{text}\n"
-    # Twice between separators, since neighbouring gaps share one.
-    for pair in ("\n" + separator, separator + "\n", separator * 2, separator * 2):
-        text = text.replace(pair, _EMPTY.join(pair))
-    return text[1:-1]
+def _whole_rows(text: TextIO) -> str:
+    """The next block of lines, which ends outside of quotes if it can."""
+    block = text.read(_BLOCK_CHARACTERS) + text.readline()
+    is_open, more = '"' in block and block.count('"') % 2, []
+    while is_open and len(more) < _MOST_LINES_IN_CELL:
+        more.append(text.readline())
+        is_open ^= more[-1].count('"') % 2
+    return "".join([block, *more])
+
+
+def _may_have_blank_row(columns: bulk.Columns) -> bool:
+    gaps = chain(
+        map(np.isnan, columns.numbers.values()),
+        (np.array([not x.strip() for x in cells])[rows] for cells, rows in columns.texts.values()),
+    )
+    is_blank = np.ones(len(columns.lines), bool)
+    return all(np.logical_and(is_blank, each, out=is_blank).any() for each in gaps)

@@ -3,31 +3,39 @@
 import logging
 import re
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data.names import counted, folded, listed
 from jarilo.data.tables.grid import Grid
-from jarilo.data.tables.numbers import MARKS, is_gap, value_of
+from jarilo.data.tables.layout import Layout
+from jarilo.data.tables.numbers import MARKS, are_numbers, is_gap, value_of
 from jarilo.errors import JariloValueError
 
 TASKS = ("classification", "regression")
 MOST_NUMBERED_CLASSES = 20
 
+_MOST_SPELLINGS = 4 * MOST_NUMBERED_CLASSES  # Each may be spelt in a few ways.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _ZERO_FRACTION = re.compile(r"(?<=\d)[.,]0{1,2}$")
 
 logger = logging.getLogger("jarilo")
 
 
+def starts_as_values(layout: Layout, place: int) -> bool:
+    """Whether a column's first cells are already too many different numbers for classes."""
+    head = layout.head_of(place)
+    return len(set(head)) > _MOST_SPELLINGS and are_numbers(head)
+
+
 def guess_task(grid: Grid, place: int) -> str:
     """Classes are text, or a few whole numbers that recur."""
     if not grid.holds_numbers(place):
         return "classification"
-    spellings = grid.spellings[place]
-    if len(spellings) > 4 * MOST_NUMBERED_CLASSES:  # Each may be spelt in a few ways.
+    spellings = grid.spellings.get(place)
+    if spellings is None or len(spellings) > _MOST_SPELLINGS:
         return "regression"
     values = {_smallest_reading(cell) for cell in spellings} - {None}
     are_few = len(values) <= min(MOST_NUMBERED_CLASSES, len(grid) // 2)
@@ -39,20 +47,30 @@ def _smallest_reading(cell: str) -> float | None:
     return min(readings, key=abs, default=None)
 
 
-def read_labels(
-    grid: Grid, place: int, task: str, *, keep_case: bool
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The rows that have a label, and those labels. Only a regression's are floats."""
+class Labels(NamedTuple):
+    """The `rows` that have one, with their `values`: numbers to predict, or places in `classes`."""
+
+    rows: NDArray[Any]
+    values: NDArray[Any]
+    classes: NDArray[Any] | None
+
+    def at(self, chosen: NDArray[Any]) -> NDArray[Any]:
+        values = self.values[chosen]
+        return values.astype(np.float64) if self.classes is None else self.classes[values]
+
+
+def read_labels(grid: Grid, place: int, task: str, *, keep_case: bool) -> Labels:
     path, name = grid.layout.path, grid.layout.names[place]
     if task == "regression":
-        labels = grid.numbers(place)
+        labels, classes = grid.numbers(place), None
         is_missing = np.isnan(labels)
     else:
         spellings, codes = grid.spellings[place], grid.codes(place)
         # Among words, "none" and "NA" may well be classes.
         is_numeric = grid.holds_numbers(place)
         gaps = np.array([is_gap(cell) if is_numeric else not cell for cell in spellings])
-        labels, is_missing = _class_names(grid, place, gaps, keep_case)[codes], gaps[codes]
+        classes, places = np.unique(_class_names(grid, place, gaps, keep_case), return_inverse=True)
+        labels, is_missing = places[codes], gaps[codes]
     if is_missing.all():
         raise JariloValueError(f"{path}: the label column {name!r} is empty: set label to another")
     if len(lines := grid.lines[is_missing]):
@@ -60,7 +78,7 @@ def read_labels(
             "%s: left out %s with no %r (line %s)",
             *(path, counted(len(lines), "row"), name, listed(lines)),
         )
-    return np.flatnonzero(~is_missing), labels[~is_missing]
+    return Labels(np.flatnonzero(~is_missing), labels[~is_missing], classes)
 
 
 def _class_names(grid: Grid, place: int, gaps: NDArray[Any], keep_case: bool) -> NDArray[Any]:

@@ -38,6 +38,10 @@ class Layout:
     def names(self) -> list[str]:
         return [name or f"column {number}" for number, name in enumerate(self.headings, 1)]
 
+    def head_of(self, place: int) -> list[str]:
+        """A column's first cells."""
+        return [row.cells[place] for row in self.first_rows if len(row.cells) >= len(self.headings)]
+
     def place_of(self, column: str | int) -> int:
         """A column is known by its name in any letter case, or else by its number from 1."""
         names, wanted = [folded(name) for name in self.names], folded(str(column))

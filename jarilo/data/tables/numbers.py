@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 MARKS = {".": "point", ",": "comma"}
 GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-"})
-SWAP_MARKS = str.maketrans(".,", ",.")
+USUAL_GAPS = {"NaN", *(spelling for gap in GAPS for spelling in (gap, gap.upper(), gap.title()))}
 
-_USUAL_GAPS = {spelling for gap in GAPS for spelling in (gap, gap.upper(), gap.title())}
+_SWAP_MARKS = str.maketrans(".,", ",.")
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u00a0\u202f\u2009\u2019", "---   '")
 _PLAIN |= {0xFEE0 + code: code for code in range(ord("!"), ord("A"))}  # full-width digits and signs
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
@@ -46,7 +46,7 @@ def value_of(cell: str, mark: str) -> float | None:
         text = f"-{text[1:-1]}"
     if _INFINITE.fullmatch(text):
         return float(text)
-    if not (parts := _NUMBER.fullmatch(text.translate(SWAP_MARKS) if mark == "," else text)):
+    if not (parts := _NUMBER.fullmatch(text.translate(_SWAP_MARKS) if mark == "," else text)):
         return None
     value = float(re.sub(r"\D", "", parts["whole"]) + parts["rest"])
     value = -value if "-" in (parts["sign"], parts["inner_sign"]) else value
@@ -61,6 +61,12 @@ def are_numbers(cells: Iterable[str]) -> bool:
     """Whether a column is meant to hold numbers: at least half of its distinct entries are."""
     entries = {cell for cell in islice(cells, _ENOUGH_CELLS) if not is_gap(cell)}
     return 0 < len(entries) <= 2 * sum(map(is_number, entries))
+
+
+def are_plain(cells: Iterable[str], mark: str | None) -> bool:
+    """Whether the numbers have no units and no grouped thousands."""
+    plain = re.compile(rf" *[-+]?[0-9]*[{mark or '.'}]?[0-9]+([eE][-+]?[0-9]+)? *")
+    return all(cell in USUAL_GAPS or plain.fullmatch(cell) for cell in cells)
 
 
 @dataclass
@@ -89,9 +95,9 @@ class NumberReader:
         """A float for each cell, and NaN for a gap."""
         text = "\0".join(cells)
         if (mark := self.plain_mark(text)) and "_" not in text:  # Python reads 1_0 as ten.
-            plain = text.translate(SWAP_MARKS).split("\0") if mark == "," else cells
+            plain = text.translate(_SWAP_MARKS).split("\0") if mark == "," else cells
             with suppress(ValueError):
-                values = np.array(["nan" if x in _USUAL_GAPS else x for x in plain], np.float64)
+                values = np.array(["nan" if x in USUAL_GAPS else x for x in plain], np.float64)
                 if len(values) == len(cells) and not np.isinf(values).any():
                     return values
         self.learn_mark(cells)
@@ -106,7 +112,10 @@ class NumberReader:
         if len(values) == 1 and math.isfinite(values[0]):
             return values[0]
         if len(values) == 2:
-            cause = f"may be {values[0]:g} or {values[1]:g}: set decimal to '.' or ','"
+            cause = (
+                f"may be {values[0]:g} or {values[1]:g}: set decimal to '.' or ',', "
+                "or save the numbers with four decimals"
+            )
         elif values:
             cause = "is not a finite number: mend it, or empty the cell"
         elif mark and is_number(cell):

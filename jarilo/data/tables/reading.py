@@ -16,7 +16,7 @@ from jarilo.data.names import counted, folded, listed
 from jarilo.data.schema import Schema
 from jarilo.data.tables.features import Features, choose_columns
 from jarilo.data.tables.grid import Grid
-from jarilo.data.tables.labels import TASKS, guess_task, read_labels
+from jarilo.data.tables.labels import TASKS, guess_task, read_labels, starts_as_values
 from jarilo.data.tables.layout import Layout, find_layout
 from jarilo.data.tables.numbers import MARKS, NumberReader
 from jarilo.data.tables.text import fault, find_encoding
@@ -69,11 +69,12 @@ def read_table(
     if target in ignored:
         raise JariloValueError(f"{names[target]!r} is both the label and ignored: set label")
     numbers = _number_reader(layout, decimal)
-    grid = Grid(layout, numbers, {target, *ignored, *as_text})
+    may_be_classes = task == "classification" or not starts_as_values(layout, target)
+    texts = as_text | {target} if may_be_classes else as_text - {target}
+    grid = Grid(layout, numbers, as_text=texts, unused=ignored)
 
-    chosen_task = task or guess_task(grid, target)
-    rows, labels = read_labels(grid, target, chosen_task, keep_case=keep_case)
-    strata = labels if chosen_task == "classification" else None
+    labels = read_labels(grid, target, task or guess_task(grid, target), keep_case=keep_case)
+    rows, strata = labels.rows, None if labels.classes is None else labels.values
     splits = hold_out(len(rows), strata, validation=validation, test=test, seed=seed)
     places = [place for place in range(len(names)) if place not in {target, *ignored}]
     train = rows[splits["train"]]
@@ -83,10 +84,13 @@ def read_table(
     features = Features(grid, columns, keep_case=keep_case)
     schema = Schema(
         *(tuple(names), names[target], tuple(columns.values()), layout.has_header, keep_case),
+        separator=layout.separator,
         decimal=numbers.mark,
         encoding=encoding,
     )
-    parts: dict[str, Any] = {n: Split(features.of(rows[x]), labels[x]) for n, x in splits.items()}
+    parts: dict[str, Any] = {
+        n: Split(features.of(rows[x]), labels.at(x)) for n, x in splits.items()
+    }
     data = Dataset(**parts, schema=schema)
     _check_and_announce(path, data, names[target], is_guess=task is None)
     return data
@@ -132,9 +136,11 @@ def read_inputs(path: Path, schema: Schema | None, width: int) -> Samples:
     known = [column.name for column in schema.columns] if schema.has_header else []
     layout = find_layout(path, find_encoding(path, None, schema.encoding), known_names=known)
     columns = dict(zip(_find_columns(layout, schema), schema.columns, strict=True))
-    numeric = {place for place, column in columns.items() if column.categories is None}
-    others = set(range(len(layout.names))) - numeric
-    grid = Grid(layout, _number_reader(layout, None, schema.decimal), others)
+    texts = {place for place, column in columns.items() if column.categories is not None}
+    # A file with another separator comes from another program or country.
+    is_alike = layout.separator == schema.separator or len(layout.names) == 1
+    numbers = _number_reader(layout, None, schema.decimal if is_alike else None)
+    grid = Grid(layout, numbers, as_text=texts, unused=set(range(len(layout.names))) - set(columns))
     return Features(grid, columns, keep_case=schema.keep_case).of(np.arange(len(grid)))
 
 
@@ -176,7 +182,7 @@ def _read_plain_inputs(path: Path, width: int) -> Samples:
             f"the model takes {counted(width, 'number')} for a sample, but there are {len(places)} "
             "columns; one that is named label would be passed over",
         )
-    grid = Grid(layout, _number_reader(layout, None), unused)
+    grid = Grid(layout, _number_reader(layout, None), unused=unused)
     inputs = np.column_stack([grid.numbers(place) for place in places if place not in unused])
     if len(gaps := np.flatnonzero(np.isnan(inputs).any(1))):
         cause = "a number is missing, and a model that has learnt from arrays cannot fill it in"

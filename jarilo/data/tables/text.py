@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -119,6 +120,12 @@ def rows_in(
             "" if "NUL" in str(error) else '; a quote must be closed, and doubled inside: "5"""'
         )
         raise fault(path, line, f"this row cannot be read: {error}{advice}") from None
+
+
+def single_spaced(text: str) -> str:
+    """Lines without quotes, with one space between cells and none around them."""
+    text = re.sub("  +", " ", text) if "  " in text else text
+    return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
 
 
 def used_width(cells: list[str]) -> int:

@@ -24,9 +24,11 @@ def saved(tmp_path):
     return save
 
 
-@pytest.fixture(params=["whole", "line by line"])
+@pytest.fixture(params=["closely", "in bulk", "in bulk, line by line"])
 def blocks(request, monkeypatch):
-    if request.param != "whole":
+    if "bulk" in request.param:
+        monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
+    if "line" in request.param:
         monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 1)
 
 
