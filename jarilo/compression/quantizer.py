@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
+from jarilo.compression.slot import Replaced, Slot, Target
 from jarilo.compression.stage import Stage
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.errors import JariloTypeError
@@ -51,7 +51,7 @@ class Grid(NamedTuple):
 class Quantizer(Stage):
     """A stage that measures each segment, and then gives each of its values a code."""
 
-    any_length = True
+    any_length = can_replace = True
     compressible_tensors_keys = (CODES,)
     decode_needs_input_shape = False
 
@@ -77,9 +77,8 @@ class Quantizer(Stage):
             first = targets[index].values
             pair = [*targets[index : index + 2], Target(first, weight=0)][:2]
             sums = [part for into, weight in pair for part in (into.chunks, into.buffer, weight)]
-            launches.append(
-                program.plan("dequantize", *codes, first.table, *sums, groups=first.chunk_count)
-            )
+            arguments = *codes, first.table, isinstance(pair[0], Replaced), *sums
+            launches.append(program.plan("dequantize", *arguments, groups=first.chunk_count))
         return launches
 
 

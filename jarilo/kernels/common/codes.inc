@@ -57,12 +57,8 @@ FUNCTION void write_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL 
     int word_count = CEIL_DIV(count * bits, 32);
     words += first / 32 * bits;
     for (int i = count; i % 32; i++) tile[i] = 0;
-    for (count = CEIL_DIV(count, 32) * 32; bits <= 16; bits *= 2, count /= 2) {
-        for (int i = 0; i < count; i += 2 * VECTOR) {
-            intv low = load_whole(tile + i), high = load_whole(tile + i + VECTOR);
-            store_whole(evens_of(low, high) | odds_of(low, high) << bits, tile + i / 2);
-        }
-    }
+    for (count = CEIL_DIV(count, 32) * 32; bits <= 16; bits *= 2, count /= 2)
+        for (int i = 0; i < count; i += 16) join_pairs(tile + i, bits, tile + i / 2);
     if (bits < 32) {
         uint pending = 0;
         for (uint i = 0, bit = 0; i < count; i++, bit += bits) {
@@ -90,18 +86,13 @@ FUNCTION void read_codes(SHARED_POINTER int* tile, int count, int bits, GLOBAL c
             tile[i] = (uint)(pair >> bit % 32);
         }
     }
-    for (int i = CEIL_DIV(count, joined); i % VECTOR; i++) tile[i] = 0;
+    for (int i = CEIL_DIV(count, joined); i % 16; i++) tile[i] = 0;
     if (joined == 1)
         for (int i = 0; i < count; i++) tile[i] &= code_mask(bits);
     for (; joined > 1; joined /= 2) {
         width /= 2;
-        int mask = code_mask(width);
-        for (int i = (count - 1) / joined / VECTOR * VECTOR; i >= 0; i -= VECTOR) {
-            intv pairs = load_whole(tile + i), low, high;
-            interleave(pairs & mask, pairs >> width & mask, &low, &high);
-            store_whole(low, tile + 2 * i);
-            store_whole(high, tile + 2 * i + VECTOR);
-        }
+        for (int i = (count - 1) / joined / 8 * 8; i >= 0; i -= 8)
+            split_pairs(tile + i, width, tile + 2 * i);
     }
 }
 #endif

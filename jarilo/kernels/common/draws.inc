@@ -33,6 +33,6 @@ FUNCTION void prepare_draws(SHARED_POINTER int* words, bool are_needed, GLOBAL c
 // For the tile's values from `index` on: multiples of 2^-24 in [0, 1).
 FUNCTION realv uniforms_at(SHARED_POINTER const int* words, uint index) {
     uint row = index / 32, column = index % 32;
-    intv bits = words[row] ^ load_whole(words + 32 + column) ^ load_whole(words + 64 + row + column);
-    return to_realv(bits) * (REAL(1.0) / (1 << 24));
+    intv bits = load_whole(words + 32 + column) ^ load_whole(words + 64 + row + column);
+    return to_realv(bits ^ words[row]) * (REAL(1.0) / (1 << 24));
 }

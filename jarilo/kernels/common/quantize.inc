@@ -62,7 +62,8 @@ FUNCTION intv code_of(Grid grid, realv x, realv uniforms) {
     case DITHER:
         return signed_code(round_at_random(at_most(fabs(x) / norm * levels, levels), uniforms), x);
     case NATURAL_DITHER:
-        return signed_code(power_level(at_most(fabs(x) / norm, 1), BIAS - grid.levels, uniforms), x);
+        return signed_code(power_level(at_most(fabs(x) / norm, 1), BIAS - grid.levels, uniforms),
+                           x);
     case SIGN: return one_if(x < 0);
     case SHORT_FLOAT: return float_code(shifted(x, grid.shift), grid.levels);
     case NATURAL:
@@ -141,22 +142,25 @@ KERNEL void quantize(GLOBAL const uint* message, uint first_block, int scheme, i
 
 FUNCTION void add_tile(Grid grid, GLOBAL const real* sides, int first, int count,
                        SHARED_POINTER const int* tile, SHARED_POINTER const int* draws,
-                       GLOBAL real* target, real weight, GLOBAL real* other, real other_weight) {
+                       int replaces, GLOBAL real* target, real weight, GLOBAL real* other,
+                       real other_weight) {
     FOR_LANES(i, 0, count, VECTOR) {
         if (grid.channels > 1) grid.range = range_at(first + i, sides, grid.channels);
         realv uniforms = grid.scheme == SUBTRACTIVE ? uniforms_at(draws, i) : ZERO;
         realv value = value_of(grid, load_whole(tile + i), uniforms);
-        store(load(target + i, count - i) + weight * value, target + i, count - i);
+        realv former = replaces ? ZERO : load(target + i, count - i);
+        store(former + weight * value, target + i, count - i);
         if (other_weight != 0)
             store(load(other + i, count - i) + other_weight * value, other + i, count - i);
     }
 }
 
 // Two targets, since error feedback has two. The other's weight is 0 if there is none.
+// If it `replaces`, the first counts as zero, and a void message fills it with NaN.
 KERNEL void dequantize(GLOBAL const uint* message, uint first_block, int scheme, int levels,
                        int bits, GLOBAL const real* sides, GLOBAL const Channels* channels,
                        GLOBAL const uint* words, GLOBAL const int* starts,
-                       GLOBAL const Segment* segments, GLOBAL const Chunk* chunks,
+                       GLOBAL const Segment* segments, int replaces, GLOBAL const Chunk* chunks,
                        GLOBAL real* target, real weight, GLOBAL const Chunk* other_chunks,
                        GLOBAL real* other, real other_weight) {
     SHARED int tile[TILE], draws[DRAW_WORDS];
@@ -168,13 +172,14 @@ KERNEL void dequantize(GLOBAL const uint* message, uint first_block, int scheme,
     Grid grid = grid_of(scheme, levels, sides, channels[chunk.segment].count);
     int chunk_start = chunk.position - segments[chunk.segment].position;
     int length = is_void(message) ? 0 : chunk.length;
+    FOR_LANES(i, length, replaces ? chunk.length : 0, 1) target[i] = NAN;
     FOR_TILES(start, count, length) {
         int first = chunk_start + start;
         prepare_draws(draws, scheme == SUBTRACTIVE, message, first_block, chunk.segment,
                       first / TILE);
         read_codes(tile, count, bits, words, first);
-        SPECIALIZED(grid, count, add_tile(grid, sides, first, count, tile, draws, target + start,
-                                          weight, other + start, other_weight));
+        SPECIALIZED(grid, count, add_tile(grid, sides, first, count, tile, draws, replaces,
+                                          target + start, weight, other + start, other_weight));
     }
 }
 

@@ -1,4 +1,4 @@
-// How OpenCL spells the words of codes.inc: the bits of a realv and, for CPU shape, the shuffles of
+// How OpenCL spells the words of codes.inc: the bits of a realv and, for CPU shape, the steps of
 // packing and a Philox of vectors. It follows bits.cl.
 #if VECTOR == 1
 typedef real_bits bitsv;
@@ -19,15 +19,17 @@ typedef BITSV bitsv;
 #define to_bitsv(x) JOIN(convert_, BITSV)(x)
 #define one_if(condition) (-to_intv(condition))
 
-FUNCTION intv evens_of(intv first, intv second) { return (intv)(first.even, second.even); }
-FUNCTION intv odds_of(intv first, intv second) { return (intv)(first.odd, second.odd); }
+// These two see neighbouring words as one u64, since swizzles crash Oclgrind 21.10.
 
-// The inverse of those two.
-FUNCTION void interleave(intv evens, intv odds, intv* first, intv* second) {
-    intv low = 0, high = 0;
-    low.even = evens.lo, low.odd = odds.lo;
-    high.even = evens.hi, high.odd = odds.hi;
-    *first = low, *second = high;
+// Sixteen codes of at most 16 bits become eight of twice the width.
+FUNCTION void join_pairs(SHARED_POINTER const int* codes, int bits, SHARED_POINTER int* pairs) {
+    ulong8 apart = as_ulong8(vload16(0, codes));
+    vstore8(convert_int8(apart | apart >> (32 - bits)), 0, pairs);
+}
+
+FUNCTION void split_pairs(SHARED_POINTER const int* pairs, int bits, SHARED_POINTER int* codes) {
+    ulong8 joined = convert_ulong8(as_uint8(vload8(0, pairs)));
+    vstore16(as_int16(joined | joined << (32 - bits)) & ((1 << bits) - 1), 0, codes);
 }
 
 // The upper 24 bits of the 32 words of eight blocks of philox.inc, which PoCL does not vectorize.
@@ -44,9 +46,13 @@ FUNCTION void draw_eight_blocks(u64 seed, uint block, uint tensor, uint step, ui
         c = first >> 32 ^ (d ^ high_key), d = first;
         low_key += 0x9E3779B9u, high_key += 0xBB67AE85u;
     }
-    ulong16 pairs = 0;
-    pairs.even = (a & lower) | b << 32, pairs.odd = (c & lower) | d << 32;
-    vstore16(as_int16(as_uint16(pairs.lo) >> 8), 0, draws);
-    vstore16(as_int16(as_uint16(pairs.hi) >> 8), 1, draws);
+    int ab[16], cd[16];
+    vstore16(as_int16(as_uint16((a & lower) | b << 32) >> 8), 0, ab);
+    vstore16(as_int16(as_uint16((c & lower) | d << 32) >> 8), 0, cd);
+#pragma unroll
+    for (int i = 0; i < 16; i += 2) {
+        draws[2 * i] = ab[i], draws[2 * i + 1] = ab[i + 1];
+        draws[2 * i + 2] = cd[i], draws[2 * i + 3] = cd[i + 1];
+    }
 }
 #endif

@@ -1,0 +1,52 @@
+"""Cases for the quantizers, which share one program."""
+
+import numpy as np
+
+from jarilo.checks.case import Case, Results, Trial
+from jarilo.devices import Array, pack
+from jarilo.units.compressor import GradientCompressor
+
+_SHAPES = [(3, 5, 7), (1,), (0,), (1401, 3), (2, 41)]
+
+
+def _case(
+    *codecs: str,
+    feedback: str = "none",
+    scope: str = "tensor",
+    exact: bool = True,
+    primary: bool = False,
+) -> Case:
+    """Messages are `exact`, byte for byte, unless they hold a sum, whose order is open."""
+
+    def run(trial: Trial) -> Results:
+        results = {}
+        for codec in codecs:
+            gradients = [Array.zeros(shape, trial.dtype) for shape in _SHAPES]
+            pack(gradients)
+            unit = GradientCompressor(
+                None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7
+            )
+            unit.gradients = gradients
+            unit.initialize(trial.device)
+            for step in range(2 if feedback == "ef" else 1):
+                for gradient in gradients:
+                    values = trial.random.standard_normal(gradient.shape)
+                    gradient.assign(np.rint(4 * values) % 32 if "bitpack" in codec else values)
+                unit.run()
+                for index, gradient in enumerate(gradients):
+                    results[f"{codec}, step {step}, gradient {index}"] = gradient.numpy()
+                if exact:
+                    results[f"{codec}, message {step}"] = np.frombuffer(unit.message(), np.uint8)
+        return results
+
+    return Case(f"quantizer {', '.join(codecs)}", run, primary=primary)
+
+
+CASES = [
+    _case("uniform(8)", "prng_uniform(3, per_channel=true)", "bitpack(5)", primary=True),
+    _case("uniform(11, stochastic=false, lo=-1, hi=1.5)", "uniform(2, per_channel=true)"),
+    _case("natural", "dither(5, norm=natural)", "natural_dither(6)", "dither(100000)"),
+    _case("fp16", "bf16", scope="model"),
+    _case("qsgd(15)", "natural_dither(9, p=3)", exact=False),
+    _case("sign", "uniform(4)", feedback="ef", exact=False),
+]
