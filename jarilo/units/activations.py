@@ -14,9 +14,9 @@ Values = NDArray[Any]
 Function = Callable[[Values], Values]
 
 # LeCun's scaled tanh, with the slope that Veles rounds 2/3 to.
-_HEIGHT, _SLOPE = 1.7159, 0.6666
+TANH_HEIGHT, TANH_SLOPE = 1.7159, 0.6666
 # From this x on, Veles' tanhlog leaves the scaled tanh for a logarithm of equal value and slope.
-_JOINT, _LOG_HEIGHT, _LOG_SLOPE = 3, 0.242528761112, 305.459953195
+LOG_JOINT, LOG_HEIGHT, LOG_SLOPE = 3, 0.242528761112, 305.459953195
 # Beyond this, the normal density is zero in float64.
 _FAR = 40
 
@@ -59,11 +59,11 @@ def _leaky(factor: float) -> Curve:
 
 
 def _scaled_tanh(x: Values) -> Values:
-    return _HEIGHT * np.tanh(_SLOPE * x)
+    return TANH_HEIGHT * np.tanh(TANH_SLOPE * x)
 
 
 def _scaled_tanh_derivative(y: Values) -> Values:
-    return _HEIGHT * _SLOPE - _SLOPE / _HEIGHT * y * y
+    return TANH_HEIGHT * TANH_SLOPE - TANH_SLOPE / TANH_HEIGHT * y * y
 
 
 def _sigmoid(x: Values) -> Values:
@@ -81,13 +81,13 @@ def _asinh_derivative(y: Values) -> Values:
 
 
 def _tanhlog(x: Values) -> Values:
-    tail = _LOG_HEIGHT * (np.log(np.maximum(np.abs(x), _JOINT)) + math.log(_LOG_SLOPE))
-    return np.where(np.abs(x) > _JOINT, np.copysign(tail, x), _scaled_tanh(x))
+    tail = LOG_HEIGHT * (np.log(np.maximum(np.abs(x), LOG_JOINT)) + math.log(LOG_SLOPE))
+    return np.where(np.abs(x) > LOG_JOINT, np.copysign(tail, x), _scaled_tanh(x))
 
 
 def _tanhlog_derivative(y: Values) -> Values:
-    tail = _LOG_HEIGHT * _LOG_SLOPE * np.exp(-np.abs(y) / _LOG_HEIGHT)
-    is_tail = np.abs(y) > _HEIGHT * math.tanh(_SLOPE * _JOINT)
+    tail = LOG_HEIGHT * LOG_SLOPE * np.exp(-np.abs(y) / LOG_HEIGHT)
+    is_tail = np.abs(y) > TANH_HEIGHT * math.tanh(TANH_SLOPE * LOG_JOINT)
     return np.where(is_tail, tail, _scaled_tanh_derivative(y))
 
 

@@ -34,13 +34,14 @@ class StochasticPooling(ChoosingPooling):
         # The chances lie end to end. The last that starts by the mark wins, or one not finite.
         ends = chances.cumsum(1)
         starts, total = np.pad(ends[:, :-1], ((0, 0), (1, 0), (0, 0))), ends[:, -1:]
-        uniforms = self._uniforms().reshape(total.shape)
+        uniforms = self.uniforms().reshape(total.shape)
         mark = np.multiply(total, uniforms, out=np.full_like(total, -1), where=total < np.inf)
         wins = ((chances > 0) & (starts <= mark)) | ~(chances < np.inf)
         last = wins.shape[1] - 1 - wins[:, ::-1].argmax(1)
         return np.where(wins.any(1), last, inside.argmax(1))
 
-    def _uniforms(self) -> NDArray[np.float32]:
+    def uniforms(self) -> NDArray[np.float32]:
+        """The random number of each value of the output, for the present minibatch."""
         rows, count = self.output.shape[0], self.output.size // self.output.shape[0]
         if self.minibatch.training:
             words = self.minibatch.words(Purpose.POOLING, self.place, rows, count)
