@@ -1,42 +1,70 @@
 """Codec: tensors to messages and back, one at a time."""
 
 import math
+import secrets
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from dataclasses import fields
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
+from jarilo.compression import costs
 from jarilo.compression import message as wire
+from jarilo.compression.codec_plan import CodecPlan
+from jarilo.compression.composer import EncoderComposer
+from jarilo.compression.encoder import Encoder
 from jarilo.compression.layout import Layout
 from jarilo.compression.pipeline import Pipeline
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
 from jarilo.compression.spec import parse
-from jarilo.compression.tree import Tree
-from jarilo.devices import Array, Device, Launch, Shape, open_device
+from jarilo.compression.stage import Stage
+from jarilo.compression.tree import Tree, check_input
+from jarilo.devices import Array, Device, Shape, open_device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 
+CodecLike: TypeAlias = "str | Codec | Encoder | EncoderComposer | Stage | Tree"
+
+# A sparse message of a few bytes can stand for any number of values, so decoding needs a limit.
+DEFAULT_MAX_VALUES = 2**26
+
+_TITLES = {
+    "identity": "Identical",
+    "bernoulli": "Lazy",
+    "randk": "Rand-K",
+    "topk": "Top-K",
+    "natural": "Natural compression",
+    "dither": "Standard dithering",
+    "natural_dither": "Natural dithering",
+    "prng_uniform": "PRNG uniform",
+    "powersgd": "PowerSGD",
+    **{name: name.upper() for name in ("qsgd", "eden", "fp16", "bf16")},
+}
+
 
 class Codec:
-    """A compressor, given by a spec such as "topk(0.1) | randk(0.5)". It uses numpy by default.
+    """A compressor, given by a spec such as "topk(0.1) | randk(0.5)", a stage or an Encoder.
 
     >>> codec = Codec("topk(1)")
     >>> codec.decode(codec.encode([-9.0, 1.0, 2.0]))
     array([-9.,  0.,  0.])
 
-    Integers are encoded as float64. A tensor with a NaN or an infinity decodes to all NaN.
+    It uses numpy by default. Integers are encoded as float64. A tensor with a NaN or an infinity
+    decodes to all NaN. The four counters are MARINA's: they count its messages, in full floats.
     """
 
-    def __init__(self, spec: "str | Codec | Tree", device: Device | None = None) -> None:
+    def __init__(self, spec: CodecLike, device: Device | None = None) -> None:
         self._tree = as_tree(spec)
         if device is not None and not isinstance(device, Device):
             raise JariloTypeError(f"a Codec takes a device from open_device, not {device!r}")
         self._device = open_device("numpy") if device is None else device
-        self._last: _Plan | None = None
+        self._last: CodecPlan | None = None
+        self._size: int | None = None  # of the last tensor that it encoded
+        self._max_values = DEFAULT_MAX_VALUES
+        self.reset_stats()
+
+    # What it is
 
     @property
     def spec(self) -> str:
@@ -44,8 +72,17 @@ class Codec:
         return self._tree.spec
 
     @property
+    def name(self) -> str:
+        """For a legend, such as "Top-K (k=0.1) + QSGD (levels=4)"."""
+        return _title(self._tree)
+
+    @property
     def is_biased(self) -> bool:
         return self._tree.is_biased
+
+    @property
+    def is_unbiased(self) -> bool:
+        return not self.is_biased
 
     def omega(self, size: int) -> float | None:
         """E|C(x) - x|^2 <= omega |x|^2 for any x of `size` values. None if the codec is biased."""
@@ -55,32 +92,97 @@ class Codec:
         """E|C(x) - x|^2 <= (1 - alpha) |x|^2. None if unbiased, or if no alpha above 0 is known."""
         return self._tree.alpha(size)
 
+    @property
+    def w(self) -> float | None:
+        """Omega for the size of the last tensor that it encoded."""
+        if self._size is not None:
+            return self.omega(self._size)
+        if self.omega(1) != self.omega(wire.MAX_VALUES):
+            raise JariloValueError(
+                f"w of {self.spec} depends on the size: compress a tensor first, or use omega(size)"
+            )
+        return self.omega(1)
+
+    # Compressing
+
     def encode(self, x: ArrayLike | Array, seed: int = 0) -> bytes:
         """The message for `x`. Random stages draw from `seed`, so vary it between calls."""
-        seed = validation.integer("seed", seed, least=0, most=MAX_SEED)
-        values = _as_real(x)
-        plan = self._plan(Layout(self._tree, values.shape, [values.shape], values.dtype))
-        plan.flat.assign(values.ravel())
-        plan.sent.assign(0)
-        plan.pipeline.set_seed(seed)
-        for launch in plan.encoding:
-            launch()
-        return plan.pipeline.read().tobytes()
+        return self._encode(x, seed)[1].tobytes()
 
-    def decode(self, message: bytes, *, sizes: Sequence[int | Shape] | None = None) -> NDArray[Any]:
+    def decode(
+        self,
+        message: bytes,
+        *,
+        sizes: Sequence[int | Shape] | None = None,
+        max_values: int | None = None,
+    ) -> NDArray[Any]:
         """The tensor that `message` stands for, whichever backend made it.
 
         A GradientCompressor's message for several tensors decodes to their values end to end.
         Unless its scope was "model", that takes the `sizes` of those tensors, or their shapes.
+
+        A message for more than `max_values` is refused before anything is allocated. By default
+        that is 2^26, or more if `sizes` say so or this codec has encoded more.
         """
         header, words = wire.read(message)
+        if max_values is not None:
+            _check_size(header, validation.integer("max_values", max_values, least=0))
+        elif sizes is None:
+            _check_size(header, self._max_values)
         layout = self._layout_of(header, sizes)
         layout.check(words)
-        plan = self._plan(layout)
-        plan.pipeline.write(words)
-        for launch in plan.decoding:
-            launch()
-        return plan.flat.numpy().reshape(header.shape)
+        return self._plan(layout).decode(words)
+
+    def __call__(self, x: ArrayLike | Array, seed: int | None = None) -> NDArray[Any]:
+        """What a receiver would rebuild of `x`. Without a `seed`, each call draws afresh."""
+        plan, words = self._encode(x, secrets.randbits(64) if seed is None else seed)
+        return plan.decode(words)
+
+    def reset_stats(self) -> None:
+        """Set the four counters to 0."""
+        self.last_input_advance = self.total_input_components = 0
+        self.last_need_to_send_advance = self.really_need_to_send_components = 0.0
+
+    resetStats = reset_stats
+
+    def profile(
+        self, x: ArrayLike | Array, seed: int = 0, *, repeats: int = 5
+    ) -> list[costs.StageCost]:
+        """Each stage's values, real bytes and least time for `x`. The counters stay as they are.
+
+        The last row, "message", has the header, the padding, the checksum and the copies.
+        """
+        values, repeats = self._as_input(x), validation.integer("repeats", repeats)
+        return costs.measure(self._layout_for(values), self._device, values, _seed(seed), repeats)
+
+    def __repr__(self) -> str:
+        return f"Codec({self.spec!r})"
+
+    def _encode(self, x: ArrayLike | Array, seed: int) -> tuple[CodecPlan, wire.Words]:
+        seed, values = _seed(seed), self._as_input(x)
+        plan = self._plan(self._layout_for(values))
+        words = plan.encode(values, seed)
+        self._size, self._max_values = values.size, max(self._max_values, values.size)
+        self.last_input_advance = values.size
+        self.last_need_to_send_advance = words.nbytes / values.dtype.itemsize
+        self.total_input_components += self.last_input_advance
+        self.really_need_to_send_components += self.last_need_to_send_advance
+        return plan, words
+
+    def _as_input(self, x: ArrayLike | Array) -> NDArray[Any] | Array:
+        """An Array of floats that lies on the device stays there."""
+        is_floats = isinstance(x, Array) and x.size and x.dtype in (np.float32, np.float64)
+        if isinstance(x, Array) and is_floats and x.storage.device is self._device:
+            return x
+        try:
+            values = np.asarray(x)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise JariloTypeError(f"a codec encodes an array of numbers: {error}") from None
+        dtype = np.float64 if values.dtype.kind in "biu" else values.dtype.newbyteorder("=")
+        return values.astype(validation.real_dtype("what a codec encodes", dtype), copy=False)
+
+    def _layout_for(self, values: NDArray[Any] | Array) -> Layout:
+        return Layout(self._tree, values.shape, [values.shape], values.dtype)
 
     def _layout_of(self, header: wire.Header, sizes: Sequence[int | Shape] | None) -> Layout:
         if header.codec != self._tree.fingerprint:
@@ -97,47 +199,56 @@ class Codec:
             else "the message's tensors do not have these sizes, or the codec needs their shapes"
         )
 
-    def _plan(self, layout: Layout) -> "_Plan":
+    def _plan(self, layout: Layout) -> CodecPlan:
         """The last plan is kept, since planning costs more than running."""
-        if self._last is None or self._last.pipeline.layout.header() != layout.header():
-            self._last = _Plan(layout, self._device)
+        if self._last is None or self._last.layout.header() != layout.header():
+            self._last = CodecPlan(Pipeline(layout, self._device))
         return self._last
 
-    def __repr__(self) -> str:
-        return f"Codec({self.spec!r})"
 
-
-def as_tree(codec: str | Codec | Tree) -> Tree:
+def as_tree(codec: CodecLike) -> Tree:
     """The tree of anything that stands for a codec."""
     if isinstance(codec, Codec):
         return codec._tree
-    return codec if isinstance(codec, Tree) else parse(codec)
+    if isinstance(codec, Tree):
+        return codec
+    if not isinstance(codec, Encoder | EncoderComposer | Stage):
+        return parse(codec)
+    tree = as_encoder(codec).tree
+    check_input(tree.stage, "gradients", are_integers=False)
+    return tree
 
 
-class _Plan:
-    def __init__(self, layout: Layout, device: Device) -> None:
-        self.pipeline = Pipeline(layout, device)
-        self.flat = Array.zeros(sum(layout.root.sizes), layout.dtype)
-        self.sent = Array.zeros(3, np.int64)
-        self._segments = Segments.within(self.flat, layout.root.sizes, device)
+def as_encoder(codec: CodecLike) -> Encoder:
+    """The Encoder of anything that stands for a codec, such as a spec."""
+    if isinstance(codec, Stage):
+        codec = EncoderComposer(codec)
+    if isinstance(codec, EncoderComposer):
+        return codec.make()
+    return codec if isinstance(codec, Encoder) else Encoder.of(as_tree(codec))
 
-    @cached_property
-    def encoding(self) -> list[Launch]:
-        return self.pipeline.encode(self._segments, self.sent)
 
-    @cached_property
-    def decoding(self) -> list[Launch]:
-        return self.pipeline.clear(self._segments) + self.pipeline.decode(Target(self._segments))
+def _title(tree: Tree) -> str:
+    stage, main = tree.stage, tree.children.get(tree.main_key or "")
+    title = _TITLES.get(stage.name, stage.name.replace("_", " ").capitalize())
+    given = [
+        f"{f.name}={value}" for f in fields(stage) if (value := getattr(stage, f.name)) != f.default
+    ]
+    title += f" ({', '.join(given)})" if given else ""
+    return title if main is None else f"{title} + {_title(main)}"
+
+
+def _check_size(header: wire.Header, limit: int) -> None:
+    if (size := math.prod(header.shape)) > limit:
+        raise JariloValueError(
+            f"the message stands for {size:,} values, and the limit is {limit:,}: "
+            "pass max_values if you expect so many"
+        )
+
+
+def _seed(seed: int) -> int:
+    return validation.integer("seed", seed, least=0, most=MAX_SEED)
 
 
 def _as_shape(size: int | Shape) -> Shape:
     return () if size in ((), []) else validation.integers("sizes", size, least=0)
-
-
-def _as_real(x: ArrayLike | Array) -> NDArray[Any]:
-    try:
-        values = np.asarray(x)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise JariloTypeError(f"a codec encodes an array of numbers: {error}") from None
-    dtype = np.float64 if values.dtype.kind in "biu" else values.dtype.newbyteorder("=")
-    return values.astype(validation.real_dtype("what a codec encodes", dtype), copy=False)

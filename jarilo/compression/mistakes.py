@@ -1,0 +1,80 @@
+"""The usual mistakes in a user's stage, each of which is refused with the way to mend it."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING
+
+from jarilo.compression.outputs import Output
+from jarilo.errors import JariloTypeError, JariloValueError
+
+if TYPE_CHECKING:
+    from jarilo.compression.stage import Stage
+
+_RESERVED = "none", "true", "false", "inf"
+_CALLS = {
+    "outputs": ("shape",),
+    "encode": ("x", "params"),
+    "decode": ("encoded", "params", "num_summands=None", "shape=None"),
+}
+
+
+def check_name(kind: type[Stage], known: Mapping[str, type[Stage]]) -> None:
+    """A user's stage may replace an earlier one of the user's, as a notebook's cell does."""
+    name = kind.name
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise JariloValueError(
+            f"the name of {kind.__name__} must be letters, digits and underscores, not {name!r}"
+        )
+    is_ours = name in known and _is_ours(known[name]) and not _is_ours(kind)
+    if is_ours or name in _RESERVED:
+        raise JariloValueError(f"the name {name} is Jarilo's: give {kind.__name__} another")
+
+
+@cache
+def check_class(kind: type[Stage]) -> None:
+    title, fields = kind.__name__, [field.name for field in dataclasses.fields(kind)]
+    if "name" in fields:
+        raise JariloTypeError(f"the name of {title} is no argument: write it without a type")
+    if "name" not in vars(kind):
+        raise JariloTypeError(f'{title} needs a name for specs: add name = "{title.lower()}"')
+    has_arguments = "__init__" in vars(kind) or any(
+        "ClassVar" not in str(note) for note in inspect.get_annotations(kind).values()
+    )
+    if has_arguments and "__dataclass_fields__" not in vars(kind):
+        raise JariloTypeError(f"{title} needs @dataclass(frozen=True) above its class line")
+    if inspect.isabstract(kind):
+        raise JariloTypeError(f"{title} must define {', '.join(sorted(kind.__abstractmethods__))}")
+    for method, arguments in _CALLS.items():
+        try:
+            inspect.signature(getattr(kind, method)).bind("self", *arguments)
+        except TypeError:
+            raise JariloTypeError(
+                f"{title} must define {method}(self, {', '.join(arguments)})"
+            ) from None
+
+
+def check_declarations(stage: Stage) -> None:
+    check_class(type(stage))
+    outputs, keys = stage.outputs((1,)), stage.compressible_tensors_keys
+    if not isinstance(outputs, Mapping) or not all(isinstance(o, Output) for o in outputs.values()):
+        raise JariloTypeError(
+            f"outputs of {stage.name} must return a dictionary of Values, Codes, Positions or "
+            f"Integers, not {outputs!r}"
+        )
+    if not isinstance(keys, tuple | list) or not set(keys) <= set(outputs):
+        raise JariloValueError(
+            f"compressible_tensors_keys of {stage.name} must be a tuple of some of its outputs "
+            f"({', '.join(outputs)}), not {keys!r}"
+        )
+    for claim in "is_biased", "commutes_with_sum", "decode_needs_input_shape":
+        if callable(getattr(stage, claim)):
+            raise JariloTypeError(f"{claim} of {stage.name} must be True, False or a @property")
+
+
+def _is_ours(kind: type[Stage]) -> bool:
+    return kind.__module__.startswith("jarilo.compression.stages.")
