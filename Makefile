@@ -6,17 +6,18 @@ VENV := .venv
 BIN := $(VENV)/bin
 PREPARE := scripts/prepare.py --venv $(VENV)
 
-.PHONY: help demo test test-cuda test-pycuda benchmark gpu-report format
+.PHONY: help demo test test-cuda test-pycuda benchmark benchmark-link gpu-report format
 .NOTPARALLEL:
 
 help:
-	@echo "make demo         train fashion_cnn on OpenCL, with compressed gradients"
-	@echo "make test         run the linters, the type checker and the tests"
-	@echo "make test-cuda    run the CUDA tests alone: on the GPU, or else on a stand-in driver"
-	@echo "make test-pycuda  build PyCUDA, and run the CUDA tests through it"
-	@echo "make benchmark    time a training step against PyTorch"
-	@echo "make gpu-report   test and time Jarilo on your GPU, and write a report"
-	@echo "make format       format the code and mend what the linter can"
+	@echo "make demo            train fashion_cnn on OpenCL, with compressed gradients"
+	@echo "make test            run the linters, the type checker and the tests"
+	@echo "make test-cuda       run the CUDA tests alone: on the GPU, or else on a stand-in driver"
+	@echo "make test-pycuda     build PyCUDA, and run the CUDA tests through it"
+	@echo "make benchmark       time a training step against PyTorch"
+	@echo "make benchmark-link  time two workers on a slow link against PyTorch DDP (needs root)"
+	@echo "make gpu-report      test and time Jarilo on your GPU, and write a report"
+	@echo "make format          format the code and mend what the linter can"
 
 demo: $(VENV)/installed
 	@$(BIN)/python $(PREPARE) opencl data
@@ -42,6 +43,10 @@ test-pycuda: $(VENV)/pycuda/installed
 benchmark: $(VENV)/installed-dev
 	@$(BIN)/python $(PREPARE) opencl data
 	$(BIN)/python -m benchmarks.training_step
+
+benchmark-link: $(VENV)/installed-dev
+	@$(BIN)/python $(PREPARE) opencl data iproute2
+	$(BIN)/python -m benchmarks.slow_link
 
 # This one installs nothing: it runs offline, on a Python that has a CUDA build of PyTorch.
 gpu-report:

@@ -31,7 +31,7 @@ setup(
         "Typing :: Typed",
     ],
     python_requires=">=3.10",
-    install_requires=["numpy", "pyopencl", "rich", "safetensors"],
+    install_requires=["numpy", "pyarrow", "pyopencl", "rich", "safetensors"],
     extras_require={
         "cuda": CUDA,
         "pycuda": ["pycuda>=2026.1", *CUDA_LIBRARIES],
@@ -42,6 +42,8 @@ setup(
             *CUDA_HEADERS,
             "filelock",
             "import-linter",
+            "ipykernel",
+            "nbclient",
             "onnxruntime",
             "pytest",
             "pytest-xdist",

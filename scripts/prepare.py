@@ -66,6 +66,12 @@ def known_needs(venv: Path) -> "dict[str, Need]":
             "g++",
             "Install GCC's C++ compiler, version 11 or later.",
         ),
+        "iproute2": Need(
+            "iproute2, which makes a slow link",
+            lambda: absence_of("tc"),
+            "iproute2",
+            "It needs Linux, with the commands ip and tc.",
+        ),
         "graphviz": Need(
             "Graphviz",
             lambda: absence_of("dot"),

@@ -43,7 +43,8 @@ class Node:
     @property
     def linear_output(self) -> str | None:
         """Its one output, if senders with the same seed may add that up and decode the sum."""
-        if not self.stage.commutes_with_sum or len(self.sections) != 1:
+        # A user's stage may need the count of summands, which a planned decoder is not told.
+        if not (self.stage.commutes_with_sum and self.stage.has_kernels) or len(self.sections) != 1:
             return None
         ((key, section),) = self.sections.items()
         return key if type(section) is ValueSection else None

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression import mistakes
 from jarilo.compression.outputs import Output
 from jarilo.compression.params import Params
 from jarilo.devices import Launch, Shape
@@ -54,6 +55,7 @@ class Stage(ABC):
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
+            mistakes.check_name(cls, STAGES)
             STAGES[cls.name] = cls
 
     def __str__(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from jarilo import validation
+from jarilo.compression import mistakes
 from jarilo.compression.outputs import Codes, Integers, Positions
 from jarilo.compression.params import MAX_STAGES
 from jarilo.compression.stage import Stage
@@ -18,6 +19,7 @@ class Tree:
     """It never changes. Two trees are equal if their specs are."""
 
     def __init__(self, stage: Stage, children: Mapping[str, Tree] | None = None) -> None:
+        mistakes.check_declarations(stage)
         self.stage, self.children = stage, {**stage.branches, **(children or {})}
         for key, child in self.children.items():
             _check_link(stage, key, child)

@@ -89,7 +89,7 @@ def _draw(count: int, size: int, keys: Words) -> NDArray[Any]:
         indices[outside] = moved = _feistel(moving, bits, keys) if table is None else table[moving]
         outside = outside[moved >= size]
     # The rotation makes every position equally likely, whatever the network's faults.
-    rotation = (int(keys[_ROUNDS + 1]) << 32 | int(keys[_ROUNDS])) % size
+    rotation = (int(keys[_ROUNDS + 1]) << 32 | int(keys[_ROUNDS])) % max(size, 1)
     return (indices.astype(np.intp) + rotation) % size
 
 

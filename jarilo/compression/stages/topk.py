@@ -39,7 +39,7 @@ class TopK(Sparsifier, Selector):
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
         magnitudes, k = np.abs(x.ravel()), self.leaves(x.size)
-        threshold = np.partition(magnitudes, -k)[-k]
+        threshold = np.partition(magnitudes, -k)[-k] if k else 0
         is_kept = magnitudes > threshold
         ties = np.flatnonzero(magnitudes == threshold)
         is_kept[ties[: k - np.count_nonzero(is_kept)]] = True

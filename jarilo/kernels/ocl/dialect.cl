@@ -18,7 +18,11 @@
 #define RESTRICT restrict
 #define SHARED __local  // declares an array of the group, at the top of a kernel
 #define SHARED_POINTER __local
+#if LANES == 1  // A barrier would make PoCL keep variables in memory, and build slowly.
+#define BARRIER() ((void)0)
+#else
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#endif
 #define GROUP ((int)get_group_id(0))
 #define GROUPS ((int)get_num_groups(0))
 #define LANE (LANES == 1 ? 0 : (int)get_local_id(0))
