@@ -10,14 +10,22 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from jarilo.cli import check, compare, devices, graph, job, train
+from jarilo.cli import check, compare, devices, export, graph, job, predict, train
 from jarilo.cluster import RankError
 from jarilo.cluster.group import describe
 from jarilo.cluster.job import report
 from jarilo.cluster.launcher import launched_as
 from jarilo.errors import DivergenceError, JariloError
 
-_COMMANDS = {"train": train, "compare": compare, "devices": devices, "check": check, "graph": graph}
+_COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "export": export,
+    "compare": compare,
+    "devices": devices,
+    "check": check,
+    "graph": graph,
+}
 # As a shell reports a command that SIGINT or SIGPIPE has ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 

@@ -50,6 +50,14 @@ def opened(options: argparse.Namespace) -> Iterator[Workflow]:
         yield _call(path, keywords)
 
 
+@contextmanager
+def imported(name: str) -> Iterator[None]:
+    """Run a workflow file for the layers that it defines, without calling its `workflow`."""
+    with _located_in(path := _find(name)):
+        _execute(path)
+        yield
+
+
 def _call(path: Path, keywords: dict[str, Any]) -> Workflow:
     function = getattr(_execute(path), "workflow", None)
     if not callable(function):

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ def load() -> tuple[Any, dict[tuple[int, int], Any]]:
         for file in only_drivers:
             shutil.copy(file, vendors)
         variables["OCL_ICD_VENDORS"] = f"{vendors}{os.sep}"
-    with _environment(variables):
+    with _environment(variables), _patient_threads():
         try:
             import pyopencl
         except Exception as error:  # A broken installation may raise anything.
@@ -98,6 +98,22 @@ def _has_every_core() -> bool:
     limited = {"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"} & set(os.environ)
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
     return not limited and allowed == set(range(os.cpu_count() or 1))
+
+
+@contextmanager
+def _patient_threads() -> Iterator[None]:
+    """On one core, PoCL's thread would take it from ours at each launch. A batch thread waits."""
+    is_shared = sys.platform == "linux" and len(os.sched_getaffinity(0)) == 1
+    if not is_shared or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # New threads inherit it.
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from jarilo import validation
 from jarilo.cluster import Group
 from jarilo.cluster.group import DEFAULT_DEADLINE
 from jarilo.compression import collectives
+from jarilo.compression.codec import as_tree
 from jarilo.compression.feedback import RULES
-from jarilo.compression.spec import parse
 from jarilo.devices import Device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
@@ -57,7 +57,7 @@ class Settings:
     max_grad_norm: float | None = None  # of all gradients together
     schedule: Callable[[int], Schedule] = WarmupConstantDecay  # given the number of steps
     patience: int | None = None  # epochs to wait for a better validation loss
-    compress: str | None = None
+    compress: str | None = None  # A Codec, an Encoder or a Stage is kept as its spec.
     feedback: str = "auto"
     scope: str | None = None  # "tensor" or "model": what a codec's k is a share of
     dense_steps: int | None = None  # the first steps are not compressed
@@ -118,7 +118,7 @@ class Settings:
         for name in ("shuffle", "resume", "progress"):
             keep(name, bool(validation.choice(name, getattr(self, name), (True, False))))
         if self.compress is not None:
-            keep("compress", None if self.compress == "none" else parse(self.compress).spec)
+            keep("compress", None if self.compress == "none" else as_tree(self.compress).spec)
         if self.out is not None:
             keep("out", as_path("out", self.out))
 

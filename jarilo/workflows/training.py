@@ -62,7 +62,8 @@ class TrainingWorkflow(TrainingGraph):
         chosen = self.defaults.override(settings)
         self.group = group = workers.group_for(chosen)
         with nullcontext() if group is None else group.guard():
-            data = self._chosen_data(task.as_dataset(inputs, targets, validation, test, self.data))
+            given = task.as_dataset(inputs, targets, validation, test, self.data, seed=chosen.seed)
+            data = self._chosen_data(given)
             self._fit(data, chosen if group is None else workers.seated(chosen, group))
         return self.decision.history
 

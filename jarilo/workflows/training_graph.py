@@ -234,6 +234,11 @@ class TrainingGraph(Workflow):
                 "weights before their gradients are summed: give it apply_gradient=False, and "
                 "call link_update"
             )
+        if self.loader.ranks == 1 or self.decision.group is not self.group:
+            raise GraphError(
+                f"{self.label} has a loader or a Decision that knows nothing of the other "
+                "workers: make them with link_loader and link_decision"
+            )
         if not any(unit.group is self.group for unit in self.units_of(GradientCompressor)):
             raise GraphError(
                 f"{self.label} is wired without a unit that sums the workers' gradients: call "

@@ -10,7 +10,7 @@ from jarilo.cluster import RankError, run_in_threads
 from jarilo.data import Dataset, Split
 from jarilo.errors import DivergenceError
 from jarilo.storage import read_snapshot
-from jarilo.units import All2All, BatchNorm, Dropout, GradientCompressor, progress
+from jarilo.units import All2All, BatchNorm, Dropout, FullBatchLoader, GradientCompressor, progress
 from jarilo.units.updates import Update
 from tests.workflows.nets import QUIET, ByHand, Spy, blobs, dense, interrupt, level, weights_of
 
@@ -203,6 +203,16 @@ def test_ranks_that_disagree_are_refused(tmp_path, odd, cause):
 def test_a_gradient_unit_that_updates_is_refused():
     with pytest.raises(JariloError, match="apply_gradient=False"):
         fit_on(2, ByHand, data=[X])
+
+
+def test_a_loader_that_would_serve_every_rank_the_whole_batch_is_refused():
+    class OwnLoader(StandardWorkflow):
+        def link_loader(self, *parents):
+            self.loader = FullBatchLoader(self, data=Dataset(Split(X, Y)), encoding=self.encoding)
+            return self.loader.link_from(*parents)
+
+    with pytest.raises(JariloError, match="knows nothing of the other workers"):
+        fit_on(2, lambda: dense(kind=OwnLoader))
 
 
 @pytest.mark.parametrize("compress", [None, "topk(0.25)"])
