@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from jarilo.data.tables.numbers import USUAL_GAPS
 
 _QUOTE, _LINE_END = b'"\n'
+_BYTES_FOR_THREAD = 1 << 19
 
 
 class Texts(NamedTuple):
@@ -39,20 +40,24 @@ def parse(
         return None
     names, coded = list(map(str, range(width))), arrow.dictionary(arrow.int32(), arrow.string())
     types = {name: arrow.float64() if int(name) in numeric else coded for name in names}
+    pool = arrow.system_memory_pool()  # Its own keeps much that is freed.
+    # Arrow's threads may outlive this call, so they must not hold memory of Python's.
+    copy = arrow.allocate_buffer(len(data), pool)
+    arrow.FixedSizeBufferWriter(copy).write(data)
     try:
         table = csv.read_csv(
-            arrow.py_buffer(data),
-            csv.ReadOptions(column_names=names, block_size=len(data), use_threads=False),
+            copy,
+            csv.ReadOptions(column_names=names, block_size=_BYTES_FOR_THREAD),
             csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             csv.ConvertOptions(column_types=types, null_values=[*USUAL_GAPS], decimal_point=mark),
-            memory_pool=arrow.system_memory_pool(),
+            memory_pool=pool,
         )
     except arrow.ArrowInvalid:
         return None
     if not 0 < len(table) == len(lines):
         return None
     columns = Columns({}, {}, lines)
-    for place, column in enumerate(table.combine_chunks().to_batches()[0].columns):
+    for place, column in enumerate(table.combine_chunks(pool).to_batches()[0].columns):
         if place in numeric:
             columns.numbers[place] = _values(column, np.float64)
         else:

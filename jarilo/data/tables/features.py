@@ -9,14 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data.lazy import LazySamples, Samples
-from jarilo.data.names import counted, folded, in_order, listed
+from jarilo.data.names import counted, in_order, listed
 from jarilo.data.schema import Column
 from jarilo.data.tables.grid import Grid
-from jarilo.data.tables.numbers import is_gap
+from jarilo.data.tables.layout import Layout
+from jarilo.data.tables.numbers import category_key, is_gap
 
 MOST_CATEGORIES = 100
 _FEW_CATEGORIES = 10  # More than these are names or dates, unless they recur.
-_ROW_NAMES = re.compile(r"|#|unnamed: 0|index|row|no\.?|(.*[ _.-])?id")
+_ROW_NAMES = re.compile(r"(?i:#|index|row|n[or]\.?|(.*[ _.-])?id)|.*[a-z]I[dD]")
+# What pandas and R's readr call row names that they have read as a column.
+_FORMER_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")
 # More inputs than these are made from the grid when they are read, which saves a copy of it.
 _MOST_VALUES_COPIED = 1 << 22
 
@@ -35,7 +38,10 @@ def choose_columns(
     chosen, left_out = {}, []
     for place in places:
         name = grid.layout.names[place]
-        if place not in categories and grid.holds_numbers(place):
+        column: Column | str
+        if place not in categories and _is_beside_table(grid.layout, place):
+            column = "with no name of its own, it counts as row names or remarks"
+        elif place not in categories and grid.holds_numbers(place):
             column = _numeric(grid, place, train)
         else:
             column = _categorical(grid, place, train, place in categories, keep_case)
@@ -52,16 +58,29 @@ def choose_columns(
     return chosen
 
 
+def _is_beside_table(layout: Layout, place: int) -> bool:
+    headings = layout.headings
+    is_between_names = any(headings[: place + 1]) and any(headings[place:])
+    return layout.has_header and (
+        not is_between_names or bool(_FORMER_ROW_NAMES.fullmatch(headings[place]))
+    )
+
+
 def _numeric(grid: Grid, place: int, train: NDArray[Any]) -> Column | str:
     """The column, or why it is of no use."""
     values, layout = grid.numbers(place)[train], grid.layout
     values = values[~np.isnan(values)]
     if not len(values):
         return "it has no values to train on"
-    is_named_so = layout.has_header and _ROW_NAMES.fullmatch(folded(layout.headings[place]))
+    is_named_so = _ROW_NAMES.fullmatch(layout.headings[place])
     values.sort()  # Far faster than numpy's median, where it has vector instructions for that.
     if is_named_so and not (values % 1).any() and np.diff(values).all():
         return "it only numbers the rows"
+    if not place and len(grid) > _FEW_CATEGORIES and (np.diff(grid.numbers(0)) == 1).all():
+        logger.warning(
+            "%s: %r counts the rows, and is an input unless you name it in ignore",
+            *(layout.path, layout.names[0]),
+        )
     lower, upper = values[[(len(values) - 1) // 2, len(values) // 2]].tolist()
     return Column(layout.names[place], fill=lower / 2 + upper / 2)
 
@@ -72,7 +91,7 @@ def _categorical(
     spellings = [grid.spellings[place][code] for code in np.unique(grid.codes(place)[train])]
     if all(map(is_gap, spellings)):
         return "it has no values to train on"
-    found = {folded(name, keep_case=keep_case): name for name in reversed(spellings)}
+    found = {category_key(name, keep_case=keep_case): name for name in reversed(spellings)}
     most = min(MOST_CATEGORIES, max(len(train) // 2, _FEW_CATEGORIES))
     if len(found) > most and not is_wanted:
         return (
@@ -124,9 +143,9 @@ class Features:
     def _input_by_code(self, place: int, column: Column, keep_case: bool) -> NDArray[Any]:
         """The input that each spelling turns on, or -1."""
         grid, categories = self._grid, enumerate(column.categories or (), self.width)
-        known = {folded(name, keep_case=keep_case): index for index, name in categories}
+        known = {category_key(name, keep_case=keep_case): index for index, name in categories}
         spellings = grid.spellings[place]
-        inputs = np.array([known.get(folded(x, keep_case=keep_case), -1) for x in spellings])
+        inputs = np.array([known.get(category_key(x, keep_case=keep_case), -1) for x in spellings])
         if len(unknown := np.flatnonzero(inputs[grid.codes(place)] < 0)):
             logger.warning(
                 "%s, line %d: in %r, the training rows lack %s, so no category is set in %s",

@@ -13,7 +13,7 @@ from jarilo.data.names import counted
 from jarilo.data.tables import bulk
 from jarilo.data.tables.column import GrowingColumn
 from jarilo.data.tables.layout import Layout
-from jarilo.data.tables.numbers import BadCellError, NumberReader, are_numbers, are_plain
+from jarilo.data.tables.numbers import BadCellError, NumberReader, are_numbers, are_plain, is_number
 from jarilo.data.tables.text import SPACES, Row, fault, opened, rows_in, single_spaced, used_width
 
 _BLOCK_CHARACTERS = 1 << 21
@@ -44,12 +44,18 @@ class Grid:
         self._numeric = [x for x, head in heads.items() if x not in as_text and are_numbers(head)]
         numbers.learn_mark(cell for place in self._numeric for cell in heads[place])
         self._plain = {place for place in self._numeric if are_plain(heads[place], numbers.mark)}
+        assumed = numbers.mark or numbers.usual
+        self._fill(heads)
+        if assumed and numbers.mark not in (None, assumed):  # Then 1.200 has been misread.
+            self._fill(heads)
+
+    def _fill(self, places: Collection[int]) -> None:
         self._codes: dict[int, defaultdict[str, int]] = {
-            place: defaultdict(count().__next__) for place in heads if place not in self._numeric
+            place: defaultdict(count().__next__) for place in places if place not in self._numeric
         }
-        columns, lines = {place: GrowingColumn() for place in heads}, bytearray()
+        columns, lines = {place: GrowingColumn() for place in places}, bytearray()
         cells, roundable = 0, self._numeric.copy()
-        with opened(layout.path, layout.encoding) as text:
+        with opened(self.layout.path, self.layout.encoding) as text:
             for block, block_lines in self._blocks(text):
                 for place, values in block.items():
                     columns[place].extend(values)
@@ -144,15 +150,18 @@ class Grid:
         return columns | {place: self._encode(place, texts[place]) for place in self._codes}, lines
 
     def _encode(self, place: int, cells: Sequence[str]) -> NDArray[Any]:
-        codes = self._codes[place]
-        return np.array([codes[cell.strip()] for cell in cells])
+        codes, gaps = self._codes[place], self.layout.text_gaps
+        return np.array([codes["" if x.lower() in gaps else x] for x in map(str.strip, cells)])
 
     def _read(self, place: int, cells: Sequence[str], lines: NDArray[Any]) -> NDArray[Any]:
         try:
             return self._numbers.read(cells)
         except BadCellError as bad:
             cause = f"in {self.layout.names[place]!r}, {bad.cause}"
-            raise fault(self.layout.path, lines[bad.place], cause) from None
+            line, first = lines[bad.place], self.layout.first_rows[0]
+            if line == first.line and not any(map(is_number, first.cells)):
+                cause += f"; or set header to {line} if this row is the header"
+            raise fault(self.layout.path, line, cause) from None
 
 
 def _whole_rows(text: TextIO) -> str:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.names import counted, folded, listed
+from jarilo.data.names import counted, listed
 from jarilo.data.tables.grid import Grid
 from jarilo.data.tables.layout import Layout
-from jarilo.data.tables.numbers import MARKS, are_numbers, is_gap, value_of
+from jarilo.data.tables.numbers import MARKS, are_numbers, category_key, is_gap, shortened, value_of
 from jarilo.errors import JariloValueError
 
 TASKS = ("classification", "regression")
@@ -19,9 +19,17 @@ MOST_NUMBERED_CLASSES = 20
 
 _MOST_SPELLINGS = 4 * MOST_NUMBERED_CLASSES  # Each may be spelt in a few ways.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
-_ZERO_FRACTION = re.compile(r"(?<=\d)[.,]0{1,2}$")
 
 logger = logging.getLogger("jarilo")
+
+
+def last_column(layout: Layout) -> int:
+    """The usual place of the label. Remarks beside the table, under no name, do not count."""
+    for place in range(len(layout.headings) - 1, 0, -1):
+        head = layout.head_of(place)
+        if layout.headings[place] or 2 * sum(map(bool, head)) > len(head) or not layout.has_header:
+            return place
+    return len(layout.headings) - 1
 
 
 def starts_as_values(layout: Layout, place: int) -> bool:
@@ -66,9 +74,13 @@ def read_labels(grid: Grid, place: int, task: str, *, keep_case: bool) -> Labels
         is_missing = np.isnan(labels)
     else:
         spellings, codes = grid.spellings[place], grid.codes(place)
-        # Among words, "none" and "NA" may well be classes.
         is_numeric = grid.holds_numbers(place)
         gaps = np.array([is_gap(cell) if is_numeric else not cell for cell in spellings])
+        if doubtful := [repr(x) for x in spellings if x and is_gap(x) and not is_numeric]:
+            logger.warning(
+                "%s: the label %s counts as a class: empty those cells to leave their rows out",
+                *(path, listed(doubtful)),
+            )
         classes, places = np.unique(_class_names(grid, place, gaps, keep_case), return_inverse=True)
         labels, is_missing = places[codes], gaps[codes]
     if is_missing.all():
@@ -83,8 +95,8 @@ def read_labels(grid: Grid, place: int, task: str, *, keep_case: bool) -> Labels
 
 def _class_names(grid: Grid, place: int, gaps: NDArray[Any], keep_case: bool) -> NDArray[Any]:
     """For each spelling, the commonest one of its class."""
-    spellings, counts = grid.spellings[place], np.bincount(grid.codes(place))
-    keys = [_ZERO_FRACTION.sub("", folded(cell, keep_case=keep_case)) for cell in spellings]
+    spellings, counts = list(map(shortened, grid.spellings[place])), np.bincount(grid.codes(place))
+    keys = [category_key(cell, keep_case=keep_case) for cell in spellings]
     commonest = {keys[code]: spellings[code] for code in np.argsort(-counts, kind="stable")[::-1]}
     names = [commonest[key] for key in keys]
     if merged := [f"{a!r} as {b!r}" for a, b in zip(spellings, names, strict=True) if a != b]:

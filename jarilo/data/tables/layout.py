@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jarilo import validation
 from jarilo.data.names import counted, folded, listed
-from jarilo.data.tables.numbers import are_numbers, is_gap, is_number, value_of
+from jarilo.data.tables.numbers import SURE_GAPS, are_numbers, is_gap, is_number, value_of
 from jarilo.data.tables.text import SPACES, Row, fault, opened, rows_in, used_width
 from jarilo.errors import JariloValueError
 
@@ -33,6 +33,7 @@ class Layout:
     has_header: bool
     headings: list[str]
     first_rows: list[Row]  # some, from the start of the data
+    text_gaps: frozenset[str]  # what stands for an empty cell even among words, in lower case
 
     @property
     def names(self) -> list[str]:
@@ -78,6 +79,13 @@ def find_layout(
     if not rows:
         raise JariloValueError(f"{path} is empty")
 
+    is_quoted = lines[rows[0].line - 1].startswith('"')
+    if header is not False and _lacks_name_of_row_names(rows, is_quoted):
+        rows[0].cells.insert(0, "")
+    # R quotes all text, but not the NA that it writes for a gap.
+    has_bare_na = is_quoted and not any('"NA"' in line for line in lines)
+    text_gaps = SURE_GAPS | {"na"} if has_bare_na else SURE_GAPS
+
     start, has_header = _find_start(path, rows, comments, header, known)
     title, first, below = rows[:start], rows[start], rows[start + has_header :]
     if not below:
@@ -88,7 +96,7 @@ def find_layout(
     width = used_width(first.cells) if has_header else 0
     width = max(width, min(len(first.cells), _width(below)))
     headings = [" ".join(cell.split()) if has_header else "" for cell in first.cells[:width]]
-    layout = Layout(path, encoding, separator, has_header, headings, below)
+    layout = Layout(path, encoding, separator, has_header, headings, below, text_gaps)
     if twice := [name for name, count in Counter(layout.names).items() if count > 1]:
         raise fault(path, first.line, f"more than one column is named {twice[0]!r}")
     return layout
@@ -118,6 +126,18 @@ def _width(rows: list[Row]) -> int:
     return max(used_width(row.cells) for row in rows if len(row.cells) == length)
 
 
+def _lacks_name_of_row_names(rows: list[Row], is_quoted: bool) -> bool:
+    """R's write.table starts each row but the header with a name: its number, or quoted text."""
+    header, *below = (row.cells for row in rows)
+    if len(below) < 2 or len(header) < 2 or any(map(is_number, header)):
+        return False
+    if any(len(cells) != len(header) + 1 or not cells[-1] for cells in below):
+        return False
+    names = [cells[0] for cells in below]
+    has_names = len(set(names)) == len(names) and (is_quoted or _count_up(names))
+    return has_names and any(map(is_number, below[0]))
+
+
 def _find_separator(path: Path, lines: list[str]) -> str:
     fits = {each: _usual_length(_rows(path, lines, each))[0] for each in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
@@ -145,7 +165,10 @@ def _find_start(
         if 2 * len(names) > len(known) and len(names) >= min(width, len(known)) - 1:
             return place, True
     while (
-        rows[start].line in comments and rows[start + 2 :] and _is_header(path, rows[start + 1 :])
+        rows[start + 2 :]
+        and (rows[start].line in comments or _is_above_fuller_words(*rows[start : start + 2]))
+        and _is_header(path, rows[start + 1 :])
+        and (rows[start].line in comments or any(map(is_number, rows[start + 2].cells)))
     ):
         start += 1
     if header is not None:
@@ -170,6 +193,12 @@ def _is_title(row: Row, width: int) -> bool:
     return is_padded or len(row.cells) < width or used > width
 
 
+def _is_above_fuller_words(row: Row, below: Row) -> bool:
+    ours, theirs = ([cell for cell in x.cells if not is_gap(cell)] for x in (row, below))
+    is_row_of_names = not row.cells[0] and len(ours) == len(row.cells) - 1  # as pandas has it
+    return len(ours) < len(theirs) and not is_row_of_names and not any(map(is_number, theirs))
+
+
 def _is_header(path: Path, rows: list[Row]) -> bool:
     """Whether the first row stands out from the columns below it."""
     (line, cells), width = rows[0], used_width(rows[0].cells)
@@ -186,6 +215,13 @@ def _is_header(path: Path, rows: list[Row]) -> bool:
         entries = (value_of(cell, ".") for _, column in numeric for cell in column)
         if words or any(value is None or value % 1 for value in entries):
             return True
+        # Above whole numbers, pandas' names show by its index, or by being too many for chance.
+        goes_on = below[0][0] == str(len(numbers))
+        if numbers[0] == "0" and (not cells[0] or (len(numbers) > 3 and not goes_on)):
+            logger.warning("%s, line %d: 0, 1, 2 and so on are taken for a header", path, line)
+            return True
+    if not cells[0] and numbers == ["0", "1"][: width - 1] and below[0][0] == "0":
+        return True
     if words and len(words) < len(numbers):
         raise fault(
             path,

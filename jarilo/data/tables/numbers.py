@@ -12,21 +12,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.data.names import folded
+
 MARKS = {".": "point", ",": "comma"}
-GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-"})
+# The second line is Excel's #N/A in other languages.
+SURE_GAPS = frozenset(
+    {"", "n/a", "<na>", "nan", "-nan", "null", "?"}
+    | {"#n/a", "#nv", "#n/d", "#n/b", "#n/v", "#\u043d/\u0434"}
+)
+GAPS = SURE_GAPS | {"na", "n.a.", "none", "-"}  # Among words, these may be words.
 USUAL_GAPS = {"NaN", *(spelling for gap in GAPS for spelling in (gap, gap.upper(), gap.title()))}
 
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u00a0\u202f\u2009\u2019", "---   '")
 _PLAIN |= {0xFEE0 + code: code for code in range(ord("!"), ord("A"))}  # full-width digits and signs
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
+_MONEY = r"(?:R?\$|[£¥\u20a0-\u20bf]|kr|zł|Kč|Ft|CHF|EUR|USD|GBP)"
 _NUMBER = re.compile(
-    r"""(?P<sign>[-+]?)(?:[$€£¥]\ ?(?P<inner_sign>-?))?
-    (?=\.?\d)(?P<whole>\d*|[1-9]\d{0,2}(?:[,'\ ]\d{3})+)
+    rf"""(?P<sign>[-+]?)(?:{_MONEY}\ *(?P<inner_sign>-?))?
+    (?=\.?\d)(?P<whole>\d*|[1-9]\d{{0,2}}(?:[,'\ ]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})
     (?P<rest>(?:\.\d*)?(?:[eE][-+]?\d+)?)
-    \ ?(?P<unit>[%$€£¥]?)""",
+    \ ?(?P<unit>%|{_MONEY})?""",
     re.VERBOSE,
 )
+_SIMPLE = re.compile(r"-?[0-9]+([.,][0-9]+)?")
+# As accountants write a loss, and nothing.
+_LOSS = re.compile(rf"({_MONEY}? *)\((.*)\)")
+_NO_MONEY = re.compile(rf"{_MONEY} *-|- *{_MONEY}")
+_WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:[.,](?:00?|0{4,}))?")  # 1.000 may be a thousand.
+_SAVED_BY_NUMPY = re.compile(r"-?\d\.\d{18}e[-+]\d\d")
 _ENOUGH_CELLS = 1000  # to judge a column, or a file's decimal mark
 
 
@@ -42,8 +56,10 @@ def is_gap(cell: str) -> bool:
 def value_of(cell: str, mark: str) -> float | None:
     """What the cell says if `mark` is the decimal one. The other may then group thousands."""
     text = cell.strip().translate(_PLAIN)
-    if text.startswith("(") and text.endswith(")"):  # as accountants write a loss
-        text = f"-{text[1:-1]}"
+    if loss := _LOSS.fullmatch(text):
+        text = f"-{loss[1]}{loss[2]}"
+    if _NO_MONEY.fullmatch(text):
+        return 0.0
     if _INFINITE.fullmatch(text):
         return float(text)
     if not (parts := _NUMBER.fullmatch(text.translate(_SWAP_MARKS) if mark == "," else text)):
@@ -54,7 +70,18 @@ def value_of(cell: str, mark: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(value_of(cell, mark) is not None for mark in MARKS)
+    return bool(_SIMPLE.fullmatch(cell)) or any(value_of(cell, x) is not None for x in MARKS)
+
+
+def shortened(cell: str) -> str:
+    """A number to which numpy has given 18 decimals, as a person would write it."""
+    return repr(float(cell)).removesuffix(".0") if _SAVED_BY_NUMPY.fullmatch(cell) else cell
+
+
+def category_key(cell: str, *, keep_case: bool) -> str:
+    """What all spellings of a class or a category share, such as 1, +1 and 1.0."""
+    key = folded(shortened(cell), keep_case=keep_case)
+    return whole[1] if (whole := _WHOLE.fullmatch(key)) else key
 
 
 def are_numbers(cells: Iterable[str]) -> bool:

@@ -1,6 +1,7 @@
 """Reading a table to learn from, and a later one in the same way to predict from."""
 
 import logging
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,9 @@ from jarilo.data.names import counted, folded, listed
 from jarilo.data.schema import Schema
 from jarilo.data.tables.features import Features, choose_columns
 from jarilo.data.tables.grid import Grid
-from jarilo.data.tables.labels import TASKS, guess_task, read_labels, starts_as_values
+from jarilo.data.tables.labels import TASKS, guess_task, last_column, read_labels, starts_as_values
 from jarilo.data.tables.layout import Layout, find_layout
-from jarilo.data.tables.numbers import MARKS, NumberReader
+from jarilo.data.tables.numbers import MARKS, NumberReader, are_numbers
 from jarilo.data.tables.text import fault, find_encoding
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike
@@ -26,6 +27,7 @@ from jarilo.storage import PathLike
 Columns = str | int | Iterable[str | int]
 
 _LABEL_NAMES = ("label", "target", "class")
+_TOTAL = re.compile(r"(grand )?(tota+l[es]?|sum(me|a)?|gesamt\w*|ergebnis):?", re.IGNORECASE)
 
 logger = logging.getLogger("jarilo")
 
@@ -64,14 +66,17 @@ def read_table(
         )
     if not layout.has_header:
         logger.warning("%s has no header, so its columns go by their numbers, from 1", path)
-    target = len(names) - 1 if label is None else layout.place_of(label)
+    target = last_column(layout) if label is None else layout.place_of(label)
     ignored, as_text = _places(layout, ignore), _places(layout, categories)
     if target in ignored:
         raise JariloValueError(f"{names[target]!r} is both the label and ignored: set label")
     numbers = _number_reader(layout, decimal)
+    heads = (layout.head_of(x) for x in range(len(names)) if x not in ignored | as_text)
+    numbers.learn_mark(cell for head in heads if are_numbers(head) for cell in head)
     may_be_classes = task == "classification" or not starts_as_values(layout, target)
     texts = as_text | {target} if may_be_classes else as_text - {target}
     grid = Grid(layout, numbers, as_text=texts, unused=ignored)
+    _refuse_totals(grid, [x for x in range(len(names)) if x not in ignored])
 
     labels = read_labels(grid, target, task or guess_task(grid, target), keep_case=keep_case)
     rows, strata = labels.rows, None if labels.classes is None else labels.values
@@ -106,6 +111,16 @@ def _places(layout: Layout, columns: Columns) -> set[int]:
 def _number_reader(layout: Layout, mark: str | None, usual: str | None = None) -> NumberReader:
     """Semicolons are the sign of a country where 1.234 may be over a thousand."""
     return NumberReader(mark, usual or (None if layout.separator == ";" else "."))
+
+
+def _refuse_totals(grid: Grid, places: list[int]) -> None:
+    """A last row that is named as a total, and has one, would pass for a sample."""
+    texts = (spellings[grid.codes(place)[-1]] for place, spellings in grid.spellings.items())
+    if len(grid) < 3 or not any(map(_TOTAL.fullmatch, texts)):
+        return
+    columns = (grid.numbers(place) for place in places if place not in grid.spellings)
+    if any(x[-1] and np.isclose(x[-1], np.nansum(x[:-1], dtype=float), 1e-3, 0) for x in columns):
+        raise fault(grid.layout.path, grid.lines[-1], "this row holds totals: delete it")
 
 
 def _check_and_announce(path: Path, data: Dataset, label: str, *, is_guess: bool) -> None:
@@ -173,8 +188,9 @@ def _find_columns(layout: Layout, schema: Schema) -> list[int]:
 def _read_plain_inputs(path: Path, width: int) -> Samples:
     layout = find_layout(path, find_encoding(path, None))
     places = list(range(len(layout.names)))
-    labels = [place for place in places if folded(layout.names[place]) in _LABEL_NAMES]
-    unused = labels if len(places) - len(labels) == width else []
+    extra = [place for place in places if folded(layout.names[place]) in _LABEL_NAMES]
+    extra += [0] * (layout.has_header and not layout.headings[0])  # pandas' index
+    unused = extra if len(places) - len(extra) == width else []
     if len(places) - len(unused) != width:
         raise fault(
             path,
