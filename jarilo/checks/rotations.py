@@ -22,7 +22,7 @@ def _case(
         unit = GradientCompressor(None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7)
         unit.gradients = gradients
         unit.initialize(trial.device)
-        results = {}
+        results: Results = {}
         for step in range(steps):
             for gradient in gradients:
                 gradient.assign(trial.random.standard_normal(gradient.shape))
@@ -35,10 +35,12 @@ def _case(
 
 # A rotation and its inverse cancel, right or wrong, so a stage that loses something follows each.
 CASES = [
-    _case("hadamard | topk(0.3)", "none"),
-    _case("hadamard(8192) | topk(0.3)", "ef", scope="model", shapes=((9001,), (33,)), steps=2),
+    _case("hadamard | clip_value(-1, 1)", "none"),
+    _case(
+        "hadamard(8192) | clip_value(-1, 1)", "ef", scope="model", shapes=((9001,), (33,)), steps=2
+    ),
     _case("kashin(2, last_iter_clip=true)", "none", shapes=((1,), (0,), (3601,)), primary=True),
-    _case("kashin | topk(0.3)", "ef"),
+    _case("kashin | clip_value(-1, 1)", "ef"),
     _case("eden(3)", "none", primary=True),
     _case("eden(1)", "ef", steps=2),
     _case("powersgd(2)", "ef", steps=2, primary=True),

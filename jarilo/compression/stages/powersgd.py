@@ -76,7 +76,7 @@ class PowerSGD(AdaptiveStage):
         if not matrix.rank:
             return {KEY: values.ravel()}, {FACTOR: values[:0]}
         factor = np.zeros((matrix.rank, matrix.columns), values.dtype)
-        if np.shape(params.get(FACTOR)) == factor.shape:
+        if np.shape(params.get(FACTOR, ())) == factor.shape:
             factor[...] = params[FACTOR]
         basis = power_step.orthonormal(power_step.guess(factor, params.shared) @ values.T)
         right = power_step.project(basis, values)

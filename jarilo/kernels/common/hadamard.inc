@@ -2,9 +2,9 @@
 //
 // Layout: a buffer comes with the place of each segment in it, and a value keeps its index within
 // its segment. Sign i of a segment is bit i of its shared stream.
-// Work: a group takes one Page. All that lies within it takes one pass over
-// memory: padding, signs, butterflies and scaling. For blocks of many pages, `cross_pages` does the
-// other butterflies, three levels to a launch.
+// Work: a group takes one Page, and does its padding, signs, butterflies and scaling in one pass
+// over memory. For blocks of many pages, `cross_pages` does the other butterflies, three levels to
+// a launch.
 //
 // Defines: PURPOSE (of the random stream), HALF (0, for lengths.inc).
 #include "codec.inc"

@@ -107,7 +107,7 @@ KERNEL void times_right(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
             }
             FOR_AT_ONCE(j) scratch[j * LANES + LANE] = vector_sum(sums[j]);
             for (int reach = LANES / 2; reach > 0; reach /= 2) {
-                if (LANES > 1) BARRIER();
+                BARRIER();
                 if (reach < team && member < reach)
                     FOR_AT_ONCE(j) scratch[j * LANES + LANE] += scratch[j * LANES + LANE + reach];
             }
@@ -115,7 +115,7 @@ KERNEL void times_right(GLOBAL const Matrix* matrices, GLOBAL const Tile* tiles,
                 if (member == 0 && length && k + j < m.rank)
                     left[(k + j) * m.rows + row] = scratch[j * LANES + LANE];
             }
-            if (LANES > 1) BARRIER();
+            BARRIER();
         }
     }
 }

@@ -4,8 +4,7 @@
 // Work: the butterflies within a vector come first. Then each pass gives a lane 8 vectors at a
 // time, for three levels in registers. The sums have numpy's order, and so its bits.
 //
-// All lanes must make each call together. A lone lane skips the barriers, around which PoCL would
-// keep its variables in memory.
+// All lanes must make each call together.
 //
 // Defines: PURPOSE (of the random stream).
 #include "philox.inc"
@@ -31,7 +30,7 @@ FUNCTION void draw_signs(SHARED_POINTER uint* signs, int count, int first, u64 s
 #pragma unroll
         for (int i = 0; i < 4; i++) signs[4 * block + i] = words[i] & mask;
     }
-    if (LANES > 1) BARRIER();
+    BARRIER();
 }
 
 // Those of values i and on, as 1 and -1.
@@ -95,12 +94,12 @@ FUNCTION void finish_butterflies(SHARED_POINTER realv* page, int length, int blo
     int stride = VECTOR;  // Full passes get theirs as a constant, `known`.
 #pragma unroll
     for (int known = VECTOR; known * RADIX <= PAGE; known *= RADIX) {
-        if (LANES > 1) BARRIER();
+        BARRIER();
         if (known * RADIX <= block) pass_over(page, length, known, RADIX), stride *= RADIX;
     }
-    if (LANES > 1) BARRIER();
+    BARRIER();
     if (stride < block) pass_over(page, length, stride, block / stride);
-    if (LANES > 1) BARRIER();
+    BARRIER();
 }
 
 // Loads `length` values, with zeros after the first `count`, and returns the largest magnitude.
