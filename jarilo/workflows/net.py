@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from jarilo import validation
@@ -10,6 +11,14 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units import Layer
+
+
+class UnknownLayerError(JariloValueError):
+    """A saved model has layers of the classes `names`, which nothing has defined."""
+
+    def __init__(self, file: Path, names: Sequence[str]) -> None:
+        super().__init__(f"{file} has a layer {names[0]}: import the module that defines it")
+        self.names = names
 
 
 class Input(Layer):
@@ -116,6 +125,10 @@ def check_same(layers: Sequence[Layer], saved: Sequence[dict[str, Any]]) -> None
     """Name the first difference between `layers` and a saved description."""
     for layer, *records in zip(layers, describe(layers), saved, strict=False):
         ours, theirs = ({**record["settings"], **record, "settings": None} for record in records)
+        if ours["type"] == theirs["type"] and ours.keys() - theirs.keys():
+            # A setting that is newer than the snapshot counts as its default.
+            former = type(layer)(None, **records[1]["settings"])
+            theirs = json.loads(json.dumps(former.settings())) | theirs
         for name in ("type", *ours):
             if ours[name] != theirs.get(name):
                 raise JariloValueError(
@@ -127,14 +140,18 @@ def check_same(layers: Sequence[Layer], saved: Sequence[dict[str, Any]]) -> None
         )
 
 
+def unknown_layers(records: Sequence[dict[str, Any]]) -> list[str]:
+    """The user's classes that a saved description needs, and that are not defined."""
+    kinds = dict.fromkeys(record["type"] for record in records)
+    unknown = [kind for kind in kinds if kind.startswith("user.") and kind not in Layer.classes]
+    return [kind.removeprefix("user.") for kind in unknown]
+
+
 def rebuild(workflow: Workflow, start: Input, records: Sequence[dict[str, Any]]) -> list[Layer]:
     layers: list[Layer] = [start]
     for record in records[1:]:
         if record["type"] not in Layer.classes:
-            name = record["type"].removeprefix("user.")
-            raise JariloValueError(
-                f"the model has a layer {name}: import the module that defines it"
-            )
+            raise JariloValueError(f"the model has a layer {record['type']}: upgrade Jarilo")
         layer = Layer.classes[record["type"]](workflow, **record["settings"])
         for name, (index, theirs) in record["tied"].items():
             layer.link_attrs(layers[index], (name, theirs))

@@ -2,23 +2,31 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jarilo import validation
+from jarilo import storage, validation
 from jarilo.data import Dataset
 from jarilo.data.dataset import as_samples
 from jarilo.devices import Device, Shape, open_device, pack
 from jarilo.errors import JariloValueError
 from jarilo.graph import Repeater
-from jarilo.storage import PathLike, State, nest, read_snapshot, unnest, write_snapshot
+from jarilo.storage import PathLike, State, nest, unnest
 from jarilo.units import Layer
 from jarilo.units.evaluators import Evaluator
 from jarilo.units.snapshotter import LAST, on_host
-from jarilo.workflows import backward, net, run_folder, task, weights
+from jarilo.workflows import (
+    backward,
+    net,
+    onnx_export,
+    prediction,
+    pytorch_weights,
+    run_folder,
+    task,
+    weights,
+)
 from jarilo.workflows.layer_list import VELES_DEFAULTS, Entries, LayerList
 from jarilo.workflows.loss import Loss
 from jarilo.workflows.settings import as_path
@@ -148,42 +156,50 @@ class StandardWorkflow(TrainingWorkflow):
         fit, it gives the last layer's outputs for the inputs as they are.
         """
         samples = task.shaped("the inputs", as_samples("the inputs", inputs), self.input.shape)
-        batch_size = self.settings.batch_size if batch_size is None else batch_size
+        layers, source = self._checked_net(), self.input.output
+        if batch_size is None:
+            usual = self.settings.batch_size
+            batch_size = usual if self._created else prediction.rows_that_fit(layers, usual)
         rows = min(validation.integer("batch_size", batch_size), max(len(samples), 1))
-        layers, source = self._net(), self.input.output
-        if self.encoding is not None:
-            task.check_outputs(self.encoding, layers[-1], binary=self.loss.is_binary)
         device = open_device(backend or self.input.device or self.settings.backend)
         is_ready = all(layer.device is device for layer in layers)
         if not is_ready or not rows <= source.shape[0] <= batch_size:
             self._shape_net(rows)
             for layer in layers:
                 layer.initialize(device)
-
-        rows, output = source.shape[0], layers[-1].output
-        results = np.empty((len(samples), *output.shape[1:]), output.dtype)
-        padded = np.zeros(source.shape, source.dtype)
-        with self.input.minibatch.evaluating():
-            for start in range(0, len(samples), rows):
-                part = samples[start : start + rows]
-                if self.encoding is not None:
-                    part = self.encoding.inputs.apply(part, source.dtype)
-                padded[: len(part)] = part
-                source.assign(padded)
-                self.input.minibatch.valid_rows.assign(len(part))
-                for layer in layers:
-                    layer.run()
-                results[start : start + rows] = output.numpy()[: len(part)]
+        results = prediction.outputs_for(samples, layers, self.encoding)
         return results if self.encoding is None else self.loss.predictions(results, self.encoding)
 
     def save(self, path: PathLike) -> None:
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
-        if not all(weights.learnt(self._net()).values()):
-            self._shape_net(1)
+        self._fill_weights()
         state = self._model_state()
         for layer in self._net():
             state |= nest(f"units/{layer.label}", layer.state())
-        write_snapshot(as_path("the model's file", path), on_host(state))
+        storage.write_snapshot(as_path("the model's file", path), on_host(state))
+
+    def export(self, path: PathLike) -> None:
+        """Write an ONNX file that computes what `predict` does, in float32."""
+        if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
+            raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
+        self._fill_weights()
+        contents = onnx_export.serialize(self._checked_net(), self.encoding, self.loss)
+        storage.write_atomically(file, contents)
+
+    def load_pytorch(
+        self,
+        path: PathLike,
+        *,
+        rename: Mapping[str, str] | None = None,
+        leave_out: str | Iterable[str] = (),
+    ) -> None:
+        """Take the weights of the PyTorch modules that have our layers' names, from safetensors.
+
+        `rename` maps the file's names to ours. What `leave_out` then names is passed over, in the
+        net and in the file. Both take a tensor, a layer or a module that holds several.
+        """
+        file, dtype = as_path("the weights' file", path), self.settings.dtype
+        pytorch_weights.load(self._net(), file, dtype, {} if rename is None else rename, leave_out)
 
     @staticmethod
     def load(path: PathLike) -> "StandardWorkflow":
@@ -201,6 +217,16 @@ class StandardWorkflow(TrainingWorkflow):
 
     def _net(self) -> list[Layer]:
         return net.whole(self._forward_units())
+
+    def _checked_net(self) -> list[Layer]:
+        layers = self._net()
+        if self.encoding is not None:
+            task.check_outputs(self.encoding, layers[-1], binary=self.loss.is_binary)
+        return layers
+
+    def _fill_weights(self) -> None:
+        if not all(weights.learnt(self._net()).values()):
+            self._shape_net(1)
 
     def _shape_net(self, rows: int) -> None:
         """Give every layer its output and its parameters, in the run's type, on the host."""
@@ -237,11 +263,15 @@ def load(path: PathLike) -> StandardWorkflow:
     """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run."""
     file = as_path("the model's file", path)
     file = file / LAST if os.path.isdir(file) else file  # noqa: PTH112 (Path.is_dir may raise)
-    state = read_snapshot(file)
+    state = storage.read_snapshot(file)
     with run_folder.reading_snapshot(f"load {file}"):
         if "model" not in state:
             raise JariloValueError("it is of a hand-wired workflow, which alone can resume it")
         model = state["model"]
+        unknown = net.unknown_layers(model["layers"])
+    if unknown:
+        raise net.UnknownLayerError(file, unknown)
+    with run_folder.reading_snapshot(f"load {file}"):
         workflow = StandardWorkflow(
             input_shape=model["layers"][0]["settings"]["shape"],
             normalization=model["normalization"],
@@ -257,6 +287,5 @@ def load(path: PathLike) -> StandardWorkflow:
             raise JariloValueError(f"the saved {name} is not finite")
         # A later Jarilo's layers may have more settings, so the net is not compared with the file.
         TrainingWorkflow._adopt(workflow, state)
-        if workflow.encoding is not None:
-            task.check_outputs(workflow.encoding, layers[-1], binary=workflow.loss.is_binary)
+        workflow._checked_net()
     return workflow

@@ -1,0 +1,119 @@
+"""The fine-tuning sample, with the real weights from Hugging Face."""
+
+import runpy
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torch import nn
+
+from jarilo import JariloError, StandardWorkflow
+from jarilo.cli.workflow_file import SAMPLES
+from jarilo.workflows import weights
+from tests.workflows.nets import QUIET
+from tests.workflows.onnx_export.runtime import run_onnx
+
+SAMPLE = runpy.run_path(str(SAMPLES / "finetune.py"))
+
+
+class Block(nn.Module):
+    def __init__(self, inputs, width):
+        super().__init__()
+        stride = width // inputs
+        self.conv1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
+        self.conv2 = nn.Conv2d(width, width, 3, 1, 1, bias=False)
+        self.bn1, self.bn2 = nn.BatchNorm2d(width), nn.BatchNorm2d(width)
+        projection = nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)
+        self.downsample = nn.Sequential(*projection) if stride > 1 else nn.Identity()
+
+    def forward(self, x):
+        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
+
+
+class ResNet18(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
+        self.layer1, self.layer2, self.layer3, self.layer4 = (
+            nn.Sequential(Block(inputs, width), Block(width, width))
+            for inputs, width in ((64, 64), (64, 128), (128, 256), (256, 512))
+        )
+        self.fc = nn.Linear(512, 1000)
+
+    def forward(self, x):
+        x = nn.functional.max_pool2d(self.bn1(self.conv1(x)).relu(), 3, 2, 1)
+        return self.fc(self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean((2, 3)))
+
+
+def pytorch_logits(file, images):
+    twin = ResNet18().eval()
+    twin.load_state_dict(load_file(file))
+    with torch.no_grad():
+        return twin(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
+
+
+def pretrained(file, shape):
+    workflow = StandardWorkflow(input_shape=shape, **QUIET)
+    SAMPLE["resnet18"](workflow, 1000)
+    workflow.load_pytorch(file)
+    return workflow
+
+
+@pytest.fixture(scope="module")
+def file():
+    return SAMPLE["download"]()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    random = np.random.default_rng(0)
+    for channel, colour in enumerate(("red", "green")):
+        (tmp_path / colour).mkdir()
+        for number in range(5):
+            pixels = random.integers(0, 100, (40, 50, 3), np.uint8)
+            pixels[..., channel] += 150
+            Image.fromarray(pixels).save(tmp_path / colour / f"{number}.png")
+    return tmp_path
+
+
+@pytest.mark.parametrize(("backend", "shape"), [("numpy", (224, 224, 3)), ("ocl", (40, 33, 3))])
+def test_the_logits_are_pytorchs(file, backend, shape):
+    images = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)
+    expected = pytorch_logits(file, images)
+    assert expected.std() > 0.5
+    found = pretrained(file, shape).predict(images, backend=backend)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+
+
+def test_it_trains_the_last_stage_and_a_new_head_and_exports(file, folder):
+    workflow = SAMPLE["workflow"](folder, weights=file, size=48, validation=0)
+    before = weights.copy(weights.learnt(workflow.layers))
+    history = workflow.fit(epochs=4, **QUIET)
+    assert history[-1]["train_loss"] < history[0]["train_loss"] / 2
+    after = weights.copy(weights.learnt(workflow.layers))
+    changed = {name for name in after if not np.array_equal(after[name], before.get(name))}
+    assert changed == {name for name in after if name.startswith(("layer4.", "fc."))}
+    np.testing.assert_allclose(workflow.encoding.inputs.mean / 255, [0.485, 0.456, 0.406])
+    np.testing.assert_allclose(workflow.encoding.inputs.deviation / 255, [0.229, 0.224, 0.225])
+
+    workflow.export(folder / "model.onnx")
+    images = workflow.data.test.inputs
+    found = run_onnx(folder / "model.onnx", images)
+    np.testing.assert_allclose(found, workflow.predict(images), atol=1e-4)
+
+
+def test_mistakes_and_a_failed_download_say_what_to_do(folder, monkeypatch):
+    def offline(*_):
+        raise ConnectionError("no route")
+
+    with pytest.raises(JariloError, match="train_from must be one of conv1, layer1"):
+        SAMPLE["workflow"](folder, train_from="layer5")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    with pytest.raises(JariloError, match=r"\(no route\).*--set weights=FILE"):
+        SAMPLE["workflow"](folder)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(JariloError, match=r"pip install '\.\[images\]'"):
+        SAMPLE["workflow"](folder)
