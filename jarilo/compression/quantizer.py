@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -47,12 +46,11 @@ class Grid(NamedTuple):
     key: str = CODES
 
 
-@dataclass(frozen=True)
 class Quantizer(Stage):
     """A stage that measures each segment, and then gives each of its values a code."""
 
     any_length = can_replace = True
-    compressible_tensors_keys = (CODES,)
+    compressible_tensors_keys: tuple[str, ...] = (CODES,)
     decode_needs_input_shape = False
 
     @abstractmethod

@@ -16,6 +16,10 @@
 FUNCTION realv at_most(realv x, real limit) { return x < limit ? x : SPLAT(limit); }
 FUNCTION realv at_least(realv x, real limit) { return x > limit ? x : SPLAT(limit); }
 
+// Oclgrind 21.10 gets the min and max of a vector and a scalar wrong.
+FUNCTION intv int_at_most(intv x, int limit) { return min(x, (intv)(limit)); }
+FUNCTION intv int_at_least(intv x, int limit) { return max(x, (intv)(limit)); }
+
 // For a normal power of two. `field` is the exponent as it is stored, with its bias.
 FUNCTION real power_of_two(int exponent) {
     return real_of((real_bits)(exponent + BIAS) << MANTISSA_BITS);
@@ -73,13 +77,14 @@ FUNCTION realv value_in(Range range, realv steps, real levels) {
 // Zero and the powers of two whose fields lie above `offset`, which is level 0.
 
 FUNCTION intv power_level(realv size, int offset, realv uniforms) {
-    intv field = max(field_of(size), max(offset, 0) + 1);
+    intv field = int_at_least(field_of(size), max(offset, 0) + 1);
     intv steps = round_at_random(in_binade(size, field), uniforms);
-    return (field - offset - 1 + steps) * min(steps, 1);
+    return (field - offset - 1 + steps) * int_at_most(steps, 1);
 }
 
 FUNCTION realv power_of_level(intv level, int offset, int levels) {
-    return power_of_field(max(min(level, levels) + offset, 0) * min(level, 1));
+    intv field = int_at_least(int_at_most(level, levels) + offset, 0);
+    return power_of_field(field * int_at_most(level, 1));
 }
 
 // Floats of 16 bits, of which `mantissa` are that. Their largest exponent is their bias.
@@ -102,13 +107,13 @@ FUNCTION realv shifted(realv x, int shift) {
 FUNCTION intv float_code(realv x, int mantissa) {
     int bias = bias_of(mantissa), least_field = BIAS + 1 - bias;
     realv size = at_most(fabs(x), power_of_two(bias));
-    intv field = max(field_of(size), least_field);
+    intv field = int_at_least(field_of(size), least_field);
     intv steps = round_to_nearest(in_binade(size, field) * power_of_two(mantissa));
     return ((field - least_field) << mantissa) + steps + (one_if(x < 0) << 15);
 }
 
 FUNCTION realv float_value(intv code, int mantissa, int shift) {
-    intv binade = max((code & 0x7FFF) >> mantissa, 1) - 1;
+    intv binade = int_at_least((code & 0x7FFF) >> mantissa, 1) - 1;
     realv share = to_realv((code & 0x7FFF) - (binade << mantissa)) * power_of_two(-mantissa);
     realv size = share * power_of_field(binade + (BIAS + 1 - bias_of(mantissa)));
     return with_sign(at_most(shifted(size, -shift), REAL_MAX), code >> 15);

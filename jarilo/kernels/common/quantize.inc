@@ -79,7 +79,7 @@ FUNCTION realv value_of(Grid grid, intv code, realv uniforms) {
     case UNIFORM: return value_in(grid.range, to_realv(code), levels);
     case SUBTRACTIVE: return value_in(grid.range, to_realv(code) + uniforms - REAL(0.5), levels);
     case DITHER:
-        return with_sign(to_realv(min(code >> 1, grid.levels)) / levels * grid.scale, code);
+        return with_sign(to_realv(int_at_most(code >> 1, grid.levels)) / levels * grid.scale, code);
     case NATURAL_DITHER:
         return with_sign(power_of_level(code >> 1, BIAS - grid.levels, grid.levels) * grid.scale,
                          code);
