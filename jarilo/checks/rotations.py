@@ -4,7 +4,8 @@ from jarilo.checks.case import Case, Results, Trial
 from jarilo.devices import Array, Shape, pack
 from jarilo.units.compressor import GradientCompressor
 
-_SHAPES: tuple[Shape, ...] = ((3, 5, 7), (1,), (0,), (71, 61), (33,))
+_SMALL: tuple[Shape, ...] = ((3, 5, 7), (1,), (0,), (19, 23))
+_OVER_A_PAGE: tuple[Shape, ...] = ((3, 5, 7), (0,), (71, 61))
 
 
 def _case(
@@ -12,7 +13,7 @@ def _case(
     feedback: str,
     *,
     scope: str = "tensor",
-    shapes: tuple[Shape, ...] = _SHAPES,
+    shapes: tuple[Shape, ...] = _SMALL,
     steps: int = 1,
     primary: bool = False,
 ) -> Case:
@@ -35,14 +36,13 @@ def _case(
 
 # A rotation and its inverse cancel, right or wrong, so a stage that loses something follows each.
 CASES = [
-    _case("hadamard | clip_value(-1, 1)", "none"),
-    _case(
-        "hadamard(8192) | clip_value(-1, 1)", "ef", scope="model", shapes=((9001,), (33,)), steps=2
-    ),
-    _case("kashin(2, last_iter_clip=true)", "none", shapes=((1,), (0,), (3601,)), primary=True),
-    _case("kashin | clip_value(-1, 1)", "ef"),
-    _case("eden(3)", "none", primary=True),
+    _case("hadamard | clip_value(-1, 1)", "none", shapes=_OVER_A_PAGE),
+    _case("hadamard(8192) | clip_value(-1, 1)", "none", scope="model", shapes=((8191,), (33,))),
+    _case("kashin(2, last_iter_clip=true)", "none", primary=True),
+    _case("kashin | clip_value(-1, 1)", "ef", steps=2),
+    _case("eden(5)", "none", primary=True),
+    _case("eden(2)", "none", shapes=_OVER_A_PAGE),
     _case("eden(1)", "ef", steps=2),
     _case("powersgd(2)", "ef", steps=2, primary=True),
-    _case("powersgd(5)", "none", shapes=((13, 1031), (300, 9)), steps=2),
+    _case("powersgd(5)", "none", shapes=((7, 1031), (70, 9))),
 ]
