@@ -114,8 +114,8 @@ class Dataset:
     An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures.
     In training, an image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels.
     A `mean` and a `deviation` take the place of those of the training inputs. `stream` says whether
-    to read each minibatch as it is needed, and by default the set's size decides. `schema` and `crop`
-    say how a reader has made the samples, so that a model can read new files in the same way.
+    to read each minibatch as it is needed, and by default the set's size decides.
+    `schema` and `crop` say how a reader has made the samples, so that new files are read alike.
     """
 
     train: Split

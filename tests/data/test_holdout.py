@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from jarilo import JariloError
+from jarilo import JariloError, StandardWorkflow
 from jarilo.data import Dataset, Split
+from jarilo.units import All2All
 
 LABELS = np.repeat(["a", "b", "c", "d"], [59, 30, 10, 1])
 DATA = Dataset(Split(np.arange(100), LABELS))
@@ -22,6 +23,14 @@ def test_the_seed_alone_decides(targets):
     first, again, other = (data.split(test=0.2, seed=x).test.inputs.tolist() for x in (1, 1, 2))
     assert first == again != other
     assert len(first) == 20
+
+
+def test_fit_holds_out_by_the_seed_of_its_run():
+    wf = StandardWorkflow(input_shape=1, data=DATA, backend="numpy", progress=False, seed=5)
+    All2All(wf, outputs=4)(wf.input)
+    wf.fit(validation=0.2)
+    held = wf.loader.data.validation.inputs.ravel().tolist()
+    assert held == DATA.split(validation=0.2, seed=5).validation.inputs.tolist()
 
 
 def test_every_class_keeps_a_training_sample():

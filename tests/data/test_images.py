@@ -56,6 +56,17 @@ def test_photographs_are_turned_upright(tmp_path, suffix):
     np.testing.assert_array_equal(read_images(tmp_path).train.inputs[0, ..., 0], GREY)
 
 
+def test_a_model_crops_new_images_as_its_training_images_were(tmp_path):
+    path = put(tmp_path, "a/1.png", "b/1.png")
+    data = read_images(tmp_path, size=4, crop=True)
+    encoding = Encoding.from_state(Encoding.of(data).state())
+    for inputs in (
+        data.train.inputs,
+        *(read_samples(x, encoding, (4, 4, 1)).inputs for x in (path, tmp_path)),
+    ):
+        np.testing.assert_array_equal(inputs[0][..., 0], GREY[:, 1:5])
+
+
 def test_a_folder_as_people_keep_it(tmp_path, caplog):
     put(tmp_path, "train/1.png", "train/more/2.PNG", "Bus/1.png", "loose.png", ".git/a/1.png")
     put(tmp_path, "Bus/no suffix", image=Image.new("RGB", (90, 9), "red"), format="png")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from jarilo.data.tables.numbers import USUAL_GAPS
 
 _QUOTE, _LINE_END = b'"\n'
-_BYTES_FOR_THREAD = 1 << 19
+_BYTES_FOR_THREAD = 1 << 18
 
 
 class Texts(NamedTuple):
@@ -31,7 +31,7 @@ def parse(
     text: str, separator: str, mark: str, width: int, numeric: Collection[int]
 ) -> Columns | None:
     """None if a row is not `width` cells, a quote is odd, or a `numeric` cell is not plain."""
-    import pyarrow as arrow  # type: ignore[import-untyped]
+    import pyarrow as arrow
     from pyarrow import csv
 
     data = (text if text.endswith("\n") else f"{text}\n").encode()

@@ -14,7 +14,8 @@ class GrowingColumn:
     """It grows in place, where joining blocks would take twice the memory."""
 
     def __init__(self) -> None:
-        self._bytes, self._dtype = bytearray(), np.dtype[Any](np.float64)
+        self._bytes = bytearray()
+        self._dtype: np.dtype[Any] = np.dtype(np.float64)
 
     @property
     def values(self) -> NDArray[Any]:

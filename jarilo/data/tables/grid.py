@@ -167,7 +167,8 @@ class Grid:
 def _whole_rows(text: TextIO) -> str:
     """The next block of lines, which ends outside of quotes if it can."""
     block = text.read(_BLOCK_CHARACTERS) + text.readline()
-    is_open, more = '"' in block and block.count('"') % 2, []
+    is_open = '"' in block and block.count('"') % 2
+    more: list[str] = []
     while is_open and len(more) < _MOST_LINES_IN_CELL:
         more.append(text.readline())
         is_open ^= more[-1].count('"') % 2

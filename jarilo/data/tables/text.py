@@ -61,7 +61,7 @@ def find_encoding(path: Path, given: str | None, fallback: str | None = None) ->
         lines_before = start.partition(b"\0")[0].count(b"\n")
         raise fault(path, lines_before + 1, "there is a NUL byte, so this is not a table of text")
     if encoding is None:
-        if (line := _first_undecodable(path, "utf-8")) is None:
+        if _is_ascii(path) or (line := _first_undecodable(path, "utf-8")) is None:
             return "utf-8"
         encoding = fallback or _WINDOWS
         logger.warning(
@@ -78,6 +78,11 @@ def _unmarked_utf16(start: bytes) -> str | None:
     if max(even, odd) < 0.25 or min(even, odd) > 0.05:
         return None
     return "utf-16-be" if even > odd else "utf-16-le"
+
+
+def _is_ascii(path: Path) -> bool:
+    with unpacked(path) as contents:
+        return all(map(bytes.isascii, iter(lambda: contents.read(_CHUNK), b"")))
 
 
 def _first_undecodable(path: Path, encoding: str) -> int | None:

@@ -62,6 +62,21 @@ FORMS = {
     "pandas index": "".join(
         f"{n - 1 if n else ''},{x}\n" for n, x in enumerate(CLEAN.splitlines())
     ),
+    "pandas index, twice and repeated": ",Unnamed: 0," + CLEAN.replace("\n", "\n0,0,", 3),
+    "R's write.table": (
+        '"Größe" "price" "city" "kind"\n"1" 1.5 1200 "Köln" "cat"\n'
+        '"2" -2.25 15.5 "Bonn" "dog"\n"3" 0.125 3e+00 "Köln" "dog"\n'
+    ),
+    "R's write.csv2": (
+        '"";"Größe";"price";"city";"kind"\n"Tom";1,5;1200;"Köln";"cat"\n"Rex";-2,25;15,5;"Bonn";"dog"\n'
+        '"Bo";0,125;3;"Köln";"dog"\n"Al";1;1;"Köln";NA\n'
+    ),
+    "other money": SEMICOLONS.replace("1200", "R$ 1.200,00").replace("15,5", "15,5 kr"),
+    "accounts": CLEAN.replace("-2.25", " $(2.25)").replace("1200", '" $1,200.00 "'),
+    "away from the corner": ",,,,,\n,,Pets,,,\n" + each_line(lambda x: f",,{x}"),
+    "wide title": f"Pets,of,2024,\n{CLEAN}",
+    "a remark": each_line(lambda x: f"{x},,{'check' * ('Bonn' in x)}"),
+    "blank line after each": CLEAN.replace("\n", "\r\r\n"),
     **{x: CLEAN.encode(x) for x in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
     "gzip": gzip.compress(SEMICOLONS.encode("utf-16")),
 }
@@ -104,6 +119,21 @@ def test_every_form_gives_the_same_table(saved, blocks, form):
             [[1], [2], [3], [4]],
             ["007", "1.0", "1.0", "007"],
         ),
+        (",0,1\n0,5,7\n1,6,8\n", {}, [[5], [6]], [7, 8]),
+        ("0,1,2,3\n9,0,0,7\n", {}, [[9, 0, 0]], [7]),
+        ("0,1,2,3\n4,5,6,7\n", {}, [[0, 1, 2], [4, 5, 6]], [3, 7]),
+        ("x\ty\n1.200\t2,5\n7\t1\n", {}, [[1200], [7]], [2.5, 1]),
+        ('x,y\n"1,20,000",1\n $-  ,2\n', {}, [[120000], [0]], [1, 2]),
+        ("x;y\n#NV;1\n2;2\n", {}, [[2], [2]], [1, 2]),
+        ("PassengerId,x,y\n1,5,1\n2,6,2\n", {}, [[5], [6]], [1, 2]),
+        ("x,y\n1,a\n2,#N/A\n3,b\n4,NaN\n", {}, [[1], [3]], ["a", "b"]),
+        (
+            "x,y\n1,1\n2,+1\n3,1\n4,-1.0\n5,-1\n6,-1\n",
+            {},
+            [[1], [2], [3], [4], [5], [6]],
+            [1, 1, 1, -1, -1, -1],
+        ),
+        ("".join(f"7 {y:.18e}\n" for y in (0, 10, 0, 10)), {}, [[7]] * 4, [0, 10, 0, 10]),
         ("x,y\n1,a\n2,A\n", {"keep_case": True}, [[1], [2]], ["a", "A"]),
         ("x,y\n1,NA\n2,none\n3,EU\n4,EU\n", {}, [[1], [2], [3], [4]], ["NA", "none", "EU", "EU"]),
     ],
@@ -133,6 +163,10 @@ def test_values(saved, blocks, text, options, inputs, targets):
         ('x,y\n1,1\n"1,234",2\n', {}, "line 3: .* may be 1.234 or 1234"),
         (CLEAN.replace("Bonn,dog", 'Bonn,"dog'), {}, "line 3: .* a quote must be closed"),
         ("x,y\n1,0.5\n\n2,big\n3,0.7\n", {}, "line 4: in 'y', 'big' is not a number"),
+        ("n,x,y\nu,1,2\nv,2,3\nTotal,3,5\n", {}, "line 4: this row holds totals"),
+        ("Wine, red\nx,y\n1,a\n2,b\n", {}, "line 2: .* set header to 2"),
+        ('x,y\n1,"a\n\nb"\n\n"1"2,b\n', {}, "line 6: this row cannot be read"),
+        ("x,y,\n1,a,\n2,b,\n3,b,\n4,b,c,\n", {}, "line 5: this row has 4 cells"),
         ("x,y\n1,a\n2,a\n", {}, "every 'y' is a"),
         ("x,y\n1,a\n2,b\n3,c\n", {}, "every row has another 'y'"),
         (CLEAN, {"label": "colour"}, "no column 'colour', only Größe, price"),
@@ -154,6 +188,48 @@ def test_what_the_head_does_not_show_is_read_right(saved, blocks, monkeypatch):
     monkeypatch.setattr(layout, "_HEAD_LINES", 3)
     data = read_table(saved("a;b;y\n1;;1\n2;;2\n3,5;4,5;3\n1,234;5;4\n"))
     assert data.train.inputs.tolist() == [[1, 4.75], [2, 4.75], [3.5, 4.5], [1.234, 5]]
+
+
+def test_a_decimal_comma_far_down_changes_what_is_above(saved, monkeypatch):
+    monkeypatch.setattr(layout, "_HEAD_LINES", 3)
+    monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 1)
+    data = read_table(saved("x\ty\n1.200\t1\n7\t2\n2,5\t3\n"))
+    assert data.train.inputs.tolist() == [[1200], [7], [2.5]]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("decimal commas", "thousands commas", "quoted decimal commas", "spaces", "padded"),
+        *("trailing separator", "blank line after each", "R's write.csv2"),
+    ],
+)
+def test_common_forms_are_read_in_bulk(saved, monkeypatch, form):
+    monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
+    monkeypatch.delattr(grid.Grid, "_read_closely")
+    assert read_table(saved(FORMS[form])).train.inputs.tolist() == INPUTS
+
+
+def test_rows_read_in_bulk_keep_their_lines(saved, monkeypatch, caplog):
+    monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
+    monkeypatch.delattr(grid.Grid, "_read_closely")
+    read_table(saved('x,y\n1,"a\n\nb"\n\n2,\n3,c\n4,\n'))
+    assert "2 rows with no 'y' (line 6, 8)" in caplog.text
+
+
+def test_a_large_table_is_rounded_only_where_that_blurs_nothing(saved, monkeypatch):
+    monkeypatch.setattr(grid, "_MOST_EXACT_CELLS", 1000)
+    monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
+    monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 9999)
+    values = np.random.default_rng(0).normal(size=(999, 5)) + np.array([0, 1.7e9, 0, 0, 0])
+    values[:, 2] *= 1e-50
+    values[-1, 3] = 1e300
+    np.savetxt(path := saved(""), values, delimiter=",")
+    train = read_table(path).train
+    np.testing.assert_array_equal(train.inputs[:, 0], values[:, 0].astype(np.float32))
+    np.testing.assert_array_equal(train.inputs[:, 1:3], values[:, 1:3])
+    assert train.inputs[-1, 3] == 1e300
+    np.testing.assert_allclose(train.targets, values[:, 4], rtol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +306,18 @@ def test_new_rows_are_read_as_the_training_rows_were(saved, text):
     assert (samples.inputs.tolist(), list(samples.names)) == (INPUTS, [1, 2, 3])
 
 
+def test_a_category_is_the_same_as_a_float(saved):
+    data = read_table(saved("zip,y\n10,1\n7,2\n"), categories="zip")
+    assert read_samples(saved("zip\n7.0\n"), Encoding.of(data), (2,)).inputs.tolist() == [[0, 1]]
+
+
+def test_a_file_from_another_country_does_not_take_the_training_mark(saved):
+    german = "x;z;y\n1,5;1;1\n2;2;2\n"
+    assert for_model(saved, "x,z\n1.234,1\n", german).inputs.tolist() == [[1.234, 1]]
+    with pytest.raises(JariloError, match=r"may be 1\.2 or 1200"):
+        for_model(saved, 'x,z\n"1,200",1\n', german)
+
+
 def test_new_gaps_and_categories(saved, caplog):
     assert for_model(saved, "Größe,price,city\n,7,Ulm\n").inputs.tolist() == [[0.125, 7, 0, 0]]
     assert "line 2: in 'city', the training rows lack 'Ulm'" in caplog.text
@@ -257,6 +345,7 @@ def test_new_rows_that_do_not_fit_are_refused(saved, text, cause):
 
 def test_a_model_from_arrays_takes_plain_columns(saved):
     assert read_samples(saved("Label,a,b\ncat,1,2\n"), None, (2,)).inputs.tolist() == [[1, 2]]
+    assert read_samples(saved(",a,b\n0,1,2\n"), None, (2,)).inputs.tolist() == [[1, 2]]
     for text, cause in (
         ("1,2,3\n", "takes 2 numbers"),
         ("1,2\n3,\n", "line 2: a number is missing"),

@@ -14,6 +14,7 @@ def written(*cells):
 
 def test_ordinary_cells_are_plain():
     cells = "cat", np.str_("Köln"), "-1", "1.0", "0", "T-shirt/top", "market 1", -3, np.float32(0.1)
+    assert written(0, 1, 2.5, "1", "2.5", "-0.5", "class_0") == "0,1,2.5,1,2.5,-0.5,class_0\n"
     assert written(*cells) == "cat,Köln,-1,1.0,0,T-shirt/top,market 1,-3,0.1\n"
 
 
