@@ -20,8 +20,8 @@ FUNCTION int first_marked_from(int bit, GLOBAL const int* positions, int count, 
 }
 
 // This group is number `group` of the `groups` that work on the string.
-FUNCTION void pack_share(GLOBAL const int* RESTRICT positions, int count, int low_bits,
-                         GLOBAL uint* RESTRICT string, int words, int group, int groups) {
+FUNCTION void pack_share(GLOBAL const int* positions, int count, int low_bits,
+                         GLOBAL uint* string, int words, int group, int groups) {
     int next = -1, share = CEIL_DIV(words, groups);
     FOR_LANES(w, group * share, min((group + 1) * share, words), 1) {
         int begin = 32 * w, end = begin + 32;
@@ -46,8 +46,8 @@ FUNCTION uint marks_in(int w, GLOBAL const uint* string, int marks_start) {
 }
 
 // Whatever the string holds, this writes only to `count` positions, and only values below `size`.
-FUNCTION void unpack_share(GLOBAL const uint* RESTRICT string, int words, int count, int low_bits,
-                           int size, GLOBAL int* RESTRICT positions, int group, int groups,
+FUNCTION void unpack_share(GLOBAL const uint* string, int words, int count, int low_bits,
+                           int size, GLOBAL int* positions, int group, int groups,
                            SHARED_POINTER uint* scratch) {
     int marks_start = count * low_bits, first = marks_start / 32;
     int share = CEIL_DIV(words - first, groups);
