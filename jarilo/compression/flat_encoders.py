@@ -82,7 +82,7 @@ class SimpleEncoder(_FlatEncoder):
         watched = _mapped(decoding, PARAMS, PARAMS, lambda _, params: _Watched(params))
         self._encoder.decode(_unflattened(message), watched, self._shapes_in(message))
         for path, params in _nodes(watched, PARAMS):
-            message |= {f"{path}/{k}": np.asarray(v) for k, v in params.items() if k in params.read}
+            message |= {f"{path}/{k}": np.asarray(v)[()] for k, v in params.used()}
         return message, _leaves(self._encoder.update_state(nested, updates), STATE)
 
     def decode(self, message: Flat) -> NDArray[Any]:
@@ -138,14 +138,17 @@ class GatherEncoder(_FlatEncoder):
 class _Watched(Params):
     def __init__(self, params: Mapping[str, Any]) -> None:
         super().__init__(params)
-        self.read: set[str] = set()
+        self._read: set[str] = set()
+
+    def used(self) -> list[tuple[str, Any]]:
+        return [(key, value) for key, value in self.items() if key in self._read]
 
     def __getitem__(self, key: str) -> Any:
-        self.read.add(key)
+        self._read.add(key)
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        self.read.add(key)
+        self._read.add(key)
         return super().get(key, default)
 
 
@@ -192,7 +195,7 @@ def _flattened(nested: Mapping[str, Any], prefix: str = "") -> Flat:
     return flat
 
 
-def _unflattened(message: Flat) -> Record:
+def _unflattened(message: Mapping[str, Any]) -> Record:
     """The outputs alone, without the params and the shapes."""
     if not isinstance(message, Mapping):
         raise JariloTypeError(f"this encoder's message is a dict, not {type(message).__name__}")

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from jarilo.compression import Codec
+from jarilo.compression import message as wire
+from jarilo.compression.stages.randk import RandK
 from jarilo.devices import Array
 from jarilo.errors import JariloTypeError, JariloValueError
 
@@ -100,3 +102,73 @@ def test_bounds(spec, is_biased, omega, alpha):
     if omega or alpha:  # A constant tensor is the worst case of them all.
         error = np.mean((codec.decode(codec.encode(np.ones(100))) - 1) ** 2)
         assert error == pytest.approx(omega or 1 - alpha)
+
+
+def test_only_the_message_of_an_array_leaves_its_device(kernel_device, monkeypatch):
+    values = np.random.default_rng(0).standard_normal(9000).astype(np.float32)
+    whole, codec = Array(values), Codec("topk(0.01)", kernel_device)
+    whole.move_to(kernel_device)
+    downloads, download = [], kernel_device.download
+
+    def counted(source, into):
+        downloads.append(into.nbytes)
+        download(source, into)
+
+    monkeypatch.setattr(kernel_device, "download", counted)
+    for start in 0, 37:
+        downloads.clear()
+        message = codec.encode(whole.view(start, (80, 100)))
+        assert sum(downloads) == len(message)
+        assert message == Codec(codec).encode(values[start:][:8000].reshape(80, 100))
+
+
+def test_a_profile_gives_each_stage_its_values_and_real_bytes(device):
+    x = np.random.default_rng(0).standard_normal(825_000).astype(np.float32)
+    codec = Codec("topk(0.01) | qsgd(7)", device)
+    sparse, quantized, rest = costs = codec.profile(x, repeats=1)
+    assert sparse[:2] == ("topk(0.01)", 825_000) and 8 < 8 * sparse.bytes / 8250 < 9
+    assert quantized[:3] == ("qsgd(7)", 8250, 4 + 4128)
+    assert rest[:3] == ("message", 825_000, 40)
+    assert sum(cost.bytes for cost in costs) == len(codec.encode(x))
+    assert all(cost.encode_seconds > 0 and cost.decode_seconds > 0 for cost in costs)
+
+
+def test_a_profile_counts_what_varies_as_it_is_sent():
+    x = np.where(np.arange(1000) % 10, 0, 2.5)
+    costs = {cost.stage: cost.bytes for cost in Codec("split_small | identity").profile(x)}
+    assert (costs["split_small"], costs["identity"]) == (4, 800)
+    assert 60 < costs["pack_indices"] < 90
+
+
+def test_a_profile_charges_time_to_the_stage_that_takes_it(monkeypatch):
+    clock, draw = [0], RandK._positions
+
+    def slow(*arguments):
+        clock[0] += 1
+        return draw(*arguments)
+
+    monkeypatch.setattr(RandK, "_positions", slow)
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    costs = Codec("topk(9) | randk(3) | sign").profile(np.arange(99))
+    assert [cost[3:] for cost in costs] == [(0, 0), (1, 1), (0, 0), (0, 0)]
+
+
+def test_a_small_message_cannot_claim_any_size(monkeypatch):
+    codec = Codec("randk(1)")
+    words = np.frombuffer(codec.encode(np.ones(5, np.float32)), np.uint32).copy()
+    words[4], words[9] = wire.fingerprint_of_shapes([(2**26 + 1,)]), 2**26 + 1
+    words[wire.CHECKSUM_WORD] = wire.checksum(words)
+    monkeypatch.setattr(Array, "zeros", lambda *_: pytest.fail("it allocates"))
+    with pytest.raises(JariloValueError, match="67,108,865 values, and the limit is 67,108,864"):
+        codec.decode(words.tobytes())
+
+
+def test_the_limit_can_be_moved(monkeypatch):
+    monkeypatch.setattr("jarilo.compression.codec.DEFAULT_MAX_VALUES", 10)
+    sender, receiver = Codec("randk(1)"), Codec("randk(1)")
+    message = sender.encode(np.ones(11))
+    assert sender.decode(message).size == receiver.decode(message, sizes=[11]).size == 11
+    assert receiver.decode(message, max_values=11).size == 11
+    for refused in lambda: receiver.decode(message), lambda: sender.decode(message, max_values=10):
+        with pytest.raises(JariloValueError, match="the limit is 10: pass max_values"):
+            refused()
