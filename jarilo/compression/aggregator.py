@@ -12,9 +12,9 @@ from jarilo.compression import routing, staging
 from jarilo.compression.channel import Channel, clipping_round
 from jarilo.compression.coder import FOR_BUCKET, Site, derived, run
 from jarilo.compression.collectives import AllReduce
-from jarilo.compression.feedback import ErrorFeedback, Marina, Rule, split_clips
+from jarilo.compression.feedback import ErrorFeedback, Marina, Rule, only_selects, split_clips
 from jarilo.compression.plan import BucketRounds, Plan
-from jarilo.compression.routes import InPlace, Route
+from jarilo.compression.routes import Route
 from jarilo.compression.scheme import Scheme
 from jarilo.compression.segments import Segments
 from jarilo.compression.verdict import open_verdict
@@ -31,7 +31,7 @@ class Aggregator:
     """A step leaves the SUM over all workers in the first worker's tensors.
 
     `workers` has the tensors of each worker of this process. A new bucket begins at each index in
-    `cuts`. If anything in a step is not finite, its result is all NaN, and nothing is remembered.
+    `cuts`. If a gradient or a memory is not finite, the result is NaN, and nothing is remembered.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Aggregator:
         self.tensors, self.dtype = list(workers[0]), staging.message_dtype(workers[0])
         self.group = group if group is not None and group.size > 1 else None
         self._site = Site(device, open_verdict(device, self.dtype), self.group)
-        self._clips, self._rest = split_clips(scheme.tree)
+        self._clips = split_clips(scheme.tree)[0]
         self.ranges = [range(*ends) for ends in pairwise([0, *cuts, len(self.tensors)])]
         self._buckets = [
             self._bucket([tensors[span.start : span.stop] for tensors in workers], index)
@@ -167,7 +167,7 @@ class Aggregator:
 
     def _works_in_place(self) -> bool:
         is_alone = self.group is None and self.workers == len(self._buckets) == 1
-        return is_alone and self.scheme.rule is ErrorFeedback and InPlace.suits(self._rest)
+        return is_alone and self.scheme.rule is ErrorFeedback and only_selects(self.scheme.tree)
 
     def _choose_plan(self, *, dense: bool) -> None:
         if dense or self.steps < self.scheme.warm_up:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from jarilo.compression.adaptation import Adaptation
 from jarilo.compression.coder import Coder, Site, layout_for
-from jarilo.compression.collectives import AllReduce
+from jarilo.compression.collectives import AllReduce, Collective
 from jarilo.compression.feedback import DENSE, Rule
 from jarilo.compression.routes import InPlace, Load, Local, Route
 from jarilo.compression.segments import Segments
@@ -45,7 +46,6 @@ class Channel:
         if rule.shared_memory:
             self.memory[rule.shared_memory] = self._zeros()
             self._shared = values[0].twin(self.memory[rule.shared_memory])
-        self._total: Segments | None = None if rule.own_memory else values[0]
 
     def dense_round(self) -> Round:
         is_empty = not self.values[0].size
@@ -54,31 +54,35 @@ class Channel:
     def round(self, tree: Tree, kind: type[Route]) -> Round:
         """The first worker's values end as the result."""
         result, verdict = self.values[0], self._site.verdict
-        if self._total is None:
-            self._total = result.twin(self._zeros())
-        rule, total = self._rule(verdict, tree, result.sizes), self._total
+        rule = self._rule(verdict, tree, result.sizes)
+        # A sum that is not remembered needs no check, since an overflow shows by itself. So ranks
+        # decode it last, straight into the result.
+        is_late = issubclass(kind, Collective) and not rule.shared_memory
+        total = result if is_late or not rule.own_memory else self._scratch
         route = kind(Load(tree, rule, self.values, total, self._seed), self._site)
         workers = list(zip(self.values, self.own, strict=True))
         sending = [launch for worker in workers for launch in rule.offer(*worker)]
         sending += route.encoding
         sending += [launch for worker in workers for launch in rule.check_own(*worker)]
         sending += [x for adaptation in route.adaptations.values() for x in adaptation.sending]
+        sending += route.transfer
         closing = [launch for worker in workers for launch in rule.remember(*worker)]
+        (closing if is_late else sending).extend(route.decoding)
         closing += [*route.closing, *rule.conclude(result, total, self._shared)]
-        # An overflow shows by itself. It matters only where it might be remembered.
-        is_plain = total is result and len(workers) == 1 and self._site.group is None
-        checks = [] if is_plain else rule.check_total(total, self._shared)
+        checks = rule.check_total(total, self._shared)
         closing.append(verdict.spoil(result))
-        return Round([*sending, *route.transfer], checks, closing, route=route).adapt(
-            route.adaptations
-        )
+        return Round(sending, checks, closing, route=route).adapt(route.adaptations)
 
     def round_in_place(self, tree: Tree) -> Round:
-        """For the only channel of a lone worker with error feedback, if `InPlace` suits."""
+        """For the only channel of a lone worker with error feedback, if the codec only selects."""
         rule = self._rule(self._site.verdict, tree, self.values[0].sizes)
         load = Load(tree, rule, self.values, self.values[0], self._seed)
         route = InPlace(load, self._site, self._flats[0])
         return Round(route.encoding, route=route).adapt(route.adaptations)
+
+    @cached_property
+    def _scratch(self) -> Segments:
+        return self.values[0].twin(self._zeros())
 
     def _zeros(self) -> Array:
         return Array.zeros(self.values[0].size, self.values[0].dtype)

@@ -1,6 +1,7 @@
 """Coder: one layout, with a pipeline for each worker of this process."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -63,16 +64,18 @@ class Coder:
         self.state = initial_state(layout)
         self.pipelines = [Pipeline(layout, site.device, self.state) for _ in values]
         self.counts = [Array.zeros(3, np.int64) for _ in values]  # steps, bytes, payload bits
-        self._in_unison = in_unison
         self._outgoing: Words | None = None
-        self.sign()
-
-    def sign(self) -> None:
-        """Write each worker's seed and number into its header, which a received one replaces."""
-        rank = 0 if self.site.group is None else self.site.group.rank
+        rank = 0 if site.group is None else site.group.rank
         for worker, pipeline in enumerate(self.pipelines):
-            seed = self.seed if self._in_unison else derived(self.seed, FOR_WORKER, worker)
-            pipeline.set_seed(seed, rank + worker)
+            own_seed = seed if in_unison else derived(seed, FOR_WORKER, worker)
+            pipeline.set_seed(own_seed, rank + worker)
+        self._header = cache(layout.header)
+
+    def sign(self) -> Launch:
+        """For a rank: write its own header again, which a received message has replaced."""
+        assert self.site.group is not None
+        words = self._header(self.seed, self.site.group.rank).words()
+        return partial(self.pipelines[0].message.view(0, words.shape).assign, words)
 
     def encode(self, worker: int = 0, *, plus: Array | None = None) -> list[Launch]:
         pipeline = self.pipelines[worker]
@@ -102,12 +105,14 @@ class Coder:
         assert self._outgoing is not None
         try:
             header, _ = wire.read(words.tobytes())
-            if header != self.layout.header(seed, rank):
+            if header != self._header(seed, rank):
                 raise JariloValueError("its codec, seed, type or tensors are not this rank's")
             theirs, ours = words[wire.STEP_WORD], self._outgoing[wire.STEP_WORD]
             if theirs != ours:
                 raise JariloValueError(f"it is of step {theirs}, and this rank is at {ours}")
-            if not is_void(words):
+            # Decoders stay in bounds whatever a message of the right length holds, and to unpack
+            # its positions here would take longer than to decode it.
+            if not is_void(words) and (self.layout.varies or words.size != self.layout.words):
                 self.layout.check(words)
         except JariloValueError as error:
             raise RankError(f"rank {rank} sent a message that is refused: {error}") from None

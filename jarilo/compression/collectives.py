@@ -17,29 +17,31 @@ COLLECTIVES = ("allreduce", "allgather", "sharded")
 
 
 class Collective(Route):
+    """Only its `decoding` touches the total."""
+
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
         assert site.group is not None
         self.group: Group = site.group
         self._transfer: Transfer[Any]
+        self._received: list[Words] = []  # one from each rank, or none after a fault
 
     def _encode(self, coder: Coder) -> None:
-        self.encoding += [coder.sign, *coder.encode()]
+        self.encoding += [coder.sign(), *coder.encode()]
         self.encoding += self.load.rule.echo(coder.pipelines[0], coder.values[0])
 
     def _receive(
         self, inboxes: Sequence[Words], coders: Sequence[Coder], seeds: Sequence[int]
-    ) -> list[Words] | None:
+    ) -> None:
         """Wait for each rank's message, and check it. If any is void, that is a fault."""
         lengths = self._transfer.wait()
         messages = [inbox[: length // 4] for inbox, length in zip(inboxes, lengths, strict=True)]
         for rank, (words, coder, seed) in enumerate(zip(messages, coders, seeds, strict=True)):
             if rank != self.group.rank:
                 coder.check(words, rank, seed)
-        if any(map(is_void, messages)):
+        self._received = [] if any(map(is_void, messages)) else messages
+        if not self._received:
             self.site.verdict.condemn()
-            return None
-        return messages
 
 
 class Adder:
@@ -60,7 +62,7 @@ class Adder:
             self._pipeline.write(words)
             run([] if index else self._opening)
             run(self._adding)
-        run(self._closing)
+        run(self._closing if messages else [])
 
 
 class AllGather(Collective):
@@ -75,16 +77,18 @@ class AllGather(Collective):
         self._encode(coder)
         self._inboxes = [np.empty(coder.layout.words, np.uint32) for _ in range(self.group.size)]
         self._adder = Adder(coder.pipelines[0], load.total)
-        self.transfer = [self._send, pause, self._add_up]
+        self.transfer, self.decoding = [self._send, pause, self._wait], [self._add_up]
 
     def _send(self) -> None:
         words = self._coder.take(self.site.verdict.has_fault())
         self._transfer = self.group.allgather(words, self._inboxes)
 
-    def _add_up(self) -> None:
+    def _wait(self) -> None:
         size, coder = self.group.size, self._coder
-        if messages := self._receive(self._inboxes, [coder] * size, [coder.seed] * size):
-            self._adder.add_up(messages)
+        self._receive(self._inboxes, [coder] * size, [coder.seed] * size)
+
+    def _add_up(self) -> None:
+        self._adder.add_up(self._received)
 
 
 class AllReduce(Collective):
@@ -102,8 +106,8 @@ class AllReduce(Collective):
         self._payload = pipeline.summand.buffer.view(0, (pipeline.summand.size,))
         self._sum = np.empty(self._payload.size, self._payload.dtype)
         self.unsent_bytes = pipeline.message.nbytes - self._payload.nbytes
-        decoding = pipeline.decode_after_sum(Replaced(load.total))
-        self.transfer = [self._send, pause, self._put_sum, *decoding]
+        self.transfer = [self._send, pause, self._put_sum]
+        self.decoding = pipeline.decode_after_sum(Replaced(load.total))
 
     def _send(self) -> None:
         words, start = self._coder.take(self.site.verdict.has_fault()), self._payload.offset

@@ -51,6 +51,8 @@ class Counters:
         """Set those four to 0."""
         self._reset_at = self._steps, self.bytes_sent
 
+    resetStats = reset_stats
+
     @property
     def _steps(self) -> int:
         return self._aggregator.steps if self._aggregator else 0

@@ -1,6 +1,5 @@
 """Exchange: simulated workers that send real messages, for gradients from anywhere."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.compression import feedback as rules
 from jarilo.compression.aggregator import Aggregator
-from jarilo.compression.codec import Codec
+from jarilo.compression.codec import CodecLike
 from jarilo.compression.counters import Counters
 from jarilo.compression.scheme import Scheme
 from jarilo.compression.segments import spans
@@ -33,7 +32,7 @@ class Exchange(Counters):
 
     def __init__(
         self,
-        codec: str | Codec | None,
+        codec: "CodecLike | None",
         *,
         feedback: str | None = "auto",
         workers: int | None = None,
@@ -60,7 +59,7 @@ class Exchange(Counters):
         self._dense_share = 1.0  # of MARINA's steps
         self._last: list[Tensors] | None = None  # MARINA's last finite gradients
 
-    def step(self, gradients: Sequence[Any], *, previous: Sequence[Any] | None = None) -> Any:
+    def step(self, gradients: Any, *, previous: Any = None) -> Any:
         """The mean gradient, as the workers' messages give it, in the form of the first worker's.
 
         Each worker has an array or a PyTorch tensor, or a list of them. `previous` is for MARINA:
@@ -87,7 +86,7 @@ class Exchange(Counters):
         ]
         return means if _is_list(gradients[0]) else means[0]
 
-    def _prepare_marina(self, aggregator: Aggregator, previous: Sequence[Any] | None) -> bool:
+    def _prepare_marina(self, aggregator: Aggregator, previous: Any) -> bool:
         """Whether the step is dense, which one coin decides for all."""
         before = self._last if previous is None else self._read("previous", previous)
         self._check_shapes("previous", before or [])

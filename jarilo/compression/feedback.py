@@ -6,6 +6,7 @@ from jarilo import validation
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Replaced, Target
+from jarilo.compression.sparse import Sparsifier
 from jarilo.compression.stages.identity import Identity
 from jarilo.compression.tree import Tree
 from jarilo.compression.verdict import Rates, Verdict
@@ -47,7 +48,7 @@ class Rule:
         return []
 
     def check_total(self, total: Segments, shared: Segments) -> list[Launch]:
-        return [self.verdict.check(total)]
+        return []
 
     def remember(self, values: Segments, own: Segments) -> list[Launch]:
         return []
@@ -71,7 +72,7 @@ class ErrorFeedback(Rule):
         return pipeline.decode(*others, Target(values, -share))
 
     def check_own(self, values: Segments, own: Segments) -> list[Launch]:
-        return [self.verdict.check(values)]
+        return [] if only_selects(self.tree) else [self.verdict.check(values)]
 
     def remember(self, values: Segments, own: Segments) -> list[Launch]:
         return [self.verdict.put(own, values)]
@@ -168,6 +169,11 @@ def omega(tree: Tree, size: int) -> float:
     if (bound := split_clips(tree)[1].omega(size)) is None:
         raise JariloValueError(f"{tree} has no omega for {size:,} values: use ef or ef21 with it")
     return bound
+
+
+def only_selects(tree: Tree) -> bool:
+    """Whether, made to contract, it sends some values as they are. Then nothing can overflow."""
+    return all(isinstance(stage, Sparsifier | Identity) for stage in split_clips(tree)[1].stages())
 
 
 def split_clips(tree: Tree) -> tuple[Tree | None, Tree]:

@@ -8,8 +8,6 @@ from jarilo.compression.coder import Coder, Site, layout_for
 from jarilo.compression.feedback import Rule
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Replaced, Target
-from jarilo.compression.sparse import Sparsifier
-from jarilo.compression.stages.identity import Identity
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array, Launch
 
@@ -33,10 +31,10 @@ class Load(NamedTuple):
 
 
 class Route:
-    """A subclass fills three lists of launches, which may hold pauses.
+    """A subclass fills four lists of launches, of which the first two may hold pauses.
 
-    `encoding` makes the messages and the rule's echo, `transfer` leaves their sum in the total,
-    and `closing` comes after the step's last check.
+    `encoding` makes the messages and the rule's echo, and `transfer` brings the other ranks'. By
+    the end of `decoding` their sum is in the total. `closing` comes after the step's last check.
     """
 
     name: ClassVar[str]
@@ -49,6 +47,7 @@ class Route:
         self.unsent_bytes = 0  # of the messages of a step
         self.encoding: list[Launch] = []
         self.transfer: list[Launch] = []
+        self.decoding: list[Launch] = []
         self.closing: list[Launch] = []
 
     def _use(self, *coders: Coder, adapts_alone: bool = False) -> None:
@@ -79,10 +78,6 @@ class InPlace(Route):
     """
 
     name = "local"
-
-    @staticmethod
-    def suits(tree: Tree) -> bool:
-        return all(isinstance(stage, Sparsifier | Identity) for stage in tree.stages())
 
     def __init__(self, load: Load, site: Site, residual: Array) -> None:
         super().__init__(load, site)

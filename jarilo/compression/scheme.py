@@ -7,7 +7,7 @@ from typing import Any
 
 from jarilo import validation
 from jarilo.compression import feedback as rules
-from jarilo.compression.codec import Codec, as_tree
+from jarilo.compression.codec import CodecLike, as_tree
 from jarilo.compression.tree import Tree
 from jarilo.random import MAX_SEED
 
@@ -24,7 +24,7 @@ class Scheme:
     @classmethod
     def of(
         cls,
-        codec: str | Codec | None,
+        codec: CodecLike | None,
         feedback: str | None,
         *,
         scope: str,

@@ -84,6 +84,7 @@ class Sharded(Collective):
         ]
         self._plan_server(own)
         self.transfer = [self._send, pause, self._serve, pause, self._collect]
+        self.decoding = [self._decode]
 
     def _plan_server(self, own: Coder) -> None:
         """It is a lone worker, whose gradient is the sum of the messages for its shard."""
@@ -112,14 +113,16 @@ class Sharded(Collective):
 
     def _serve(self) -> None:
         size, own = self.group.size, self._shards[self.group.rank]
-        if messages := self._receive(self._inboxes, [own] * size, [own.seed] * size):
-            self._adder.add_up(messages)
+        self._receive(self._inboxes, [own] * size, [own.seed] * size)
+        self._adder.add_up(self._received)
         run(self._serving)
         reply = self._server.take(self.site.verdict.has_fault())
         self._transfer = self.group.allgather(reply, self._replies)
 
     def _collect(self) -> None:
-        if replies := self._receive(self._replies, self._shards, self._reply_seeds):
-            for words, coder, decoding in zip(replies, self._shards, self._decodings, strict=True):
-                coder.pipelines[0].write(words)
-                run(decoding)
+        self._receive(self._replies, self._shards, self._reply_seeds)
+
+    def _decode(self) -> None:
+        for shard, words in enumerate(self._received):
+            self._shards[shard].pipelines[0].write(words)
+            run(self._decodings[shard])

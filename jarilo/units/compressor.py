@@ -7,7 +7,7 @@ from jarilo import validation
 from jarilo.cluster import Group
 from jarilo.compression import staging, states
 from jarilo.compression.aggregator import Aggregator
-from jarilo.compression.codec import Codec
+from jarilo.compression.codec import CodecLike
 from jarilo.compression.collectives import COLLECTIVES
 from jarilo.compression.counters import Counters
 from jarilo.compression.scheme import Scheme
@@ -42,7 +42,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
         self,
         workflow: Workflow | None,
         *,
-        codec: str | Codec | None = "identity",
+        codec: "CodecLike | None" = "identity",
         feedback: str | None = "auto",
         scope: str = "tensor",
         seed: int = 0,

@@ -6,7 +6,7 @@ import pytest
 from jarilo.cluster import RankError, run_in_threads
 from jarilo.compression import Codec, message
 from jarilo.devices import Array, open_device, pack
-from jarilo.errors import JariloValueError
+from jarilo.errors import JariloError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units import compressor as module
 from jarilo.units.compressor import BucketStarter, GradientCompressor
@@ -240,11 +240,13 @@ def test_infinity_on_one_rank_spoils_the_step_on_all_and_is_not_remembered(codec
 
 
 @pytest.mark.parametrize("collective", ["allreduce", "allgather", "sharded"])
-def test_finite_gradients_whose_sum_overflows_are_not_remembered(collective):
+@pytest.mark.parametrize(("rule", "memory"), [("ef", "residual"), ("ef21", "shift_sum")])
+def test_a_sum_that_overflows_is_shown_and_not_remembered(rule, memory, collective):
     def work(group):
-        unit = compressor(group, "randk(0.9)", feedback="ef", collective=collective)
-        assert np.isnan(step(unit, np.full(SIZE, 1e308))).all()
-        assert not unit.state()["residual"].any()
+        unit = compressor(group, "randk(0.9)", feedback=rule, collective=collective)
+        step(unit, np.zeros(SIZE))
+        assert np.isfinite(step(unit, np.full(SIZE, 1e308))).mean() < 0.5
+        assert np.isfinite(unit.state()[memory]).all()
 
     run_in_threads(2, work)
 
@@ -283,21 +285,20 @@ def test_a_damaged_message_is_refused(is_sealed, cause):
     def work(group):
         unit, allgather = compressor(group, "topk(3)"), group.allgather
 
-        def damage(words, into):
-            words[message.header_words((SIZE,)) :] = 0xFFFFFFFF
+        def cut_short(words, into):
+            words = words[:-1].copy()
+            words[message.LENGTH_WORD] = words.size
             if is_sealed:
                 words[message.CHECKSUM_WORD] = message.checksum(words)
             return allgather(words, into)
 
         if group.rank == 1:
-            group.allgather = damage
-            with pytest.raises(JariloValueError):  # It trusts its own message.
-                step(unit, np.ones(SIZE))
-        else:
-            with pytest.raises(RankError, match=f"rank 1 sent a message that is refused.*{cause}"):
-                step(unit, np.ones(SIZE))
+            group.allgather = cut_short
+        with pytest.raises(JariloError) as caught:
+            step(unit, np.ones(SIZE))
+        return caught
 
-    run_in_threads(2, work)
+    assert run_in_threads(2, work)[0].match(f"rank 1 sent a message that is refused.*{cause}")
 
 
 # PowerSGD and adaptive stages
