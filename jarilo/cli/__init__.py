@@ -15,7 +15,7 @@ from jarilo.cluster import RankError
 from jarilo.cluster.group import describe
 from jarilo.cluster.job import report
 from jarilo.cluster.launcher import launched_as
-from jarilo.errors import DivergenceError, JariloError
+from jarilo.errors import DivergenceError, JariloError, JariloValueError
 
 _COMMANDS = {
     "train": train,
@@ -33,21 +33,19 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """One line, which the usage text would bury."""
-        self.exit(2, f"jarilo: {message} (see {self.prog} --help)\n")
+        raise JariloValueError(f"{message} (see {self.prog} --help)")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status is 1 for a failed check, a diverged run or a lost rank, 2 for a mistake."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does already
-    options = _parser().parse_args(arguments)
-    options.arguments = sys.argv[1:] if arguments is None else list(arguments)
+    command, options = _parse(sys.argv[1:] if arguments is None else list(arguments))
     logger, handler = logging.getLogger("jarilo"), logging.StreamHandler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        command = _COMMANDS[options.command].run
         status = job.run(command, options) if "workers" in options else command(options)
         print(end="", flush=True)  # A closed pipe must show here, and not as Python exits.
     except BrokenPipeError:
@@ -72,6 +70,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logger.removeHandler(handler)
         logger.setLevel(level)
     return status
+
+
+def _parse(arguments: list[str]) -> tuple[job.Command, argparse.Namespace]:
+    """A bad command line gives a command that fails, since other ranks may wait for this one."""
+    try:
+        options = _parser().parse_args(arguments, argparse.Namespace(arguments=arguments))
+    except JariloError as error:
+        return _refuse, argparse.Namespace(mistake=error, workers=None, deadline=None)
+    return _COMMANDS[options.command].run, options
+
+
+def _refuse(options: argparse.Namespace) -> NoReturn:
+    raise options.mistake
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -2,10 +2,10 @@
 
 import argparse
 import logging
+import math
 import sys
 from collections.abc import Callable
 
-from jarilo import validation
 from jarilo.cluster import job, launcher, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE
 from jarilo.workflows import workers
@@ -22,11 +22,9 @@ def run(command: Command, options: argparse.Namespace) -> int:
     if rank:
         logging.getLogger("jarilo").setLevel(logging.ERROR)
     # Ranks meet before they read anything, so that one that then fails can tell the others.
-    group = job.join(DEFAULT_DEADLINE)
+    group = job.join(_deadline(options))
     with group.guard():
         workers.check_count(options.workers, size)
-        if options.deadline is not None:
-            group.deadline = validation.number("deadline", options.deadline, above=0)
         options.workers = size
         return command(options)
 
@@ -34,3 +32,8 @@ def run(command: Command, options: argparse.Namespace) -> int:
 def launch(ranks: int, options: argparse.Namespace) -> int:
     """Run the same command line as so many ranks on this machine."""
     return launcher.launch(ranks, [sys.executable, "-m", "jarilo", *options.arguments])
+
+
+def _deadline(options: argparse.Namespace) -> float:
+    """`fit` refuses a bad one, when the other ranks can hear of that."""
+    return options.deadline if 0 < (options.deadline or 0) < math.inf else DEFAULT_DEADLINE

@@ -9,6 +9,7 @@ from jarilo.cluster.transport import Bytes, RankError, Request
 from jarilo.errors import JariloError
 
 INSTALL_ADVICE = "several workers need MPI: pip install '.[mpi]'"
+_A_DAY = 24 * 3600
 
 
 class MPITransport:
@@ -16,7 +17,7 @@ class MPITransport:
 
     def __init__(self, deadline: float) -> None:
         # MPI starts when all ranks have come, and Python's own timers cannot end that wait.
-        faulthandler.dump_traceback_later(deadline, exit=True, file=2)
+        faulthandler.dump_traceback_later(min(deadline, _A_DAY), exit=True, file=2)
         try:
             self._wait_for_all_ranks_to_start()
         finally:

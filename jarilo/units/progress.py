@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from jarilo.graph import Unit, Workflow
+from jarilo.notebook import CellProgress, in_notebook
 from jarilo.units.decision import Decision
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ _FIRST_STEPS = 5
 
 
 class Progress(Unit):
-    """A bar on a terminal and plain lines elsewhere, with a line for each epoch in both.
+    """A bar on a terminal and plain lines elsewhere; in a notebook, only the latest of them.
 
     Every rank has one, since the scores are a sum over all. Only that of rank 0 shows them.
     """
@@ -29,6 +30,7 @@ class Progress(Unit):
         super().__init__(workflow)
         self.decision, self.steps = decision, steps
         self._bar: rich.progress.Progress | None = None
+        self._cell: CellProgress | None = None
         self._looked, self._looked_at_step, self._next_step = 0.0, 0, 0
 
     def __enter__(self) -> None:
@@ -39,9 +41,12 @@ class Progress(Unit):
         self._next_step = self._looked_at_step + _FIRST_STEPS
         if self.decision.loader.rank:
             return
+        if in_notebook():
+            self._cell = CellProgress()
+            return
         console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         # rich alone would draw into a log file wherever FORCE_COLOR is set.
-        if console.is_jupyter or (console.is_interactive and console.file.isatty()):
+        if console.is_interactive and console.file.isatty():
             self._bar = progress.Progress(
                 progress.TextColumn("{task.description}"),
                 progress.BarColumn(),
@@ -58,6 +63,9 @@ class Progress(Unit):
             self._bar.start()
 
     def __exit__(self, *_: object) -> None:
+        if self._cell is not None:
+            self._cell.flush()
+            self._cell = None
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
@@ -80,7 +88,7 @@ class Progress(Unit):
 
     def _is_due(self) -> bool:
         group, step = self.decision.group, self.decision.loader.step
-        interval = _SECONDS_IN_LOG if self._bar is None else _SECONDS_ON_TERMINAL
+        interval = _SECONDS_ON_TERMINAL if self._bar or self._cell else _SECONDS_IN_LOG
         passed = time.monotonic() - self._looked
         if group is None:
             return passed > interval
@@ -98,7 +106,9 @@ class Progress(Unit):
         if self.decision.loader.rank:
             return
         line = f"{stage}, step {self.decision.loader.step}/{self.steps}: {_describe(scores)}"
-        if self._bar is None:
+        if self._cell is not None:
+            self._cell.show(line, keep=bool(self.decision.loader.epoch_ended))
+        elif self._bar is None:
             print(line, file=sys.stderr, flush=True)
         else:
             self._bar.console.print(line)

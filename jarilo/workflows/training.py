@@ -13,6 +13,7 @@ from jarilo.data.encoding import Encoding
 from jarilo.devices import Array, KernelDevice, open_device
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
+from jarilo.notebook import History
 from jarilo.storage import State, nest, unnest
 from jarilo.units import Layer, Snapshotter
 from jarilo.units.progress import Progress
@@ -21,8 +22,6 @@ from jarilo.workflows import rank_states, result, run_folder, task, weights, wor
 from jarilo.workflows.replicas import Replicas, StopVote
 from jarilo.workflows.settings import Settings
 from jarilo.workflows.training_graph import TrainingGraph
-
-History = list[dict[str, Any]]
 
 logger = logging.getLogger("jarilo")
 
@@ -65,7 +64,7 @@ class TrainingWorkflow(TrainingGraph):
             given = task.as_dataset(inputs, targets, validation, test, self.data, seed=chosen.seed)
             data = self._chosen_data(given)
             self._fit(data, chosen if group is None else workers.seated(chosen, group))
-        return self.decision.history
+        return History(self.decision.history)
 
     @property
     def is_reporter(self) -> bool:

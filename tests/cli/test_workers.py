@@ -111,6 +111,7 @@ def test_a_failure_on_one_rank_ends_the_job(ranks, fault, status, cause):
     ("odd", "cause"),
     [
         (["--data", "absent.csv"], "rank 1: .*No such file or directory: 'absent.csv'"),
+        (["--epoch", "2"], "rank 1: unrecognized arguments: --epoch .*"),
         (["--compress", "fp16"], "the ranks disagree on compress: none on rank 0, but fp16 on .*"),
     ],
 )
