@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.layers import SINGLE
 from jarilo.devices import Array, Shape
 from jarilo.units import (
     BatchNorm,
@@ -57,7 +58,9 @@ def _layer(
 
 
 def _row(name: str, *arguments: Any, primary: bool = False, **settings: Any) -> Case:
-    return Case(name, lambda trial: _layer(trial, *arguments, **settings), primary=primary)
+    """A kernel file's primary row proves its float64."""
+    dtypes = Case.dtypes if primary else SINGLE
+    return Case(name, lambda trial: _layer(trial, *arguments, **settings), dtypes, primary)
 
 
 def _entropy(trial: Trial, kind: type[EvaluatorBCE | EvaluatorSoftmax], width: int) -> Results:

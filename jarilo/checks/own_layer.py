@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jarilo import validation
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import Case, Results, Trial, compare
 from jarilo.devices import Array, Device, KernelDevice, Shape, open_device
 from jarilo.devices.device import KERNEL_SHAPES
 from jarilo.errors import JariloError, JariloTypeError
@@ -41,8 +41,12 @@ def check_layer(
     shapes = [validation.integers("an input's shape", shape) for shape in input_shapes]
     pair = _Pair(kind, shapes, settings or {})
 
-    faults = {"numpy, against finite differences": list(pair.gradient_faults())}
-    for device in _devices(backend):
+    faults = {
+        "numpy, against finite differences": list(pair.gradient_faults()),
+        "numpy, with a spare row": list(pair.spare_row_faults()),
+        "numpy, saved and rebuilt": list(pair.saving_faults()),
+    }
+    for device in _devices(backend) if pair.has_kernels() else ():
         for dtype in ("float32", "float64")[: 1 + device.traits.float64]:
             check = f"{device} with {device.traits.kernel_shape}-shaped kernels, in {dtype}"
             faults[check] = Case(kind.__name__, pair.results).mismatches(device, dtype)
@@ -87,33 +91,65 @@ class _Pair:
         unit.initialize(trial.device)
         return layer, unit
 
+    def on_numpy(self) -> Trial:
+        return Trial(self.kind.__name__, open_device("numpy"), np.float64)
+
+    def has_kernels(self) -> bool:
+        return not all(unit.force_numpy for unit in self.wire(self.on_numpy()))
+
     def results(self, trial: Trial) -> Results:
         results: Results = {}
         # The first layer of a net makes no err_input.
         for need_err_input, suffix in ((True, ""), (False, " without need_err_input")):
             layer, unit = self.wire(trial, need_err_input=need_err_input)
-            variables = _variables(layer, unit, need_err_input=need_err_input)
-            for step in (layer, unit, layer, unit):  # A second run meets what the first has left.
-                step.run()
-            arrays = {name: gradient for name, (_, gradient) in variables.items()}
-            arrays |= {name: getattr(layer, name) for name in ("output", *layer.statistic_names())}
-            arrays["err_output"] = unit.err_output
-            results |= {name + suffix: array.numpy() for name, array in arrays.items()}
-        return results
+            made = _outcome(layer, unit, need_err_input=need_err_input)
+            results |= {name + suffix: values for name, values in made.items()}
+        layer, unit = self.wire(trial)
+        _add_spare_row(layer, unit)
+        results |= {f"{name} with a spare row": x for name, x in _outcome(layer, unit).items()}
+        layer.minibatch.training = False
+        layer.run()
+        return results | {"output outside of training": layer.output.numpy()}
+
+    def spare_row_faults(self) -> Iterator[str]:
+        """A short minibatch has rows of zeros with no error, which must change nothing."""
+        expected = _outcome(*self.wire(self.on_numpy()))
+        layer, unit = self.wire(self.on_numpy())
+        _add_spare_row(layer, unit)
+        with np.errstate(all="ignore"):
+            made = _outcome(layer, unit)
+        for name, values in made.items():
+            has_rows = name == "output" or name.startswith("err_")
+            if not np.isfinite(values).all():
+                yield f"{name} is not finite, if a row is all zeros"
+            elif has_rows and name != "output" and values[-1].any():
+                yield f"{name} is not zero for the spare row"
+            elif compare(name, values[:-1] if has_rows else values, expected[name]):
+                yield f"{name} changes: leave out the rows from minibatch.valid_rows on"
+
+    def saving_faults(self) -> Iterator[str]:
+        layer, _ = self.wire(self.on_numpy())
+        try:
+            saved = json.loads(json.dumps(layer.settings()))
+        except (JariloError, TypeError) as error:
+            yield f"its settings must be JSON values: {error}"
+            return
+        if lost := [name for name in self.settings if name not in saved]:
+            yield f"{lost[0]} would be lost: name it among the constructor's parameters"
+            return
+        again, _ = replace(self, settings=saved).wire(self.on_numpy())
+        again.restore({name: array.numpy() for name, array in layer.state().items()})
+        layer.run()
+        again.run()
+        if compare("output", again.output.numpy(), layer.output.numpy()):
+            yield f"rebuilt from {saved}, it gives another output: keep each keyword as it is given"
 
     def gradient_faults(self) -> Iterator[str]:
         """The output's product with err_output must change as the gradients say that it does."""
-        trial = Trial(self.kind.__name__, open_device("numpy"), np.float64)
-        layer, unit = self.wire(trial)
+        layer, unit = self.wire(trial := self.on_numpy())
         variables = _variables(layer, unit, need_err_input=True)
-        try:
-            json.dumps(layer.settings())
-        except (AttributeError, TypeError) as error:
-            yield f"to be saved, it must keep each keyword in that attribute, as JSON: {error}"
         error_given = unit.err_output.numpy()
-        for step in (layer, unit, layer, unit):
-            step.run()
-        if not np.array_equal(unit.err_output.numpy(), error_given):
+        if not np.array_equal(_outcome(layer, unit)["err_output"], error_given):
             yield "the gradient unit writes to err_output, which branches may share"
 
         def loss(variable: Array, values: Any) -> float:
@@ -132,6 +168,29 @@ class _Pair:
                     yield f"{name} gives a slope of {claimed:.6g}, where the output has {slope:.6g}"
                     break
             variable.assign(start)
+
+
+def _outcome(layer: Layer, unit: GradientUnit, *, need_err_input: bool = True) -> Results:
+    variables = _variables(layer, unit, need_err_input=need_err_input)
+    for step in (layer, layer, unit, unit):  # A second run meets what the first has left.
+        step.run()
+    arrays = {name: gradient for name, (_, gradient) in variables.items()}
+    arrays |= {name: getattr(layer, name) for name in ("output", *layer.statistic_names())}
+    return {name: x.numpy() for name, x in (arrays | {"err_output": unit.err_output}).items()}
+
+
+def _add_spare_row(layer: Layer, unit: GradientUnit) -> None:
+    device, rows = layer.device, unit.err_output.shape[0]
+    assert device is not None
+    for array in (*(source.output for source in layer.sources), unit.err_output):
+        values = array.numpy()
+        array.clear()
+        array.assign(np.concatenate([values, np.zeros_like(values[:1])]))
+    layer.minibatch.valid_rows.assign(rows)
+    layer.initialize(device)
+    if layer.output.shape[0] != rows + 1:
+        raise JariloError(f"{layer.label}: output_shape must follow the input's batch size")
+    unit.initialize(device)
 
 
 def _variables(

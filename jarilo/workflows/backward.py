@@ -54,10 +54,12 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
     errors = {layers[-1]: [_Term(evaluator, "err_output", evaluator.err_output)]}
     parts: dict[Array, list[_Term]] = {}
     for layer in (layer for layer in reversed(layers) if learns[layer]):
+        if layer not in errors:  # as for a pooling that only lends its winners to a Depooling
+            if trained[layer]:
+                raise GraphError(f"no error reaches {layer.label} to train it: freeze it")
+            continue
         if not hasattr(layer, "gradient_unit"):
             raise GraphError(f"{layer.label} has no gradient unit, so errors cannot pass it")
-        if layer not in errors:
-            raise GraphError(f"no error reaches {layer.label}, so it cannot be trained")
         error = total(errors[layer], "SumErrors")
         need_err_input = any(learns[source] for source in layer.sources)
         unit: GradientUnit = layer.gradient_unit.derive(

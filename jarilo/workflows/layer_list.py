@@ -44,6 +44,7 @@ class LayerList:
         if not isinstance(entries, list | tuple) or not entries:
             raise JariloTypeError(f"layers must be a list of one or more dicts, not {entries!r}")
         self.rules, self._last = Rules(), source
+        self._awaits_size = False  # The last layer has a single output until it meets data.
         self._unmirrored: list[Layer] = []  # those that a deconv or a depooling may yet undo
         for index, entry in enumerate(entries):
             try:
@@ -64,8 +65,11 @@ class LayerList:
 
     def size_output(self, last: Layer, data: Dataset) -> None:
         """As in Veles, a final dense layer has an output for each label, or the targets' shape."""
-        if last is not self._last or not isinstance(last, All2All) or last.weights:
+        if last is not self._last or not isinstance(last, All2All):
             return
+        if last.weights and not self._awaits_size:
+            return
+        former = last.weights_shape()
         if not self._classifies:
             last.outputs = data.train.goals.shape[1:] or (1,)
         elif (labels := data.train.targets) is None or labels.size != len(labels):
@@ -74,15 +78,20 @@ class LayerList:
             raise JariloValueError("layers that end with softmax need two or more different labels")
         else:
             last.outputs = (count,)
+        self._awaits_size = False
         last.output.allocate(last.output_shape(), last.output.dtype)
+        # An early `predict` or `save` may have drawn weights for the former size.
+        if last.weights and last.weights.shape == former != last.weights_shape():
+            last.weights.clear()
+            last.bias.clear()
         if self._infers_spread:
             last.weights_stddev = initial_spread(last)
 
     def _add(self, entry: Mapping[str, Any], *, is_last: bool) -> None:
         kind = _type_of(entry, is_last=is_last)
         forward, rule = _settings_of(entry, kind)
-        if is_last and kind.layer is All2All:
-            forward.setdefault("output_sample_shape", 1)  # until the data say better
+        if is_last and kind.layer is All2All and forward.get("output_sample_shape") is None:
+            forward["output_sample_shape"], self._awaits_size = 1, True
         if missing := [name for name in kind.needed if forward.get(name) is None]:
             raise JariloTypeError(f"{entry['type']} needs {' and '.join(missing)}")
         keywords = {OUR_KEYWORDS.get(name, name): value for name, value in forward.items()}

@@ -8,10 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from jarilo import JariloError, check_layer
-from jarilo.units import BatchNorm, Concat, Conv, Layer
+from jarilo import JariloError, StandardWorkflow, check_layer, load
+from jarilo.units import BatchNorm, Concat, Conv, GradientUnit, Layer
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,7 +34,7 @@ def swish(folder, monkeypatch):
 
 def test_the_sample_passes(folder, monkeypatch, kernel_device):
     checks = check_layer(swish(folder, monkeypatch), (5, 37), backend=kernel_device)
-    assert [check.split()[-1] for check in checks] == ["differences", "float32", "float64"]
+    assert [check.split()[-1] for check in checks][-2:] == ["float32", "float64"]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_the_sample_passes(folder, monkeypatch, kernel_device):
     ],
 )
 def test_our_own_layers_pass(kind, shapes, settings):
-    assert len(check_layer(kind, *shapes, settings=settings, backend="numpy")) == 1
+    assert len(check_layer(kind, *shapes, settings=settings, backend="numpy")) == 3
 
 
 # The file, a piece of it and its replacement, and what the check must say.
@@ -61,6 +62,9 @@ FAULTS = [
     ),
     (".py", "self.allocate_err_input()", "self.need_err_input = False", "must make err_input"),
     (".py", "float = 1.0,", "float = 1.0, unsaved=1,", "keep each keyword"),
+    (".py", "self.input.shape\n", "(5, 37)\n", "must follow the input's batch size"),
+    (".py", "error * gate +", "error * gate * x / x +", "err_input is not finite"),
+    (".py", "self.output.assign(", "self.output = (", "use its assign method"),
     (".py", "(GradientUnit, of=Swish)", "(GradientUnit)", "has no gradient unit"),
     (".cl", "[feature] = sum", "[feature] += sum", r"float32: gradient_beta\[0\] is .* numpy has"),
 ]
@@ -76,6 +80,66 @@ def test_a_planted_fault_is_found(folder, monkeypatch, suffix, piece, replacemen
         check_layer(
             swish(folder, monkeypatch), (5, 37), backend="numpy" if suffix == ".py" else "ocl"
         )
+
+
+class Centre(Layer):
+    """It mixes rows, and forgets that some may be spare."""
+
+    force_numpy = True
+
+    def __init__(self, workflow, share=1.0, **more):
+        self.power = more.pop("power", 1)
+        super().__init__(workflow, **more)
+        self.share = share
+
+    def centred(self, rows):
+        return rows - self.share**self.power * rows.mean(0)
+
+    def numpy_run(self):
+        self.output.assign(self.centred(self.input.mem))
+
+
+class GDCentre(GradientUnit, of=Centre):
+    force_numpy = True
+    from_forward = ("input", "centred")
+
+    def prepare(self):
+        self.allocate_err_input()
+
+    def numpy_run(self):
+        self.blend_err_input(self.centred(self.err_output.mem))
+
+
+class Halved(Centre):
+    def __init__(self, workflow, *, share):
+        super().__init__(workflow, share / 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "finding"),
+    [
+        (Centre, {}, "output changes: leave out the rows"),
+        (Centre, {}, "err_input is not zero for the spare row"),
+        (Centre, {"power": 2}, "power would be lost"),
+        (Centre, {"share": np.float32(1)}, "must be JSON values"),
+        (Halved, {"share": 1}, "it gives another output"),
+    ],
+)
+def test_what_would_go_wrong_only_in_a_run_is_found(kind, settings, finding):
+    with pytest.raises(JariloError, match=finding):
+        check_layer(kind, (5, 3), settings=settings, backend="numpy")
+
+
+def test_a_layer_on_the_host_claims_no_check_of_kernels():
+    checks = check_layer(Centre, (5, 3), settings={"share": 0}, backend="ocl")
+    assert [check.split(",")[0] for check in checks] == ["numpy"] * 3
+
+
+def test_a_setting_that_may_be_positional_is_saved(tmp_path):
+    wf = StandardWorkflow(input_shape=3)
+    Centre(wf, 0.25, name="Mine")(wf.input)
+    wf.save(tmp_path / "model")
+    assert load(tmp_path / "model")["Mine"].share == 0.25
 
 
 PROGRAM = """

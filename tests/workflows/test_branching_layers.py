@@ -102,3 +102,16 @@ def test_link_conv_attrs_takes_groups_and_dilation():
     wf = StandardWorkflow(input_shape=(8, 8, 2))
     unit = GDConv(wf).link_conv_attrs(conv(wf, groups=2, dilation=(2, 3)))
     assert (unit.groups, unit.dilation) == (2, (2, 3))
+
+
+def test_a_pooling_that_only_lends_its_winners_needs_no_error():
+    wf = StandardWorkflow(input_shape=(8, 8, 2), **QUIET)
+    x = conv(wf)
+    guide = Conv(wf, n_kernels=4, kx=1, ky=1, name="Guide")(x)
+    values, winners = (MaxAbsPooling(wf, kx=2, ky=2)(source) for source in (x, guide))
+    All2All(wf, outputs=3)(Depooling(wf)(values, winners))
+    with pytest.raises(JariloError, match="no error reaches Guide"):
+        wf.fit(IMAGES, TARGETS)
+    guide.frozen = True
+    first, *_, last = wf.fit(IMAGES, TARGETS, epochs=5)
+    assert last["train_loss"] < first["train_loss"]

@@ -193,3 +193,11 @@ def test_the_loss_must_fit_the_last_layer_and_the_data():
         listed(SOFTMAX).fit(IMAGES)
     with pytest.raises(JariloError, match="two or more different labels"):
         listed(SOFTMAX).fit(IMAGES, LABELS * 0)
+
+
+def test_an_early_prediction_does_not_fix_the_size_of_the_last_layer():
+    wf = StandardWorkflow(input_shape=2, layers=[{"type": "softmax"}], backend="numpy")
+    wf.predict(np.eye(3, 2))
+    wf.fit(np.eye(3, 2), [0, 2, 5], progress=False)
+    assert wf.classes.tolist() == [0, 2, 5]
+    assert wf.predict(np.eye(3, 2)).shape == (3, 3)

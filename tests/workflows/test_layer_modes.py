@@ -8,7 +8,6 @@ from jarilo import JariloError, StandardWorkflow
 from jarilo.errors import DivergenceError
 from jarilo.units import All2All, BatchNorm, Dropout, LayerNorm, LocalResponseNorm
 from jarilo.workflows import weights
-from tests.test_manual import examples
 from tests.workflows.nets import QUIET, blobs, forked, level, pictures
 
 
@@ -92,12 +91,6 @@ def test_frozen_layers_cost_nothing_and_can_be_thawed():
     assert changed_by_fit(workflow) == set(learnt(workflow))
 
 
-def test_the_example_in_the_manual(monkeypatch):
-    monkeypatch.setenv("JARILO_BACKEND", "numpy")
-    (script,) = examples("normalization.md")
-    exec(compile(script, "normalization.md", "exec"), {})
-
-
 def test_freezing_that_makes_no_sense_is_refused():
     workflow = forked()
     workflow["Encoder"].frozen = True
@@ -106,3 +99,8 @@ def test_freezing_that_makes_no_sense_is_refused():
     workflow["Deconv"].frozen = workflow["All2All"].frozen = True
     with pytest.raises(JariloError, match="no weights to train: all are frozen"):
         workflow.fit(*pictures())
+
+
+def test_batch_norm_refuses_to_train_on_single_values():
+    with pytest.raises(JariloError, match="BatchNorm cannot train on minibatches of one value"):
+        normalized().fit(*blobs(), accumulate=8)

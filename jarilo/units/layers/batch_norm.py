@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.devices import Array, Launch
+from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.normalization import (
@@ -49,6 +50,14 @@ class BatchNorm(Normalization):
         validation.number("momentum", self.momentum, least=0, most=1)
         for moment in (self.batch_mean, self.batch_variance):
             moment.allocate(self.scale.shape, self.scale.dtype)
+
+    def run(self) -> None:
+        if self.device is not None and self.input.size == self.scale.size and _measures(self):
+            raise JariloValueError(
+                f"{self.label} cannot train on minibatches of one value for each channel, which it "
+                "would erase: give each minibatch more samples, freeze it, or use LayerNorm"
+            )
+        super().run()
 
     def numpy_run(self) -> None:
         values = _rows_in_use(self)

@@ -1,7 +1,7 @@
 """Dropout, of Srivastava and others (2014)."""
 
 from jarilo import validation
-from jarilo.devices import Array, Launch, Program, Shape
+from jarilo.devices import Array, Launch, Program
 from jarilo.graph import Workflow
 from jarilo.random import Purpose
 from jarilo.units.layers.gradient import GradientUnit
@@ -24,9 +24,6 @@ class Dropout(Layer):
         super().__init__(workflow, name=name)
         self.ratio = validation.number("ratio", ratio, least=0, below=1)
         self.mask = Array()
-
-    def output_shape(self) -> Shape:
-        return self.input.shape
 
     def prepare(self) -> None:
         super().prepare()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from jarilo import validation
@@ -82,7 +83,7 @@ class Layer(AcceleratedUnit):
 
     def output_shape(self) -> Shape:
         """The shape of `output` for the present input, or an error if that does not fit."""
-        raise NotImplementedError
+        return self.first_input().shape
 
     def parameter_names(self) -> tuple[str, ...]:
         """The attributes, each an Array, that training changes."""
@@ -128,16 +129,13 @@ class Layer(AcceleratedUnit):
 
     def settings(self) -> dict[str, Any]:
         """The keywords that construct this layer again."""
-        keywords = (
-            parameter.name
-            for cls in type(self).mro()
-            if issubclass(cls, Layer)
-            for parameter in inspect.signature(cls.__init__).parameters.values()
-            if parameter.kind is parameter.KEYWORD_ONLY
-        )
-        accepted = inspect.signature(type(self).__init__).parameters
-        takes_more = any(p.kind is p.VAR_KEYWORD for p in accepted.values())
-        return {name: getattr(self, name) for name in keywords if takes_more or name in accepted}
+        names = list(_keywords(type(self)))
+        if missing := [name for name in names if not hasattr(self, name)]:
+            raise JariloValueError(
+                f"{self.label} cannot be saved: keep each keyword in the attribute of its name, "
+                f"as in self.{missing[0]} = {missing[0]}"
+            )
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def saved_name(cls) -> str:
@@ -159,6 +157,17 @@ class Layer(AcceleratedUnit):
         array_in(self, "output").allocate(shape, dtype)
         if ACTIVATIONS[self.activation].is_late:
             array_in(self, "slopes").allocate(shape, dtype)
+
+
+def _keywords(kind: type[Layer]) -> Iterator[str]:
+    """What the constructor takes after the workflow. Its ** stands for those of the next base."""
+    for cls in kind.mro():
+        if constructor := vars(cls).get("__init__"):
+            _, *parameters = inspect.signature(constructor).parameters.values()
+            named = (p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+            yield from (parameter.name for parameter in named)
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                return
 
 
 def activation_name(given: str | None) -> str:

@@ -5,8 +5,10 @@ import pytest
 from jarilo.units import Layer
 from tests.test_manual import examples
 
+PAGES = ["layers.md", "normalization.md", "units.md", "veles.md", "own-units.md"]
 
-@pytest.mark.parametrize("page", ["layers.md", "veles.md", "own-units.md"])
+
+@pytest.mark.parametrize("page", PAGES)
 def test_the_page(page, monkeypatch):
     monkeypatch.setenv("JARILO_BACKEND", "numpy")
     monkeypatch.setattr(Layer, "classes", Layer.classes.copy())
