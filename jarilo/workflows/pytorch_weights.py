@@ -91,7 +91,7 @@ def _checked_names(rename: Mapping[str, str], leave_out: str | Iterable[str]) ->
 
 def _read(path: Path) -> dict[str, Tensor]:
     try:
-        tensors = safetensors.deserialize(path.read_bytes())
+        tensors = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
     except OSError as error:
         raise JariloValueError(f"cannot read {path}: {error.strerror}") from error
     except safetensors.SafetensorError as error:

@@ -14,7 +14,7 @@ from jarilo import JariloError, StandardWorkflow
 from jarilo.cli.workflow_file import SAMPLES
 from jarilo.workflows import weights
 from tests.workflows.nets import QUIET
-from tests.workflows.onnx_export.runtime import run_onnx
+from tests.workflows.onnx_export.runtime import metadata_of, run_onnx
 
 SAMPLE = runpy.run_path(str(SAMPLES / "finetune.py"))
 
@@ -91,8 +91,11 @@ def test_the_logits_are_pytorchs(file, backend, shape):
 def test_it_trains_the_last_stage_and_a_new_head_and_exports(file, folder):
     workflow = SAMPLE["workflow"](folder, weights=file, size=48, validation=0)
     before = weights.copy(weights.learnt(workflow.layers))
-    history = workflow.fit(epochs=4, **QUIET)
-    assert history[-1]["train_loss"] < history[0]["train_loss"] / 2
+    history = workflow.fit(**QUIET)
+    assert history[-1]["train_loss"] < history[0]["train_loss"]
+    for split in workflow.data.splits.values():
+        found = workflow.classes[workflow.predict(split.inputs).argmax(1)]
+        assert found.tolist() == split.targets.tolist()
     after = weights.copy(weights.learnt(workflow.layers))
     changed = {name for name in after if not np.array_equal(after[name], before.get(name))}
     assert changed == {name for name in after if name.startswith(("layer4.", "fc."))}
@@ -100,6 +103,7 @@ def test_it_trains_the_last_stage_and_a_new_head_and_exports(file, folder):
     np.testing.assert_allclose(workflow.encoding.inputs.deviation / 255, [0.229, 0.224, 0.225])
 
     workflow.export(folder / "model.onnx")
+    assert metadata_of(folder / "model.onnx")["crop"] is True
     images = workflow.data.test.inputs
     found = run_onnx(folder / "model.onnx", images)
     np.testing.assert_allclose(found, workflow.predict(images), atol=1e-4)

@@ -35,7 +35,7 @@ def serialize(layers: Sequence[Layer], encoding: Encoding | None, loss: Loss) ->
         raise refusal([_with_its_class(layer) for layer in foreign])
     graph = Graph()
     graph.scope = start.label
-    inputs = _INPUT if encoding is None else _normalized(graph, encoding)
+    inputs = _INPUT if encoding is None else _normalized(graph, encoding, start.output.shape[1:])
     graph.values[start] = graph.channels_first(inputs, start)
     for layer in layers[1:]:
         graph.scope = layer.label
@@ -64,7 +64,7 @@ def _with_its_class(layer: Layer) -> str:
     return layer.label if layer.name == kind else f"{layer.label} ({kind})"
 
 
-def _normalized(graph: Graph, encoding: Encoding) -> str:
+def _normalized(graph: Graph, encoding: Encoding, shape: Shape) -> str:
     x, mean, deviation = _INPUT, encoding.inputs.mean, encoding.inputs.deviation
     names: Sequence[object] = range(len(mean))
     if (schema := encoding.schema) is not None:
@@ -74,7 +74,7 @@ def _normalized(graph: Graph, encoding: Encoding) -> str:
             for column in schema.columns
             for _ in column.input_names
         ]
-        x = graph.add("Where", graph.add("IsNaN", x), fills, x)
+        x = graph.add("Where", graph.add("IsNaN", x), np.reshape(fills, shape), x)
     limits = np.finfo(np.float32)
     if deviation.min() < limits.tiny:
         raise JariloValueError(f"an input varies by {deviation.min():g}, too little for float32")
@@ -82,7 +82,7 @@ def _normalized(graph: Graph, encoding: Encoding) -> str:
         logger.warning(
             "The ONNX input is float32, which is too coarse for the inputs %s: they are large and "
             "vary little, so the results may differ from predict's",
-            listed(names[index] for index in coarse),
+            listed(names[index] for index in coarse.tolist()),
         )
     return graph.add("Div", graph.add("Sub", x, mean), deviation)
 
@@ -107,6 +107,8 @@ def _metadata(last: Layer, encoding: Encoding | None, loss: Loss) -> dict[str, A
         facts["label"], facts["input_names"] = encoding.schema.label, encoding.schema.input_names
     if facts:
         facts["output_names"] = prediction.output_names(last, encoding, loss)
+    if encoding is not None and encoding.crop:
+        facts["crop"] = True
     return facts
 
 

@@ -67,6 +67,14 @@ def test_a_table_takes_a_column_for_each_category_and_nan_for_an_empty_cell(tmp_
     np.testing.assert_allclose(by_hand, workflow.predict(new), rtol=1e-5)
 
 
+def test_a_tables_row_may_be_a_column_to_the_net(tmp_path):
+    (tmp_path / "old.csv").write_text("\n".join(f"{n % 9},{n % 4},{n * 1.5}" for n in range(30)))
+    workflow = StandardWorkflow(input_shape=(2, 1), data=read_table(tmp_path / "old.csv"), **QUIET)
+    All2All(workflow, outputs=1)(workflow.input)
+    workflow.fit()
+    assert_agrees(workflow, np.arange(6).reshape(3, 2, 1), tmp_path)
+
+
 def test_exporting_does_not_change_later_training(tmp_path):
     exported, twin = dense(), dense()
     for workflow in (exported, twin):
