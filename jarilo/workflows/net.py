@@ -17,7 +17,9 @@ class UnknownLayerError(JariloValueError):
     """A saved model has layers of the classes `names`, which nothing has defined."""
 
     def __init__(self, file: Path, names: Sequence[str]) -> None:
-        super().__init__(f"{file} has a layer {names[0]}: import the module that defines it")
+        super().__init__(
+            f"cannot load {file}: it has a layer {names[0]}: import the module that defines it"
+        )
         self.names = names
 
 
