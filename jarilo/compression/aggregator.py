@@ -1,4 +1,19 @@
-"""Aggregator: a scheme at work, for a lone worker, for simulated ones, or for one rank of many."""
+"""Aggregator: the sum of the workers' compressed gradients, behind GradientCompressor and Exchange.
+
+It serves a lone worker, simulated ones, or one rank of many. A step is planned once, as lists of
+launches, from the checked settings (scheme.py). Each bucket of tensors goes through:
+
+1. staging.py and rounds.py: into one buffer, clipped, and split into compressed and dense tensors.
+2. feedback.py: the rule makes of the gradient what is to be sent.
+3. mailbox.py: that is encoded, and the rule sees what the message decodes to.
+4. A route brings the sum of all messages: within this process (routes.py), or between ranks
+   (collectives.py, sharded.py, powersgd_route.py). route_choice.py picks one.
+5. guard.py: if all was finite on all workers, the rule and the adaptive stages (adaptation.py)
+   remember the step. Otherwise the result is NaN.
+
+rounds.py joins 2 to 5 for one message, and schedule.py orders the rounds of all buckets.
+states.py saves what is remembered.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -8,16 +23,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.cluster import Group
-from jarilo.compression import routing, staging
-from jarilo.compression.channel import Channel, clipping_round
-from jarilo.compression.coder import FOR_BUCKET, Site, derived, run
+from jarilo.compression import route_choice, staging
 from jarilo.compression.collectives import AllReduce
 from jarilo.compression.feedback import ErrorFeedback, Marina, Rule, only_selects, split_clips
-from jarilo.compression.plan import BucketRounds, Plan
+from jarilo.compression.guard import open_guard
+from jarilo.compression.mailbox import FOR_BUCKET, Site, derived, run
+from jarilo.compression.rounds import Channel, clipping_round
 from jarilo.compression.routes import Route
+from jarilo.compression.schedule import BucketRounds, Schedule
 from jarilo.compression.scheme import Scheme
 from jarilo.compression.segments import Segments
-from jarilo.compression.verdict import open_verdict
 from jarilo.devices import Array, Device, Launch
 
 
@@ -47,7 +62,7 @@ class Aggregator:
         self.scheme, self.workers = scheme, len(workers)
         self.tensors, self.dtype = list(workers[0]), staging.message_dtype(workers[0])
         self.group = group if group is not None and group.size > 1 else None
-        self._site = Site(device, open_verdict(device, self.dtype), self.group)
+        self._site = Site(device, open_guard(device, self.dtype), self.group)
         self._clips = split_clips(scheme.tree)[0]
         self.ranges = [range(*ends) for ends in pairwise([0, *cuts, len(self.tensors)])]
         self._buckets = [
@@ -56,8 +71,8 @@ class Aggregator:
         ]
         self.channels = [bucket.coded for bucket in self._buckets if bucket.coded is not None]
         self.route = self._choose_route(collective)
-        self.compressed = self._plan(dense=False)
-        self._dense = self._plan(dense=True) if scheme.warm_up else None
+        self.compressed = self._schedule(dense=False)
+        self._dense = self._schedule(dense=True) if scheme.warm_up else None
         self.steps, self._sent = 0, np.zeros(2, np.int64)
         self._current = self._dense or self.compressed
         self._started: set[int] = set()
@@ -67,7 +82,7 @@ class Aggregator:
     def start(self, bucket: int) -> None:
         """Encode a bucket whose tensors are ready, and begin its transfer."""
         if not self._started:
-            self._choose_plan(dense=False)
+            self._choose_schedule(dense=False)
         if bucket not in self._started:
             self._started.add(bucket)
             run(self._current.starts[bucket])
@@ -75,7 +90,7 @@ class Aggregator:
     def finish(self, *, dense: bool = False) -> None:
         """All that is left of the step, which is `dense` if asked, or if it is of the warm-up."""
         if not self._started:
-            self._choose_plan(dense=dense)
+            self._choose_schedule(dense=dense)
         launches, self._started = self.launches(), set()
         run(launches)
         self.steps += 1
@@ -93,7 +108,7 @@ class Aggregator:
         total: NDArray[Any] = self._sent + self._current.sent()
         return total
 
-    def last_step(self) -> Plan | None:
+    def last_step(self) -> Schedule | None:
         return self._current if self._current.steps else None
 
     def count_from(self, steps: int, sent: NDArray[Any]) -> None:
@@ -144,14 +159,14 @@ class Aggregator:
 
     def _choose_route(self, collective: str) -> type[Route]:
         if self.group is None:
-            return routing.within_process(self.scheme, self.workers)
+            return route_choice.within_process(self.scheme, self.workers)
         tensors = [tensor for channel in self.channels for tensor in channel.values[0].tensors]
         if not any(tensor.size for tensor in tensors):
             return AllReduce
         values = Segments(tensors, self._site.device, joined=self.scheme.is_joined)
-        return routing.between_ranks(self.scheme, values, self.group.size, collective)
+        return route_choice.between_ranks(self.scheme, values, self.group.size, collective)
 
-    def _plan(self, *, dense: bool) -> Plan:
+    def _schedule(self, *, dense: bool) -> Schedule:
         buckets, tree = [], self.scheme.tree
         for common, coded, small in self._buckets:
             rounds = list(common.rounds)
@@ -163,19 +178,19 @@ class Aggregator:
                 rounds.append(coded.round(tree, self.route))
             rounds += [] if small is None else [small.dense_round()]
             buckets.append(common._replace(rounds=rounds))
-        return Plan(buckets, self._site.verdict)
+        return Schedule(buckets, self._site.guard)
 
     def _works_in_place(self) -> bool:
         is_alone = self.group is None and self.workers == len(self._buckets) == 1
         return is_alone and self.scheme.rule is ErrorFeedback and only_selects(self.scheme.tree)
 
-    def _choose_plan(self, *, dense: bool) -> None:
+    def _choose_schedule(self, *, dense: bool) -> None:
         if dense or self.steps < self.scheme.warm_up:
-            plan = self._dense = self._dense or self._plan(dense=True)
+            schedule = self._dense = self._dense or self._schedule(dense=True)
         else:
-            plan = self.compressed
-        if plan is not self._current:
-            sent, self._current = self.sent(), plan
+            schedule = self.compressed
+        if schedule is not self._current:
+            sent, self._current = self.sent(), schedule
             self.count_from(self.steps, sent)
-            if plan is self.compressed and self.scheme.rule is not Marina:
+            if schedule is self.compressed and self.scheme.rule is not Marina:
                 self._dense = None  # Its messages are as large as the gradient.

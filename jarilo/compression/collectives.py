@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jarilo.cluster import Group, Transfer
-from jarilo.compression.coder import Coder, Site, is_void, run
+from jarilo.compression.mailbox import Mailbox, Site, is_void, run
 from jarilo.compression.message import Words
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.routes import Load, Route, pause
@@ -17,7 +17,9 @@ COLLECTIVES = ("allreduce", "allgather", "sharded")
 
 
 class Collective(Route):
-    """Only its `decoding` touches the total."""
+    """A route between ranks. A fault on any reaches all with the messages, which are then void."""
+
+    decodes_apart = True
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
@@ -26,22 +28,22 @@ class Collective(Route):
         self._transfer: Transfer[Any]
         self._received: list[Words] = []  # one from each rank, or none after a fault
 
-    def _encode(self, coder: Coder) -> None:
-        self.encoding += [coder.sign(), *coder.encode()]
-        self.encoding += self.load.rule.echo(coder.pipelines[0], coder.values[0])
+    def _encode(self, mailbox: Mailbox) -> None:
+        self.encoding += [mailbox.sign(), *mailbox.encode(heeds=False)]
+        self.encoding += self.load.rule.echo(mailbox.pipelines[0], mailbox.values[0])
 
     def _receive(
-        self, inboxes: Sequence[Words], coders: Sequence[Coder], seeds: Sequence[int]
+        self, inboxes: Sequence[Words], mailboxes: Sequence[Mailbox], seeds: Sequence[int]
     ) -> None:
         """Wait for each rank's message, and check it. If any is void, that is a fault."""
         lengths = self._transfer.wait()
         messages = [inbox[: length // 4] for inbox, length in zip(inboxes, lengths, strict=True)]
-        for rank, (words, coder, seed) in enumerate(zip(messages, coders, seeds, strict=True)):
+        for rank, (words, mailbox, seed) in enumerate(zip(messages, mailboxes, seeds, strict=True)):
             if rank != self.group.rank:
-                coder.check(words, rank, seed)
+                mailbox.check(words, rank, seed)
         self._received = [] if any(map(is_void, messages)) else messages
         if not self._received:
-            self.site.verdict.condemn()
+            self.site.guard.raise_fault()
 
 
 class Adder:
@@ -72,20 +74,20 @@ class AllGather(Collective):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._coder = coder = load.coder(site)
-        self._use(coder)
-        self._encode(coder)
-        self._inboxes = [np.empty(coder.layout.words, np.uint32) for _ in range(self.group.size)]
-        self._adder = Adder(coder.pipelines[0], load.total)
+        self._mailbox = mailbox = load.mailbox(site)
+        self._use(mailbox)
+        self._encode(mailbox)
+        self._inboxes = [np.empty(mailbox.layout.words, np.uint32) for _ in range(self.group.size)]
+        self._adder = Adder(mailbox.pipelines[0], load.total)
         self.transfer, self.decoding = [self._send, pause, self._wait], [self._add_up]
 
     def _send(self) -> None:
-        words = self._coder.take(self.site.verdict.has_fault())
+        words = self._mailbox.take(self.site.guard.has_fault())
         self._transfer = self.group.allgather(words, self._inboxes)
 
     def _wait(self) -> None:
-        size, coder = self.group.size, self._coder
-        self._receive(self._inboxes, [coder] * size, [coder.seed] * size)
+        size, mailbox = self.group.size, self._mailbox
+        self._receive(self._inboxes, [mailbox] * size, [mailbox.seed] * size)
 
     def _add_up(self) -> None:
         self._adder.add_up(self._received)
@@ -98,10 +100,10 @@ class AllReduce(Collective):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._coder = coder = load.coder(site)
-        self._use(coder)
-        self._encode(coder)
-        (pipeline,) = coder.pipelines
+        self._mailbox = mailbox = load.mailbox(site)
+        self._use(mailbox)
+        self._encode(mailbox)
+        (pipeline,) = mailbox.pipelines
         assert pipeline.summand is not None
         self._payload = pipeline.summand.buffer.view(0, (pipeline.summand.size,))
         self._sum = np.empty(self._payload.size, self._payload.dtype)
@@ -110,7 +112,7 @@ class AllReduce(Collective):
         self.decoding = pipeline.decode_after_sum(Replaced(load.total))
 
     def _send(self) -> None:
-        words, start = self._coder.take(self.site.verdict.has_fault()), self._payload.offset
+        words, start = self._mailbox.take(self.site.guard.has_fault()), self._payload.offset
         self._sum[:] = words.view(np.uint8)[start : start + self._sum.nbytes].view(self._sum.dtype)
         if is_void(words):
             self._sum[0] = np.nan
@@ -121,4 +123,4 @@ class AllReduce(Collective):
         if np.isfinite(self._sum[0]):
             self._payload.assign(self._sum)
         else:
-            self.site.verdict.condemn()
+            self.site.guard.raise_fault()

@@ -86,6 +86,11 @@ class Exchange(Counters):
         ]
         return means if _is_list(gradients[0]) else means[0]
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self._aggregator is not None:  # A copy's launches would work on this one's arrays.
+            raise JariloTypeError("an Exchange cannot be copied or pickled after its first step")
+        return vars(self)
+
     def _prepare_marina(self, aggregator: Aggregator, previous: Any) -> bool:
         """Whether the step is dense, which one coin decides for all."""
         before = self._last if previous is None else self._read("previous", previous)

@@ -2,14 +2,16 @@
 
 from typing import ClassVar, cast
 
+import numpy as np
+
 from jarilo import validation
+from jarilo.compression.guard import Guard, Rates
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Replaced, Target
 from jarilo.compression.sparse import Sparsifier
 from jarilo.compression.stages.identity import Identity
 from jarilo.compression.tree import Tree
-from jarilo.compression.verdict import Rates, Verdict
 from jarilo.devices import Launch
 from jarilo.errors import JariloValueError
 
@@ -22,6 +24,8 @@ class Rule:
     A worker's `values` are its gradient at first, then what it sends, and then the change to its
     `own` memory. `total` is the sum of all workers' decoded messages. Nothing is remembered until
     every check of the step has passed.
+
+    Where the total is decoded only after that, its `unchecked_terms` must leave room for their sum.
     """
 
     name: ClassVar[str] = "none"
@@ -31,9 +35,14 @@ class Rule:
     contracts: ClassVar[bool] = False
     needs_omega: ClassVar[bool] = False
     least_dense_steps: ClassVar[int] = 0
+    # Whether its echo leaves in the values just what the message decodes to.
+    echoes_message: ClassVar[bool] = False
 
-    def __init__(self, verdict: Verdict, tree: Tree, sizes: tuple[int, ...]) -> None:
-        self.verdict, self.tree, self.sizes = verdict, tree, sizes
+    def __init__(
+        self, guard: Guard, tree: Tree, sizes: tuple[int, ...], unchecked_terms: int = 0
+    ) -> None:
+        self.guard, self.tree, self.sizes = guard, tree, sizes
+        self.unchecked_terms = unchecked_terms
 
     def offer(self, values: Segments, own: Segments) -> list[Launch]:
         return []
@@ -55,7 +64,7 @@ class Rule:
 
     def conclude(self, result: Segments, total: Segments, shared: Segments) -> list[Launch]:
         """Leave in `result` what the optimizer is to use."""
-        return [] if result is total else [self.verdict.put(result, total)]
+        return [] if result is total else [self.guard.put(result, total)]
 
 
 class ErrorFeedback(Rule):
@@ -64,7 +73,7 @@ class ErrorFeedback(Rule):
     name, own_memory, contracts = "ef", "residual", True
 
     def offer(self, values: Segments, own: Segments) -> list[Launch]:
-        return [self.verdict.put(values, own, base=values)]
+        return [self.guard.add(values, own, self._room)]
 
     def echo(
         self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
@@ -72,24 +81,32 @@ class ErrorFeedback(Rule):
         return pipeline.decode(*others, Target(values, -share))
 
     def check_own(self, values: Segments, own: Segments) -> list[Launch]:
-        return [] if only_selects(self.tree) else [self.verdict.check(values)]
+        return [] if only_selects(self.tree) else [self.guard.check(values, self._room)]
+
+    def check_total(self, total: Segments, shared: Segments) -> list[Launch]:
+        return [] if self.unchecked_terms else [self.guard.check(total)]
 
     def remember(self, values: Segments, own: Segments) -> list[Launch]:
-        return [self.verdict.put(own, values)]
+        return [self.guard.put(own, values)]
+
+    @property
+    def _room(self) -> int:
+        """A term is what was offered less the next residual, and both are checked: hence twice."""
+        return 2 * self.unchecked_terms if self.unchecked_terms > 1 else 1
 
 
 class EF21(Rule):
     """Send C(gradient - shift), and move the shift by that (Richtarik et al., 2021)."""
 
     name, own_memory, shared_memory = "ef21", "shift", "shift_sum"
-    contracts, least_dense_steps = True, 1
+    contracts, least_dense_steps, echoes_message = True, 1, True
 
     @property
     def rates(self) -> Rates:
         return 1
 
     def offer(self, values: Segments, own: Segments) -> list[Launch]:
-        return [self.verdict.put(values, own, -1, base=values)]
+        return [self.guard.put(values, own, -1, base=values)]
 
     def echo(
         self, pipeline: Pipeline, values: Segments, *others: Target, share: float = 1.0
@@ -99,17 +116,18 @@ class EF21(Rule):
         return [*pipeline.clear(values), *pipeline.decode(*others, Target(values, share))]
 
     def check_own(self, values: Segments, own: Segments) -> list[Launch]:
-        return [self.verdict.check(values, self.rates, base=own)]
+        return [self.guard.check(values, self.rates, base=own)]
 
     def check_total(self, total: Segments, shared: Segments) -> list[Launch]:
-        return [self.verdict.check(total, base=shared)]
+        return [self.guard.check(total, base=shared)]
 
     def remember(self, values: Segments, own: Segments) -> list[Launch]:
-        return [self.verdict.put(own, values, self.rates, base=own)]
+        return [self.guard.put(own, values, self.rates, base=own)]
 
     def conclude(self, result: Segments, total: Segments, shared: Segments) -> list[Launch]:
-        put = self.verdict.put
-        return [put(result, total, base=shared), put(shared, total, self.rates, base=shared)]
+        # In this order, the total may be the result.
+        put, rest = self.guard.put, np.subtract(1, self.rates).tolist()
+        return [put(shared, total, self.rates, base=shared), put(result, total, rest, base=shared)]
 
 
 class Diana(EF21):
@@ -131,13 +149,13 @@ class Marina(Rule):
     name, own_memory, shared_memory, needs_omega = "marina", "previous", "estimate", True
 
     def offer(self, values: Segments, own: Segments) -> list[Launch]:
-        return [] if self.tree is DENSE else [self.verdict.put(values, own, -1, base=values)]
+        return [] if self.tree is DENSE else [self.guard.put(values, own, -1, base=values)]
 
     def check_total(self, total: Segments, shared: Segments) -> list[Launch]:
-        return [self.verdict.check(total, base=None if self.tree is DENSE else shared)]
+        return [self.guard.check(total, base=None if self.tree is DENSE else shared)]
 
     def conclude(self, result: Segments, total: Segments, shared: Segments) -> list[Launch]:
-        put, base = self.verdict.put, None if self.tree is DENSE else shared
+        put, base = self.guard.put, None if self.tree is DENSE else shared
         return [put(result, total, base=base), put(shared, result)]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from jarilo.compression.adaptation import Adaptation
-from jarilo.compression.coder import Coder, Site, layout_for
 from jarilo.compression.feedback import Rule
+from jarilo.compression.mailbox import Mailbox, Site, layout_for
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Replaced, Target
 from jarilo.compression.tree import Tree
@@ -25,9 +25,9 @@ class Load(NamedTuple):
     total: Segments
     seed: int
 
-    def coder(self, site: Site, *, in_unison: bool = False) -> Coder:
+    def mailbox(self, site: Site, *, in_unison: bool = False) -> Mailbox:
         layout = layout_for(self.tree, self.values[0], contracts=self.rule.contracts)
-        return Coder(layout, self.values, site, self.seed, in_unison=in_unison)
+        return Mailbox(layout, self.values, site, self.seed, in_unison=in_unison)
 
 
 class Route:
@@ -38,10 +38,11 @@ class Route:
     """
 
     name: ClassVar[str]
+    decodes_apart: ClassVar[bool] = False  # Whether nothing but `decoding` touches the total.
 
     def __init__(self, load: Load, site: Site) -> None:
         self.load, self.site = load, site
-        self.coders: list[Coder] = []  # all whose messages are sent
+        self.mailboxes: list[Mailbox] = []  # all whose messages are sent
         self.adaptations: dict[str, Adaptation] = {}  # by the prefix of their state's names
         self.memory: dict[str, Array] = {}  # this rank's own
         self.unsent_bytes = 0  # of the messages of a step
@@ -50,25 +51,39 @@ class Route:
         self.decoding: list[Launch] = []
         self.closing: list[Launch] = []
 
-    def _use(self, *coders: Coder, adapts_alone: bool = False) -> None:
-        self.coders += coders
-        self.adaptations["codec"] = Adaptation(coders, self.site, alone=adapts_alone)
+    def _use(self, *mailboxes: Mailbox, adapts_alone: bool = False) -> None:
+        self.mailboxes += mailboxes
+        self.adaptations["codec"] = Adaptation(mailboxes, self.site, alone=adapts_alone)
 
 
-class Local(Route):
-    """A lone worker, or simulated ones: each message is decoded where it was made."""
+class Simulated(Route):
+    """Several workers in this process: each message is decoded where it was made."""
 
     name = "local"
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._use(coder := load.coder(site))
-        for worker, (pipeline, values) in enumerate(zip(coder.pipelines, load.values, strict=True)):
-            self.encoding += coder.encode(worker)
+        self._use(mailbox := load.mailbox(site))
+        for worker, pipeline in enumerate(mailbox.pipelines):
             total = (Target if worker else Replaced)(load.total)
-            self.encoding += load.rule.echo(pipeline, values, total)
-        if site.group is not None:  # Ranks take this route with tensors that have no values.
-            self.unsent_bytes = coder.pipelines[0].message.nbytes
+            self.encoding += mailbox.encode(worker)
+            self.encoding += load.rule.echo(pipeline, load.values[worker], total)
+
+
+class Alone(Route):
+    """A lone worker, whose total is its values. Ranks take it with tensors that have no values."""
+
+    name, decodes_apart = "local", True
+
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        self._use(mailbox := load.mailbox(site))
+        (pipeline,), (values,) = mailbox.pipelines, load.values
+        self.encoding = [*mailbox.encode(), *load.rule.echo(pipeline, values)]
+        if not load.rule.echoes_message:
+            self.decoding = pipeline.decode(Replaced(values))
+        if site.group is not None:
+            self.unsent_bytes = pipeline.message.nbytes
 
 
 class InPlace(Route):
@@ -81,9 +96,9 @@ class InPlace(Route):
 
     def __init__(self, load: Load, site: Site, residual: Array) -> None:
         super().__init__(load, site)
-        self._use(coder := load.coder(site))
-        (pipeline,), (values,) = coder.pipelines, load.values
+        self._use(mailbox := load.mailbox(site))
+        (pipeline,), (values,) = mailbox.pipelines, load.values
         self.encoding = [
-            *coder.encode(plus=residual),
+            *mailbox.encode(plus=residual),
             *pipeline.decode(Target(values), Target(values.twin(residual), weight=-1.0)),
         ]

@@ -96,7 +96,8 @@ def _served(aggregator: Aggregator) -> NDArray[Any]:
     routes = [route for route in aggregator.compressed.routes if isinstance(route, Sharded)]
     places = spans([route.load.total.size for route in routes])
     pairs = zip(routes, places, strict=True)
-    return np.array([np.add(route.served, place.start) for route, place in pairs], np.int64)
+    ranges = [np.add(ends, place.start) for route, place in pairs for ends in route.served]
+    return np.array(ranges, np.int64)
 
 
 def _placed_server_residual(saved: Mapping[str, Any], size: int) -> NDArray[Any]:

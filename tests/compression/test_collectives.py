@@ -10,6 +10,7 @@ from jarilo.errors import JariloError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units import compressor as module
 from jarilo.units.compressor import BucketStarter, GradientCompressor
+from tests.compression.own_stages import own_names  # noqa: F401
 from tests.compression.rule_oracles import SHAPES, SIZE, SIZES, Rules, gradients, tensors, top_share
 
 
@@ -194,6 +195,25 @@ def test_a_sharded_workers_traffic_stays_level():
         assert run_in_threads(ranks, work) == pytest.approx([expected] * ranks, rel=0.02)
 
 
+@pytest.mark.parametrize("codec", ["topk(4000)", "topk(0.05)", "topk(4000) | sign", "uniform(2)"])
+def test_the_automatic_choice_keeps_traffic_level(codec):
+    def work(group):
+        unit = compressor(group, codec, shapes=[(60_000,), (200, 100)], dtype=np.float32)
+        step(unit, np.random.default_rng(group.rank).standard_normal(80_000))
+        return group.bytes_sent
+
+    four, ten = (max(run_in_threads(ranks, work)) for ranks in (4, 10))
+    assert ten < four
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+@pytest.mark.parametrize(("scope", "kept"), [("tensor", [21, 1, 22, 0, 22]), ("model", 22)])
+def test_shards_divide_a_count_among_them(ranks, scope, kept):
+    results, _ = run(ranks, "topk(22)", steps=1, scope=scope, collective="sharded")
+    counts = [np.count_nonzero(tensor) for tensor in tensors(results[0][0])]
+    assert (counts if scope == "tensor" else sum(counts)) == kept
+
+
 def test_a_bucket_is_sent_before_the_compressor_runs():
     def work(group):
         unit = compressor(group, "topk(0.1)", buckets=True)
@@ -240,13 +260,29 @@ def test_infinity_on_one_rank_spoils_the_step_on_all_and_is_not_remembered(codec
 
 
 @pytest.mark.parametrize("collective", ["allreduce", "allgather", "sharded"])
-@pytest.mark.parametrize(("rule", "memory"), [("ef", "residual"), ("ef21", "shift_sum")])
-def test_a_sum_that_overflows_is_shown_and_not_remembered(rule, memory, collective):
+@pytest.mark.parametrize("rule", ["ef", "ef21"])
+def test_a_sum_that_overflows_is_shown_and_not_remembered(rule, collective, kernel_device):
     def work(group):
-        unit = compressor(group, "randk(0.9)", feedback=rule, collective=collective)
+        backend = "numpy" if group.rank else kernel_device
+        unit = compressor(
+            group, "randk(0.9)", feedback=rule, collective=collective, backend=backend
+        )
         step(unit, np.zeros(SIZE))
-        assert np.isfinite(step(unit, np.full(SIZE, 1e308))).mean() < 0.5
-        assert np.isfinite(unit.state()[memory]).all()
+        before = unit.state()
+        assert np.isnan(step(unit, np.full(SIZE, 1e308))).all()
+        np.testing.assert_equal(unit.state() | {"sent": 0}, before | {"sent": 0})
+
+    run_in_threads(2, work)
+
+
+def test_a_memory_that_overflows_on_one_rank_after_powersgds_sums_spoils_the_step_on_all():
+    def work(group):
+        unit = compressor(group, "powersgd(1)", feedback="ef21", shapes=[(4,)])
+        # The shifts become opposite and huge. Then both are to grow by 0.4e308.
+        step(unit, np.full(4, [1.5e308, -1.5e308][group.rank]))
+        before = unit.state()
+        assert np.isnan(step(unit, np.full(4, [1.5e308, -0.7e308][group.rank]))).all()
+        np.testing.assert_equal(unit.state() | {"sent": 0}, before | {"sent": 0})
 
     run_in_threads(2, work)
 
@@ -386,3 +422,39 @@ def test_a_state_of_another_codec_or_collective_is_refused():
     with pytest.raises(JariloValueError, match=r"topk\(0.1\) was saved"):
         compressor(None, "topk(0.2)").redivided([unit.state() for unit in units])
     assert "no compressor" in compressor(None, None).redivided([{}])[1]
+
+
+# Every family of codecs
+
+TINY = [(3, 2), (1,), (30, 4), (0,), (), (2,)]
+
+
+@pytest.mark.parametrize(("collective", "ranks"), [("auto", 2), ("allgather", 3), ("sharded", 5)])
+@pytest.mark.parametrize(
+    "codec",
+    [
+        *(
+            "topk(3)",
+            "randk(4) | qsgd(4)",
+            "adaptive_random",
+            "split_small(0.5)",
+            "whole",
+            "eden(2)",
+        ),
+        *("hadamard | adaptive_clip | sign", "powersgd(1)", "powersgd(1) | uniform(8)"),
+    ],
+)
+def test_error_feedback_loses_nothing_through_a_change_of_ranks(codec, collective, ranks):
+    given = np.random.default_rng(0).standard_normal((2, ranks, 130))
+
+    def make(group):
+        settings = {"feedback": "ef", "collective": collective, "buckets": True}
+        return compressor(group, codec, shapes=TINY, **settings)
+
+    def work(group):
+        unit = make(group)
+        return sum(step(unit, rows[group.rank]) for rows in given), unit.state()
+
+    results, states = zip(*run_in_threads(ranks, work), strict=True)
+    assert_identical(results)
+    assert_close(make(None).redivided(states)[0]["residual"], given.sum((0, 1)) - results[0])

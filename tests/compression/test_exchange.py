@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -122,6 +124,19 @@ def test_a_step_that_is_not_finite_is_shown_and_forgotten(rule):
     for _ in range(2):
         assert np.isnan(step(exchange, spoiled)).all()
         assert np.isfinite(step(exchange, rows)).all()
+
+
+def test_a_sum_that_overflows_leaves_the_residuals_as_they_were():
+    exchange = Exchange("topk(1)")
+    assert np.isnan(exchange.step([[1e308, 5.0], [1e308, 5.0]])).all()
+    assert exchange.step([[1.0, 0.0], [1.0, 0.0]]).tolist() == [1, 0]
+
+
+def test_a_copy_never_shares_the_originals_memory():
+    exchange = Exchange("topk(1)")
+    assert copy.deepcopy(exchange).step([[1, 2]]).tolist() == exchange.step([[1, 2]]).tolist()
+    with pytest.raises(JariloError, match="cannot be copied"):
+        copy.deepcopy(exchange)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])

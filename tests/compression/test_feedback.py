@@ -68,6 +68,23 @@ def test_error_feedback_stays_bounded_and_loses_nothing_with_any_codec(codec):
     assert np.linalg.norm(residual) < 15 * np.linalg.norm(draw(0))
 
 
+@pytest.mark.parametrize(
+    ("codec", "rule"),
+    [("hadamard | uniform(8)", "ef"), ("hadamard | uniform(8)", "ef21"), ("qsgd(4)", "diana")],
+)
+def test_scratch_memory_stays_within_twice_the_gradient(codec, rule, monkeypatch):
+    device, size, allocated = open_device("ocl"), 2**18, []
+    allocate = device.allocate
+    monkeypatch.setattr(device, "allocate", lambda n: allocated.append(n) or allocate(n))
+    unit = compressor(codec, device, [(size,)], feedback=rule)
+    warm_up = sum(n for n in allocated if 0 < n - 4 * size < 100)  # the dense message
+    for _ in range(2):
+        step(unit, np.ones(size))
+    state = sum(x.nbytes for x in unit.state().values() if isinstance(x, np.ndarray))
+    scratch = sum(allocated) - warm_up - state - len(unit.message()) - 4 * size
+    assert scratch < 2 * 4 * size + 16384  # The kernels' tables come on top.
+
+
 def test_a_warm_up_is_dense():
     unit = compressor("topk(0.1)", dense_steps=2)
     for index in range(2):
@@ -128,16 +145,16 @@ def test_nan_anywhere_spoils_the_whole_step_and_is_not_remembered(rule, place):
 
 
 @pytest.mark.parametrize(
-    ("backend", "codec", "rule"),
+    ("backend", "codec", "rule", "first"),
     [
-        ("numpy", "randk(2)", "diana"),
-        ("ocl", "randk(2)", "diana"),
-        ("numpy", "hadamard | topk(2)", "ef"),
+        ("numpy", "randk(32)", "diana", 1.5e38),
+        ("ocl", "randk(32)", "diana", 1.5e38),
+        ("numpy", "hadamard | topk(2)", "ef", 1),
     ],
 )
-def test_a_finite_gradient_that_decodes_to_an_overflow_is_not_remembered(backend, codec, rule):
+def test_a_finite_gradient_that_overflows_later_is_not_remembered(backend, codec, rule, first):
     unit = compressor(codec, open_device(backend), [(64,)], feedback=rule)
-    step(unit, draw(0)[:64])
+    assert np.isfinite(step(unit, np.full(64, first))).all()
     before = memory(unit)
     assert np.isnan(step(unit, np.full(64, 3e38))).all()
     np.testing.assert_equal(memory(unit), before)

@@ -135,7 +135,7 @@ def test_the_counters_count_real_messages(device):
 def test_five_hundred_tensors_take_the_launches_of_five(kernel_device):
     shapes = [(n,) for n in range(1, 501)]
     many, few = (compressor(kernel_device, "topk(0.1)", s) for s in (shapes, shapes[:5]))
-    assert len(many.launches) == len(few.launches)
+    assert len(many._planned.launches()) == len(few._planned.launches()) > 0
     x, reference = normal(0, 125_250), compressor(open_device("numpy"), "topk(0.1)", shapes)
     np.testing.assert_array_equal(step(many, x), step(reference, x))
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.cluster import Transfer
-from jarilo.compression.coder import Site
 from jarilo.compression.feedback import split_clips
+from jarilo.compression.mailbox import Site
 from jarilo.compression.routes import Load, Route, pause
 from jarilo.compression.slot import Replaced
 from jarilo.compression.stages.powersgd import PowerSGD
@@ -19,7 +19,7 @@ from jarilo.devices import Array
 class TwoSums(Route):
     """All workers end with the same factors of the sum, and each counts an equal share as its own.
 
-    The whole of it is `encoding`, since the rule's echo needs both sums.
+    Both sums are part of `encoding`, since the rule's echo needs them.
     """
 
     name = "allreduce"
@@ -31,16 +31,17 @@ class TwoSums(Route):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._use(coder := load.coder(site, in_unison=True), adapts_alone=True)
+        self._use(mailbox := load.mailbox(site, in_unison=True), adapts_alone=True)
         self._transfer: Transfer[None] | None = None
         self._sum: NDArray[Any]
-        root = coder.layout.root
+        self._fault = np.zeros(1, np.int32)
+        root = mailbox.layout.root
         assert isinstance(root.stage, PowerSGD)
-        workers = list(zip(coder.pipelines, load.values, coder.counts, strict=True))
+        workers = list(zip(mailbox.pipelines, load.values, mailbox.counts, strict=True))
         rounds = []
         for pipeline, values, counts in workers:
             self.encoding += pipeline.passes.open(values, counts, None)
-            self.encoding.append(site.verdict.heed(pipeline.message))
+            self.encoding.append(site.guard.heed(pipeline.message))
             rounds.append(root.stage.plan_rounds(pipeline.slot(root), values))
         summed_bytes = 0
         for turns in zip(*rounds, strict=True):
@@ -58,7 +59,10 @@ class TwoSums(Route):
             self.encoding += pipeline.passes.seal()
             self.encoding += load.rule.echo(pipeline, values, *totals, share=share)
         if site.group is not None:
-            self.unsent_bytes = coder.pipelines[0].message.nbytes - summed_bytes
+            self.unsent_bytes = mailbox.pipelines[0].message.nbytes - summed_bytes
+            if load.rule.own_memory:  # It is checked after both sums, and on its own rank only.
+                self.transfer = [self._send_fault, pause, self._take_fault]
+                self.unsent_bytes -= self._fault.nbytes
 
     def _send(self, summands: list[Array]) -> None:
         self._sum = summands[0].numpy()
@@ -66,7 +70,7 @@ class TwoSums(Route):
             for summand in summands[1:]:
                 self._sum += summand.numpy()
         if self.site.group is not None:
-            if self.site.verdict.has_fault():
+            if self.site.guard.has_fault():
                 self._sum[0] = np.nan
             self._transfer = self.site.group.allreduce(self._sum)
 
@@ -74,6 +78,17 @@ class TwoSums(Route):
         if self._transfer is not None:
             self._transfer.wait()
         if not np.isfinite(self._sum).all():
-            self.site.verdict.condemn()
+            self.site.guard.raise_fault()
         for summand in summands:
             summand.assign(self._sum)
+
+    def _send_fault(self) -> None:
+        assert self.site.group is not None
+        self._fault[0] = self.site.guard.has_fault()
+        self._transfer = self.site.group.allreduce(self._fault)
+
+    def _take_fault(self) -> None:
+        assert self._transfer is not None
+        self._transfer.wait()
+        if self._fault[0]:
+            self.site.guard.raise_fault()

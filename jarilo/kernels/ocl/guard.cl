@@ -1,3 +1,3 @@
 #include "dialect.cl"
 #include "bits.cl"
-#include "verdict.inc"
+#include "guard.inc"

@@ -1,14 +1,14 @@
-"""Channel: some tensors that travel in one message, and the launches of a step for them."""
+"""Rounds: a rule and a route, joined into one step for the tensors that share a message."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from jarilo.compression.adaptation import Adaptation
-from jarilo.compression.coder import Coder, Site, layout_for
-from jarilo.compression.collectives import AllReduce, Collective
+from jarilo.compression.collectives import AllReduce
 from jarilo.compression.feedback import DENSE, Rule
-from jarilo.compression.routes import InPlace, Load, Local, Route
+from jarilo.compression.mailbox import Mailbox, Site, layout_for
+from jarilo.compression.routes import Alone, InPlace, Load, Route, Simulated
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Target
 from jarilo.compression.tree import Tree
@@ -34,7 +34,7 @@ class Round:
 
 
 class Channel:
-    """It holds the rule's memory for these tensors, which dense and compressed rounds share."""
+    """Tensors that share a message, and the rule's memory of them, dense round or compressed."""
 
     def __init__(self, values: Sequence[Segments], rule: type[Rule], site: Site, seed: int) -> None:
         self.values, self._rule, self._site, self._seed = values, rule, site, seed
@@ -48,17 +48,19 @@ class Channel:
             self._shared = values[0].twin(self.memory[rule.shared_memory])
 
     def dense_round(self) -> Round:
-        is_empty = not self.values[0].size
-        return self.round(DENSE, Local if self._site.group is None or is_empty else AllReduce)
+        if self._site.group is not None and self.values[0].size:
+            return self.round(DENSE, AllReduce)
+        return self.round(DENSE, Simulated if len(self.values) > 1 else Alone)
 
     def round(self, tree: Tree, kind: type[Route]) -> Round:
         """The first worker's values end as the result."""
-        result, verdict = self.values[0], self._site.verdict
-        rule = self._rule(verdict, tree, result.sizes)
-        # A sum that is not remembered needs no check, since an overflow shows by itself. So ranks
-        # decode it last, straight into the result.
-        is_late = issubclass(kind, Collective) and not rule.shared_memory
-        total = result if is_late or not rule.own_memory else self._scratch
+        result, guard = self.values[0], self._site.guard
+        # A sum that the rule does not keep is decoded last, straight into the result. That saves
+        # a gradient's worth of memory, and two passes.
+        is_late = kind.decodes_apart and not self._rule.shared_memory
+        total = result if is_late or kind is Alone or not self._rule.own_memory else self._scratch
+        ranks = 1 if self._site.group is None else self._site.group.size
+        rule = self._rule(guard, tree, result.sizes, unchecked_terms=ranks if is_late else 0)
         route = kind(Load(tree, rule, self.values, total, self._seed), self._site)
         workers = list(zip(self.values, self.own, strict=True))
         sending = [launch for worker in workers for launch in rule.offer(*worker)]
@@ -70,12 +72,12 @@ class Channel:
         (closing if is_late else sending).extend(route.decoding)
         closing += [*route.closing, *rule.conclude(result, total, self._shared)]
         checks = rule.check_total(total, self._shared)
-        closing.append(verdict.spoil(result))
+        closing.append(guard.spoil(result))
         return Round(sending, checks, closing, route=route).adapt(route.adaptations)
 
     def round_in_place(self, tree: Tree) -> Round:
         """For the only channel of a lone worker with error feedback, if the codec only selects."""
-        rule = self._rule(self._site.verdict, tree, self.values[0].sizes)
+        rule = self._rule(self._site.guard, tree, self.values[0].sizes)
         load = Load(tree, rule, self.values, self.values[0], self._seed)
         route = InPlace(load, self._site, self._flats[0])
         return Round(route.encoding, route=route).adapt(route.adaptations)
@@ -90,9 +92,11 @@ class Channel:
 
 def clipping_round(clips: Tree, workers: Sequence[Segments], site: Site) -> Round:
     """Clips each worker's values in place, by way of a message that is never sent."""
-    coder = Coder(layout_for(clips, workers[0], contracts=False, clipped=False), workers, site, 0)
-    adaptation, launches = Adaptation([coder], site), list[Launch]()
-    for worker, (pipeline, values) in enumerate(zip(coder.pipelines, workers, strict=True)):
-        launches += [*coder.encode(worker), *pipeline.clear(values)]
+    mailbox = Mailbox(
+        layout_for(clips, workers[0], contracts=False, clipped=False), workers, site, 0
+    )
+    adaptation, launches = Adaptation([mailbox], site), list[Launch]()
+    for worker, (pipeline, values) in enumerate(zip(mailbox.pipelines, workers, strict=True)):
+        launches += [*mailbox.encode(worker), *pipeline.clear(values)]
         launches += pipeline.decode(Target(values))
     return Round([*launches, *adaptation.sending]).adapt({"clip": adaptation})

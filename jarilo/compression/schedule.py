@@ -1,4 +1,4 @@
-"""Plan: the rounds of all buckets, put in the order of one step, and the count of their bytes."""
+"""Schedule: the rounds of all buckets in the order of one step, and the count of their bytes."""
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.channel import Round
+from jarilo.compression.guard import Guard
 from jarilo.compression.message import Words
+from jarilo.compression.rounds import Round
 from jarilo.compression.routes import pause
-from jarilo.compression.verdict import Verdict
 from jarilo.devices import Launch
 
 
@@ -20,13 +20,13 @@ class BucketRounds(NamedTuple):
     after: list[Launch]
 
 
-class Plan:
+class Schedule:
     """`starts` take each bucket up to its first transfers, and `ending` does all that is left."""
 
-    def __init__(self, buckets: Sequence[BucketRounds], verdict: Verdict) -> None:
+    def __init__(self, buckets: Sequence[BucketRounds], guard: Guard) -> None:
         self.rounds = [each for bucket in buckets for each in bucket.rounds]
         self.routes = [each.route for each in self.rounds if each.route is not None]
-        self.coders = [coder for route in self.routes for coder in route.coders]
+        self.mailboxes = [mailbox for route in self.routes for mailbox in route.mailboxes]
         self.starts: list[list[Launch]] = []
         later: list[list[list[Launch]]] = []
         for bucket in buckets:
@@ -38,7 +38,7 @@ class Plan:
             *(launch for each in self.rounds for launch in each.checks),
             *(launch for each in self.rounds for launch in each.closing),
             *(launch for bucket in buckets for launch in bucket.after),
-            verdict.clear(),
+            guard.clear(),
         ]
         # The reports of adaptive stages are sent beside the messages.
         reports = (x.bytes_per_step for each in self.rounds for x in each.adaptations.values())
@@ -47,17 +47,17 @@ class Plan:
 
     def start_at(self, step: int) -> None:
         self.steps = 0
-        for coder in self.coders:
-            coder.start_at(step)
+        for mailbox in self.mailboxes:
+            mailbox.start_at(step)
 
     def sent(self) -> NDArray[Any]:
         """The bytes and payload bits since `start_at`, of all workers of this process together."""
-        total = sum(counts.numpy()[1:] for coder in self.coders for counts in coder.counts)
-        return np.add(total, [self.steps * self._extra_bytes * len(self.coders[0].counts), 0])
+        total = sum(counts.numpy()[1:] for mailbox in self.mailboxes for counts in mailbox.counts)
+        return np.add(total, [self.steps * self._extra_bytes * len(self.mailboxes[0].counts), 0])
 
     def messages(self, worker: int = 0) -> list[Words]:
         """Those of the last step."""
-        return [coder.last_message(worker) for coder in self.coders]
+        return [mailbox.last_message(worker) for mailbox in self.mailboxes]
 
     def last_bytes(self, worker: int) -> int:
         return sum(words.nbytes for words in self.messages(worker)) + self._extra_bytes

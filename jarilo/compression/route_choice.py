@@ -1,14 +1,15 @@
 """The choice of a route, by the payload and the number of workers."""
 
-from jarilo.compression import sharded
-from jarilo.compression.coder import layout_for
 from jarilo.compression.collectives import AllGather, AllReduce
-from jarilo.compression.feedback import Diana, split_clips
+from jarilo.compression.feedback import Diana
 from jarilo.compression.layout import Layout, Node
-from jarilo.compression.routes import Local, Route
+from jarilo.compression.mailbox import layout_for
+from jarilo.compression.powersgd_route import TwoSums
+from jarilo.compression.routes import Alone, Route, Simulated
 from jarilo.compression.scheme import Scheme
 from jarilo.compression.segments import Segments
-from jarilo.compression.two_sums import TwoSums
+from jarilo.compression.sharded import Sharded
+from jarilo.compression.shards import divide
 from jarilo.errors import JariloValueError
 
 # Up to here, sharding saves too little to pay for its second round and its second error.
@@ -36,11 +37,13 @@ def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str)
         )
     if collective == "auto" and scheme.rule is not Diana:
         collective = "sharded" if _sharding_pays(layout, values, ranks) else "allgather"
-    return sharded.Sharded if collective == "sharded" else AllGather
+    return Sharded if collective == "sharded" else AllGather
 
 
 def within_process(scheme: Scheme, workers: int) -> type[Route]:
-    return TwoSums if workers > 1 and TwoSums.suits(scheme.tree, joined=scheme.is_joined) else Local
+    if workers == 1:
+        return Alone
+    return TwoSums if TwoSums.suits(scheme.tree, joined=scheme.is_joined) else Simulated
 
 
 def _is_summable(node: Node) -> bool:
@@ -55,7 +58,8 @@ def _sharding_pays(layout: Layout, values: Segments, ranks: int) -> bool:
     outgrows_dense = not layout.varies and ranks * layout.words > dense_words
     if ranks <= _FEW_RANKS and not outgrows_dense:
         return False
-    tree = split_clips(layout.tree)[1]
-    shards = sharded.shards(values, sharded.edges(values, tree, ranks))
-    words = sum(layout_for(tree, shard, contracts=layout.contracts).words for shard in shards)
+    words = sum(
+        layout_for(shard.tree, shard.of(values), contracts=layout.contracts).words
+        for shard in divide(values, layout.tree, ranks)
+    )
     return 2 * words < ranks * layout.words

@@ -1,4 +1,4 @@
-"""Coder: one layout, with a pipeline for each worker of this process."""
+"""Mailbox: where each worker of this process encodes a message, and receives others like it."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
@@ -8,13 +8,13 @@ import numpy as np
 
 from jarilo.cluster import Group, RankError
 from jarilo.compression import message as wire
+from jarilo.compression.guard import Guard
 from jarilo.compression.layout import Layout
 from jarilo.compression.message import Words
 from jarilo.compression.pipeline import Pipeline
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import initial_state
 from jarilo.compression.tree import Tree
-from jarilo.compression.verdict import Verdict
 from jarilo.devices import Array, Device, Launch
 from jarilo.errors import JariloValueError
 from jarilo.random import MAX_SEED
@@ -24,7 +24,7 @@ class Site(NamedTuple):
     """Where a step runs. Without a group, all workers are in this process."""
 
     device: Device
-    verdict: Verdict
+    guard: Guard
     group: Group | None
 
 
@@ -46,7 +46,7 @@ def run(launches: Iterable[Launch]) -> None:
         launch()
 
 
-class Coder:
+class Mailbox:
     """Ranks share the draws that make messages summable. Simulated workers share none, as the
     theory of DIANA and MARINA assumes, unless they are `in_unison`.
     """
@@ -77,10 +77,13 @@ class Coder:
         words = self._header(self.seed, self.site.group.rank).words()
         return partial(self.pipelines[0].message.view(0, words.shape).assign, words)
 
-    def encode(self, worker: int = 0, *, plus: Array | None = None) -> list[Launch]:
+    def encode(
+        self, worker: int = 0, *, plus: Array | None = None, heeds: bool = True
+    ) -> list[Launch]:
+        """If it `heeds`, a void message raises a fault at once, and not when it is received."""
         pipeline = self.pipelines[worker]
         encoding = pipeline.encode(self.values[worker], self.counts[worker], plus=plus)
-        return [*encoding, self.site.verdict.heed(pipeline.message)]
+        return [*encoding, self.site.guard.heed(pipeline.message)] if heeds else encoding
 
     def start_at(self, step: int) -> None:
         """Count anew, from the step that the next message is to bear."""

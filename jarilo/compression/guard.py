@@ -1,4 +1,4 @@
-"""Verdict: whether a step is sound, and the arithmetic that happens only if it is."""
+"""Guard: whether a step is finite, and the rules' arithmetic, which happens only if it is."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from jarilo.devices import Array, Device, KernelDevice, Launch, Program
 Rates = float | Sequence[float]  # one for all, or one for each segment
 
 
-class Verdict(ABC):
+class Guard(ABC):
     """A flag on the device, which a value that is not finite raises.
 
     Methods that return a Launch only plan. Their Segments hold tensors of the same sizes.
@@ -27,7 +27,7 @@ class Verdict(ABC):
         """This waits for the device."""
         return bool(self._faults.numpy()[0])
 
-    def condemn(self) -> None:
+    def raise_fault(self) -> None:
         """Raise the flag at once."""
         self._faults.assign(1)
 
@@ -43,6 +43,10 @@ class Verdict(ABC):
         """It is a fault if base + rates x values is not finite."""
 
     @abstractmethod
+    def add(self, into: Segments, values: Segments, room: float) -> Launch:
+        """Add, and check `room` times the sum, in one pass. After a fault, `into` is undefined."""
+
+    @abstractmethod
     def put(
         self, into: Segments, values: Segments, rates: Rates = 1, base: Segments | None = None
     ) -> Launch:
@@ -53,16 +57,16 @@ class Verdict(ABC):
         """Make all values NaN if there is a fault."""
 
 
-def open_verdict(device: Device, dtype: np.dtype[Any]) -> Verdict:
-    return _KernelVerdict(device, dtype) if isinstance(device, KernelDevice) else _NumpyVerdict()
+def open_guard(device: Device, dtype: np.dtype[Any]) -> Guard:
+    return _KernelGuard(device, dtype) if isinstance(device, KernelDevice) else _NumpyGuard()
 
 
-class _NumpyVerdict(Verdict):
+class _NumpyGuard(Guard):
     def clear(self) -> Launch:
         return lambda: self._faults.mem.fill(0)
 
     def heed(self, message: Array) -> Launch:
-        return lambda: self.condemn() if is_void(message) else None
+        return lambda: self.raise_fault() if is_void(message) else None
 
     def check(self, values: Segments, rates: Rates = 1, base: Segments | None = None) -> Launch:
         factors = _by_tensor(values, rates)
@@ -70,7 +74,16 @@ class _NumpyVerdict(Verdict):
         @np.errstate(over="ignore", invalid="ignore")
         def launch() -> None:
             if not all(np.isfinite(part).all() for part in _sums(values, factors, base)):
-                self.condemn()
+                self.raise_fault()
+
+        return launch
+
+    def add(self, into: Segments, values: Segments, room: float) -> Launch:
+        adding, checking = self.put(into, values, base=into), self.check(into, room)
+
+        def launch() -> None:
+            adding()
+            checking()
 
         return launch
 
@@ -95,10 +108,10 @@ class _NumpyVerdict(Verdict):
         return launch
 
 
-class _KernelVerdict(Verdict):
+class _KernelGuard(Guard):
     def __init__(self, device: KernelDevice, dtype: np.dtype[Any]) -> None:
         super().__init__()
-        self._plan = Program(device, "verdict", dtype=dtype).plan
+        self._plan = Program(device, "guard", dtype=dtype).plan
 
     def clear(self) -> Launch:
         return self._plan("clear_faults", self._faults, groups=1)
@@ -109,6 +122,10 @@ class _KernelVerdict(Verdict):
     def check(self, values: Segments, rates: Rates = 1, base: Segments | None = None) -> Launch:
         terms = _terms(values, rates, base)
         return self._plan("check_sum", self._faults, *terms, groups=values.chunk_count)
+
+    def add(self, into: Segments, values: Segments, room: float) -> Launch:
+        arguments = into.buffer, into.chunks, values.buffer, values.chunks, room
+        return self._plan("add_checked", self._faults, *arguments, groups=values.chunk_count)
 
     def put(
         self, into: Segments, values: Segments, rates: Rates = 1, base: Segments | None = None

@@ -33,7 +33,24 @@ KERNEL void check_sum(GLOBAL uint* faults, GLOBAL const real* values, GLOBAL con
     if (LANE == 0 && lanes_spoiled) global_add(faults, 1u);
 }
 
-// Stores that sum, unless there is a fault. `into` may be the base.
+// Adds `values` to `into`. A fault if room * that sum is not finite.
+KERNEL void add_checked(GLOBAL uint* faults, GLOBAL real* into, GLOBAL const Chunk* into_chunks,
+                        GLOBAL const real* values, GLOBAL const Chunk* chunks, real room) {
+    SHARED uint scratch[LANES];
+    Chunk chunk = chunks[GROUP];
+    int into_place = into_chunks[GROUP].place;
+    realv zero_or_nan = ZERO;
+    FOR_LANES(i, 0, chunk.length, VECTOR) {
+        int count = chunk.length - i;
+        realv sum = load(into + into_place + i, count) + load(values + chunk.place + i, count);
+        store(sum, into + into_place + i, count);
+        zero_or_nan += (room * sum) * ZERO;
+    }
+    uint lanes_spoiled = group_total(vector_sum(zero_or_nan) != 0, scratch);
+    if (LANE == 0 && lanes_spoiled) global_add(faults, 1u);
+}
+
+// Stores base + rate * values, unless there is a fault. `into` may be either of those.
 KERNEL void put_sum(GLOBAL const uint* faults, GLOBAL real* into, GLOBAL const Chunk* into_chunks,
                     GLOBAL const real* values, GLOBAL const Chunk* chunks, GLOBAL const real* rates,
                     GLOBAL const real* base, GLOBAL const Chunk* base_chunks, int has_base) {

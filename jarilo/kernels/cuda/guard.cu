@@ -1,3 +1,3 @@
 #include "dialect.cu"
 #include "bits.cu"
-#include "verdict.inc"
+#include "guard.inc"
