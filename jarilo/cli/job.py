@@ -18,7 +18,7 @@ def run(command: Command, options: argparse.Namespace) -> int:
     rank, size = launcher.launched_as()
     if size == 1:
         return launch(options.workers, options) if (options.workers or 1) > 1 else command(options)
-    supervisor.supervise(rank)
+    supervisor.supervise()
     if rank:
         logging.getLogger("jarilo").setLevel(logging.ERROR)
     # Ranks meet before they read anything, so that one that then fails can tell the others.
@@ -31,7 +31,10 @@ def run(command: Command, options: argparse.Namespace) -> int:
 
 def launch(ranks: int, options: argparse.Namespace) -> int:
     """Run the same command line as so many ranks on this machine."""
-    return launcher.launch(ranks, [sys.executable, "-m", "jarilo", *options.arguments])
+    python = [sys.executable]
+    if sys.version_info >= (3, 11) and getattr(sys.modules["__main__"], "__spec__", None) is None:
+        python.append("-P")  # Unlike the `jarilo` script, -m would import from the present folder.
+    return launcher.launch(ranks, [*python, "-m", "jarilo", *options.arguments])
 
 
 def _deadline(options: argparse.Namespace) -> float:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from jarilo.cluster import machine, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE, Group, describe
-from jarilo.cluster.launcher import launched_as
+from jarilo.cluster.launcher import launched_as, own_name
 from jarilo.cluster.mpi import MPITransport
 from jarilo.cluster.watch import ANSWER_SECONDS, verdict
 from jarilo.errors import JariloError
@@ -52,6 +52,7 @@ class Job(Group):
         if self.rank != min(causes, default=self.rank):
             if not watch.is_broken:
                 return
+            supervisor.dismiss()
             time.sleep(2 * ANSWER_SECONDS)  # The rank that reports ends this one.
         is_everyones = len(causes) == self.size and len(set(watch.last_causes.values())) == 1
         print(f"jarilo: {cause if is_everyones else verdict(causes) or cause}", file=sys.stderr)
@@ -60,10 +61,7 @@ class Job(Group):
 
     def _abort(self, status: int) -> NoReturn:
         """End all ranks, once the cause has been printed."""
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
-        supervisor.dismiss()
-        time.sleep(_FORWARDING_SECONDS)
+        _finish_printing()
         self._transport.abort(status)
 
     def _leave(self) -> None:
@@ -91,7 +89,35 @@ def join(deadline: float = DEFAULT_DEADLINE) -> Job:
 
 def report(cause: str, status: int) -> None:
     """Print why the command has failed, once for all ranks, and end those that cannot go on."""
-    if _present is None:
-        print(f"jarilo: {cause}", file=sys.stderr)
-    else:
+    if _present is not None:
         _present.report(cause, status)
+    elif launched_as()[1] > 1:
+        _fail_before_joining(cause)
+    else:
+        print(f"jarilo: {cause}", file=sys.stderr)
+
+
+def stay_out() -> None:
+    """This rank works alone, so its failure is no reason to end the others."""
+    atexit.unregister(_leave_unjoined)
+
+
+@atexit.register
+def _leave_unjoined() -> None:
+    """A script may fail before its first fit, for which the other ranks would wait."""
+    uncaught = getattr(sys, "last_value", None)
+    if _present is None and uncaught is not None and launched_as()[1] > 1:
+        _fail_before_joining(describe(uncaught))
+
+
+def _fail_before_joining(cause: str) -> NoReturn:
+    print(f"jarilo: {own_name()}: {cause}", file=sys.stderr)
+    _finish_printing()
+    supervisor.die()
+
+
+def _finish_printing() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    supervisor.dismiss()
+    time.sleep(_FORWARDING_SECONDS)

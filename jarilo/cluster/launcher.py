@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,17 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_ON_THIS_MACHINE = {
+    # Inside a batch job, MPICH would spread the ranks over all of its hosts.
+    "HYDRA_RMK": "user",
+    "HYDRA_LAUNCHER": "fork",
+    # Open MPI would refuse root and more ranks than cores, and we divide the cores ourselves.
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+_LAUNCHED_BY = "JARILO_LAUNCHED_BY"
 _PR_SET_PDEATHSIG = 1
 
 
@@ -32,16 +44,25 @@ def launched_as() -> tuple[int, int]:
     return 0, 1
 
 
+def own_name() -> str:
+    return f"rank {launched_as()[0]} on {platform.node()}"
+
+
 def launch(ranks: int, command: Sequence[str]) -> int:
     """Run `command` as a job on this machine, and give its exit status."""
-    # Open MPI would refuse root and more ranks than cores, and we divide the cores ourselves.
-    allowed = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    allowed["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
-    allowed["PRTE_MCA_hwloc_default_binding_policy"] = "none"
+    if _LAUNCHED_BY in os.environ:  # Each would start as many again, without end.
+        raise JariloError(
+            f"{os.environ[_LAUNCHED_BY]} does not tell its processes their ranks: use the mpiexec "
+            "of MPICH or Open MPI"
+        )
+    # An outer launcher that has started this process alone must not speak for the new ranks.
+    stale = {name for names in _LAUNCHERS for name in names}
+    inherited = {name: value for name, value in os.environ.items() if name not in stale}
+    program = mpiexec()
     with subprocess.Popen(
-        [mpiexec(), "-n", str(ranks), *command],
+        [program, "-n", str(ranks), *command],
         stdin=subprocess.DEVNULL,
-        env={**allowed, **os.environ},
+        env={**_ON_THIS_MACHINE, **inherited, _LAUNCHED_BY: program},
         start_new_session=True,  # Ctrl-C must reach it once, through us: twice is a kill.
         preexec_fn=_ending_with_us() if sys.platform == "linux" else None,
     ) as job:

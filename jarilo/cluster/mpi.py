@@ -1,27 +1,26 @@
 """The transport on MPI, and the only file that imports mpi4py."""
 
-import faulthandler
 import os
 from collections.abc import Sequence
 from typing import NoReturn
 
+from jarilo.cluster.alarm import exit_after
 from jarilo.cluster.transport import Bytes, RankError, Request
 from jarilo.errors import JariloError
 
 INSTALL_ADVICE = "several workers need MPI: pip install '.[mpi]'"
-_A_DAY = 24 * 3600
 
 
 class MPITransport:
     """All ranks of the job, on a communicator that the user's own MPI calls do not share."""
 
     def __init__(self, deadline: float) -> None:
-        # MPI starts when all ranks have come, and Python's own timers cannot end that wait.
-        faulthandler.dump_traceback_later(min(deadline, _A_DAY), exit=True, file=2)
-        try:
+        complaint = (
+            f"jarilo: MPI has not started within {deadline:g} s: a rank has ended or is stuck "
+            "before its training, or the hosts cannot reach each other"
+        )
+        with exit_after(deadline, complaint):
             self._wait_for_all_ranks_to_start()
-        finally:
-            faulthandler.cancel_dump_traceback_later()
         if self._mpi.Query_thread() < self._mpi.THREAD_SERIALIZED:
             raise JariloError("this MPI does not allow threads, which move the gradients")
         self.rank: int = self._comm.Get_rank()

@@ -5,7 +5,6 @@ So on Linux the process that the launcher starts forks the rank, and stays behin
 
 import atexit
 import os
-import platform
 import signal
 import socket
 import sys
@@ -14,15 +13,17 @@ import warnings
 from contextlib import suppress
 from typing import NoReturn
 
+from jarilo.cluster.launcher import own_name
+
 _tie: socket.socket | None = None
 
 
-def supervise(rank: int) -> None:
+def supervise() -> None:
     """Returns in the child. It must come before MPI and the devices start."""
     global _tie
     if sys.platform != "linux" or "mpi4py.MPI" in sys.modules:
         return
-    name = f"rank {rank} on {platform.node()}"
+    name = own_name()
     ours, theirs = socket.socketpair()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # BLAS's threads are fit for a fork.
@@ -43,26 +44,38 @@ def dismiss() -> None:
             _tie.send(b".")
 
 
+def die(number: int = signal.SIGTERM) -> NoReturn:
+    """Before MPI has started, MPICH's launcher ends a job only if a rank dies of a signal."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)
+
+
 def _await_end(name: str, child: int, tie: socket.socket) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Launchers signal the whole process group.
     signal.signal(signal.SIGTERM, lambda number, _: os.kill(child, number))
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     tie.setblocking(False)
+    is_explained = False
     with suppress(BlockingIOError):
-        if tie.recv(1):
-            os._exit(status if status >= 0 else 128 - status)
-    if status < 0:
-        _end(f"{name} was killed by signal {-status} ({signal.strsignal(-status)})", 128 - status)
-    _end(f"{name} exited early, with status {status}", status or 1)
+        is_explained = bool(tie.recv(1))
+    if not is_explained and status < 0:
+        _say(f"{name} was killed by signal {-status} ({signal.strsignal(-status)})")
+    elif not is_explained:
+        _say(f"{name} exited early, with status {status}")
+        status = status or 1
+    if status in (-signal.SIGTERM, -signal.SIGKILL):
+        die(-status)
+    os._exit(status if status >= 0 else 128 - status)
 
 
 def _die_with_supervisor(name: str, tie: socket.socket) -> NoReturn:
     with suppress(OSError):
         tie.recv(1)
-    _end(f"{name} was killed", 1)
+    _say(f"{name} was killed")
+    os._exit(1)
 
 
-def _end(message: str, status: int) -> NoReturn:
+def _say(message: str) -> None:
     with suppress(OSError):
         os.write(2, f"jarilo: {message}\n".encode())
-    os._exit(status)

@@ -101,8 +101,9 @@ class TrainingGraph(Workflow):
         parents = self._link_accumulator(arrays, parents)
         if settings.compress is None:  # The workers' sum is clipped, as one worker's would be.
             parents = self._link_clipper(arrays, self._link_compressor(arrays, parents))
-        else:  # Feedback would undo a later clipping.
-            parents = self._link_compressor(arrays, self._link_clipper(arrays, parents))
+        else:  # Feedback would undo a later clipping, so each worker gets a share of the limit.
+            senders = 1 if self.group is None else self.group.size
+            parents = self._link_compressor(arrays, self._link_clipper(arrays, parents, senders))
         adjust = self.link_schedule(*parents)
         known = {array: name for name, array in self.parameters().items()}
         names = [known.get(array, "weights") for array in gradients]
@@ -144,10 +145,10 @@ class TrainingGraph(Workflow):
         accumulator.gradients, accumulator.gate_skip = gradients, ~self.loader.training
         return (accumulator.link_from(*parents),)
 
-    def _link_clipper(self, gradients: list[Array], parents: Parents) -> Parents:
+    def _link_clipper(self, gradients: list[Array], parents: Parents, senders: int = 1) -> Parents:
         if self.settings.max_grad_norm is None:
             return parents
-        clipper = GradientClipper(self, max_norm=self.settings.max_grad_norm)
+        clipper = GradientClipper(self, max_norm=self.settings.max_grad_norm / senders)
         clipper.gradients, clipper.gate_skip = gradients, ~self.loader.step_ended
         return (clipper.link_from(*parents),)
 

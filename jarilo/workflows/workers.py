@@ -29,6 +29,7 @@ def group_for(settings: Settings) -> Group | None:
     if isinstance(wanted, Group):
         return wanted if wanted.size > 1 else None
     if (wanted or started) == 1:
+        job.stay_out()
         return None
     if started == 1:
         raise JariloValueError(

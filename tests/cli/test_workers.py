@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -43,8 +45,12 @@ RUN = ["--steps", "10", "--compress", "topk(0.25)", "--snapshot-every", "5"]
 
 
 @pytest.fixture(autouse=True)
-def job_file(elsewhere):
+def job_file(elsewhere, monkeypatch, tmp_path_factory):
     Path("job.py").write_text(JOB)
+    # Where bytecode is not kept, compiling is most of a rank's work.
+    if sys.dont_write_bytecode:
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
 
 
 def call(*command):
@@ -75,6 +81,16 @@ def test_three_workers_follow_one_and_report_once(jarilo, result_in):
         assert three[name] == pytest.approx(one[name], rel=1e-9)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it takes python -P")
+def test_like_the_jarilo_script_its_ranks_import_nothing_from_the_present_folder():
+    Path("nets").mkdir()
+    Path("job.py").rename("nets/job.py")
+    Path("jarilo.py").write_text("raise SystemExit('the wrong jarilo')")
+    script = shutil.which("jarilo", path=sysconfig.get_path("scripts"))
+    done = call(script, "train", "nets/job.py", "--workers", 2)
+    assert done.status == 0, done.err
+
+
 def test_a_killed_rank_is_named_and_the_job_resumes_exactly(result_in):
     assert call(mpiexec(), "-n", 2, *TRAIN, *RUN, "--out", "whole").status == 0
     job = [*TRAIN, *RUN, "--workers", 2, "--out", "cut"]
@@ -92,15 +108,16 @@ def test_a_killed_rank_is_named_and_the_job_resumes_exactly(result_in):
         (3, "1 / 0", 2, r"rank 1: \S+job.py:18: ZeroDivisionError: division by zero"),
         (2, "sys.exit()", 1, "rank 1: it exited early, with status 0"),
         (2, "os._exit(0)", None, r"rank 1 on \S+ exited early, with status 0"),
-        (3, "time.sleep(99)", 1, "ranks? .*: rank 1 sent nothing for 4 s, the deadline"),
-        (2, "os.kill(os.getpid(), signal.SIGSTOP)", 1, "rank 0: rank 1 sent nothing for 4 s.*"),
+        (3, "time.sleep(99)", 1, "ranks? .*: rank 1 sent nothing for 3 s, the deadline"),
+        (2, "os.kill(os.getpid(), signal.SIGSTOP)", 1, "rank 0: rank 1 sent nothing for 3 s.*"),
         (2, "wf.input.output.mem[0] = np.nan", 1, ".*at step 6, the gradient .* not finite.*"),
     ],
     ids=["exception", "exit", "hard exit", "silence", "frozen", "not finite"],
 )
 def test_a_failure_on_one_rank_ends_the_job(ranks, fault, status, cause):
-    deadline = ["--deadline", 4] * ("sent nothing" in cause)
-    done = call(*TRAIN, *RUN, *deadline, "--workers", ranks, "--out", "run", f"--set=fault={fault}")
+    deadline = ["--deadline", 3] * ("sent nothing" in cause)
+    job = [*TRAIN, *RUN, *deadline, "--out", "run", f"--set=fault={fault}"]
+    done = call(mpiexec(), "-n", ranks, *job)
     assert done.status == (status or done.status or "not 0"), done.err
     assert len(done.causes) == 1 and re.fullmatch(cause, done.causes[0]), done.err
     assert "Traceback" not in done.err and not Path("run/result.json").exists()
@@ -119,6 +136,22 @@ def test_a_mistake_on_one_rank_is_reported_once(odd, cause):
     done = unlike(TRAIN, [*TRAIN, *odd])
     assert (done.status, done.out) == (2, "")
     assert re.fullmatch(f"jarilo: {cause}\n", done.err)
+
+
+def test_a_script_that_fails_before_its_fit_ends_the_job():
+    script = "import sys, job; job.workflow(data=sys.argv[1]).fit()"
+    done = unlike(*([sys.executable, "-c", script, data] for data in ("job.py", "absent.csv")))
+    assert done.status != 0
+    assert re.fullmatch(r"rank 1 on \S+: FileNotFoundError: .*'absent.csv'", *done.causes)
+
+
+def test_a_rank_without_mpi_ends_the_job():
+    Path("bare").mkdir()
+    Path("bare/mpi4py.py").write_text("raise ImportError('it is not installed')")
+    path = f"bare{os.pathsep}{os.environ['PYTHONPATH']}"
+    done = unlike(TRAIN, ["-env", "PYTHONPATH", path, *TRAIN])
+    assert done.status != 0
+    assert re.fullmatch(r"rank 1 on \S+: several workers need MPI: .*", *done.causes)
 
 
 def test_ranks_on_numpy_and_opencl_in_folders_of_their_own(result_in):

@@ -72,6 +72,17 @@ def test_dense_workers_follow_one(ranks, samples, settings):
         assert workflow.result["bytes_per_step"] == 8 * workflow.result["parameters"]
 
 
+def test_the_sum_of_compressed_gradients_is_within_max_grad_norm():
+    """With like samples, the workers' parts point the same way, and so their lengths add up."""
+    data = np.tile(X[:2], (3, 1)), np.tile(X[:2, :3], (3, 1))
+    run = {"steps": 2, "optimizer": "sgd", "dtype": "float64", "shuffle": False}
+    run |= {"lr": 1, "max_grad_norm": 0.01}
+    (alone,) = fit_on(1, data=data, **run)
+    workers = fit_on(3, data=data, compress="identity", **run)
+    for name, values in weights_of(alone).items():
+        np.testing.assert_allclose(weights_of(workers[0])[name], values, rtol=1e-9, atol=1e-12)
+
+
 def test_running_statistics_are_averaged_by_the_ranks_shares(tmp_path):
     def make():
         workflow = StandardWorkflow(input_shape=4, **QUIET)
