@@ -4,6 +4,7 @@ The length depends only on `count` and `size`, and every word can be written on 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,11 @@ class EliasFano:
     count: int
     size: int
 
-    @property
+    @cached_property
     def low_bits(self) -> int:
         return (self.size // self.count).bit_length() - 1
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return self.count * (self.low_bits + 1) + ((self.size - 1) >> self.low_bits)
 

@@ -13,10 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
-from jarilo.compression.outputs import Codes
 from jarilo.compression.params import Params
 from jarilo.compression.stage import Stage
-from jarilo.compression.stages.bitpack import Bitpack
 from jarilo.compression.stages.identity import Flatten, Identity
 from jarilo.compression.stateless import as_adaptive_encoding_stage, unwrapped
 from jarilo.compression.tree import Tree
@@ -59,9 +57,7 @@ class Encoder:
     @cached_property
     def tree(self) -> Tree:
         """What a Codec runs for it: the same stages, less those that would change nothing there."""
-        children = {
-            key: child.tree for key, child in self.children.items() if not self._packs(key, child)
-        }
+        children = {key: child.tree for key, child in self.children.items()}
         if isinstance(self.stage, Flatten):
             for child in children.values():
                 if not _uses_shape(child):
@@ -225,17 +221,6 @@ class Encoder:
         if not np.isfinite(values).all():
             raise JariloValueError(f"{self.stage.name} is given a NaN or an infinity")
         return values
-
-    def _packs(self, key: str, child: Encoder) -> bool:
-        """Whether `child` at most packs an output of Codes, as a message does by itself."""
-        output, stage = self.stage.outputs((1,))[key], child.stage
-        if not isinstance(output, Codes):
-            return False
-        if isinstance(stage, Bitpack) and stage.input_bits < output.bits:
-            raise JariloValueError(f"{stage} cannot hold the {output.bits} bits of {self.stage}")
-        if isinstance(stage, Identity):
-            return all(self._packs(key, below) for below in child.children.values())
-        return isinstance(stage, Bitpack)
 
 
 class _SenderParams(Params):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Node:
     places: dict[str, slice] = field(default_factory=dict)  # in words
     children: dict[str, Node] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def sizes(self) -> Sizes:
         return tuple(map(math.prod, self.shapes))
 
@@ -134,7 +135,7 @@ class Layout:
         outputs = [stage.outputs(shape) for shape in node.shapes]
         if any(output.varies for output in outputs[0].values()):
             outputs = [{COUNT: Integers(1), **own} for own in outputs]
-        if contracts and not stage.contracts_unaided:
+        if contracts and self._needs_gain(stage):
             outputs, contracts = [{GAIN: Values(1), **own} for own in outputs], False
         for key, output in outputs[0].items():
             section = section_for([own[key] for own in outputs], sizes, self.dtype)
@@ -149,6 +150,11 @@ class Layout:
                 self._place(node, key)
                 self.payload_bits += section.bits * (key != COUNT)
         return node
+
+    def _needs_gain(self, stage: Stage) -> bool:
+        if stage.clips:  # The leading ones come before the feedback.
+            return not all(node.stage.clips for node in self.nodes)
+        return not stage.contracts_unaided
 
     def _place(self, node: Node, key: str) -> list[Piece]:
         section = node.sections[key]

@@ -35,6 +35,8 @@ def encode(slot: Slot, source: Segments) -> None:
         return
     stage, sections = slot.stage, _sections(slot)
     outputs: dict[str, list[NDArray[Any]]] = {key: [] for key in sections}
+    for array in slot.reports.values():
+        array.mem.fill(0)  # A segment with no values reports zeros, as in kernels.
     states, reports = _states(slot), _reports(slot, {n: a.mem for n, a in slot.reports.items()})
     for index, (x, shape) in enumerate(zip(source.parts(), slot.shapes, strict=True)):
         encoded: Any = dict.fromkeys(sections, np.zeros(0, np.int32))
@@ -62,6 +64,8 @@ def encode(slot: Slot, source: Segments) -> None:
             words = sections[key].pack(parts)
         if key in slot.node.children:
             slot.values(key).assign(words.view(sections[key].dtype))
+            if not all(np.isfinite(part).all() for part in slot.values(key).parts()):
+                slot.message.mem[FORMAT_WORD] |= VOID_FLAG  # The next stage might hide it.
         else:
             slot.message.mem[slot.node.places[key]] = words
 

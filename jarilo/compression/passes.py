@@ -10,7 +10,8 @@ from jarilo.compression.layout import Layout
 from jarilo.compression.message import CHECKSUM_WORD, FORMAT_WORD, LENGTH_WORD, STEP_WORD, VOID_FLAG
 from jarilo.compression.on_host import is_void
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced, Target
+from jarilo.compression.sparse import scaled
 from jarilo.devices import Array, KernelDevice, Launch, Program
 
 
@@ -24,9 +25,16 @@ class Passes(ABC):
     def __init__(self, layout: Layout, message: Array) -> None:
         self.layout, self.message = layout, message
 
-    @abstractmethod
     def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
-        """See whether `source` plus the flat `plus` is finite, and count the message."""
+        return [*self.begin(sent), *self.inspect(source, plus)]
+
+    @abstractmethod
+    def begin(self, sent: Array) -> list[Launch]:
+        """Start a message that is not void, and count it."""
+
+    @abstractmethod
+    def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
+        """Make the message void unless `values` plus the flat `plus` are finite."""
 
     @abstractmethod
     def seal(self) -> list[Launch]:
@@ -44,7 +52,7 @@ class Passes(ABC):
     def add(
         self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
     ) -> list[Launch]:
-        """Add segments without gaps, each times its gain, to each target, unless void."""
+        """Decode segments without gaps, each times its gain. A target may be `Replaced`."""
 
     def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
         """The first `counts` values of each segment, and the launches that update their tables."""
@@ -58,15 +66,20 @@ class Passes(ABC):
 
 
 class NumpyPasses(Passes):
-    def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
+    def begin(self, sent: Array) -> list[Launch]:
         def launch() -> None:
             words = self.message.mem
-            sums = [x.mem for x in source.tensors] if plus is None else [source.numpy() + plus.mem]
+            words[FORMAT_WORD] &= ~np.uint32(VOID_FLAG)
             words[LENGTH_WORD], words[STEP_WORD] = self.layout.lengths.stop, sent.mem[0] % 2**32
             sent.mem[:] += (1, 4 * self.layout.lengths.stop, self.layout.payload_bits)
-            words[FORMAT_WORD] |= VOID_FLAG
-            if all(np.isfinite(values).all() for values in sums):
-                words[FORMAT_WORD] ^= VOID_FLAG
+
+        return [launch]
+
+    def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
+        def launch() -> None:
+            sums = [x.mem for x in values.tensors] if plus is None else [values.numpy() + plus.mem]
+            if not all(np.isfinite(part).all() for part in sums):
+                self.message.mem[FORMAT_WORD] |= VOID_FLAG
 
         return [_quietly(launch)]
 
@@ -98,11 +111,12 @@ class NumpyPasses(Passes):
             if not is_void(self.message):
                 terms = flat.numpy()
                 if gains is not None:
-                    terms *= np.repeat(gains.numpy(), flat.sizes)
+                    terms = scaled(terms, np.repeat(gains.numpy(), flat.sizes))
                 for values, weight in targets:
                     values.add(weight * terms)
 
-        return [_quietly(launch)]
+        clearing = self.clear(targets[0].values) if isinstance(targets[0], Replaced) else []
+        return [*clearing, _quietly(launch)]
 
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         def launch() -> None:
@@ -110,6 +124,7 @@ class NumpyPasses(Passes):
                 y = whole[: x.size]
                 peak = np.abs(y).max(initial=0).astype(np.float64)
                 gain.mem[:] = (x / peak) @ (y / peak) / np.square(y / peak).sum() if peak else 0
+                np.nan_to_num(gain.mem, copy=False)
 
         return [_quietly(launch)]
 
@@ -120,15 +135,13 @@ class KernelPasses(Passes):
         self._program = Program(device, "message", dtype=layout.dtype)
         self._plan = self._program.plan
 
-    def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
-        chunks, counts = source.chunk_count, (self.layout.lengths.stop, self.layout.payload_bits)
-        spoiled, correction = Array.zeros(chunks, np.uint32), (plus, plus is not None)
-        return [
-            self._plan(
-                "inspect", source.buffer, source.chunks, *correction, spoiled, groups=chunks
-            ),
-            self._plan("open_message", self.message, *counts, spoiled, chunks, sent, groups=1),
-        ]
+    def begin(self, sent: Array) -> list[Launch]:
+        counts = self.layout.lengths.stop, self.layout.payload_bits
+        return [self._plan("open_message", self.message, *counts, sent, groups=1)]
+
+    def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
+        arguments = self.message, values.buffer, values.chunks, plus, plus is not None
+        return [self._plan("inspect", *arguments, groups=values.chunk_count)]
 
     def seal(self) -> list[Launch]:
         groups = self._program.groups_for(self.layout.lengths.stop)
@@ -151,11 +164,12 @@ class KernelPasses(Passes):
         self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
     ) -> list[Launch]:
         terms = self.message, flat.buffer, gains and gains.buffer, gains is not None
-        plan = self._plan
-        return [
-            plan("add_values", *terms, weight, into.buffer, into.chunks, groups=into.chunk_count)
-            for into, weight in targets
-        ]
+        launches: list[Launch] = []
+        for target in targets:
+            into, weight = target
+            sums = isinstance(target, Replaced), weight, into.buffer, into.chunks
+            launches.append(self._plan("add_values", *terms, *sums, groups=into.chunk_count))
+        return launches
 
     def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
         short, _ = super().shorten(whole, counts)

@@ -42,6 +42,7 @@ class Pipeline:
             if node.sections
         }
         self._spares: dict[int, Segments] = {}
+        self._witness: Node | None = None  # of the encoding that is being planned
         self._tail = Tail(layout, self.message, device) if layout.varies else None
 
     def read(self) -> Words:
@@ -65,6 +66,8 @@ class Pipeline:
 
         `sent` counts messages, bytes and payload bits. Its first count is the message's step.
         """
+        self._witness = self._last_witness() if plus is None else None
+        inspection = self.passes.inspect(source, plus) if self._witness is None else []
         if plus is None:
             launches = self._encode(self.layout.root, source)
         else:  # On a CPU, memory that was just read is the cheapest to write.
@@ -72,7 +75,7 @@ class Pipeline:
             launches += self._encode(self.layout.root, source.twin(plus))
         if self._tail is not None:
             launches = [self._tail.blank, *launches, *self._tail.measure(sent)]
-        return [*self.passes.open(source, sent, plus), *launches, *self.passes.seal()]
+        return [*self.passes.begin(sent), *inspection, *launches, *self.passes.seal()]
 
     def clear(self, values: Segments) -> list[Launch]:
         """Zero `values`, or make them NaN if the message is void."""
@@ -100,8 +103,7 @@ class Pipeline:
         node, key = self._linear_path()[-1]
         if key in node.children:
             return self._decode(node.children[key], targets)
-        adding = self.passes.add(self._slots[node.index].values(key), targets)
-        return [*self._clear_replaced(targets), *adding]
+        return self.passes.add(self._slots[node.index].values(key), targets)
 
     def decode_after_sum(self, *targets: Target) -> list[Launch]:
         """Decode what `summand` holds, which the caller has replaced by the senders' sum."""
@@ -161,6 +163,8 @@ class Pipeline:
             launches += node.stage.plan_encode(slot, given)
         else:
             launches.append(partial(on_host.encode, slot, given))
+        if node is self._witness and node.stage.witness:
+            launches += self.passes.inspect(slot.values(node.stage.witness))
         for key, child in node.children.items():
             left = slot.values(key)
             if (count := counts[key]) is not None and child.stage.any_length:
@@ -182,7 +186,7 @@ class Pipeline:
             return self._decode_stage(node, targets, last)
         gains = self._slots[node.index].values(GAIN) if has_gain else None
         adding = self.passes.add(self._spare(node), targets, gains)
-        return [*self._decode_to_spare(node, last), *self._clear_replaced(targets), *adding]
+        return [*self._decode_to_spare(node, last), *adding]
 
     def _decode_to_spare(self, node: Node, last: Node | None = None) -> list[Launch]:
         return self._decode_stage(node, [Replaced(self._spare(node))], last)
@@ -194,15 +198,21 @@ class Pipeline:
         for key, child in node.children.items() if node is not last else ():
             kind = Target if child.stage.takes_integers else Replaced
             launches += self._decode(child, [kind(slot.values(key))], last)
-        if not (self._runs_kernels(node) and node.stage.can_replace):
-            launches += self._clear_replaced(targets)
+        can_replace = self._runs_kernels(node) and node.stage.can_replace
+        if isinstance(targets[0], Replaced) and not can_replace:
+            launches += self.clear(targets[0].values)
             targets = [Target(*target) for target in targets]
         if self._runs_kernels(node):
             return [*launches, *node.stage.plan_decode(slot, targets)]
         return [*launches, partial(on_host.decode, slot, targets)]
 
-    def _clear_replaced(self, targets: Sequence[Target]) -> list[Launch]:
-        return self.clear(targets[0].values) if isinstance(targets[0], Replaced) else []
+    def _last_witness(self) -> Node | None:
+        """The deepest stage whose witness shows whether the whole input is finite."""
+        found: Node | None = None
+        node: Node | None = self.layout.root
+        while node and node.sections and self._runs_kernels(node) and node.stage.witness:
+            found, node = node, node.children.get(node.stage.witness)
+        return found
 
     def _counts_of(self, slot: Slot, key: str, source: Segments) -> Array | None:
         """How much of an output is in use, if not all."""

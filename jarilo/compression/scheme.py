@@ -9,6 +9,7 @@ from jarilo import validation
 from jarilo.compression import feedback as rules
 from jarilo.compression.codec import CodecLike, as_tree
 from jarilo.compression.tree import Tree
+from jarilo.errors import JariloValueError
 from jarilo.random import MAX_SEED
 
 
@@ -34,6 +35,7 @@ class Scheme:
         known: dict[str, type[rules.Rule]] = rules.RULES,
     ) -> Scheme:
         tree = as_tree("identity" if codec is None or codec == "none" else codec)
+        _check_matrices(tree, 'scope "model"' if scope == "model" else None)
         return cls(
             tree,
             known[rules.resolve("none" if feedback is None else feedback, tree, known)],
@@ -57,3 +59,16 @@ class Scheme:
         names = "scope", "seed", "dense_steps", "dense_below"
         plain = {name: getattr(self, name) for name in names}
         return {"codec": self.tree.spec, "feedback": self.rule.name, **plain}
+
+
+def _check_matrices(tree: Tree, flattener: str | None) -> None:
+    """`flattener` is what has made the tree's input flat, if anything has."""
+    stage = tree.stage
+    if flattener and stage.needs_matrices:
+        raise JariloValueError(
+            f"{stage} works on matrices, and {flattener} gives it flat values, "
+            "on which it saves nothing: drop one of the two"
+        )
+    for key, child in tree.children.items():
+        keeps_shape = stage.sees_shape and len(stage.outputs((2, 2))[key].dimensions) > 1
+        _check_matrices(child, flattener or (None if keeps_shape else stage.name))

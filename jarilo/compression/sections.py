@@ -91,7 +91,7 @@ class IntegerSection(ValueSection):
 class CodeSection(Section):
     """Each segment starts a word, and its code i takes `width` bits from bit i x `width` on."""
 
-    @property
+    @cached_property
     def width(self) -> int:
         codes = self.outputs[0]
         assert isinstance(codes, Codes)
@@ -127,7 +127,7 @@ class CodeSection(Section):
 class PositionSection(Section):
     """One list for all segments, so that small tensors cost no padding."""
 
-    @property
+    @cached_property
     def code(self) -> EliasFano:
         return EliasFano(sum(self.sizes), sum(self.inputs))
 

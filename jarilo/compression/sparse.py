@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
@@ -59,6 +59,14 @@ class Selector(Stage):
         shape: Shape | None = None,
     ) -> NDArray[Any]:
         return scatter(encoded["indices"], encoded[self.compressible_tensors_keys[-1]], shape)
+
+
+def scaled(x: NDArray[Any], factors: ArrayLike) -> NDArray[Any]:
+    """The products. Those of finite values stop at the ends of their type's range."""
+    largest = np.finfo(x.dtype).max
+    with np.errstate(over="ignore"):
+        products = x * np.asarray(factors, np.promote_types(x.dtype, np.float32))
+    return np.where(np.isfinite(x), products.clip(-largest, largest), x).astype(x.dtype, copy=False)
 
 
 def plan_placing(program: Program, slot: Slot, targets: Sequence[Target]) -> list[Launch]:

@@ -51,6 +51,7 @@ class Stage(ABC):
     any_length: ClassVar[bool] = False
     takes_integers: ClassVar[bool] = False  # and no floats
     # Whether what it removes is meant to be lost. At a codec's start it then precedes feedback.
+    # Further on, its result is scaled to fit, or a residual would grow without end.
     clips: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -92,6 +93,11 @@ class Stage(ABC):
     def uses_shape(self) -> bool:
         """Whether the values that it outputs depend on that shape."""
         return self.sees_shape
+
+    @property
+    def needs_matrices(self) -> bool:
+        """Whether it saves nothing on a flat tensor."""
+        return False
 
     @property
     def commutes_with_sum(self) -> bool:
@@ -155,6 +161,14 @@ class Stage(ABC):
         Integers have one target, and replace what it holds.
         """
         raise NotImplementedError
+
+    @property
+    def witness(self) -> str | None:
+        """An output of Values in which its kernels leave a NaN or an infinity if they read one.
+
+        That is then inspected in place of the input, which saves a pass over memory.
+        """
+        return None
 
     @property
     def has_kernels(self) -> bool:

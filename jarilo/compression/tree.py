@@ -9,7 +9,7 @@ from functools import cached_property
 
 from jarilo import validation
 from jarilo.compression import mistakes
-from jarilo.compression.outputs import Codes, Integers, Positions
+from jarilo.compression.outputs import Codes, Integers, Positions, Values
 from jarilo.compression.params import MAX_STAGES
 from jarilo.compression.stage import Stage
 from jarilo.errors import JariloValueError
@@ -20,7 +20,9 @@ class Tree:
 
     def __init__(self, stage: Stage, children: Mapping[str, Tree] | None = None) -> None:
         mistakes.check_declarations(stage)
-        self.stage, self.children = stage, {**stage.branches, **(children or {})}
+        given = {**stage.branches, **(children or {})}
+        self.stage = stage
+        self.children = {key: tree for key, tree in given.items() if not _is_idle(stage, key, tree)}
         for key, child in self.children.items():
             _check_link(stage, key, child)
         if len(list(self.stages())) > MAX_STAGES:
@@ -92,17 +94,39 @@ class Tree:
         return hash(self.spec)
 
 
+def _is_idle(stage: Stage, key: str, child: Tree) -> bool:
+    """Whether `child` would at most pack Codes, which a message does by itself."""
+    output = stage.outputs((1,)).get(key)
+    if not isinstance(output, Codes):
+        return False
+    if child.stage.name in ("identity", "flatten"):
+        return all(_is_idle(stage, key, below) for below in child.children.values())
+    if child.stage.name != "bitpack":
+        return False
+    if vars(child.stage)["input_bits"] < output.bits:
+        raise JariloValueError(f"{child.stage} cannot hold the {output.bits} bits of {stage}")
+    return True
+
+
 def _check_link(stage: Stage, key: str, child: Tree) -> None:
     keys, output = stage.compressible_tensors_keys, stage.outputs((1,)).get(key)
     if isinstance(output, Codes | Positions) or not keys:
+        last = list(child.stages())[-1]
+        advice = f"a chain ends in one quantizer, so drop it or {last.name}"
+        if _leaves_values(last):
+            advice = f"put it last, as in {child} | {stage}"
         raise JariloValueError(
-            f"{stage.name} leaves no values for {child.stage.name} to work on: put it last"
+            f"{stage.name} leaves no values for {child.stage.name} to work on: {advice}"
         )
     if key not in keys:
         raise JariloValueError(f"a stage can take {' or '.join(keys)} of {stage.name}, not {key}")
     if child.stage.name == "pack_indices" and key != "indices":
         raise JariloValueError(f"pack_indices takes rising indices, not {key}")
     check_input(child.stage, f"{key} of {stage.name}", isinstance(output, Integers))
+
+
+def _leaves_values(stage: Stage) -> bool:
+    return isinstance(stage.outputs((1,)).get(Tree(stage).main_key or ""), Values)
 
 
 def check_input(stage: Stage, source: str, are_integers: bool) -> None:

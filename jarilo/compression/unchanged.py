@@ -15,7 +15,7 @@ from jarilo.devices import Launch, Shape
 
 @dataclass(frozen=True)
 class Unchanged(Stage):
-    sees_shape = commutes_with_sum = contracts_unaided = any_length = True
+    sees_shape = commutes_with_sum = contracts_unaided = any_length = can_replace = True
     uses_shape = decode_needs_input_shape = False
 
     @property

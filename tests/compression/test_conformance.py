@@ -121,7 +121,7 @@ def test_a_planted_fault_is_reported(report):
     ("broken", "report"), [("plan_encode", "its message"), ("plan_decode", "it decodes")]
 )
 def test_kernels_that_differ_from_numpy_are_reported(broken, report):
-    members = {"name": "lazy", broken: lambda self, slot, values: []}
+    members = {"name": "lazy", "can_replace": False, broken: lambda self, slot, values: []}
     lazy = dataclass(frozen=True)(type(Stage)("Lazy", (Identity,), members))
     device = open_device("ocl")
     assert check_stage("identity", device, trials=100)[-1].startswith("agreement of")

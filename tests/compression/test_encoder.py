@@ -189,10 +189,6 @@ def test_only_the_leading_stages_are_decoded_after_the_sum():
             "clip_norm(1)|uniform(8)",
         ),
         (chain(te.UniformQuantization(2), te.Flatten(), te.Bitpacking(8)), "uniform(2)"),
-        (
-            chain(te.Flatten(), te.PerChannelUniformQuantization()),
-            "flatten | uniform(8, per_channel=true)",
-        ),
         (te.as_encoder("flatten | topk(3)"), "flatten | topk(3)"),
         (te.as_adaptive_encoding_stage(te.KashinHadamard()), "kashin"),
     ],
@@ -202,6 +198,11 @@ def test_an_encoder_makes_the_messages_of_its_spec(encoder, spec):
     assert Codec(encoder).encode(X, seed=3) == Codec(spec).encode(X, seed=3)
     means = [Exchange(codec).step(list(X)) for codec in (encoder, spec)]
     np.testing.assert_array_equal(*means)
+
+
+def test_a_flatten_stays_where_it_changes_the_channels():
+    encoder = chain(te.Flatten(), te.PerChannelUniformQuantization())
+    assert Codec(encoder).encode(X) == Codec("flatten | uniform(8, per_channel=true)").encode(X)
 
 
 def test_a_tree_that_branches(device):

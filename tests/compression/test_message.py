@@ -129,7 +129,7 @@ def test_a_shape_that_the_length_does_not_fit_is_refused_before_it_is_allocated(
     message[36:40] = size = struct.pack("<I", 2**29)
     message[16:20] = struct.pack("<I", zlib.crc32(struct.pack("<I", 1) + size))
     with pytest.raises(JariloValueError, match="malformed"):
-        Codec("identity").decode(wire_reader.resealed(message))
+        Codec("identity").decode(wire_reader.resealed(message), max_values=2**29)
 
 
 def test_the_kernels_philox_gives_the_hosts_words(kernel_device, tmp_path):

@@ -195,7 +195,7 @@ def test_a_stage_alone_keeps_the_shape_and_computes_in_float32_at_least(spec, sh
         ("dither(4, p=0.5)", "at least 1"),
         ("dither(4, norm=2)", "must be a stage"),
         ("bitpack(4, 30)", "one of 28, 32"),
-        ("sign | fp16", "put it last"),
+        ("sign | fp16", "one quantizer, so drop it or fp16"),
     ],
 )
 def test_bad_arguments_are_refused(spec, cause):

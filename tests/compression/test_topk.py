@@ -5,7 +5,7 @@ import pytest
 
 from jarilo.compression import Codec
 from jarilo.compression.stages import topk
-from jarilo.devices import list_devices
+from jarilo.devices import list_devices, open_device
 from jarilo.devices.backends import construct
 
 SIZE = 40_003
@@ -26,6 +26,8 @@ def samples(dtype):
     yield "equal", np.full(SIZE, -3.0)
     yield "few magnitudes", random.integers(-3, 4, SIZE)
     yield "mostly zero", normal * (random.random(SIZE) < 0.002)
+    yield "zeros at the end", normal * (np.arange(SIZE) < 390)
+    yield "zeros at the start", normal * (np.arange(SIZE) > SIZE - 390)
     yield "rising", np.arange(SIZE)
     yield "falling", -np.arange(SIZE)[::-1]
     yield "one crowded stretch", normal * np.where(np.arange(SIZE) // 2000 == 7, 100, 1)
@@ -51,6 +53,14 @@ def test_a_lane_may_have_many_bins(lanes):
     for name, values in samples(np.float32):
         x = values.astype(np.float32)
         np.testing.assert_array_equal(codec.decode(codec.encode(x)), by_sorting(x, 400), name)
+
+
+def test_a_cpu_finds_the_same_in_many_launches(monkeypatch):
+    monkeypatch.setattr(topk, "MOST_PICKS_AT_ONCE", 0)
+    codec = Codec("topk(400)", open_device("ocl", kernel_shape="cpu"))
+    for name, values in samples(np.float32):
+        x = values.astype(np.float32)
+        np.testing.assert_array_equal(codec(x), by_sorting(x, 400), name)
 
 
 def test_a_guess_that_is_too_high_changes_nothing(kernel_device, monkeypatch):

@@ -13,7 +13,7 @@ from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import DEFINES
+from jarilo.compression.sparse import DEFINES, scaled
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.devices import Launch, Shape
 
@@ -38,7 +38,7 @@ class Bernoulli(Stage):
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
         is_sent = int(params.own.words(1)[0]) < self._threshold
-        return {KEY: x.ravel()[: x.size * is_sent] * x.dtype.type(self._factor(params.contracts))}
+        return {KEY: scaled(x.ravel()[: x.size * is_sent], self._factor(params.contracts))}
 
     def decode(
         self,

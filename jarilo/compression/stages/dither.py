@@ -47,7 +47,7 @@ class _Dithering(Quantizer):
     p: float
 
     compressible_tensors_keys = (NORM, CODES)
-    is_biased = False
+    is_biased, witness = False, NORM
     _scheme: ClassVar[Scheme] = Scheme.DITHER
 
     def __post_init__(self) -> None:

@@ -33,7 +33,7 @@ _SIGN_BIT = 15
 
 
 class _ShortFloat(Quantizer):
-    contracts_unaided = True
+    contracts_unaided, witness = True, PEAK
     _mantissa: ClassVar[int]  # bits
 
     @property

@@ -33,7 +33,7 @@ class Hadamard(Stage):
     name = "hadamard"
     compressible_tensors_keys = (KEY,)
     commutes_with_sum = contracts_unaided = can_replace = True
-    is_biased = False
+    is_biased, witness = False, KEY
 
     block: float = walsh.PAGE
 

@@ -42,7 +42,7 @@ class PowerSGD(AdaptiveStage):
 
     name = "powersgd"
     compressible_tensors_keys = (KEY,)
-    sees_shape = contracts_unaided = can_replace = True
+    sees_shape = needs_matrices = contracts_unaided = can_replace = True
 
     rank: int
 

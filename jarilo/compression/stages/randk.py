@@ -17,7 +17,7 @@ from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.segments import Segments
 from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import DEFINES, VALUES, Sparsifier, plan_scatter, scatter
+from jarilo.compression.sparse import DEFINES, VALUES, Sparsifier, plan_scatter, scaled, scatter
 from jarilo.compression.stage import Tensors
 from jarilo.devices import Array, Launch, Program, Shape
 
@@ -37,8 +37,8 @@ class RandK(Sparsifier):
         return {VALUES: Values(self.leaves(math.prod(shape)))}
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
-        factor = x.dtype.type(self._factor(x.size, params.contracts))
-        return {VALUES: factor * x.ravel()[self._positions(x.size, params)]}
+        picked = x.ravel()[self._positions(x.size, params)]
+        return {VALUES: scaled(picked, self._factor(x.size, params.contracts))}
 
     def decode(
         self,

@@ -30,7 +30,7 @@ class Sign(Quantizer):
     """The scaled sign of Karimireddy et al. (2019). No other scale gives a smaller error."""
 
     name = "sign"
-    contracts_unaided = True
+    contracts_unaided, witness = True, SCALE
 
     def error_bound(self, size: int) -> float:
         return 1 - 1 / size

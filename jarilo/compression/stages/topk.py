@@ -19,6 +19,7 @@ from jarilo.devices import Array, Launch, Shape
 # These steer the kernels' speed, and never their result. topk.inc describes the method.
 MAX_SAMPLES = 4096
 LIST_RATIO = 4
+MOST_PICKS_AT_ONCE = 2**16  # of a segment, for which a CPU searches in one launch
 MARGIN = 4  # standard deviations by which the guessed floor errs on the low side
 
 _DEFINES = {"MAX_SAMPLES": MAX_SAMPLES, "LIST_RATIO": LIST_RATIO}
@@ -28,7 +29,7 @@ _BINS = 256
 @dataclass(frozen=True)
 class TopK(Sparsifier, Selector):
     name = "topk"
-    is_biased = True
+    is_biased, witness = True, VALUES
 
     def error_bound(self, size: int) -> float:
         return 1 - self.leaves(size) / size
@@ -57,6 +58,7 @@ class TopK(Sparsifier, Selector):
         histograms = Array.zeros((chunks if program.lanes == 1 else segments, _BINS), np.uint32)
         tallies, positions = Array.zeros((chunks, 2), np.uint32), Array.zeros(left.size, np.int32)
         candidates = source.buffer, source.chunks, listed, found, searches
+        tables = source.table, left.table
 
         def by_segment(kernel: str, *arguments: Any) -> Launch:
             return program.plan(kernel, *arguments, groups=segments)
@@ -64,20 +66,19 @@ class TopK(Sparsifier, Selector):
         def by_chunk(kernel: str, *arguments: Any) -> Launch:
             return program.plan(kernel, *arguments, groups=chunks)
 
-        launches = [
-            by_segment("guess_floor", source.buffer, source.table, *source.runs, samplings, floors),
-            by_chunk(
-                "list_candidates", source.buffer, source.chunks, floors, listed, offsets, found
-            ),
-            by_segment("begin_search", source.table, left.table, found, searches, histograms),
-        ]
-        for shift in reversed(range(0, 8 * slot.dtype.itemsize, 8)):
-            launches.append(by_chunk("count_digits", *candidates, shift, histograms))
-            launches.append(by_segment("choose_digit", source.table, histograms, shift, searches))
-        tables = source.table, left.table
+        if program.lanes == 1 and max(left.sizes) <= MOST_PICKS_AT_ONCE:
+            search = [by_segment("search_at_once", *candidates, *tables, floors, tallies)]
+        else:
+            search = [by_segment("begin_search", *tables, floors, found, searches, histograms)]
+            for shift in reversed(range(0, 8 * slot.dtype.itemsize, 8)):
+                search.append(by_chunk("count_digits", *candidates, shift, histograms))
+                search.append(by_segment("choose_digit", source.table, histograms, shift, searches))
+            search.append(by_chunk("tally", *candidates, tallies))
+        dense = source.buffer, source.chunks
         return [
-            *launches,
-            by_chunk("tally", *candidates, tallies),
+            by_segment("guess_floor", source.buffer, source.table, *source.runs, samplings, floors),
+            by_chunk("list_candidates", *dense, floors, listed, offsets, found),
+            *search,
             by_chunk("emit", *candidates, offsets, tallies, *tables, positions, left.buffer),
             code.plan_pack(program, positions, string),
         ]

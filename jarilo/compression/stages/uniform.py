@@ -45,12 +45,20 @@ class _Ranged(Quantizer):
         return self.per_channel
 
     @property
+    def needs_matrices(self) -> bool:
+        return self.per_channel
+
+    @property
     def decode_needs_input_shape(self) -> bool:  # type: ignore[override]
         return self.per_channel
 
     @property
     def any_length(self) -> bool:  # type: ignore[override]
         return not self.per_channel
+
+    @property
+    def witness(self) -> str | None:
+        return RANGE if not self.per_channel and RANGE in self.outputs((1,)) else None
 
     @property
     def _levels(self) -> int:

@@ -8,6 +8,12 @@
 enum { FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD = 5, STEP_WORD = 7, SENDER_WORD };
 #define VOID_FLAG (2u << 16)
 
+#if sizeof_dtype == 8
+#define REAL_MAX DBL_MAX
+#else
+#define REAL_MAX FLT_MAX
+#endif
+
 FUNCTION bool is_void(GLOBAL const uint* message) {
     return (message[FORMAT_WORD] & VOID_FLAG) != 0;
 }
@@ -72,14 +78,9 @@ FUNCTION uint group_total(uint value, SHARED_POINTER uint* scratch) {
     return total;
 }
 
-// Adds a chunk of `flat`, which has no gaps, to its place in `target`.
-FUNCTION void add_chunk(GLOBAL const real* flat, real gain, real weight, GLOBAL real* target,
-                        Chunk chunk) {
-    FOR_LANES(i, 0, chunk.length, VECTOR) {
-        int count = chunk.length - i;
-        realv term = weight * (gain * load(flat + chunk.position + i, count));
-        store(load(target + chunk.place + i, count) + term, target + chunk.place + i, count);
-    }
+// A product of finite values may have overflowed. NaN stays NaN.
+FUNCTION realv within_range(realv x) {
+    return x > REAL_MAX ? SPLAT(REAL_MAX) : x < -REAL_MAX ? SPLAT(-REAL_MAX) : x;
 }
 
 // Near the largest magnitude, and with an inverse: in this unit, no square leaves the range.

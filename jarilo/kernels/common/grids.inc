@@ -3,11 +3,9 @@
 // Each follows the order of operations of its stage's numpy code, so that both choose the same
 // codes. A code is below 2^bits even for NaN, and a value is finite whatever the code.
 #if sizeof_dtype == 8
-#define REAL_MAX DBL_MAX
 #define MANTISSA_BITS 52
 #define BIAS 1023
 #else
-#define REAL_MAX FLT_MAX
 #define MANTISSA_BITS 23
 #define BIAS 127
 #endif
@@ -70,7 +68,9 @@ FUNCTION realv steps_into(Range range, realv x, real levels) {
 }
 
 FUNCTION realv value_in(Range range, realv steps, real levels) {
-    realv value = (steps / levels * range.span + range.low) * range.unit;
+    // This limit is never reached. It keeps the product from being fused with the sum, which would
+    // move a level off zero.
+    realv value = (at_most(steps / levels * range.span, REAL_MAX) + range.low) * range.unit;
     return at_least(at_most(value, REAL_MAX), -REAL_MAX);
 }
 

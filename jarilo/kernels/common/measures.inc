@@ -5,7 +5,8 @@
 
 enum { RANGE, NORM, MEAN };
 
-// `sum` is that of (|x| / peak)^power, so it neither overflows nor vanishes.
+// `sum` is that of (|x| / peak)^power, so it neither overflows nor vanishes. If a value is not
+// finite it is NaN, and so is the segment's result, which is thus a stage's `witness`.
 typedef struct { real low, high, sum; } Measures;
 
 FUNCTION realv raised(realv share, real power) {
@@ -27,6 +28,7 @@ KERNEL void measure_chunks(GLOBAL const real* values, GLOBAL const Chunk* chunks
         if (count < VECTOR) x = to_realv(vector_indices()) < (real)count ? x : SPLAT(values[i]);
         low = x < low ? x : low;
         high = x > high ? x : high;
+        sum += x * ZERO;
     }
     Measures own;
     own.low = -group_max(vector_max(-low), scratch);
@@ -58,18 +60,20 @@ KERNEL void join_measures(GLOBAL const Segment* segments, GLOBAL const Measures*
     real peak = fmax(fabs(low), fabs(high));
     FOR_LANES(c, segment.first_chunk, segment.end_chunk, 1) {
         real share = fmax(-measures[c].low, measures[c].high) / peak;
-        if (measures[c].sum > 0) sum += measures[c].sum * pow(share, power);
+        if (measures[c].sum != 0) sum += measures[c].sum * pow(share, power);
     }
     sum = group_sum(sum, scratch);
+    real zero_or_nan = 0 * sum;
     if (LANE == 0) {
         if (wanted == RANGE) {
             // Adding 0 turns -0 into 0: which of the two is the extreme depends on the order.
-            results[2 * GROUP] = low + 0;
-            results[2 * GROUP + 1] = high + 0;
+            results[2 * GROUP] = low + zero_or_nan;
+            results[2 * GROUP + 1] = high + zero_or_nan;
         } else if (wanted == MEAN) {
             results[GROUP] = sum / max(segment.length, 1) * peak;
         } else {
             results[GROUP] = sum > 1 ? fmin(pow(sum, 1 / power) * peak, REAL_MAX) : peak;
+            results[GROUP] += zero_or_nan;
         }
     }
 }

@@ -6,11 +6,22 @@
 // Defines: none of its own.
 #include "codec.inc"
 
-// Notes whether the chunk, plus `correction` if there is one, holds a NaN or an infinity.
-KERNEL void inspect(GLOBAL const real* RESTRICT values, GLOBAL const Chunk* chunks,
-                    GLOBAL const real* RESTRICT correction, int is_corrected,
-                    GLOBAL uint* spoiled) {
-    SHARED uint scratch[LANES];
+// Fills the header's changing words, and counts the message. `sent` is (messages, bytes, bits).
+KERNEL void open_message(GLOBAL uint* message, int words, i64 payload_bits, GLOBAL i64* sent) {
+    if (LANE == 0) {
+        message[FORMAT_WORD] &= ~VOID_FLAG;
+        message[CHECKSUM_WORD] = 0;
+        message[LENGTH_WORD] = words;
+        message[STEP_WORD] = (uint)sent[0];
+        sent[0] += 1;
+        sent[1] += (i64)words * 4;
+        sent[2] += payload_bits;
+    }
+}
+
+// Voids the message if the chunk, plus `correction` if there is one, holds a NaN or an infinity.
+KERNEL void inspect(GLOBAL uint* message, GLOBAL const real* values, GLOBAL const Chunk* chunks,
+                    GLOBAL const real* correction, int is_corrected) {
     Chunk chunk = chunks[GROUP];
     realv zero_or_nan = ZERO;
     FOR_LANES(i, 0, chunk.length, VECTOR) {
@@ -19,26 +30,7 @@ KERNEL void inspect(GLOBAL const real* RESTRICT values, GLOBAL const Chunk* chun
         if (is_corrected) value += load(correction + chunk.position + i, count);
         zero_or_nan += value * ZERO;
     }
-    uint lanes_spoiled = group_total(vector_sum(zero_or_nan) != 0, scratch);
-    if (LANE == 0) spoiled[GROUP] = lanes_spoiled;
-}
-
-// Fills the header's changing words, and counts the message. `sent` is (messages, bytes, bits).
-KERNEL void open_message(GLOBAL uint* message, int words, i64 payload_bits,
-                         GLOBAL const uint* spoiled, int chunk_count, GLOBAL i64* sent) {
-    SHARED uint scratch[LANES];
-    uint faults = 0;
-    FOR_LANES(i, 0, chunk_count, 1) faults += spoiled[i];
-    faults = group_total(faults, scratch);
-    if (LANE == 0) {
-        message[FORMAT_WORD] = (message[FORMAT_WORD] & ~VOID_FLAG) | (faults ? VOID_FLAG : 0);
-        message[CHECKSUM_WORD] = 0;
-        message[LENGTH_WORD] = words;
-        message[STEP_WORD] = (uint)sent[0];
-        sent[0] += 1;
-        sent[1] += (i64)words * 4;
-        sent[2] += payload_bits;
-    }
+    if (vector_sum(zero_or_nan) != 0) global_or(&message[FORMAT_WORD], VOID_FLAG);
 }
 
 // Each group's share of the checksum. A void message loses its payload here.
@@ -89,12 +81,20 @@ KERNEL void join_values(GLOBAL const real* values, GLOBAL const Chunk* chunks, G
     }
 }
 
+// If it `replaces`, the target counts as zero, and a void message fills it with NaN.
 KERNEL void add_values(GLOBAL const uint* message, GLOBAL const real* left,
-                       GLOBAL const real* gains, int has_gains, real weight, GLOBAL real* target,
-                       GLOBAL const Chunk* chunks) {
-    if (is_void(message)) return;
+                       GLOBAL const real* gains, int has_gains, int replaces, real weight,
+                       GLOBAL real* target, GLOBAL const Chunk* chunks) {
+    if (is_void(message) && !replaces) return;
     Chunk chunk = chunks[GROUP];
-    add_chunk(left, has_gains ? gains[chunk.segment] : 1, weight, target, chunk);
+    real gain = has_gains ? gains[chunk.segment] : 1, blank = is_void(message) ? (real)NAN : 0;
+    FOR_LANES(i, 0, chunk.length, VECTOR) {
+        int count = chunk.length - i;
+        realv term = load(left + chunk.position + i, count);
+        if (has_gains) term = within_range(gain * term);
+        realv former = replaces ? SPLAT(blank) : load(target + chunk.place + i, count);
+        store(former + weight * term, target + chunk.place + i, count);
+    }
 }
 
 // <x, y> and |y|^2 of a chunk, in the `unit_of` its y.
@@ -133,7 +133,8 @@ KERNEL void fit_gains(GLOBAL const Segment* segments, GLOBAL const Products* pro
     }
     cross = group_sum(cross, scratch);
     square = group_sum(square, scratch);
-    if (LANE == 0) gains[GROUP] = square > 0 ? cross / square : 0;
+    real gain = cross / square;  // NaN if y is zero, or too small beside x
+    if (LANE == 0) gains[GROUP] = gain == gain ? fmin(fmax(gain, -REAL_MAX), REAL_MAX) : 0;
 }
 
 // A group for each segment: the tables of its first `counts` values, from those of them all.

@@ -52,6 +52,7 @@ KERNEL void gather_scaled(GLOBAL const real* values, GLOBAL const Run* runs, int
     Chunk chunk = pick_chunks[GROUP];
     real factor = factors[chunk.segment];
     FOR_LANES(pick, chunk.position, chunk.position + chunk.length, 1) {
-        picked[pick] = factor * values[place_of(positions[pick], runs, run_count)];
+        real product = factor * values[place_of(positions[pick], runs, run_count)];
+        picked[pick] = fmin(fmax(product, -REAL_MAX), REAL_MAX);
     }
 }

@@ -28,7 +28,8 @@ KERNEL void copy_sent(GLOBAL const int* counts, GLOBAL const real* RESTRICT valu
     if (counts[chunk.segment] == 0) return;
     FOR_LANES(i, 0, chunk.length, VECTOR) {
         int count = chunk.length - i;
-        store(factor * load(values + chunk.place + i, count), sent + chunk.position + i, count);
+        realv product = factor * load(values + chunk.place + i, count);
+        store(within_range(product), sent + chunk.position + i, count);
     }
 }
 
@@ -37,7 +38,11 @@ KERNEL void add_sent(GLOBAL const uint* message, GLOBAL const int* counts,
                      GLOBAL real* target, GLOBAL const Chunk* chunks) {
     Chunk chunk = chunks[GROUP];
     if (is_void(message) || counts[chunk.segment] < segments[chunk.segment].length) return;
-    add_chunk(sent, 1, weight, target, chunk);
+    FOR_LANES(i, 0, chunk.length, VECTOR) {
+        int count = chunk.length - i;
+        realv term = weight * load(sent + chunk.position + i, count);
+        store(load(target + chunk.place + i, count) + term, target + chunk.place + i, count);
+    }
 }
 
 // A value's weight is its magnitude as a whole number, of 31 bits at the segment's top exponent.

@@ -12,4 +12,5 @@ typedef uint real_bits;
 #define count_ones(word) __popc(word)
 #define shared_add(to, value) atomicAdd(to, value)
 #define global_add(to, value) atomicAdd(to, value)
+#define global_or(to, value) atomicOr(to, value)
 #define shared_or(to, value) atomicOr(to, value)

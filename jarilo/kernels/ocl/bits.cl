@@ -12,4 +12,5 @@ typedef uint real_bits;
 #define count_ones(word) ((int)popcount(word))
 #define shared_add(to, value) atomic_add(to, value)
 #define global_add(to, value) atomic_add(to, value)
+#define global_or(to, value) atomic_or(to, value)
 #define shared_or(to, value) atomic_or(to, value)
