@@ -21,13 +21,16 @@ def workflow(
     flip: bool = False,
     validation: float = 0.1,
     test: float = 0.2,
+    seed: int = 0,
 ) -> StandardWorkflow:
     """`weights` is a safetensors file, by default downloaded. Stages before `train_from` rest."""
     if data is None:
         raise JariloError("finetune needs --data, a folder with a folder of images for each class")
     if train_from not in STAGES:
         raise JariloError(f"train_from must be one of {', '.join(STAGES)}, not {train_from!r}")
-    images = read_images(data, size=size, channels=3, crop=True, validation=validation, test=test)
+    images = read_images(
+        data, size=size, channels=3, crop=True, validation=validation, test=test, seed=seed
+    )
     count, shift = len(images.train), min(images.input_shape[:2]) // 16
     wf = StandardWorkflow(
         input_shape=images.input_shape,

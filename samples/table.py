@@ -1,5 +1,6 @@
 """Two dense layers that learn one column of a CSV file from the others: a class or a number."""
 
+import inspect
 from typing import Any
 
 from jarilo import JariloError, StandardWorkflow
@@ -9,17 +10,18 @@ from jarilo.units import All2All
 
 def workflow(
     data: str | None = None,
-    label: str | int | None = None,
-    task: str | None = None,
     hidden: int = 64,
     validation: float = 0.1,
     test: float = 0.2,
     **reading: Any,
 ) -> StandardWorkflow:
-    """Other keywords, such as `ignore` and `decimal`, go to `read_table`."""
+    """Other keywords, such as `label`, `task` and `ignore`, go to `read_table`."""
     if data is None:
         raise JariloError("table needs --data, a CSV file")
-    table = read_table(data, label=label, task=task, validation=validation, test=test, **reading)
+    _, *known = inspect.signature(read_table).parameters
+    if unknown := [name for name in reading if name not in known]:
+        raise JariloError(f"table has no setting {unknown[0]}, only hidden, {', '.join(known)}")
+    table = read_table(data, validation=validation, test=test, **reading)
     rows = len(table.train)
     wf = StandardWorkflow(
         input_shape=table.input_shape,

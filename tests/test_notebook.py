@@ -12,7 +12,7 @@ y = np.where(x[:, 0] > 0, "yes", "no")
 wf = jarilo.StandardWorkflow(input_shape=4, backend="numpy", lr=0.1)
 All2All(wf, outputs=2)(wf.input);
 """,
-    "summary": "print(wf.summary())",
+    "summary": "wf.summary()",
     "fit": "wf.fit(x, y, validation=0.1, epochs=100)",
     "interrupted": """
 import threading, time
@@ -41,7 +41,7 @@ def test_a_model_is_trained_and_used_without_filling_the_cells(tmp_path, monkeyp
     outputs = {name: cell.outputs for name, cell in zip(CELLS, notebook.cells, strict=True)}
 
     assert not outputs["build"]
-    assert outputs["summary"][0].text.startswith("Layer")
+    assert outputs["summary"][0].data["text/plain"].startswith("Layer")
     progress, history = (output.data["text/plain"].splitlines() for output in outputs["fit"])
     assert len(progress) == 10
     assert progress[-1].startswith("epoch 100, step 200/200")

@@ -20,6 +20,12 @@ from jarilo.data.tables.reading import read_inputs
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike
 
+_OTHER_SCALE = (
+    "%s is read as values from %s, but the model has learnt from values of about %s: give it "
+    "arrays on that scale"
+)
+_IMAGES_FOR_SCALE, _LEAST_SPREAD_OF_BYTES, _LEAST_PEAK_OF_BYTES = 64, 10, 100
+
 logger = logging.getLogger("jarilo")
 
 
@@ -53,6 +59,8 @@ def read_samples(
         return NamedSamples(as_pixels([path], shape, crop=crop), [path.name], "file")
     else:
         inputs = read_inputs(path, encoding.schema if encoding else None, math.prod(input_shape))
+    if encoding is not None and len(input_shape) == 3:
+        _check_scale(path, inputs, encoding)
     return NamedSamples(inputs, range(1, len(inputs) + 1), "row")
 
 
@@ -65,10 +73,19 @@ def _picture_shape(
             f"{path} cannot be read as images for this model, whose samples have shape "
             f"{tuple(input_shape)}: give it a CSV, NPY, NPZ or IDX file"
         )
-    if encoding and encoding.inputs.mean.max() <= 1 and encoding.inputs.deviation.max() < 1:
-        logger.warning(
-            "%s is read as values from 0 to 255, but the model has learnt from values of about 0 "
-            "to 1: give it arrays on that scale",
-            path,
-        )
+    if encoding is not None and _has_learnt_shares(encoding):
+        logger.warning(_OTHER_SCALE, path, "0 to 255", "0 to 1")
     return shape
+
+
+def _check_scale(path: Path, images: Samples, encoding: Encoding) -> None:
+    """Pixels on the other of the two usual scales would give nonsense that looks like results."""
+    peak = np.max(images[:_IMAGES_FOR_SCALE], initial=0)
+    if 0 < peak <= 1 and encoding.inputs.deviation.min() > _LEAST_SPREAD_OF_BYTES:
+        logger.warning(_OTHER_SCALE, path, "0 to 1", "0 to 255")
+    elif peak > _LEAST_PEAK_OF_BYTES and _has_learnt_shares(encoding):
+        logger.warning(_OTHER_SCALE, path, "0 to 255", "0 to 1")
+
+
+def _has_learnt_shares(encoding: Encoding) -> bool:
+    return bool(encoding.inputs.mean.max() <= 1 and encoding.inputs.deviation.max() < 1)

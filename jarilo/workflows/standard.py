@@ -1,7 +1,6 @@
 """StandardWorkflow: write the forward graph, and the rest is derived."""
 
 import logging
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,12 +12,14 @@ from jarilo.data.dataset import as_samples
 from jarilo.devices import Device, Shape, open_device, pack
 from jarilo.errors import JariloValueError
 from jarilo.graph import Repeater
+from jarilo.notebook import Text
 from jarilo.storage import PathLike, State, nest, unnest
 from jarilo.units import Layer
 from jarilo.units.evaluators import Evaluator
-from jarilo.units.snapshotter import LAST, on_host
+from jarilo.units.snapshotter import on_host
 from jarilo.workflows import (
     backward,
+    model_file,
     net,
     onnx_export,
     prediction,
@@ -91,7 +92,7 @@ class StandardWorkflow(TrainingWorkflow):
 
     def summary(self) -> str:
         """A table of the layers, with their shapes and parameter counts."""
-        return net.summarize(self._net())
+        return Text(net.summarize(self._net()))
 
     # Training
 
@@ -261,8 +262,7 @@ class StandardWorkflow(TrainingWorkflow):
 
 def load(path: PathLike) -> StandardWorkflow:
     """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run."""
-    file = as_path("the model's file", path)
-    file = file / LAST if os.path.isdir(file) else file  # noqa: PTH112 (Path.is_dir may raise)
+    file = model_file.find(as_path("the model's file", path))
     state = storage.read_snapshot(file)
     with run_folder.reading_snapshot(f"load {file}"):
         if "model" not in state:

@@ -164,6 +164,7 @@ def test_export_says_what_the_input_is(jarilo):
     ("command", "cause"),
     [
         ("predict nowhere new.npy", "no snapshot at nowhere"),
+        ("predict . new.npy", "name one of run, saved.safetensors"),
         ("predict new.npy run", "new.npy is not a readable snapshot"),
         ("predict run absent.csv", "cannot read absent.csv"),
         ("predict run narrow.npy", "the inputs in narrow.npy must have shape (4,) each, not (3,)"),
@@ -187,3 +188,23 @@ def test_a_mistake_is_named_and_prints_no_table(jarilo, model, command, cause):
     done = jarilo(*command.split())
     assert (done.status, done.out) == (2, "")
     assert cause in done.err
+
+
+@pytest.mark.parametrize(("learnt", "given"), [(255, 255), (255, 1), (1, 255), (1, 1)])
+def test_pixels_on_another_scale_are_pointed_out(jarilo, learnt, given):
+    images = np.random.default_rng(0).random((6, 6, 4, 2))
+    forked().fit(images * learnt, np.arange(6) % 3, out="run")
+    np.save("new.npy", images * given)
+    done = jarilo("predict", "run", "new.npy")
+    assert len(table_of(done)[1]) == 6
+    assert (f"as values from 0 to {given}, but" in done.err) == (learnt != given)
+
+
+def test_a_run_that_has_not_ended_says_so(jarilo, model):
+    assert jarilo("predict", "run", "new.npy").err == ""
+    Path("run/result.json").unlink()
+    done = jarilo("predict", "run", "new.npy")
+    assert (len(table_of(done)[1]), "has not ended" in done.err) == (30, True)
+    Path("run/last.safetensors").unlink()
+    done = jarilo("export", "run", "model.onnx")
+    assert (done.status, "has not reached its first" in done.err) == (2, True)

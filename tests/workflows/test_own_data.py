@@ -51,6 +51,11 @@ def test_the_table_sample_predicts_numbers(tmp_path):
     assert 10 < result["test_rmse"] < 0.75 * wine.data[:, -1].std()
 
 
+def test_the_table_sample_lists_its_settings(capsys):
+    assert main(["train", "table", "--data", "wine.csv", "--set", "lable=kind"]) == 2
+    assert "no setting lable, only hidden, label, task" in capsys.readouterr().err
+
+
 def test_the_images_sample(tmp_path):
     digits = load_digits(n_class=3)
     for n, (image, label) in enumerate(zip(digits.images[:90], digits.target, strict=False)):

@@ -66,8 +66,8 @@ def read_table(
         )
     if not layout.has_header:
         logger.warning("%s has no header, so its columns go by their numbers, from 1", path)
-    target = last_column(layout) if label is None else layout.place_of(label)
     ignored, as_text = _places(layout, ignore), _places(layout, categories)
+    target = _default_label(layout, ignored) if label is None else layout.place_of(label)
     if target in ignored:
         raise JariloValueError(f"{names[target]!r} is both the label and ignored: set label")
     numbers = _number_reader(layout, decimal)
@@ -99,6 +99,22 @@ def read_table(
     data = Dataset(**parts, schema=schema)
     _check_and_announce(path, data, names[target], is_guess=task is None)
     return data
+
+
+def _default_label(layout: Layout, ignored: set[int]) -> int:
+    names, last = layout.names, last_column(layout)
+    named = [place for place in _named_as_labels(layout) if place not in ignored]
+    if named and last not in named:
+        logger.warning(
+            "%s: the last column, %r, is learnt, and %r is only an input: to learn that, set "
+            "label=%s",
+            *(layout.path, names[last], names[named[0]], names[named[0]]),
+        )
+    return last
+
+
+def _named_as_labels(layout: Layout) -> list[int]:
+    return [place for place, name in enumerate(layout.names) if folded(name) in _LABEL_NAMES]
 
 
 def _places(layout: Layout, columns: Columns) -> set[int]:
@@ -169,26 +185,36 @@ def _find_columns(layout: Layout, schema: Schema) -> list[int]:
                 f"needs; it has {listed(layout.names)}"
             )
         return list(map(layout.place_of, wanted))
-    unlabelled = [name for name in schema.names if name != schema.label]
-    for names in (list(schema.names), unlabelled, wanted):
-        if len(names) == len(layout.names):
-            if schema.has_header:
-                logger.warning(
-                    "%s has no header: its columns count as %s", layout.path, listed(names)
-                )
-            return list(map(names.index, wanted))
-    raise fault(
-        layout.path,
-        layout.first_rows[0].line,
-        f"the model needs {counted(len(unlabelled), 'column')}, or {len(schema.names)} with the "
-        f"label, but there are {len(layout.names)}",
-    )
+    names = _names_by_place(layout, schema)
+    if layout.has_header or schema.has_header:
+        lacking = "the training file had" if layout.has_header else "it has"
+        logger.warning(
+            "%s: %s no header, so its columns count as %s", layout.path, lacking, listed(names)
+        )
+    return list(map(names.index, wanted))
+
+
+def _names_by_place(layout: Layout, schema: Schema) -> list[str]:
+    """The training file's columns, with or without the label and those that training left out."""
+    wanted, count = {column.name for column in schema.columns}, len(layout.names)
+    kept = (set(schema.names), set(schema.names) - {schema.label}, wanted | {schema.label}, wanted)
+    orders = [[name for name in schema.names if name in names] for names in kept]
+    fitting = [order for order in orders if len(order) == count]
+    if not fitting:
+        cause = f"the model needs {counted(len(orders[1]), 'column')}, or {len(schema.names)} with "
+        cause += f"the label, but there are {count}"
+    elif schema.has_header and len({tuple(map(x.index, wanted)) for x in fitting}) > 1:
+        (left_out,) = set(schema.names) - wanted - {schema.label}
+        cause = f"one column may be {left_out!r} or {schema.label!r}: add a header"
+    else:
+        return fitting[0]
+    raise fault(layout.path, layout.first_rows[0].line, cause)
 
 
 def _read_plain_inputs(path: Path, width: int) -> Samples:
     layout = find_layout(path, find_encoding(path, None))
     places = list(range(len(layout.names)))
-    extra = [place for place in places if folded(layout.names[place]) in _LABEL_NAMES]
+    extra = _named_as_labels(layout)
     extra += [0] * (layout.has_header and not layout.headings[0])  # pandas' index
     unused = extra if len(places) - len(extra) == width else []
     if len(places) - len(unused) != width:

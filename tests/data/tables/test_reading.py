@@ -352,3 +352,33 @@ def test_a_model_from_arrays_takes_plain_columns(saved):
     ):
         with pytest.raises(JariloError, match=cause):
             read_samples(saved(text), None, (2,))
+
+
+@pytest.mark.parametrize(
+    ("header", "keywords", "is_warned"),
+    [
+        ("Class,a,b", {}, True),
+        ("Class,a,b", {"label": "b"}, False),
+        ("Class,a,b", {"ignore": "class"}, False),
+        ("class,a,target", {}, False),
+        ("c,a,b", {}, False),
+    ],
+)
+def test_a_label_that_is_not_last_is_pointed_out(saved, caplog, header, keywords, is_warned):
+    data = read_table(saved(f"{header}\n1,2,3.5\n2,3,4.5\n"), **keywords)
+    assert (data.train.targets.tolist(), "set label=" in caplog.text) == ([3.5, 4.5], is_warned)
+
+
+def test_columns_without_names_are_not_taken_one_place_off(saved):
+    indexed = ",a,b,y\n0,1,2,3\n1,4,5,6\n"
+    for text in ("0,7,8,9\n", "7,8\n"):
+        assert for_model(saved, text, indexed).inputs.tolist() == [[7, 8]]
+    with pytest.raises(JariloError, match="line 1: one column may be 'column 1' or 'y'"):
+        for_model(saved, "7,8,9\n", indexed)
+    named_last = "a,b,id,y\n1,2,0,3\n4,5,1,6\n"
+    assert for_model(saved, "7,8,9\n", named_last).inputs.tolist() == [[7, 8]]
+
+
+def test_a_header_that_the_model_cannot_use_is_pointed_out(saved, caplog):
+    assert for_model(saved, "b,a\n7,8\n", "1,2,9\n4,5,6\n").inputs.tolist() == [[7, 8]]
+    assert "the training file had no header" in caplog.text
