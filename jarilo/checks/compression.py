@@ -63,6 +63,7 @@ CASES = [
     _case("identity", "ef", packed=False, note="separate"),
     _case("topk(0.02)"),
     _case("topk(0.02)", spoil=True, note="infinite"),
+    _case("topk(0.02)", spoil=True, note="infinite, partly dense", dense_below=40),
     _case("topk(40)", "none", "model", draw=_few_magnitudes, note="ties"),
     _case("topk(0.3)", half=True, note="float16"),
     _case("randk(0.1)"),

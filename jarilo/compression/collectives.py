@@ -29,7 +29,7 @@ class Collective(Route):
         self._received: list[Words] = []  # one from each rank, or none after a fault
 
     def _encode(self, mailbox: Mailbox) -> None:
-        self.encoding += [mailbox.sign(), *mailbox.encode(heeds=False)]
+        self.encoding += mailbox.encode(heeds=False)
         self.encoding += self.load.rule.echo(mailbox.pipelines[0], mailbox.values[0])
 
     def _receive(
@@ -76,6 +76,7 @@ class AllGather(Collective):
         super().__init__(load, site)
         self._mailbox = mailbox = load.mailbox(site)
         self._use(mailbox)
+        self.encoding.append(mailbox.sign())
         self._encode(mailbox)
         self._inboxes = [np.empty(mailbox.layout.words, np.uint32) for _ in range(self.group.size)]
         self._adder = Adder(mailbox.pipelines[0], load.total)

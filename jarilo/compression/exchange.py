@@ -164,8 +164,9 @@ def _as_numpy(tensor: Any, name: str) -> NDArray[Any]:
     except (TypeError, ValueError, RuntimeError) as error:
         raise JariloTypeError(f"{name} must be arrays of numbers: {error}") from None
     if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
-        kind = "None" if tensor is None else values.dtype
-        raise JariloTypeError(f"{name} must be arrays of real numbers, not {kind}")
+        is_foreign = values.dtype == object and not values.ndim
+        kind = type(tensor).__name__.removesuffix("Type") if is_foreign else values.dtype
+        raise JariloTypeError(f"{name} must be real numbers, in an array or a list, not {kind}")
     return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 

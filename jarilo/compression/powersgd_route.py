@@ -25,9 +25,9 @@ class TwoSums(Route):
     name = "allreduce"
 
     @staticmethod
-    def suits(tree: Tree, *, joined: bool) -> bool:
+    def suits(tree: Tree) -> bool:
         rest = split_clips(tree)[1]
-        return isinstance(rest.stage, PowerSGD) and not rest.children and not joined
+        return isinstance(rest.stage, PowerSGD) and not rest.children
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)

@@ -10,7 +10,7 @@ from jarilo.compression.feedback import DENSE, Rule
 from jarilo.compression.mailbox import Mailbox, Site, layout_for
 from jarilo.compression.routes import Alone, InPlace, Load, Route, Simulated
 from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
+from jarilo.compression.slot import Replaced
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array, Launch
 
@@ -97,6 +97,5 @@ def clipping_round(clips: Tree, workers: Sequence[Segments], site: Site) -> Roun
     )
     adaptation, launches = Adaptation([mailbox], site), list[Launch]()
     for worker, (pipeline, values) in enumerate(zip(mailbox.pipelines, workers, strict=True)):
-        launches += [*mailbox.encode(worker), *pipeline.clear(values)]
-        launches += pipeline.decode(Target(values))
+        launches += [*mailbox.encode(worker), *pipeline.decode(Replaced(values))]
     return Round([*launches, *adaptation.sending]).adapt({"clip": adaptation})

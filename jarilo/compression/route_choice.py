@@ -20,7 +20,7 @@ def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str)
     """`values` are all that the codec compresses. Every rank comes to the same choice."""
     layout = layout_for(scheme.tree, values, contracts=scheme.rule.contracts)
     if collective in ("auto", "allreduce"):
-        if TwoSums.suits(scheme.tree, joined=scheme.is_joined):
+        if TwoSums.suits(scheme.tree):
             return TwoSums
         if _is_summable(layout.root):
             return AllReduce
@@ -43,7 +43,7 @@ def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str)
 def within_process(scheme: Scheme, workers: int) -> type[Route]:
     if workers == 1:
         return Alone
-    return TwoSums if TwoSums.suits(scheme.tree, joined=scheme.is_joined) else Simulated
+    return TwoSums if TwoSums.suits(scheme.tree) else Simulated
 
 
 def _is_summable(node: Node) -> bool:

@@ -37,6 +37,7 @@ class Sharded(Collective):
         ]
         self._use(*self._shards)
         for mailbox in self._shards:
+            self.encoding.append(mailbox.sign())
             self._encode(mailbox)
         own = self._shards[rank]
         self._inboxes = [np.empty(own.layout.words, np.uint32) for _ in range(size)]

@@ -1,5 +1,6 @@
 """How the values, and a codec's counts, are divided among the ranks that serve them."""
 
+from bisect import bisect, bisect_left
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,12 +18,12 @@ class Shard(NamedTuple):
     def of(self, values: Segments) -> Segments:
         """Its pieces of the tensors. Unless they are joined, the codec treats each apart."""
         places = spans([tensor.size for tensor in values.tensors])
-        pieces = [
-            _piece(tensor, first - span.start, last - first)
-            for start, end in self.ranges
-            for span, tensor in zip(places, values.tensors, strict=True)
-            if (first := max(start, span.start)) < (last := min(end, span.stop))
-        ]
+        stops, pieces = [place.stop for place in places], []
+        for start, end in self.ranges:
+            for index in range(bisect(stops, start), bisect_left(stops, end) + 1):
+                place, tensor = places[index], values.tensors[index]
+                if (first := max(start, place.start)) < (last := min(end, place.stop)):
+                    pieces.append(_piece(tensor, first - place.start, last - first))
         pieces = pieces or [values.tensors[0].view(0, (0,))]
         return Segments(pieces, values.device, joined=values.joined)
 

@@ -172,6 +172,7 @@ X = np.ones(3)
         (lambda: Exchange("topk(1)").step(None), "a list with an entry for each worker"),
         (lambda: Exchange("topk(1)").step([X, X[:2]]), r"worker 1 have shapes \[\(2,\)\]"),
         (lambda: Exchange("topk(1)").step([[X, None]]), "worker 0 must be .* not None"),
+        (lambda: Exchange("topk(1)").step([{"w": X}]), "an array or a list, not dict"),
         (lambda: Exchange("topk(1)").step([X * 1j]), "real numbers"),
         (lambda: Exchange("topk(1)").step([X], previous=[X]), "previous is for marina"),
         (lambda: Exchange("randk(1)", feedback="marina").step([X], previous=[X[:2]]), "previous"),
