@@ -9,7 +9,7 @@ from typing import NoReturn
 from jarilo.cluster import machine, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE, Group, describe
 from jarilo.cluster.launcher import launched_as, own_name
-from jarilo.cluster.mpi import MPITransport
+from jarilo.cluster.mpi import MPITransport, unlink_shared_memory
 from jarilo.cluster.watch import ANSWER_SECONDS, verdict
 from jarilo.errors import JariloError
 
@@ -36,6 +36,7 @@ class Job(Group):
         atexit.register(self._leave)
         host, cores = platform.node(), machine.allowed_cores()
         seats = self.share([host, cores])
+        unlink_shared_memory()
         self.place = sum(other == host for other, _ in seats[: self.rank])
         # Ranks that the launcher has bound to different cores keep them.
         before, sharers = seats[: self.rank].count([host, cores]), seats.count([host, cores])

@@ -1,7 +1,10 @@
 """The transport on MPI, and the only file that imports mpi4py."""
 
 import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from jarilo.cluster.alarm import exit_after
@@ -9,6 +12,17 @@ from jarilo.cluster.transport import Bytes, RankError, Request
 from jarilo.errors import JariloError
 
 INSTALL_ADVICE = "several workers need MPI: pip install '.[mpi]'"
+
+
+def unlink_shared_memory() -> None:
+    """MPICH leaves a megabyte for each rank in /dev/shm whenever a job fails, until that is full.
+
+    Once all ranks have mapped its files, they need no names, and go with the last rank.
+    """
+    with suppress(OSError):
+        mapped = Path("/proc/self/maps").read_text(errors="replace")
+        for name in set(re.findall(r" (/dev/shm/mpich_shm_\w+)$", mapped, re.MULTILINE)):
+            Path(name).unlink(missing_ok=True)
 
 
 class MPITransport:

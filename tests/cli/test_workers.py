@@ -94,8 +94,11 @@ def test_like_the_jarilo_script_its_ranks_import_nothing_from_the_present_folder
 def test_a_killed_rank_is_named_and_the_job_resumes_exactly(result_in):
     assert call(mpiexec(), "-n", 2, *TRAIN, *RUN, "--out", "whole").status == 0
     job = [*TRAIN, *RUN, "--workers", 2, "--out", "cut"]
-    done = call(*job, "--set", "fault=os.kill(os.getpid(), 9)")
+    fault = "print(open('/proc/self/maps').read(), flush=True); os.kill(os.getpid(), 9)"
+    done = call(*job, f"--set=fault={fault}")
     assert done.status != 0
+    shared_memory = re.findall(r"/dev/shm/\S+", done.out)
+    assert shared_memory and not any(Path(name).exists() for name in shared_memory)
     assert re.fullmatch(r"rank 1 on \S+ was killed by signal 9 \(Killed\)", *done.causes)
     assert "ranks/1/units/GradientCompressor/residual" in read_snapshot("cut/last.safetensors")
     assert "Resuming after step 5" in call(*job, "--resume").err
