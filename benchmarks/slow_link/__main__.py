@@ -1,7 +1,7 @@
 """Times fashion_cnn on two ranks, one core each, across a slow link: Jarilo beside PyTorch DDP.
 
 It needs Linux, root and iproute2. It fails if the link's own byte counter does not bear out the
-bytes that Jarilo reports. The sides take turns, and DDP counts with the better of its bucket sizes.
+bytes that Jarilo reports. The sides take turns, and DDP counts with the best of its styles.
 Do not give it real-time priority: MPI spins as it starts, and would starve its own launcher.
 """
 
@@ -67,6 +67,7 @@ def check_bytes(name: str, reported: float, carried: float, steps: int) -> None:
 
 def race(link: Link, options: argparse.Namespace) -> list[Figures]:
     rank = ["-m", contenders.__name__, f"--steps={options.steps}"]
+    rank += ["--no-compile"] * options.no_compile
     lines = []
     for turn in range(options.rounds):
         print(f"{link.megabits} Mbit/s, round {turn + 1} of {options.rounds}", file=sys.stderr)
@@ -120,6 +121,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--hooks", nargs="*", default=contenders.HOOKS, choices=contenders.HOOKS)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--steps", type=int, default=75, help="a fifth of it for dense and fp16")
+    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     parser.add_argument(
         "--accuracy", action="store_true", help=f"only train with {' '.join(ACCURACY_RUN)}"
     )

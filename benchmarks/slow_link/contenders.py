@@ -17,7 +17,12 @@ SAMPLE = "fashion_cnn"
 CODECS = ("none", "fp16", "topk(0.01)", "powersgd(4)", "uniform(4)")
 HOOKS = ("dense", "fp16", "PowerSGD")
 # DDP's default first bucket overlaps the backward pass; a single one saves round trips.
-BUCKETS = {"default buckets": None, "one bucket": 100}
+# Each style has its bucket's megabytes, and whether torch.compile is used.
+STYLES = {
+    "default buckets": (None, False),
+    "one bucket": (100, False),
+    "one bucket, compiled": (100, True),
+}
 # These take many times as long on a slow link, and vary less.
 _HEAVY = ("none", "dense", "fp16")
 
@@ -51,17 +56,19 @@ def jarilo_rank(codecs: list[str], steps: int) -> None:
             )
 
 
-def pytorch_rank(hooks: list[str], steps: int) -> None:
+def pytorch_rank(hooks: list[str], steps: int, *, may_compile: bool) -> None:
     import torch
     from torch import distributed
 
     torch.set_num_threads(1)
     distributed.init_process_group("gloo")
     for hook in hooks:
-        for buckets, megabytes in BUCKETS.items():
+        for style, (megabytes, compiled) in STYLES.items():
+            if compiled and not may_compile:
+                continue
             if hook == "PowerSGD" and megabytes is None:
                 continue  # With several buckets, its allreduces get out of order on gloo.
-            step, count = _ddp_step(hook, megabytes), steps_for(hook, steps)
+            step, count = _ddp_step(hook, megabytes, compiled), steps_for(hook, steps)
             for _ in range(WARMUP_STEPS):
                 step()
             carried = bytes_carried()
@@ -72,11 +79,11 @@ def pytorch_rank(hooks: list[str], steps: int) -> None:
             step_ms = 1000 * (time.perf_counter() - started) / count
             if distributed.get_rank() == 0:
                 carried = (bytes_carried() - carried) / count
-                say(name=f"DDP, {hook}", style=buckets, step_ms=step_ms, carried=carried)
+                say(name=f"DDP, {hook}", style=style, step_ms=step_ms, carried=carried)
     distributed.destroy_process_group()
 
 
-def _ddp_step(hook: str, bucket_megabytes: int | None) -> Callable[[], None]:
+def _ddp_step(hook: str, bucket_megabytes: int | None, compiled: bool) -> Callable[[], None]:
     """Channels-last, with fused AdamW, on data that are standardized beforehand."""
     import torch
     from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
@@ -86,7 +93,9 @@ def _ddp_step(hook: str, bucket_megabytes: int | None) -> Callable[[], None]:
     torch.manual_seed(torch.distributed.get_rank())
     net = TWINS[SAMPLE]().to(memory_format=torch.channels_last)
     net = torch.nn.parallel.DistributedDataParallel(
-        net, bucket_cap_mb=bucket_megabytes, gradient_as_bucket_view=True
+        torch.compile(net) if compiled else net,
+        bucket_cap_mb=bucket_megabytes,
+        gradient_as_bucket_view=True,
     )
     if hook == "fp16":
         net.register_comm_hook(None, default_hooks.fp16_compress_hook)
@@ -116,11 +125,12 @@ def main() -> None:
     parser.add_argument("side", choices=("jarilo", "pytorch"))
     parser.add_argument("names", nargs="+")
     parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--no-compile", action="store_true")
     options = parser.parse_args()
     if options.side == "jarilo":
         jarilo_rank(options.names, options.steps)
     else:
-        pytorch_rank(options.names, options.steps)
+        pytorch_rank(options.names, options.steps, may_compile=not options.no_compile)
 
 
 if __name__ == "__main__":
