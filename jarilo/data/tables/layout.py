@@ -96,6 +96,9 @@ def find_layout(
     width = used_width(first.cells) if has_header else 0
     width = max(width, min(len(first.cells), _width(below)))
     headings = [" ".join(cell.split()) if has_header else "" for cell in first.cells[:width]]
+    if (series := _place_of_series(headings)) is not None:
+        logger.warning("%s: of the two columns named 0, the one apart is called 'label'", path)
+        headings[series] = "label"
     layout = Layout(path, encoding, separator, has_header, headings, below, text_gaps)
     if twice := [name for name, count in Counter(layout.names).items() if count > 1]:
         raise fault(path, first.line, f"more than one column is named {twice[0]!r}")
@@ -211,6 +214,8 @@ def _is_header(path: Path, rows: list[Row]) -> bool:
         return not any(is_number(top) or folded(top) in map(folded, x) for top, x in columns if top)
     words = [top for top, _ in numeric if not is_number(top)]
     numbers = [top.strip() for top, _ in numeric if is_number(top)]
+    if (series := _place_of_series(numbers)) is not None:
+        del numbers[series]
     if _count_up(numbers):  # as years do, and the names that pandas gives
         entries = (value_of(cell, ".") for _, column in numeric for cell in column)
         if words or any(value is None or value % 1 for value in entries):
@@ -236,3 +241,13 @@ def _count_up(cells: list[str]) -> bool:
     if len(cells) < 3 or not cells[0].isdecimal():
         return False
     return cells == [str(int(cells[0]) + place) for place in range(len(cells))]
+
+
+def _place_of_series(names: list[str]) -> int | None:
+    """Joined to either end of columns 0, 1, 2, 3, a nameless Series of pandas is another 0."""
+    start = int(names[:1] == [""])  # past the index
+    for place in (len(names) - 1, start):
+        others = names[start:place] + names[place + 1 :]
+        if len(others) > 3 and names[place] == others[0] == "0" and _count_up(others):
+            return place
+    return None
