@@ -59,6 +59,8 @@ def write_atomically(path: PathLike, contents: bytes, *, durable: bool = True) -
             partial.unlink(missing_ok=True)
     except (OSError, ValueError) as error:  # The second is for a name that no file can have.
         cause = getattr(error, "strerror", None) or error
+        if in_the_way := next(filter(os.path.isfile, path.parents), None):
+            cause = f"{in_the_way} is a file, and not a folder"
         raise JariloError(f"cannot write {path}: {cause}") from error
 
 
@@ -106,7 +108,9 @@ def read_snapshot(path: PathLike) -> State:
     except JariloError:
         raise
     except Exception as error:  # Three libraries read it, and each has many ways to refuse.
-        raise JariloValueError(f"{path} is not a readable snapshot: {error}") from error
+        raise JariloValueError(
+            f"{path} is not a readable snapshot: it is damaged, or another kind of file ({error})"
+        ) from error
 
 
 def nest(prefix: str, state: Mapping[str, Any]) -> State:

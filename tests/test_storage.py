@@ -71,6 +71,12 @@ def test_a_folder_in_the_way_is_reported(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_file_in_the_way_is_named(path):
+    path.touch()
+    with pytest.raises(JariloError, match=r"last\.safetensors is a file, and not a folder"):
+        storage.write_atomically(path / "deep" / "model", b"contents")
+
+
 @pytest.mark.parametrize("name", [".", "", "..", "a\0b", "x" * 300])
 def test_a_name_that_no_file_can_have_is_reported(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
