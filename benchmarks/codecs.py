@@ -49,7 +49,7 @@ def measure(device: KernelDevice, contender: str, size: int, rounds: int) -> Mea
         unit.initialize(device)
         refill()
         unit.run()
-    state = sum(value.nbytes for value in unit.state().values() if isinstance(value, Array))
+    state = sum(x.nbytes for x in unit.state().values() if isinstance(x, Array | np.ndarray))
     scratch = sum(call.args[0] for call in allocate.call_args_list) - state - len(unit.message())
     # In turns, so that a slow spell of the machine falls on both.
     pairs = [

@@ -16,6 +16,7 @@ FUNCTION uint feistel(uint index, int bits, const uint* keys) {
     int low_bits = bits / 2;
     uint low_mask = (1u << low_bits) - 1, high_mask = (1u << (bits - low_bits)) - 1;
     uint low = index & low_mask, high = index >> low_bits;
+#pragma unroll
     for (int turn = 0; turn < ROUNDS; turn += 2) {
         low ^= scramble(high + keys[turn]) & low_mask;
         high ^= scramble(low + keys[turn + 1]) & high_mask;
@@ -38,10 +39,13 @@ KERNEL void draw_positions(GLOBAL const uint* message, uint first_block,
     }
     uint rotation = ((u64)keys[ROUNDS + 1] << 32 | keys[ROUNDS]) % size;
 
+    // The first turn has a loop of its own, which a CPU does a vector at a time.
     FOR_LANES(pick, chunk.position, chunk.position + chunk.length, 1) {
-        uint index = pick - first_pick;
-        do index = feistel(index, bits, keys);
-        while (index >= size);
+        positions[pick] = feistel(pick - first_pick, bits, keys);
+    }
+    FOR_LANES(pick, chunk.position, chunk.position + chunk.length, 1) {
+        uint index = positions[pick];
+        while (index >= size) index = feistel(index, bits, keys);
         positions[pick] = segment.position + (index + rotation) % size;
     }
 }

@@ -8,6 +8,8 @@
 //     tally            by chunk    counts the candidates above that threshold, and at it
 //     emit             by chunk    writes those above it, and the first of those at it
 //
+// For a small k on a CPU, search_at_once takes the place of begin_search to tally.
+//
 // Where a list overflows or is not trusted, every value of its chunk is a candidate. So the guess
 // decides the time only, and never the result. NaN and infinity rank first, and so are picked.
 //
