@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
-from jarilo.compression import costs
-from jarilo.compression import message as wire
-from jarilo.compression.codec_plan import CodecPlan
-from jarilo.compression.composer import EncoderComposer
-from jarilo.compression.encoder import Encoder
-from jarilo.compression.layout import Layout
-from jarilo.compression.pipeline import Pipeline
+from jarilo.compression.encoders.composer import EncoderComposer
+from jarilo.compression.encoders.encoder import Encoder
+from jarilo.compression.planning import costs
+from jarilo.compression.planning.codec_plan import CodecPlan
+from jarilo.compression.planning.pipeline import Pipeline
 from jarilo.compression.spec import parse
 from jarilo.compression.stage import Stage
 from jarilo.compression.tree import Tree, check_input
+from jarilo.compression.wire import message as wire
+from jarilo.compression.wire.layout import Layout
 from jarilo.devices import Array, Device, Shape, open_device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED

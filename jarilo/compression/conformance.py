@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression.codec import Codec, CodecLike, as_encoder, as_tree
-from jarilo.compression.codec_plan import CodecPlan
-from jarilo.compression.layout import Layout
-from jarilo.compression.pipeline import Pipeline
+from jarilo.compression.planning.codec_plan import CodecPlan
+from jarilo.compression.planning.pipeline import Pipeline
 from jarilo.compression.spec import parse
 from jarilo.compression.tree import Tree
+from jarilo.compression.wire.layout import Layout
 from jarilo.devices import Device, KernelDevice, open_device
 from jarilo.errors import JariloError
 

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import feedback as rules
-from jarilo.compression.aggregator import Aggregator
+from jarilo.compression.aggregation import feedback as rules
+from jarilo.compression.aggregation.aggregator import Aggregator
+from jarilo.compression.aggregation.counters import Counters
+from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.codec import CodecLike
-from jarilo.compression.counters import Counters
-from jarilo.compression.scheme import Scheme
-from jarilo.compression.segments import spans
+from jarilo.compression.planning.segments import spans
 from jarilo.devices import Array, Device, open_device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import Purpose, Stream

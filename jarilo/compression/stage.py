@@ -19,8 +19,8 @@ from jarilo.compression.params import Params
 from jarilo.devices import Launch, Shape
 
 if TYPE_CHECKING:
-    from jarilo.compression.segments import Segments
-    from jarilo.compression.slot import Slot, Target
+    from jarilo.compression.planning.segments import Segments
+    from jarilo.compression.planning.slot import Slot, Target
     from jarilo.compression.tree import Tree
 
 Tensors = dict[str, NDArray[Any]]

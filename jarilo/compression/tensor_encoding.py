@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from jarilo.compression.codec import CodecLike, as_encoder
-from jarilo.compression.composer import EncoderComposer
-from jarilo.compression.encoder import Encoder, EncoderKeys
-from jarilo.compression.flat_encoders import GatherEncoder, SimpleEncoder, TensorSpec
+from jarilo.compression.encoders.composer import EncoderComposer
+from jarilo.compression.encoders.encoder import Encoder, EncoderKeys
+from jarilo.compression.encoders.flat_encoders import GatherEncoder, SimpleEncoder, TensorSpec
+from jarilo.compression.encoders.stateless import as_adaptive_encoding_stage
 from jarilo.compression.stage import Stage, StateAggregationMode
+from jarilo.compression.stage_parts.walsh import walsh_hadamard as fast_walsh_hadamard_transform
 from jarilo.compression.stages import bitpack, clip, hadamard, uniform
 from jarilo.compression.stages.identity import Flatten, Identity
 from jarilo.compression.stages.indices import DifferenceBetweenIntegers
 from jarilo.compression.stages.kashin import Kashin as KashinHadamard
 from jarilo.compression.stages.split_small import SplitBySmallValue
-from jarilo.compression.stateless import as_adaptive_encoding_stage
-from jarilo.compression.walsh import walsh_hadamard as fast_walsh_hadamard_transform
 from jarilo.errors import JariloValueError
 
 __all__ = [

@@ -5,12 +5,12 @@ from typing import Any
 
 from jarilo import validation
 from jarilo.cluster import Group
-from jarilo.compression import staging, states
-from jarilo.compression.aggregator import Aggregator
+from jarilo.compression.aggregation import staging, states
+from jarilo.compression.aggregation.aggregator import Aggregator
+from jarilo.compression.aggregation.collectives import COLLECTIVES
+from jarilo.compression.aggregation.counters import Counters
+from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.codec import CodecLike
-from jarilo.compression.collectives import COLLECTIVES
-from jarilo.compression.counters import Counters
-from jarilo.compression.scheme import Scheme
 from jarilo.devices import Array, Device, open_device
 from jarilo.devices.array import first_overlap
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError

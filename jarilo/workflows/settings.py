@@ -11,9 +11,9 @@ from typing import Any
 from jarilo import validation
 from jarilo.cluster import Group
 from jarilo.cluster.group import DEFAULT_DEADLINE
-from jarilo.compression import collectives
+from jarilo.compression.aggregation import collectives
+from jarilo.compression.aggregation.feedback import RULES
 from jarilo.compression.codec import as_tree
-from jarilo.compression.feedback import RULES
 from jarilo.devices import Device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED

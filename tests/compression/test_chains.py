@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from jarilo.compression import Codec, Exchange, Stage, Values, message
+from jarilo.compression import Codec, Exchange, Stage, Values
+from jarilo.compression.wire import message
 from jarilo.devices import open_device
 from jarilo.errors import JariloError, JariloValueError
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from jarilo.compression import Codec
-from jarilo.compression import message as wire
 from jarilo.compression.stages.randk import RandK
+from jarilo.compression.wire import message as wire
 from jarilo.devices import Array
 from jarilo.errors import JariloTypeError, JariloValueError
 

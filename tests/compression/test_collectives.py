@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from jarilo.cluster import RankError, run_in_threads
-from jarilo.compression import Codec, message
+from jarilo.compression import Codec
+from jarilo.compression.wire import message
 from jarilo.devices import Array, open_device, pack
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.graph import Workflow

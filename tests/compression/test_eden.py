@@ -3,8 +3,8 @@ import pytest
 
 from jarilo import JariloError
 from jarilo.compression import Codec
-from jarilo.compression.lloyd_max import normal_codebook
 from jarilo.compression.params import Params
+from jarilo.compression.stage_parts.lloyd_max import normal_codebook
 from jarilo.compression.stages.eden import Eden
 
 

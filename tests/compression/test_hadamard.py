@@ -10,10 +10,10 @@ import pytest
 from jarilo import JariloError
 from jarilo.compression import Codec
 from jarilo.compression.params import Params
+from jarilo.compression.stage_parts.walsh import walsh_hadamard
 from jarilo.compression.stages import hadamard, kashin
 from jarilo.compression.stages.hadamard import Hadamard
 from jarilo.compression.stages.kashin import Kashin
-from jarilo.compression.walsh import walsh_hadamard
 
 RUNS = np.load(Path(__file__).with_name("encoding.npz"))
 KASHIN_SETTINGS = ("num_iters", "eta", "delta", "last_iter_clip")

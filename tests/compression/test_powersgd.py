@@ -3,12 +3,12 @@ import pytest
 
 from jarilo import Array, JariloError
 from jarilo.compression import Codec
-from jarilo.compression.layout import Layout
-from jarilo.compression.pipeline import Pipeline
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Target
+from jarilo.compression.planning.pipeline import Pipeline
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Target
 from jarilo.compression.spec import parse
 from jarilo.compression.stages.powersgd import FACTOR, KEY, PowerSGD
+from jarilo.compression.wire.layout import Layout
 from jarilo.devices import pack
 from jarilo.units import GradientCompressor
 

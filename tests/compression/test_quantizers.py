@@ -7,9 +7,9 @@ import pytest
 
 from jarilo import Array, JariloError, open_device
 from jarilo.compression import Codec
-from jarilo.compression.draws import uniforms_like
 from jarilo.compression.params import Params
 from jarilo.compression.spec import parse
+from jarilo.compression.stage_parts.draws import uniforms_like
 from jarilo.units import GradientCompressor
 from tests.compression import wire_reader
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from jarilo.compression.outputs import Output, Positions, Values
 from jarilo.compression.params import Params
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import DEFINES, VALUES, Selector, plan_placing
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts.sparse import DEFINES, VALUES, Selector, plan_placing
 from jarilo.devices import Array, Launch, Shape
 
 # Weights are whole numbers of up to this many bits, so that every backend finds the same sums.

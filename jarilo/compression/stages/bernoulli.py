@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import DEFINES, scaled
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.stage_parts.sparse import DEFINES, scaled
 from jarilo.devices import Launch, Shape
 
 KEY = "values"

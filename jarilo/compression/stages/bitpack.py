@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.compression.outputs import Codes, Output
 from jarilo.compression.params import Params
-from jarilo.compression.quantizer import Grid, Quantizer, Scheme, as_real
-from jarilo.compression.sections import pack_codes, unpack_codes
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot
 from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts.quantizer import Grid, Quantizer, Scheme, as_real
+from jarilo.compression.wire.sections import pack_codes, unpack_codes
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
 

@@ -13,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import measures
-from jarilo.compression.draws import own_draws, round_at_random
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.quantizer import (
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot
+from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.stage_parts import measures
+from jarilo.compression.stage_parts.draws import own_draws, round_at_random
+from jarilo.compression.stage_parts.quantizer import (
     CODES,
     Grid,
     Quantizer,
@@ -27,9 +30,6 @@ from jarilo.compression.quantizer import (
     signed_codes,
     with_signs,
 )
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot
-from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stages.natural import power_levels, powers_of
 from jarilo.compression.tree import Tree
 from jarilo.devices import Launch, Program, Shape

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import rotation, walsh
-from jarilo.compression.lloyd_max import normal_codebook
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.places import in_pairs, placed
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
-from jarilo.compression.walsh import PAGE
+from jarilo.compression.stage_parts import rotation, walsh
+from jarilo.compression.stage_parts.lloyd_max import normal_codebook
+from jarilo.compression.stage_parts.places import in_pairs, placed
+from jarilo.compression.stage_parts.walsh import PAGE
 from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import JariloValueError
 

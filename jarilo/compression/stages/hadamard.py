@@ -8,13 +8,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import walsh
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.rotation import Rotation, first_tail_sign
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.stage_parts import walsh
+from jarilo.compression.stage_parts.rotation import Rotation, first_tail_sign
 from jarilo.devices import Launch, Shape
 from jarilo.errors import JariloValueError
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot
 from jarilo.compression.stage import Tensors
-from jarilo.compression.unchanged import Unchanged
+from jarilo.compression.stage_parts.unchanged import Unchanged
 from jarilo.devices import Launch, Shape
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.elias_fano import EliasFano
-from jarilo.compression.message import words_for
 from jarilo.compression.outputs import Codes, Integers, Output
 from jarilo.compression.params import Params
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.wire.elias_fano import EliasFano
+from jarilo.compression.wire.message import words_for
 from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import walsh
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.rotation import DEFINES, Rotation
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.stage_parts import walsh
+from jarilo.compression.stage_parts.rotation import DEFINES, Rotation
 from jarilo.devices import Array, Launch, Shape
 
 KEY = "kashin_hadamard_values"

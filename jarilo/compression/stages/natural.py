@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.draws import own_draws, uniforms_like
 from jarilo.compression.outputs import Codes, Output
 from jarilo.compression.params import Params
-from jarilo.compression.quantizer import (
+from jarilo.compression.planning.slot import Slot
+from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts.draws import own_draws, uniforms_like
+from jarilo.compression.stage_parts.quantizer import (
     CODES,
     Grid,
     Quantizer,
@@ -19,8 +21,6 @@ from jarilo.compression.quantizer import (
     signed_codes,
     with_signs,
 )
-from jarilo.compression.slot import Slot
-from jarilo.compression.stage import Tensors
 from jarilo.devices import Shape
 from jarilo.random import Stream
 

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import on_host, power_step, rotation, walsh
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.places import in_pairs, placed
-from jarilo.compression.power_step import Matrix, Tables
-from jarilo.compression.segments import Segments, spans
-from jarilo.compression.slot import Slot, Target
+from jarilo.compression.planning import on_host
+from jarilo.compression.planning.segments import Segments, spans
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import AdaptiveStage, StateAggregationMode, Tensors
+from jarilo.compression.stage_parts import power_step, rotation, walsh
+from jarilo.compression.stage_parts.places import in_pairs, placed
+from jarilo.compression.stage_parts.power_step import Matrix, Tables
 from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
 from jarilo.errors import JariloValueError
 

@@ -12,13 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.message import Words, scramble
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import DEFINES, VALUES, Sparsifier, plan_scatter, scaled, scatter
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts.sparse import (
+    DEFINES,
+    VALUES,
+    Sparsifier,
+    plan_scatter,
+    scaled,
+    scatter,
+)
+from jarilo.compression.wire.message import Words, scramble
 from jarilo.devices import Array, Launch, Program, Shape
 
 _ROUNDS = 8

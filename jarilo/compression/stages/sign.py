@@ -5,10 +5,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from jarilo.compression import measures
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.quantizer import (
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot
+from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts import measures
+from jarilo.compression.stage_parts.quantizer import (
     CODES,
     Grid,
     Quantizer,
@@ -17,9 +20,6 @@ from jarilo.compression.quantizer import (
     as_whole,
     with_signs,
 )
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot
-from jarilo.compression.stage import Tensors
 from jarilo.devices import Launch, Program, Shape
 
 SCALE = "scale"

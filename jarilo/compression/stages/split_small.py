@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.compression.outputs import Integers, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import Selector
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts.sparse import Selector
 from jarilo.compression.stages.indices import PackIndices
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array, Launch, Shape

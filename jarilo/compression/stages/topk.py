@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from jarilo.compression.outputs import Output, Positions, Values
 from jarilo.compression.params import Params
-from jarilo.compression.segments import Segments
-from jarilo.compression.slot import Slot, Target
-from jarilo.compression.sparse import VALUES, Selector, Sparsifier, plan_placing
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts.sparse import VALUES, Selector, Sparsifier, plan_placing
 from jarilo.devices import Array, Launch, Shape
 
 # These steer the kernels' speed, and never their result. topk.inc describes the method.

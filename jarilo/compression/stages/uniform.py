@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression import measures
-from jarilo.compression.draws import own_draws, round_at_random, uniforms_like
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.quantizer import (
+from jarilo.compression.planning.segments import Segments, spans
+from jarilo.compression.planning.slot import Slot
+from jarilo.compression.stage import Tensors
+from jarilo.compression.stage_parts import measures
+from jarilo.compression.stage_parts.draws import own_draws, round_at_random, uniforms_like
+from jarilo.compression.stage_parts.quantizer import (
     CODES,
     Grid,
     Quantizer,
     Scheme,
     as_real,
 )
-from jarilo.compression.segments import Segments, spans
-from jarilo.compression.slot import Slot
-from jarilo.compression.stage import Tensors
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
 from jarilo.random import Stream

@@ -1,10 +1,10 @@
 // What the kernels of all codec stages share: a message's header, the tables of Segments
-// (jarilo/compression/segments.py), and sums of integers over a group.
+// (jarilo/compression/planning/segments.py), and sums of integers over a group.
 //
 // A value's `position` counts the values before it in all segments. Its `place` is its index in
 // the buffer, which may have gaps between tensors.
 
-// The words of the header, as in jarilo/compression/message.py.
+// The words of the header, as in jarilo/compression/wire/message.py.
 enum { FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD = 5, STEP_WORD = 7, SENDER_WORD };
 #define VOID_FLAG (2u << 16)
 

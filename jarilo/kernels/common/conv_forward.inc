@@ -1,7 +1,7 @@
 // From an image to its code: Conv's forward pass, and GDDeconv's input gradient.
 //
-// Layout: a row is a window of the image, the depth runs over its entries, and a column is a kernel.
-// Work and defines: see conv_windows.inc and product.inc.
+// Layout: a row is a window of the image, the depth runs over its entries, and a column is a
+// kernel. Work and defines: see conv_windows.inc and product.inc.
 #include "conv_windows.inc"
 
 FUNCTION int a_row(int window) { return window_start(window); }

@@ -6,8 +6,8 @@
 // Layout: a row is a cell, the depth runs over its window (y, x, kernel), and a column is a value
 // of the cell (y, x, channel).
 // Work: see product.inc.
-// Defines: those of conv_windows.inc and product.inc; WINDOW_Y, SLIDE_Y, SLIDE_X, PAD_TOP, PAD_LEFT,
-// DILATION_Y, DILATION_X.
+// Defines: those of conv_windows.inc and product.inc; WINDOW_Y, SLIDE_Y, SLIDE_X, PAD_TOP,
+// PAD_LEFT, DILATION_Y, DILATION_X.
 #include "conv_windows.inc"
 
 FUNCTION int a_row(int cell) { return window_start(cell); }

@@ -2,11 +2,12 @@
 //
 // Layout: an image is (BATCH, SY, SX, N_CHANNELS), and its code is (BATCH, OY, OX, N_CHANNELS).
 // `taps` is (KY, KX, N_CHANNELS): `transpose` makes that of the weights' usual layout, and back.
-// Work: vectors, or lanes, lie along the channels. An item is a run of RUN pixels of one line, whose
-// windows overlap, so each source pixel is loaded once for all of them. For the weight gradient, an
-// item is one row of taps over a slice of the runs, and `fold` adds the slices up in order.
-// Defines: those above; SLIDE_Y, SLIDE_X, DILATION_Y, DILATION_X, PAD_TOP, PAD_LEFT; ACTIVATION;
-// BACKWARD, if `convolve` goes from the code to the image. RUN is then a multiple of SLIDE_X.
+// Work: vectors, or lanes, lie along the channels. An item is a run of RUN pixels of one line,
+// whose windows overlap, so each source pixel is loaded once for all of them. For the weight
+// gradient, an item is one row of taps over a slice of the runs, and `fold` adds the slices up in
+// order. Defines: those above; SLIDE_Y, SLIDE_X, DILATION_Y, DILATION_X, PAD_TOP, PAD_LEFT;
+// ACTIVATION; BACKWARD, if `convolve` goes from the code to the image. RUN is then a multiple of
+// SLIDE_X.
 #include "activation.inc"
 #include "err_input.inc"
 

@@ -1,5 +1,5 @@
-// The uniform draws that round values, as in jarilo/compression/draws.py. It follows codec.inc and
-// codes.inc.
+// The uniform draws that round values, as in jarilo/compression/stage_parts/draws.py. It follows
+// codec.inc and codes.inc.
 //
 // Layout: a tile is 32 x 32 values, and has DRAW_WORDS words of the sender's stream: one for each
 // row, each column and each diagonal. A value's draw joins its three.

@@ -1,4 +1,4 @@
-// The randomized Hadamard transform of jarilo/compression/rotation.py, and its inverse.
+// The randomized Hadamard transform of jarilo/compression/stage_parts/rotation.py, and its inverse.
 //
 // Layout: a buffer comes with the place of each segment in it, and a value keeps its index within
 // its segment. Sign i of a segment is bit i of its shared stream.

@@ -3,11 +3,10 @@
 // Layout: `order` lists sample indices as they are served. `cursor` is the batch's place in it, the
 // end of the pass, whether that is a training pass, and how many rows of each rank's share earlier
 // minibatches have taken. `samples` is (any, width) of STORED, or with `is_streamed` only this
-// minibatch's rows. `minibatch` is (rows, width), and `moves` (rows, 3): a flip, and the shifts down
-// and to the right. `columns` gives for each value of an image's line its own place, and then its
-// place in the mirrored line.
-// Work: one group runs `advance`, and then the groups of a gather share the minibatch.
-// Defines: STORED, the type in which the samples are kept.
+// minibatch's rows. `minibatch` is (rows, width), and `moves` (rows, 3): a flip, and the shifts
+// down and to the right. `columns` gives for each value of an image's line its own place, and then
+// its place in the mirrored line. Work: one group runs `advance`, and then the groups of a gather
+// share the minibatch. Defines: STORED, the type in which the samples are kept.
 #include "philox.inc"
 
 KERNEL void advance(GLOBAL int* cursor, GLOBAL const int* order, GLOBAL const int* all_labels,

@@ -1,5 +1,5 @@
 // What quantizers measure before they round: each segment's range, norm or mean magnitude, or the
-// range of each of its channels (jarilo/compression/measures.py).
+// range of each of its channels (jarilo/compression/stage_parts/measures.py).
 //
 // Work: a group measures a chunk, and then a group joins the chunks of a segment.
 

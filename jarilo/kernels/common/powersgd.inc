@@ -1,4 +1,5 @@
-// PowerSGD's steps, which jarilo/compression/power_step.py has for numpy under similar names.
+// PowerSGD's steps, which jarilo/compression/stage_parts/power_step.py has for numpy under similar
+// names.
 //
 // Layout: `left` has each matrix's P as rank x rows values, or a dense tensor's own values, and
 // `right` each R as rank x columns. `sent` has a matrix's part of `left`, and then of `right`.

@@ -6,8 +6,8 @@
 // The file that includes this one defines those four index functions, so that no operand is ever
 // unfolded in memory. An index of -1 stands for a zero in b, and for a value that is not stored.
 //
-// Work: the sums are made by the file that is built after this one: product_cpu, product_gpu, or one
-// of Winograd's. With PARTIAL that leaves a sum for each of SLICES parts of the depth, as
+// Work: the sums are made by the file that is built after this one: product_cpu, product_gpu, or
+// one of Winograd's. With PARTIAL that leaves a sum for each of SLICES parts of the depth, as
 // (SLICES, ROWS, PITCH), and `add_slices` adds them up in order.
 //
 // A convolution with groups is PARTS such products. Their operands lie A_PART, B_PART and OUT_PART

@@ -1,5 +1,6 @@
-// The kernels of all quantizers (jarilo/compression/quantizer.py): one rounds and packs, and one
-// unpacks and adds to its targets. The scheme is an argument, so all share one program.
+// The kernels of all quantizers (jarilo/compression/stage_parts/quantizer.py): one rounds and
+// packs, and one unpacks and adds to its targets. The scheme is an argument, so all share one
+// program.
 //
 // Layout: a segment's codes begin at its word in `starts`. Its `sides` begin where its row of
 // `channels` says: a scale, or the minima of its channels and then their maxima.

@@ -1,5 +1,5 @@
-// The tail of a message whose length varies (jarilo/compression/tail.py). Its pieces are the
-// segments, and a kernel that takes `chunks` has a group for each.
+// The tail of a message whose length varies (jarilo/compression/planning/tail.py). Its pieces are
+// the segments, and a kernel that takes `chunks` has a group for each.
 //
 // Defines: none of its own.
 #include "codec.inc"

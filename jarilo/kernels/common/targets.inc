@@ -1,5 +1,5 @@
 // How a decoder that computes much gives out its values: within the finite range, and to two
-// targets at once. `in_pairs` (jarilo/compression/places.py) makes the arguments.
+// targets at once. `in_pairs` (jarilo/compression/stage_parts/places.py) makes the arguments.
 //
 // It follows codec.inc and lengths.inc.
 

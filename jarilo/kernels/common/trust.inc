@@ -75,8 +75,8 @@ KERNEL void lans_normalizers(GLOBAL const int* first_chunks, GLOBAL const real* 
     _Pragma("unroll 1") for (int i = LANE * VECTOR, count = (chunk).length - i; count > 0; \
                              i += LANES * VECTOR, count -= LANES * VECTOR)
 
-// What trust_moments measures: for k = 0 the weights (rounded to float16, as in MXNet), and for 1 and
-// 2 the directions. The pointers are to the values in question.
+// What trust_moments measures: for k = 0 the weights (rounded to float16, as in MXNet), and for 1
+// and 2 the directions. The pointers are to the values in question.
 FUNCTION realv measured(int k, Rule rule, GLOBAL const real* masters, GLOBAL const stored* weights,
                         GLOBAL const stored* gradients, GLOBAL const real* means,
                         GLOBAL const real* variances, int count) {

@@ -2,8 +2,9 @@
 //
 // Tensors are cut into chunks, and a group works on one. `settings` has a row for each tensor.
 // `masters` are the weights in `real`: a copy if HALF, and otherwise the weights themselves.
-// `status` holds the number of steps taken; whether this step is masked; 1 + the tensor of the first
-// bad gradient that the host has not seen, or 0; and the number of steps taken before that one.
+// `status` holds the number of steps taken; whether this step is masked; 1 + the tensor of the
+// first bad gradient that the host has not seen, or 0; and the number of steps taken before that
+// one.
 //
 // Defines: HALF; SETTINGS (the length of a row) and SETTING_<NAME> (the columns).
 #include "lengths.inc"

@@ -65,7 +65,8 @@ FUNCTION int window_at(Corner corner, int i, int j) {
     return (corner.image * WINDOWS_Y + corner.y + i) * WINDOWS_X + corner.x + j;
 }
 
-// Transforms `vectors` vectors of a tile's channels, from `first` on. Point p goes to to[p * pitch].
+// Transforms `vectors` vectors of a tile's channels, from `first` on. Point p goes to to[p *
+// pitch].
 FUNCTION void transform_tile(GLOBAL const real* source, int tile, int first, int vectors, realv* to,
                              int pitch) {
     const Corner corner = corner_of(tile);

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jarilo.compression.feedback import RULES
+from jarilo.compression.aggregation.feedback import RULES
 from jarilo.units.updates import Update
 from jarilo.workflows.training import TrainingWorkflow
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jarilo import validation
-from jarilo.compression import feedback as rules
+from jarilo.compression.aggregation import feedback as rules
 from jarilo.compression.spec import parse
 from jarilo.errors import DivergenceError, JariloTypeError, JariloValueError
 from jarilo.workflows import workers

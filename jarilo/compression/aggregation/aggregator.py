@@ -1,0 +1,202 @@
+"""Aggregator: the sum of the workers' compressed gradients, behind GradientCompressor and Exchange.
+
+It serves a lone worker, simulated ones, or one rank of many. A step is planned once, as lists of
+launches, from the checked settings (scheme.py). Each bucket of tensors goes through:
+
+1. staging.py and rounds.py: into one buffer, clipped, and split into compressed and dense tensors.
+2. feedback.py: the rule makes of the gradient what is to be sent.
+3. mailbox.py: that is encoded, and the rule sees what the message decodes to.
+4. A route brings the sum of all messages: within this process (routes.py), or between ranks
+   (collectives.py, sharded.py, powersgd_route.py). route_choice.py picks one.
+5. guard.py: if all was finite on all workers, the rule and the adaptive stages (adaptation.py)
+   remember the step. Otherwise the result is NaN.
+
+rounds.py joins 2 to 5 for one message, and schedule.py orders the rounds of all buckets.
+states.py saves what is remembered.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo.cluster import Group
+from jarilo.compression.aggregation import route_choice, staging
+from jarilo.compression.aggregation.collectives import AllReduce
+from jarilo.compression.aggregation.feedback import (
+    ErrorFeedback,
+    Marina,
+    Rule,
+    only_selects,
+    split_clips,
+)
+from jarilo.compression.aggregation.guard import open_guard
+from jarilo.compression.aggregation.mailbox import FOR_BUCKET, Site, derived, run
+from jarilo.compression.aggregation.rounds import Channel, clipping_round
+from jarilo.compression.aggregation.routes import Route
+from jarilo.compression.aggregation.schedule import BucketRounds, Schedule
+from jarilo.compression.aggregation.scheme import Scheme
+from jarilo.compression.planning.segments import Segments
+from jarilo.devices import Array, Device, Launch
+
+
+class _Bucket(NamedTuple):
+    clipping: BucketRounds  # with the staging; the same for dense and compressed steps
+    coded: Channel | None
+    small: Channel | None  # the tensors that stay dense
+
+
+class Aggregator:
+    """A step leaves the SUM over all workers in the first worker's tensors.
+
+    `workers` has the tensors of each worker of this process. A new bucket begins at each index in
+    `cuts`. If a gradient or a memory is not finite, the result is NaN, and nothing is remembered.
+    """
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        workers: Sequence[Sequence[Array]],
+        device: Device,
+        *,
+        group: Group | None = None,
+        collective: str = "auto",
+        cuts: Sequence[int] = (),
+    ) -> None:
+        self.scheme, self.workers = scheme, len(workers)
+        self.tensors, self.dtype = list(workers[0]), staging.message_dtype(workers[0])
+        self.group = group if group is not None and group.size > 1 else None
+        self._site = Site(device, open_guard(device, self.dtype), self.group)
+        self._clips = split_clips(scheme.tree)[0]
+        self.ranges = [range(*ends) for ends in pairwise([0, *cuts, len(self.tensors)])]
+        self._buckets = [
+            self._bucket([tensors[span.start : span.stop] for tensors in workers], index)
+            for index, span in enumerate(self.ranges)
+        ]
+        self.channels = [bucket.coded for bucket in self._buckets if bucket.coded is not None]
+        self.route = self._choose_route(collective)
+        self.compressed = self._schedule(dense=False)
+        self._dense = self._schedule(dense=True) if scheme.warm_up else None
+        self.steps, self._sent = 0, np.zeros(2, np.int64)
+        self._current = self._dense or self.compressed
+        self._started: set[int] = set()
+
+    # A step
+
+    def start(self, bucket: int) -> None:
+        """Encode a bucket whose tensors are ready, and begin its transfer."""
+        if not self._started:
+            self._choose_schedule(dense=False)
+        if bucket not in self._started:
+            self._started.add(bucket)
+            run(self._current.starts[bucket])
+
+    def finish(self, *, dense: bool = False) -> None:
+        """All that is left of the step, which is `dense` if asked, or if it is of the warm-up."""
+        if not self._started:
+            self._choose_schedule(dense=dense)
+        launches, self._started = self.launches(), set()
+        run(launches)
+        self.steps += 1
+        self._current.steps += 1
+
+    def launches(self) -> list[Launch]:
+        starts = reversed(list(enumerate(self._current.starts)))
+        pending = [x for bucket, start in starts if bucket not in self._started for x in start]
+        return pending + self._current.ending
+
+    # What was sent. Reading it waits for the device.
+
+    def sent(self) -> NDArray[Any]:
+        """The bytes and payload bits so far, of all workers of this process together."""
+        total: NDArray[Any] = self._sent + self._current.sent()
+        return total
+
+    def last_step(self) -> Schedule | None:
+        return self._current if self._current.steps else None
+
+    def count_from(self, steps: int, sent: NDArray[Any]) -> None:
+        self.steps, self._sent, self._started = steps, np.array(sent, np.int64), set()
+        self._current.start_at(steps)
+
+    # What is remembered
+
+    def own_memory(self, worker: int) -> Iterator[tuple[int, Array]]:
+        """For each tensor that is compressed, its index and this worker's memory of it."""
+        indices = (i for i, tensor in enumerate(self.tensors) if self._is_coded(tensor))
+        arrays = (array for channel in self.channels for array in channel.own[worker].tensors)
+        return zip(indices, arrays, strict=True)
+
+    def memory(self) -> dict[str, list[Array]]:
+        """The first worker's. Each name has flat parts, in the order of the tensors."""
+        named = [item for channel in self.channels for item in channel.memory.items()]
+        named += [item for route in self.compressed.routes for item in route.memory.items()]
+        for each in self.compressed.rounds:
+            for prefix, adaptation in each.adaptations.items():
+                named += [(f"{prefix}/{name}", array) for name, array in adaptation.kept]
+        return {key: [array for name, array in named if name == key] for key, _ in named}
+
+    # Planning
+
+    def _is_coded(self, tensor: Array) -> bool:
+        return tensor.size >= self.scheme.dense_below
+
+    def _bucket(self, workers: Sequence[Sequence[Array]], index: int) -> _Bucket:
+        scheme, site = self.scheme, self._site
+        staged = [staging.stage(own, site.device, joined=scheme.is_joined) for own in workers]
+        everything = [each.values for each in staged]
+
+        def channel(rule: type[Rule], *, coded: bool) -> Channel | None:
+            chosen = [[x for x in v.tensors if self._is_coded(x) == coded] for v in everything]
+            if not chosen[0]:
+                return None
+            values = [Segments(own, site.device, joined=scheme.is_joined) for own in chosen]
+            return Channel(values, rule, site, derived(scheme.seed, FOR_BUCKET, index))
+
+        clipping = [] if self._clips is None else [clipping_round(self._clips, everything, site)]
+        before = [launch for each in staged for launch in each.before]
+        return _Bucket(
+            BucketRounds(before, clipping, staged[0].after),
+            channel(scheme.rule, coded=True),
+            channel(Rule, coded=False),
+        )
+
+    def _choose_route(self, collective: str) -> type[Route]:
+        if self.group is None:
+            return route_choice.within_process(self.scheme, self.workers)
+        tensors = [tensor for channel in self.channels for tensor in channel.values[0].tensors]
+        if not any(tensor.size for tensor in tensors):
+            return AllReduce
+        values = Segments(tensors, self._site.device, joined=self.scheme.is_joined)
+        return route_choice.between_ranks(self.scheme, values, self.group.size, collective)
+
+    def _schedule(self, *, dense: bool) -> Schedule:
+        buckets, tree = [], self.scheme.tree
+        for common, coded, small in self._buckets:
+            rounds = list(common.rounds)
+            if coded is not None and (dense or not coded.values[0].size):
+                rounds.append(coded.dense_round())
+            elif coded is not None and small is None and self._works_in_place():
+                rounds.append(coded.round_in_place(tree))
+            elif coded is not None:
+                rounds.append(coded.round(tree, self.route))
+            rounds += [] if small is None else [small.dense_round()]
+            buckets.append(common._replace(rounds=rounds))
+        return Schedule(buckets, self._site.guard)
+
+    def _works_in_place(self) -> bool:
+        is_alone = self.group is None and self.workers == len(self._buckets) == 1
+        return is_alone and self.scheme.rule is ErrorFeedback and only_selects(self.scheme.tree)
+
+    def _choose_schedule(self, *, dense: bool) -> None:
+        if dense or self.steps < self.scheme.warm_up:
+            schedule = self._dense = self._dense or self._schedule(dense=True)
+        else:
+            schedule = self.compressed
+        if schedule is not self._current:
+            sent, self._current = self.sent(), schedule
+            self.count_from(self.steps, sent)
+            if schedule is self.compressed and self.scheme.rule is not Marina:
+                self._dense = None  # Its messages are as large as the gradient.

@@ -1,0 +1,127 @@
+"""The routes between ranks that take one collective: allreduce and allgather."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jarilo.cluster import Group, Transfer
+from jarilo.compression.aggregation.mailbox import Mailbox, Site, is_void, run
+from jarilo.compression.aggregation.routes import Load, Route, pause
+from jarilo.compression.planning.pipeline import Pipeline
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Replaced, Target
+from jarilo.compression.wire.message import Words
+
+COLLECTIVES = ("allreduce", "allgather", "sharded")
+
+
+class Collective(Route):
+    """A route between ranks. A fault on any reaches all with the messages, which are then void."""
+
+    decodes_apart = True
+
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        assert site.group is not None
+        self.group: Group = site.group
+        self._transfer: Transfer[Any]
+        self._received: list[Words] = []  # one from each rank, or none after a fault
+
+    def _encode(self, mailbox: Mailbox) -> None:
+        self.encoding += mailbox.encode(heeds=False)
+        self.encoding += self.load.rule.echo(mailbox.pipelines[0], mailbox.values[0])
+
+    def _receive(
+        self, inboxes: Sequence[Words], mailboxes: Sequence[Mailbox], seeds: Sequence[int]
+    ) -> None:
+        """Wait for each rank's message, and check it. If any is void, that is a fault."""
+        lengths = self._transfer.wait()
+        messages = [inbox[: length // 4] for inbox, length in zip(inboxes, lengths, strict=True)]
+        for rank, (words, mailbox, seed) in enumerate(zip(messages, mailboxes, seeds, strict=True)):
+            if rank != self.group.rank:
+                mailbox.check(words, rank, seed)
+        self._received = [] if any(map(is_void, messages)) else messages
+        if not self._received:
+            self.site.guard.raise_fault()
+
+
+class Adder:
+    """Sums messages of one layout in the order given. A leading rotation is undone only once."""
+
+    def __init__(self, pipeline: Pipeline, total: Segments) -> None:
+        self._pipeline = pipeline
+        if (summand := pipeline.summand) is None or pipeline.is_summable:
+            self._opening = pipeline.clear(total)
+            self._adding, self._closing = pipeline.decode(Target(total)), []
+        else:
+            self._opening = pipeline.clear(summand)
+            self._adding = pipeline.decode_before_sum(Target(summand))
+            self._closing = pipeline.decode_after_sum(Replaced(total))
+
+    def add_up(self, messages: Sequence[Words]) -> None:
+        for index, words in enumerate(messages):
+            self._pipeline.write(words)
+            run([] if index else self._opening)
+            run(self._adding)
+        run(self._closing if messages else [])
+
+
+class AllGather(Collective):
+    """Every rank decodes every message, in rank order, so that all round alike."""
+
+    name = "allgather"
+
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        self._mailbox = mailbox = load.mailbox(site)
+        self._use(mailbox)
+        self.encoding.append(mailbox.sign())
+        self._encode(mailbox)
+        self._inboxes = [np.empty(mailbox.layout.words, np.uint32) for _ in range(self.group.size)]
+        self._adder = Adder(mailbox.pipelines[0], load.total)
+        self.transfer, self.decoding = [self._send, pause, self._wait], [self._add_up]
+
+    def _send(self) -> None:
+        words = self._mailbox.take(self.site.guard.has_fault())
+        self._transfer = self.group.allgather(words, self._inboxes)
+
+    def _wait(self) -> None:
+        size, mailbox = self.group.size, self._mailbox
+        self._receive(self._inboxes, [mailbox] * size, [mailbox.seed] * size)
+
+    def _add_up(self) -> None:
+        self._adder.add_up(self._received)
+
+
+class AllReduce(Collective):
+    """The payloads are summed on their way, and decoded once. No header is sent."""
+
+    name = "allreduce"
+
+    def __init__(self, load: Load, site: Site) -> None:
+        super().__init__(load, site)
+        self._mailbox = mailbox = load.mailbox(site)
+        self._use(mailbox)
+        self._encode(mailbox)
+        (pipeline,) = mailbox.pipelines
+        assert pipeline.summand is not None
+        self._payload = pipeline.summand.buffer.view(0, (pipeline.summand.size,))
+        self._sum = np.empty(self._payload.size, self._payload.dtype)
+        self.unsent_bytes = pipeline.message.nbytes - self._payload.nbytes
+        self.transfer = [self._send, pause, self._put_sum]
+        self.decoding = pipeline.decode_after_sum(Replaced(load.total))
+
+    def _send(self) -> None:
+        words, start = self._mailbox.take(self.site.guard.has_fault()), self._payload.offset
+        self._sum[:] = words.view(np.uint8)[start : start + self._sum.nbytes].view(self._sum.dtype)
+        if is_void(words):
+            self._sum[0] = np.nan
+        self._transfer = self.group.allreduce(self._sum)
+
+    def _put_sum(self) -> None:
+        self._transfer.wait()
+        if np.isfinite(self._sum[0]):
+            self._payload.assign(self._sum)
+        else:
+            self.site.guard.raise_fault()

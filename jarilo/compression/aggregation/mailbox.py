@@ -1,0 +1,125 @@
+"""Mailbox: where each worker of this process encodes a message, and receives others like it."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from jarilo.cluster import Group, RankError
+from jarilo.compression.aggregation.guard import Guard
+from jarilo.compression.planning.pipeline import Pipeline
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import initial_state
+from jarilo.compression.tree import Tree
+from jarilo.compression.wire import message as wire
+from jarilo.compression.wire.layout import Layout
+from jarilo.compression.wire.message import Words
+from jarilo.devices import Array, Device, Launch
+from jarilo.errors import JariloValueError
+from jarilo.random import MAX_SEED
+
+
+class Site(NamedTuple):
+    """Where a step runs. Without a group, all workers are in this process."""
+
+    device: Device
+    guard: Guard
+    group: Group | None
+
+
+def derived(seed: int, purpose: int, index: int) -> int:
+    """A seed for each index, so that equal tensors in two messages get different draws."""
+    return (seed + index * (0x9FB21C651E98DF25 + 2 * purpose * 0x2545F4914F6CDD1D)) & MAX_SEED
+
+
+FOR_WORKER, FOR_BUCKET, FOR_SHARD, FOR_SERVER = range(4)
+
+
+def layout_for(tree: Tree, values: Segments, *, contracts: bool, clipped: bool = True) -> Layout:
+    shape = values.tensors[0].shape if len(values.tensors) == 1 else (values.size,)
+    return Layout(tree, shape, values.shapes, values.dtype, contracts=contracts, clipped=clipped)
+
+
+def run(launches: Iterable[Launch]) -> None:
+    for launch in launches:
+        launch()
+
+
+class Mailbox:
+    """Ranks share the draws that make messages summable. Simulated workers share none, as the
+    theory of DIANA and MARINA assumes, unless they are `in_unison`.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        values: Sequence[Segments],
+        site: Site,
+        seed: int,
+        *,
+        in_unison: bool = False,
+    ) -> None:
+        self.layout, self.values, self.site, self.seed = layout, values, site, seed
+        self.state = initial_state(layout)
+        self.pipelines = [Pipeline(layout, site.device, self.state) for _ in values]
+        self.counts = [Array.zeros(3, np.int64) for _ in values]  # steps, bytes, payload bits
+        self._outgoing: Words | None = None
+        rank = 0 if site.group is None else site.group.rank
+        for worker, pipeline in enumerate(self.pipelines):
+            own_seed = seed if in_unison else derived(seed, FOR_WORKER, worker)
+            pipeline.set_seed(own_seed, rank + worker)
+        self._header = cache(layout.header)
+
+    def sign(self) -> Launch:
+        """For a rank: write its own header again, which a received message has replaced."""
+        assert self.site.group is not None
+        words = self._header(self.seed, self.site.group.rank).words()
+        return partial(self.pipelines[0].message.view(0, words.shape).assign, words)
+
+    def encode(
+        self, worker: int = 0, *, plus: Array | None = None, heeds: bool = True
+    ) -> list[Launch]:
+        """If it `heeds`, a void message raises a fault at once, and not when it is received."""
+        pipeline = self.pipelines[worker]
+        encoding = pipeline.encode(self.values[worker], self.counts[worker], plus=plus)
+        return [*encoding, self.site.guard.heed(pipeline.message)] if heeds else encoding
+
+    def start_at(self, step: int) -> None:
+        """Count anew, from the step that the next message is to bear."""
+        for counts in self.counts:
+            counts.assign([step, 0, 0])
+
+    def last_message(self, worker: int = 0) -> Words:
+        return self.pipelines[worker].read() if self._outgoing is None else self._outgoing
+
+    # Between ranks. These act at once.
+
+    def take(self, has_fault: bool) -> Words:
+        """The message to send. It is void after any fault of this step, so that all hear of it."""
+        self._outgoing = words = self.pipelines[0].read()
+        if has_fault:
+            words[wire.FORMAT_WORD] |= wire.VOID_FLAG
+            words[wire.CHECKSUM_WORD] = wire.checksum(words)
+        return words
+
+    def check(self, words: Words, rank: int, seed: int) -> None:
+        """Raise unless `rank` can have made this message in this step."""
+        assert self._outgoing is not None
+        try:
+            header, _ = wire.read(words.tobytes())
+            if header != self._header(seed, rank):
+                raise JariloValueError("its codec, seed, type or tensors are not this rank's")
+            theirs, ours = words[wire.STEP_WORD], self._outgoing[wire.STEP_WORD]
+            if theirs != ours:
+                raise JariloValueError(f"it is of step {theirs}, and this rank is at {ours}")
+            # Decoders stay in bounds whatever a message of the right length holds, and to unpack
+            # its positions here would take longer than to decode it.
+            if not is_void(words) and (self.layout.varies or words.size != self.layout.words):
+                self.layout.check(words)
+        except JariloValueError as error:
+            raise RankError(f"rank {rank} sent a message that is refused: {error}") from None
+
+
+def is_void(words: Words) -> bool:
+    return bool(words[wire.FORMAT_WORD] & wire.VOID_FLAG)

@@ -1,0 +1,65 @@
+"""The choice of a route, by the payload and the number of workers."""
+
+from jarilo.compression.aggregation.collectives import AllGather, AllReduce
+from jarilo.compression.aggregation.feedback import Diana
+from jarilo.compression.aggregation.mailbox import layout_for
+from jarilo.compression.aggregation.powersgd_route import TwoSums
+from jarilo.compression.aggregation.routes import Alone, Route, Simulated
+from jarilo.compression.aggregation.scheme import Scheme
+from jarilo.compression.aggregation.sharded import Sharded
+from jarilo.compression.aggregation.shards import divide
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.wire.layout import Layout, Node
+from jarilo.errors import JariloValueError
+
+# Up to here, sharding saves too little to pay for its second round and its second error.
+_FEW_RANKS = 4
+
+
+def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str) -> type[Route]:
+    """`values` are all that the codec compresses. Every rank comes to the same choice."""
+    layout = layout_for(scheme.tree, values, contracts=scheme.rule.contracts)
+    if collective in ("auto", "allreduce"):
+        if TwoSums.suits(scheme.tree):
+            return TwoSums
+        if _is_summable(layout.root):
+            return AllReduce
+    if collective == "allreduce":
+        raise JariloValueError(
+            f"collective allreduce cannot sum the messages of {scheme.tree} on their way: "
+            "use allgather or sharded"
+        )
+    # Without a residual, the server's errors would lead the sum of the shifts astray.
+    if collective == "sharded" and scheme.rule is Diana:
+        raise JariloValueError(
+            "collective sharded compresses the sum again, which diana's shifts cannot follow: "
+            "use allgather, or feedback ef21"
+        )
+    if collective == "auto" and scheme.rule is not Diana:
+        collective = "sharded" if _sharding_pays(layout, values, ranks) else "allgather"
+    return Sharded if collective == "sharded" else AllGather
+
+
+def within_process(scheme: Scheme, workers: int) -> type[Route]:
+    if workers == 1:
+        return Alone
+    return TwoSums if TwoSums.suits(scheme.tree) else Simulated
+
+
+def _is_summable(node: Node) -> bool:
+    key = node.linear_output
+    return key is not None and (key not in node.children or _is_summable(node.children[key]))
+
+
+def _sharding_pays(layout: Layout, values: Segments, ranks: int) -> bool:
+    """A rank sends its message n - 1 times in an allgather, and else about twice its shards."""
+    dense_words = values.size * values.dtype.itemsize // 4
+    # Of a message that varies we know only the greatest size.
+    outgrows_dense = not layout.varies and ranks * layout.words > dense_words
+    if ranks <= _FEW_RANKS and not outgrows_dense:
+        return False
+    words = sum(
+        layout_for(shard.tree, shard.of(values), contracts=layout.contracts).words
+        for shard in divide(values, layout.tree, ranks)
+    )
+    return 2 * words < ranks * layout.words

@@ -1,0 +1,99 @@
+"""What each stage of a codec costs, in time and in bytes of a real message."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from jarilo.compression.planning.codec_plan import CodecPlan
+from jarilo.compression.planning.pipeline import Pipeline
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Target
+from jarilo.compression.wire.layout import Layout, Node
+from jarilo.compression.wire.message import Words
+from jarilo.devices import Array, Device, Launch
+
+_NO_STAGE = -1
+
+
+class StageCost(NamedTuple):
+    stage: str
+    values: int  # that it is given; at most, after a stage whose outputs vary
+    bytes: int  # of its outputs that no further stage takes
+    encode_seconds: float
+    decode_seconds: float
+
+
+def measure(
+    layout: Layout, device: Device, values: NDArray[Any] | Array, seed: int, repeats: int
+) -> list[StageCost]:
+    """A row for each stage, and a last one for the rest of the message and of the work."""
+    pipeline = _TimedPipeline(layout, device)
+    plan = CodecPlan(pipeline)
+    words = plan.encode(values, seed)
+    plan.decode(words)  # These first runs build the kernels.
+    encodings = [pipeline.time(lambda: plan.encode(values, seed)) for _ in range(repeats)]
+    decodings = [pipeline.time(lambda: plan.decode(words)) for _ in range(repeats)]
+
+    def row(index: int, name: str, size: int, nbytes: int) -> StageCost:
+        least = (min(run[index] for run in runs) for runs in (encodings, decodings))
+        return StageCost(name, size, nbytes, *least)
+
+    rows = [
+        row(node.index, str(node.stage), sum(node.sizes), 4 * _words_of(node, layout, words))
+        for node in layout.nodes
+    ]
+    rest = words.nbytes - sum(cost.bytes for cost in rows)
+    return [*rows, row(_NO_STAGE, "message", values.size, rest)]
+
+
+def _words_of(node: Node, layout: Layout, words: Words) -> int:
+    count, lengths = 0, words[layout.lengths].tolist()
+    for place in node.places.values():
+        if place.start < layout.lengths.stop:
+            count += place.stop - place.start
+        else:
+            pieces = zip(layout.pieces, lengths, strict=True)
+            count += sum(used for piece, used in pieces if place.start <= piece.start < place.stop)
+    return count
+
+
+class _TimedPipeline(Pipeline):
+    """It waits for the device wherever the work passes from one stage to another."""
+
+    def __init__(self, layout: Layout, device: Device) -> None:
+        super().__init__(layout, device)
+        self._seconds: dict[int, float] = defaultdict(float)
+        self._working, self._since = [_NO_STAGE], 0.0
+
+    def time(self, work: Callable[[], object]) -> dict[int, float]:
+        """The seconds of each node, without those of its children."""
+        self._seconds, self._since = defaultdict(float), time.perf_counter()
+        work()
+        self._charge()
+        return self._seconds
+
+    def _encode(self, node: Node, source: Segments) -> list[Launch]:
+        return [partial(self._enter, node), *super()._encode(node, source), self._leave]
+
+    def _decode(
+        self, node: Node, targets: Sequence[Target], last: Node | None = None
+    ) -> list[Launch]:
+        return [partial(self._enter, node), *super()._decode(node, targets, last), self._leave]
+
+    def _enter(self, node: Node) -> None:
+        self._charge()
+        self._working.append(node.index)
+
+    def _leave(self) -> None:
+        self._charge()
+        self._working.pop()
+
+    def _charge(self) -> None:
+        self.device.sync()
+        now = time.perf_counter()
+        self._seconds[self._working[-1]] += now - self._since
+        self._since = now

@@ -1,0 +1,191 @@
+"""The passes around a codec's stages, on numpy and as kernels (kernels/common/message.inc)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from jarilo.compression.planning.on_host import is_void
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.slot import Replaced, Target
+from jarilo.compression.stage_parts.sparse import scaled
+from jarilo.compression.wire import message as wire
+from jarilo.compression.wire.layout import Layout
+from jarilo.compression.wire.message import (
+    CHECKSUM_WORD,
+    FORMAT_WORD,
+    LENGTH_WORD,
+    STEP_WORD,
+    VOID_FLAG,
+)
+from jarilo.devices import Array, KernelDevice, Launch, Program
+
+
+def _quietly(launch: Launch) -> Launch:
+    return np.errstate(over="ignore", invalid="ignore")(launch)
+
+
+class Passes(ABC):
+    """Each method plans. A message is void if a value that it should carry was not finite."""
+
+    def __init__(self, layout: Layout, message: Array) -> None:
+        self.layout, self.message = layout, message
+
+    def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
+        return [*self.begin(sent), *self.inspect(source, plus)]
+
+    @abstractmethod
+    def begin(self, sent: Array) -> list[Launch]:
+        """Start a message that is not void, and count it."""
+
+    @abstractmethod
+    def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
+        """Make the message void unless `values` plus the flat `plus` are finite."""
+
+    @abstractmethod
+    def seal(self) -> list[Launch]:
+        """Write the checksum. A void message loses its payload."""
+
+    @abstractmethod
+    def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
+        """Add `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
+
+    @abstractmethod
+    def join(self, source: Segments, flat: Segments) -> list[Launch]:
+        """Copy `source` to segments without gaps."""
+
+    @abstractmethod
+    def add(
+        self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
+    ) -> list[Launch]:
+        """Decode segments without gaps, each times its gain. A target may be `Replaced`."""
+
+    def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
+        """The first `counts` values of each segment, and the launches that update their tables."""
+        short = Segments(whole.tensors, whole.device)
+        short.counts = counts
+        return short, []
+
+    @abstractmethod
+    def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
+        """For each segment, the gain that brings `flat` nearest to `source`."""
+
+
+class NumpyPasses(Passes):
+    def begin(self, sent: Array) -> list[Launch]:
+        def launch() -> None:
+            words = self.message.mem
+            words[FORMAT_WORD] &= ~np.uint32(VOID_FLAG)
+            words[LENGTH_WORD], words[STEP_WORD] = self.layout.lengths.stop, sent.mem[0] % 2**32
+            sent.mem[:] += (1, 4 * self.layout.lengths.stop, self.layout.payload_bits)
+
+        return [launch]
+
+    def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
+        def launch() -> None:
+            sums = [x.mem for x in values.tensors] if plus is None else [values.numpy() + plus.mem]
+            if not all(np.isfinite(part).all() for part in sums):
+                self.message.mem[FORMAT_WORD] |= VOID_FLAG
+
+        return [_quietly(launch)]
+
+    def seal(self) -> list[Launch]:
+        def launch() -> None:
+            words = self.message.mem[: self.layout.lengths.stop]
+            if is_void(self.message):
+                words[self.layout.header_words :] = 0
+            words[CHECKSUM_WORD] = wire.checksum(words)
+
+        return [launch]
+
+    def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
+        def launch() -> None:
+            if saving_to is not None and not is_void(self.message):
+                saving_to.mem[:] += values.numpy()
+            for tensor in values.tensors:
+                tensor.mem[...] = np.nan if is_void(self.message) else 0
+
+        return [launch]
+
+    def join(self, source: Segments, flat: Segments) -> list[Launch]:
+        return [lambda: flat.assign(source.numpy())]
+
+    def add(
+        self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
+    ) -> list[Launch]:
+        def launch() -> None:
+            if not is_void(self.message):
+                terms = flat.numpy()
+                if gains is not None:
+                    terms = scaled(terms, np.repeat(gains.numpy(), flat.sizes))
+                for values, weight in targets:
+                    values.add(weight * terms)
+
+        clearing = self.clear(targets[0].values) if isinstance(targets[0], Replaced) else []
+        return [*clearing, _quietly(launch)]
+
+    def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
+        def launch() -> None:
+            for x, whole, gain in zip(source.parts(), flat.parts(), gains.tensors, strict=True):
+                y = whole[: x.size]
+                peak = np.abs(y).max(initial=0).astype(np.float64)
+                gain.mem[:] = (x / peak) @ (y / peak) / np.square(y / peak).sum() if peak else 0
+                np.nan_to_num(gain.mem, copy=False)
+
+        return [_quietly(launch)]
+
+
+class KernelPasses(Passes):
+    def __init__(self, layout: Layout, message: Array, device: KernelDevice) -> None:
+        super().__init__(layout, message)
+        self._program = Program(device, "message", dtype=layout.dtype)
+        self._plan = self._program.plan
+
+    def begin(self, sent: Array) -> list[Launch]:
+        counts = self.layout.lengths.stop, self.layout.payload_bits
+        return [self._plan("open_message", self.message, *counts, sent, groups=1)]
+
+    def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
+        arguments = self.message, values.buffer, values.chunks, plus, plus is not None
+        return [self._plan("inspect", *arguments, groups=values.chunk_count)]
+
+    def seal(self) -> list[Launch]:
+        groups = self._program.groups_for(self.layout.lengths.stop)
+        shares = Array.zeros(groups, np.uint32)
+        extent = self.layout.header_words, self.layout.lengths.stop
+        return [
+            self._plan("hash_message", self.message, *extent, shares, groups=groups),
+            self._plan("seal_message", self.message, shares, groups, groups=1),
+        ]
+
+    def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
+        arguments = self.message, values.buffer, values.chunks, saving_to, saving_to is not None
+        return [self._plan("clear_values", *arguments, groups=values.chunk_count)]
+
+    def join(self, source: Segments, flat: Segments) -> list[Launch]:
+        arguments = source.buffer, source.chunks, flat.buffer
+        return [self._plan("join_values", *arguments, groups=source.chunk_count)]
+
+    def add(
+        self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
+    ) -> list[Launch]:
+        terms = self.message, flat.buffer, gains and gains.buffer, gains is not None
+        launches: list[Launch] = []
+        for target in targets:
+            into, weight = target
+            sums = isinstance(target, Replaced), weight, into.buffer, into.chunks
+            launches.append(self._plan("add_values", *terms, *sums, groups=into.chunk_count))
+        return launches
+
+    def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
+        short, _ = super().shorten(whole, counts)
+        tables = whole.table, whole.chunks, short.table, short.chunks
+        return short, [self._plan("shorten_tables", counts, *tables, groups=len(whole.sizes))]
+
+    def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
+        sums = Array.zeros((source.chunk_count, 3), source.dtype)
+        arguments = source.buffer, source.chunks, flat.buffer, sums
+        return [
+            self._plan("multiply_chunks", *arguments, groups=source.chunk_count),
+            self._plan("fit_gains", source.table, sums, gains.buffer, groups=len(source.sizes)),
+        ]
