@@ -78,7 +78,7 @@ FORMS = {
     "a remark": each_line(lambda x: f"{x},,{'check' * ('Bonn' in x)}"),
     "blank line after each": CLEAN.replace("\n", "\r\r\n"),
     **{x: CLEAN.encode(x) for x in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
-    "gzip": gzip.compress(SEMICOLONS.encode("utf-16")),
+    "gzip": gzip.compress(SEMICOLONS.encode("utf-16"), mtime=0),
 }
 
 
@@ -177,7 +177,7 @@ def test_values(saved, blocks, text, options, inputs, targets):
         (CLEAN, {"separator": "::"}, "separator must be one character"),
         (b"x,y\n1,a\n2,\x81\n", {}, "line 3: this is not cp1252 text"),
         (b"x,y\n1,a\0\n2,b\n", {}, "line 2: there is a NUL"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged gzip"),
         (b"PK\x03\x04", {}, "Excel workbook"),
     ],
 )
