@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import name_of, seconds_for
-from jarilo import AcceleratedUnit, Array, Device, JariloError, open_device
+from benchmarks.timing import name_of, seconds_for, seconds_in_turns
+from jarilo import Array, Device, JariloError, open_device
 from jarilo.devices import KernelDevice, Launch, Program
 from jarilo.units import GradientCompressor, LANSUpdate
 
@@ -60,13 +60,14 @@ def measure(device: Device, size: int, rounds: int, *, by_kernel: bool) -> Itera
     copy = seconds_for([refill], device, rounds)
     yield Timing("copy", size, COPY_MOVES, copy, copy, [])
 
-    def timed(work: str, moves: int, unit: AcceleratedUnit) -> Timing:
+    def timed(work: str, moves: int, unit: LANSUpdate | GradientCompressor) -> Timing:
         unit.gradients = [gradient]
         unit.initialize(device)
         refill()
         unit.run()
         launches = unit.launches or [unit.run]
-        total, kernels = seconds_for([refill, *launches], device, rounds), []
+        copy, total = seconds_in_turns([[refill], [refill, *launches]], device, rounds)
+        kernels = []
         if by_kernel and isinstance(device, KernelDevice):
             # A kernel may rely on those before it, so it is never run without them.
             starts = ([refill, *launches[:count]] for count in range(1, len(launches)))

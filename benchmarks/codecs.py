@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.bandwidth import plan_copy
-from benchmarks.timing import seconds_for
+from benchmarks.timing import seconds_in_turns
 from jarilo import Array, JariloError, open_device
 from jarilo.devices import KernelDevice
 from jarilo.units import GradientCompressor
@@ -51,12 +51,7 @@ def measure(device: KernelDevice, contender: str, size: int, rounds: int) -> Mea
         unit.run()
     state = sum(x.nbytes for x in unit.state().values() if isinstance(x, Array | np.ndarray))
     scratch = sum(call.args[0] for call in allocate.call_args_list) - state - len(unit.message())
-    # In turns, so that a slow spell of the machine falls on both.
-    pairs = [
-        (seconds_for([refill], device, 1), seconds_for([refill, unit.run], device, 1))
-        for _ in range(rounds)
-    ]
-    copy, total = map(min, zip(*pairs, strict=True))
+    copy, total = seconds_in_turns([[refill], [refill, unit.run]], device, rounds)
     bits = 8 * unit.bytes_per_step / gradient.size
     return Measure(total - copy, (total - copy) / copy, bits, scratch / gradient.nbytes)
 
@@ -66,7 +61,7 @@ def main() -> None:
     parser.add_argument("codecs", nargs="*", default=CODECS, metavar="SPEC")
     parser.add_argument("--backend", default="ocl", help="ocl or cuda, as for jarilo train")
     parser.add_argument("--power", type=int, default=22, choices=range(10, 25), metavar="N")
-    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 101), metavar="N")
+    parser.add_argument("--rounds", type=int, default=40, choices=range(1, 101), metavar="N")
     parser.add_argument("--no-scaling", action="store_true", help="leave out the column x10")
     options = parser.parse_args()
     size, line = 2**options.power, "{:36}{:>9}{:>8}{:>12}{:>9}{:>7}".format

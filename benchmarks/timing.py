@@ -22,6 +22,12 @@ def seconds_for(launches: Sequence[Launch], device: Device, rounds: int) -> floa
     return min(_batch(launches, device, repeats) for _ in range(rounds)) / repeats
 
 
+def seconds_in_turns(work: Sequence[Sequence[Launch]], device: Device, rounds: int) -> list[float]:
+    """`seconds_for` each of several, in turns, so that a slow spell of the machine falls on all."""
+    turns = [[seconds_for(launches, device, 1) for launches in work] for _ in range(rounds)]
+    return [min(times) for times in zip(*turns, strict=True)]
+
+
 def name_of(launch: Launch) -> str:
     if isinstance(launch, Kernel):
         return f"{launch.program.source.title}: {launch.name}"

@@ -158,6 +158,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
         else:
             self._reset_at = 0, 0
         self._aggregator, self._planned_for, self._ready = new, planning_for, set()
+        self.launches = new.launches()  # of the first step, for those who time them
 
     def _cuts(self) -> list[int]:
         """The indices at which buckets begin. The last gradients are the first to be ready."""

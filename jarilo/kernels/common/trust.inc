@@ -169,7 +169,8 @@ KERNEL void trust_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
                         GLOBAL const stored* gradients, GLOBAL const real* means,
                         GLOBAL const real* variances, GLOBAL const real* normalizers,
                         GLOBAL const real* strides) {
-    const Chunk chunk = chunk_to_update(chunks, GROUP, status);
+    // Backwards, since the end of the last pass is still in the cache.
+    const Chunk chunk = chunk_to_update(chunks, GROUPS - 1 - GROUP, status);
     const Rule rule = rule_of(chunk.tensor, settings, status, normalizers);
     strides += 4 * chunk.tensor;
     const real scale1 = strides[0], stride1 = strides[1], scale2 = strides[2], stride2 = strides[3];
