@@ -110,6 +110,12 @@ class Array:
     def zeros(cls, shape: int | Shape, dtype: DTypeLike) -> Array:
         return cls().allocate(shape, dtype)
 
+    @classmethod
+    def over(cls, storage: Storage, shape: Shape, dtype: np.dtype[Any], offset: int = 0) -> Array:
+        array = cls()
+        array._place(storage, offset, shape, dtype)
+        return array
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from jarilo.devices import Array, Device, Kernel, KernelDevice, Launch, Program
 from jarilo.devices.program import DEFAULT_GPU_LANES, Size
 from jarilo.devices.source import Defines
+from jarilo.devices.workspace import Workspace
 from jarilo.errors import DeviceError, GraphError, JariloTypeError
 from jarilo.graph.unit import Unit, arrays_in
 from jarilo.graph.workflow import Workflow
@@ -51,7 +52,8 @@ class AcceleratedUnit(Unit):
     def _bind_backend(self) -> None:
         init, self._run = self._backend_methods()
         if init is not None:
-            init()
+            with (Workspace() if self.workflow is None else self.root.workspace).lending():
+                init()
         if _is_default(self._run) and self._kernel is not None and not self.launches:
             prefix = self.kernel_device.backend
             raise DeviceError(f"nothing launches kernel {self._kernel.name}: write {prefix}_run")

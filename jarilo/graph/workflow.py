@@ -11,6 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from jarilo import validation
 from jarilo.devices import Device
+from jarilo.devices.workspace import Workspace
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import data_flow, graphviz
 from jarilo.graph.schedule import Schedule
@@ -33,6 +34,7 @@ class Workflow(Unit):
         self.start_point = Unit(self, name="start_point")
         self.end_point = Unit(self, name="end_point")
         self.sync_run = False
+        self.workspace = Workspace()
         self._stopping = False
 
     def _initialize(self, device: Device) -> None:

@@ -6,10 +6,9 @@
 // whose windows overlap, so each source pixel is loaded once for all of them. For the weight
 // gradient, an item is one row of taps over a slice of the runs, and `fold` adds the slices up in
 // order. Defines: those above; SLIDE_Y, SLIDE_X, DILATION_Y, DILATION_X, PAD_TOP, PAD_LEFT;
-// ACTIVATION; BACKWARD, if `convolve` goes from the code to the image. RUN is then a multiple of
-// SLIDE_X.
-#include "activation.inc"
-#include "err_input.inc"
+// those of finish.inc; BACKWARD, if `convolve` goes from the code to the image. RUN is then a
+// multiple of SLIDE_X.
+#include "finish.inc"
 
 #define UNROLLED(i, first, end) _Pragma("unroll") for (int i = (first); i < (end); i++)
 #define REACH ((KX - 1) * DILATION_X)
@@ -54,12 +53,13 @@ FUNCTION realv pixel_of(GLOBAL const real* values, int line, int width, int x, i
 }
 
 KERNEL void convolve(GLOBAL const real* source, GLOBAL const real* taps, GLOBAL const real* bias,
-                     GLOBAL real* target, real alpha, real beta) {
+                     GLOBAL const int* hits, GLOBAL const real* addend, GLOBAL const real* gate,
+                     GLOBAL real* out, real alpha, real beta) {
     FOR_MATRIX(run, RUNS, channel, N_CHANNELS) {
         const int line = (uint)run / LINE_RUNS, left = (uint)run % LINE_RUNS * RUN;
         const int count = N_CHANNELS % VECTOR ? N_CHANNELS - channel : VECTOR;
         realv sums[RUN];
-        UNROLLED(r, 0, RUN) sums[r] = bias ? load(bias + channel, count) : ZERO;
+        UNROLLED(r, 0, RUN) sums[r] = ZERO;
         for (int row = 0; row < KY; row++) {
             const int from = source_line(line, row);
             if (from < 0) continue;
@@ -71,10 +71,9 @@ KERNEL void convolve(GLOBAL const real* source, GLOBAL const real* taps, GLOBAL 
                     sums[r] = fma(value, weights[DISTANCE(r, s) / DILATION_X], sums[r]);
             }
         }
-        UNROLLED(r, 0, RUN) if (left + r < TARGET_X) {
-            GLOBAL real* to = target + (line * TARGET_X + left + r) * N_CHANNELS + channel;
-            store_error(activate(sums[r]), to, count, alpha, beta);
-        }
+        const int at = (line * TARGET_X + left) * N_CHANNELS + channel;
+        UNROLLED(r, 0, RUN) if (left + r < TARGET_X)
+            finish(sums[r], at + r * N_CHANNELS, channel, count, OUTPUT);
     }
 }
 

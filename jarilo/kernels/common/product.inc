@@ -1,7 +1,8 @@
 // The one matrix product behind dense layers and all three convolution passes:
 //
 //     sum(row, column) = the sum over k < DEPTH of a[a_row(row) + a_depth(k)] * b[b_index(k, column)]
-//     out[out_index(row, column)] = alpha * activate(sum / divisor + bias) + beta * out[...]
+//
+// finish.inc stores that at out_index(row, column).
 //
 // The file that includes this one defines those four index functions, so that no operand is ever
 // unfolded in memory. An index of -1 stands for a zero in b, and for a value that is not stored.
@@ -19,21 +20,16 @@
 //   DEPTH_RUN, DEPTH_STEP  the same for a_depth
 //   B_RUN, OUT_RUN         each run of this many columns is contiguous in b, and in out
 //   B_ALONG_DEPTH          b is contiguous along the depth instead
-//   BIAS_SIZE              0 for none; a column takes bias[column % BIAS_SIZE]
-//   DIVISOR, USE_HITS      the divisor is DIVISOR, or max(hits, 1) with hits laid out like out
-//   ACTIVATION
 //   PARTIAL, SLICES, SLICE_DEPTH, PITCH, SHARERS
-#include "activation.inc"
-
-#define OUTPUT_PARAMETERS GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL real* out, \
-                          real alpha, real beta
-#define OUTPUT bias, hits, out, alpha, beta
+#include "finish.inc"
 
 // These move a kernel's pointers to the part that a group works on.
 #define SELECT_OPERANDS(part) a += (part) * A_PART, b += (part) * B_PART
 #define SELECT_RESULTS(part)                                     \
     if (PARTIAL) partial += (i64)(part) * SLICES * ROWS * PITCH; \
     if (BIAS_SIZE) bias += (part) * OUT_PART;                    \
+    if (USE_ADDEND) addend += (part) * OUT_PART;                 \
+    if (GATED) gate += (part) * OUT_PART;                        \
     out += (part) * OUT_PART
 
 // One vector of columns of b, at step k of the depth.
@@ -54,18 +50,7 @@ FUNCTION realv b_vector(GLOBAL const real* b, int k, int column) {
 // Finishes `count` sums that are neighbours in out.
 FUNCTION void emit_run(realv sums, int row, int column, int count, OUTPUT_PARAMETERS) {
     const int at = out_index(row, column);
-    if (at < 0) return;
-#if USE_HITS
-    sums /= fmax(to_realv(load_ints(hits + at, count)), SPLAT(1));
-#elif DIVISOR != 1
-    sums /= SPLAT(DIVISOR);
-#endif
-#if BIAS_SIZE
-    sums += load(bias + column % BIAS_SIZE, count);
-#endif
-    sums = alpha * activate(sums);
-    if (beta != 0) sums += beta * load(out + at, count);
-    store(sums, out + at, count);
+    if (at >= 0) finish(sums, at, column, count, OUTPUT);
 }
 
 // Finishes the vector of sums that starts at `column`.
@@ -84,7 +69,8 @@ FUNCTION void emit(realv sums, int row, int column, OUTPUT_PARAMETERS) {
 // A group finishes CELLS vectors of sums, and SHARERS lanes divide the slices of each.
 #define CELLS (LANES / SHARERS)
 KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const real* bias, GLOBAL const int* hits,
-                       GLOBAL real* out, real alpha, real beta) {
+                       GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
+                       real alpha, real beta) {
     SELECT_RESULTS(GROUP % PARTS);
     const int at = (GROUP / PARTS * CELLS + LANE % CELLS) * VECTOR;
     realv sums = ZERO;

@@ -46,8 +46,8 @@ FUNCTION void fetch(GLOBAL const real* a, GLOBAL const real* b, int top, int lef
 }
 
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
-                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL real* out,
-                     real alpha, real beta, int first_group) {
+                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
+                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta, int first_group) {
     // The spare values spread a column over the memory banks, and keep the runs aligned.
     SHARED real a_tile[TILE_DEPTH][TILE_ROWS + 4] __attribute__((aligned(16)));
     SHARED real b_tile[TILE_DEPTH][TILE_COLUMNS + 4] __attribute__((aligned(16)));

@@ -1,20 +1,15 @@
-// Finishes a product whose sums cuBLAS has made:
+// Finishes a product whose sums cuBLAS has made.
 //
-//     out = alpha * activate(sums + bias) + beta * out
-//
-// Layout: sums and out are (rows, columns), and may be the same memory. bias is (columns), or null.
-// Work: the groups share the matrix. Defines: ACTIVATION.
+// Layout: sums and out are (rows, columns), and may be the same memory.
+// Work: the groups share the matrix. Defines: those of finish.inc.
 #include "dialect.cu"
-#include "activation.inc"
+#include "finish.inc"
 
-KERNEL void finish(GLOBAL const real* sums, GLOBAL const real* bias, GLOBAL real* out, real alpha,
-                   real beta, int rows, int columns) {
+KERNEL void finish_sums(GLOBAL const real* sums, GLOBAL const real* bias, GLOBAL const int* hits,
+                        GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
+                        real alpha, real beta, int rows, int columns) {
     FOR_MATRIX(row, rows, column, columns) {
         const int at = row * columns + column, count = columns - column;
-        realv values = load(sums + at, count);
-        if (bias) values += load(bias + column, count);
-        values = alpha * activate(values);
-        if (beta != 0) values += beta * load(out + at, count);
-        store(values, out + at, count);
+        finish(load(sums + at, count), at, column, count, OUTPUT);
     }
 }

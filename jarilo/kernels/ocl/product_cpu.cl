@@ -86,8 +86,8 @@ FUNCTION void multiply_tile(GLOBAL const real* a, int top, int first, int depth,
 }
 
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
-                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL real* out,
-                     real alpha, real beta) {
+                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
+                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
     const int part = GROUP % PARTS, group = GROUP / PARTS;
     SELECT_OPERANDS(part);
     SELECT_RESULTS(part);

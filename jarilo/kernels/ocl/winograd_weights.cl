@@ -34,8 +34,8 @@ FUNCTION void transform_code(GLOBAL const real* b, int tile, int left, realv* to
 }
 
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
-                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL real* out,
-                     real alpha, real beta) {
+                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
+                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
     const int top = GROUP % CHANNEL_CUTS * GROUP_CHANNELS;
     const int left = GROUP / CHANNEL_CUTS % KERNEL_CUTS * GROUP_PANELS * PANEL;
     const int slice = GROUP / (CHANNEL_CUTS * KERNEL_CUTS);

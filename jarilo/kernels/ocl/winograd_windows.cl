@@ -31,8 +31,8 @@ KERNEL void transform(GLOBAL const real* b, GLOBAL realv* transformed) {
 }
 
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const realv* transformed, GLOBAL real* partial,
-                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL real* out,
-                     real alpha, real beta) {
+                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
+                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
     realv pixels[POINTS * PIXELS_PITCH], sums[POINTS * SUMS_PITCH];
     const int end = min((GROUP + 1) * GROUP_TILES, TILES);
     for (int first = GROUP * GROUP_TILES; first < end; first += BLOCK_TILES) {

@@ -1,9 +1,10 @@
 """The matrix products behind dense layers and convolutions."""
 
 from jarilo.units.products.convolution import Forward, InputGradient, WeightGradient
+from jarilo.units.products.epilogue import Divisor, Epilogue
 from jarilo.units.products.geometry import Geometry, compute_padding
 from jarilo.units.products.matmul import Matmul
-from jarilo.units.products.product import Divisor, Epilogue, Product
+from jarilo.units.products.product import Product
 
 __all__ = [
     "Divisor",

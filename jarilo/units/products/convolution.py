@@ -1,14 +1,16 @@
 """The three passes that serve Conv, GDConv, Deconv and GDDeconv."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
 from jarilo.devices import Array, KernelDevice, Launch
-from jarilo.units.products import depthwise, winograd
+from jarilo.units.products import depthwise, tiled, winograd
 from jarilo.units.products.geometry import Geometry
-from jarilo.units.products.product import Product
+from jarilo.units.products.product import Knobs, Method, Product
 from jarilo.units.products.tiling import Problem, Tiling, ceil_div
 from jarilo.units.products.winograd import Winograd
 
@@ -42,6 +44,12 @@ class _Pass(Product):
     """Each group is a product of its own. On numpy, the groups are the first axis."""
 
     geometry: Geometry
+
+    def methods(self) -> Sequence[Method[Any]]:
+        return (Direct(),)
+
+    @abstractmethod
+    def plan_direct(self, device: KernelDevice) -> list[Launch]: ...
 
     @property
     def _group_channels(self) -> int:
@@ -111,12 +119,19 @@ class _Pass(Product):
         }
         for name, (y, x) in pairs.items():
             defines |= {f"{name}_Y": y, f"{name}_X": x}
-        program, launches = self._multiply(device, source, problem, defines, a, tiling)
+        program, launches = tiled.multiply(self, device, source, problem, defines, a, tiling)
         if bordered:
             launches.insert(
                 0, program.plan("copy_inside", self.a, a, groups=program.groups_for(a.size))
             )
         return launches
+
+
+class Direct(Method[_Pass]):
+    name = "direct"
+
+    def plan(self, product: _Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+        return product.plan_direct(device)
 
 
 class Forward(_Pass):
@@ -125,7 +140,7 @@ class Forward(_Pass):
     def sums(self) -> NDArray[Any]:
         return (self._patches() @ self._kernels().swapaxes(1, 2)).swapaxes(0, 1)
 
-    def plan(self, device: KernelDevice) -> list[Launch]:
+    def plan_direct(self, device: KernelDevice) -> list[Launch]:
         shape, windows, kernels = self.geometry, self._image_windows(), self._group_kernels
         if depthwise.suits(shape):
             return depthwise.plan_convolution(self, shape, device, backward=False)
@@ -157,7 +172,7 @@ class InputGradient(_Pass):
         taps = rows.reshape(len(rows), -1, self._group_channels)
         return self.geometry.pack(taps.swapaxes(0, 1))
 
-    def plan(self, device: KernelDevice) -> list[Launch]:
+    def plan_direct(self, device: KernelDevice) -> list[Launch]:
         shape, channels, kernels = self.geometry, self._group_channels, self._group_kernels
         if depthwise.suits(shape):
             return depthwise.plan_convolution(self, shape, device, backward=True)
@@ -202,7 +217,7 @@ class WeightGradient(_Pass):
     def _tile(self, work: Winograd) -> Tiling:
         return work.for_weights()
 
-    def plan(self, device: KernelDevice) -> list[Launch]:
+    def plan_direct(self, device: KernelDevice) -> list[Launch]:
         shape, windows, kernels = self.geometry, self._image_windows(), self._group_kernels
         if depthwise.suits(shape):
             return depthwise.plan_weight_gradient(self, shape, device)

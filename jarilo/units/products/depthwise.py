@@ -35,7 +35,7 @@ def plan_convolution(
     if not shape.weights_transposed:
         taps = Array.zeros(taps.shape[::-1], taps.dtype)
         launches.append(_transposing(program, product.b, taps))
-    arguments = product.a, taps, epilogue.bias, out, epilogue.alpha, epilogue.beta
+    arguments = product.a, taps, *epilogue.arguments(out)
     groups = program.groups_for(ceil_div(out.size, RUN), cost=RUN * shape.patch)
     return [*launches, program.plan("convolve", *arguments, groups=groups)]
 
@@ -75,7 +75,7 @@ def _program(product: Product, shape: Geometry, device: KernelDevice, *, backwar
         "OY": shape.code_shape[1],
         "OX": shape.code_shape[2],
         "N_CHANNELS": shape.groups,
-        "ACTIVATION": product.epilogue.activation.upper(),
+        **product.epilogue.defines(),
         "BACKWARD": backward,
         "RUN": ceil_div(RUN, slide) * slide if backward else RUN,
     }

@@ -1,13 +1,14 @@
 """The product of two matrices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from jarilo.devices import Array, KernelDevice, Launch
-from jarilo.units.products import vendor
-from jarilo.units.products.product import Product
+from jarilo.units.products import tiled, vendor
+from jarilo.units.products.product import Knobs, Method, Product
 from jarilo.units.products.tiling import Problem
 
 
@@ -22,9 +23,8 @@ class Matmul(Product):
         a, b = as_matrix(self.a).mem, as_matrix(self.b).mem
         return (a.T if self.transpose_a else a) @ (b.T if self.transpose_b else b)
 
-    def plan(self, device: KernelDevice) -> list[Launch]:
-        matrices = replace(self, a=as_matrix(self.a), b=as_matrix(self.b), out=as_matrix(self.out))
-        return vendor.plan_checked(matrices, device) or self.plan_own_kernel(device)
+    def methods(self) -> Sequence[Method[Any]]:
+        return (Dense(),)
 
     def plan_own_kernel(self, device: KernelDevice) -> list[Launch]:
         rows, columns = as_matrix(self.out).shape
@@ -42,8 +42,19 @@ class Matmul(Product):
             b_along_depth=self.transpose_b,
         )
         defines = {"TRANSPOSE_B": self.transpose_b}
-        _, launches = self._multiply(device, "matmul", problem, defines, self.a)
+        _, launches = tiled.multiply(self, device, "matmul", problem, defines, self.a)
         return launches
+
+
+class Dense(Method[Matmul]):
+    """The vendor's library where there is one, and else product.inc."""
+
+    name = "dense"
+
+    def plan(self, product: Matmul, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+        a, b, out = map(as_matrix, (product.a, product.b, product.out))
+        matrices = replace(product, a=a, b=b, out=out)
+        return vendor.plan_checked(matrices, device) or product.plan_own_kernel(device)
 
 
 def as_matrix(array: Array) -> Array:

@@ -1,64 +1,41 @@
-"""What every product has: two operands, an output, and an epilogue that finishes the sums."""
+"""What every product has: two operands, an output, an epilogue, and methods that make it."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.devices import Array, KernelDevice, Launch, Program
-from jarilo.devices.source import Defines
-from jarilo.units.activations import ACTIVATIONS
-from jarilo.units.products.cpu_tiles import tile_for_cpu
-from jarilo.units.products.gpu_tiles import tile_for_gpu
-from jarilo.units.products.tiling import Problem, Tiling, ceil_div
+from jarilo.devices import Array, KernelDevice, Launch
+from jarilo.devices.device import Traits
+from jarilo.units.products.epilogue import Epilogue
+
+# The choices within a method, such as the sizes of its tiles. One that is absent has its default.
+Knobs = Mapping[str, int]
+AnyProduct = TypeVar("AnyProduct", bound="Product")
 
 
-@dataclass(frozen=True)
-class Divisor:
-    """How a Deconv averages: by a constant, or for each value by the windows that hit it."""
+class Method(ABC, Generic[AnyProduct]):
+    """One algorithm for a kind of product."""
 
-    constant: int = 1
-    hits: Array | None = None
+    name: ClassVar[str]
 
-    def divide(self, values: NDArray[Any]) -> NDArray[Any]:
-        if self.hits is not None:
-            return values / np.maximum(self.hits.mem, 1).astype(values.dtype)
-        return values if self.constant == 1 else values / self.constant
+    def can_make(self, product: AnyProduct, traits: Traits) -> bool:
+        return True
 
-    def defines(self) -> Defines:
-        return {"DIVISOR": self.constant, "USE_HITS": self.hits is not None}
+    def pays(self, product: AnyProduct, traits: Traits) -> bool:
+        """Whether it is likely to beat the later methods, on a product that it can make."""
+        return True
 
+    def candidates(self, product: AnyProduct, traits: Traits) -> Iterator[Knobs]:
+        """What is worth timing besides the defaults, the most promising first."""
+        return iter(())
 
-@dataclass(frozen=True)
-class Epilogue:
-    """out = alpha * activation(sums / divisor + bias) + beta * out"""
-
-    divisor: Divisor = Divisor()
-    bias: Array | None = None
-    activation: str = "linear"
-    alpha: float = 1.0
-    beta: float = 0.0
-
-    def apply(self, sums: NDArray[Any], out: Array) -> None:
-        values = self.divisor.divide(sums.reshape(out.shape))
-        if self.bias is not None:
-            values = values.reshape(-1, self.bias.size) + self.bias.mem
-        values = ACTIVATIONS[self.activation].apply(values).reshape(out.shape)
-        if self.alpha != 1:
-            values = self.alpha * values
-        out.assign(values + self.beta * out.mem if self.beta else values)
-
-    def defines(self) -> Defines:
-        return {
-            **self.divisor.defines(),
-            "BIAS_SIZE": 0 if self.bias is None else self.bias.size,
-            "ACTIVATION": self.activation.upper(),
-        }
-
-    def arguments(self, out: Array) -> tuple[Any, ...]:
-        return self.bias, self.divisor.hits, out, self.alpha, self.beta
+    @abstractmethod
+    def plan(self, product: AnyProduct, device: KernelDevice, knobs: Knobs) -> list[Launch]: ...
 
 
 @dataclass(frozen=True)
@@ -78,47 +55,10 @@ class Product(ABC):
         """The product before its epilogue, in the order of `out`."""
 
     @abstractmethod
-    def plan(self, device: KernelDevice) -> list[Launch]: ...
+    def methods(self) -> Sequence[Method[Any]]:
+        """In order of preference. The last one makes every product of this kind."""
 
-    def _multiply(
-        self,
-        device: KernelDevice,
-        source: str,
-        problem: Problem,
-        defines: Defines,
-        a: Array,
-        chosen: Tiling | None = None,
-    ) -> tuple[Program, list[Launch]]:
-        """Build `source`, which includes product.inc, and plan its kernels on `a` and `self.b`."""
-        dtype, traits, lanes = self.out.dtype, device.traits, device.traits.max_lanes
-        while True:
-            if traits.kernel_shape == "cpu":
-                tiling = chosen or tile_for_cpu(problem, traits, dtype)
-            else:
-                tiling = tile_for_gpu(problem, traits, dtype, lanes)
-            shared = {**defines, **self.epilogue.defines(), **tiling.defines}
-            program = Program(device, [source, tiling.source], shared, dtype, lanes=tiling.lanes)
-            if program.lanes == tiling.lanes:
-                break
-            lanes = program.lanes  # The compiled kernel allows fewer, so tile again for those.
-
-        return program, self._launches(program, tiling, a)
-
-    def _launches(self, program: Program, tiling: Tiling, a: Array) -> list[Launch]:
-        launches: list[Launch] = []
-        b, output, dtype = self.b, self.epilogue.arguments(self.out), program.dtype
-        if tiling.transformed_size:
-            b = Array.zeros(tiling.transformed_size, dtype)
-            launches.append(program.plan("transform", self.b, b, groups=program.groups_for(b.size)))
-        partial = Array.zeros(tiling.partial_size, dtype) if tiling.partial_size else None
-        step = tiling.launch_groups or tiling.groups
-        for first in range(0, tiling.groups, step):
-            arguments = (a, b, partial, *output, *([first] if tiling.launch_groups else []))
-            groups = min(step, tiling.groups - first)
-            launches.append(program.plan("multiply", *arguments, groups=groups))
-        if partial is not None:
-            parts, slices, sharers = (tiling.defines[x] for x in ("PARTS", "SLICES", "SHARERS"))
-            cells = partial.size // (parts * slices * program.vector)
-            groups = parts * ceil_div(cells * sharers, program.lanes)
-            launches.append(program.plan("add_slices", partial, *output, groups=groups))
-        return launches
+    def plan(self, device: KernelDevice) -> list[Launch]:
+        traits = device.traits
+        able = (method for method in self.methods() if method.can_make(self, traits))
+        return next(method for method in able if method.pays(self, traits)).plan(self, device, {})

@@ -12,7 +12,7 @@ import numpy as np
 
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.errors import DeviceError
-from jarilo.units.products.product import Divisor
+from jarilo.units.products.epilogue import Divisor
 
 if TYPE_CHECKING:
     from jarilo.units.products.matmul import Matmul
@@ -50,15 +50,15 @@ def _plan(product: Matmul, device: KernelDevice) -> list[Launch] | None:
         flips = {"transpose_a": product.transpose_a, "transpose_b": product.transpose_b}
         return device.vendor_matmul(product.a, product.b, into, **flips, alpha=alpha, beta=beta)
 
-    if epilogue.bias is None and epilogue.activation == "linear":
+    if epilogue.bias is None and epilogue.activation == "linear" and epilogue.addend is None:
         whole = multiply(out, epilogue.alpha, epilogue.beta)
         return None if whole is None else [whole]
     sums = Array.zeros(out.shape, out.dtype) if epilogue.beta else out
     if (first := multiply(sums, 1.0, 0.0)) is None:
         return None
-    program = Program(device, "epilogue", {"ACTIVATION": epilogue.activation.upper()}, out.dtype)
-    arguments = (sums, epilogue.bias, out, epilogue.alpha, epilogue.beta, *out.shape)
-    return [first, program.plan("finish", *arguments, groups=program.groups_for(out.size))]
+    program = Program(device, "epilogue", epilogue.defines(), out.dtype)
+    arguments = (sums, *epilogue.arguments(out), *out.shape)
+    return [first, program.plan("finish_sums", *arguments, groups=program.groups_for(out.size))]
 
 
 def _fault(product: Matmul, device: KernelDevice) -> str | None:
@@ -68,9 +68,8 @@ def _fault(product: Matmul, device: KernelDevice) -> str | None:
     def scratch(like: Array) -> Array:
         return Array(random.uniform(-1, 1, like.shape).astype(dtype))
 
-    epilogue = replace(
-        product.epilogue, bias=product.epilogue.bias and scratch(product.epilogue.bias)
-    )
+    arrays = {name: getattr(product.epilogue, name) for name in ("bias", "addend", "gate")}
+    epilogue = replace(product.epilogue, **{k: scratch(x) for k, x in arrays.items() if x})
     ours = replace(
         product,
         a=scratch(product.a),
