@@ -1,9 +1,16 @@
 """The passes of a depthwise convolution, which are too thin to pay as matrix products."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from jarilo.devices import Array, KernelDevice, Launch, Program
-from jarilo.units.products.geometry import Geometry
-from jarilo.units.products.product import Product
+from jarilo.devices.device import Traits
+from jarilo.units.products.product import Knobs, Method
 from jarilo.units.products.tiling import ceil_div
+
+if TYPE_CHECKING:
+    from jarilo.units.products.convolution import Pass
 
 # The kernel unrolls a row of taps over a run of pixels, and keeps both in registers.
 MAX_KX, MAX_SLIDE, MAX_EXTENT = 13, 4, 64
@@ -16,21 +23,28 @@ LANES_FOR_A_UNIT = 1024
 FAN = 32
 
 
-def suits(shape: Geometry) -> bool:
-    return (
-        1 < shape.groups == shape.image_shape[3] == shape.n_kernels
-        and shape.kx <= MAX_KX
-        and shape.sliding[0] <= MAX_SLIDE
-        and shape.extent[0] <= MAX_EXTENT
-    )
+class Depthwise(Method["Pass"]):
+    name = "depthwise"
+
+    def can_make(self, product: Pass, traits: Traits) -> bool:
+        shape = product.geometry
+        return (
+            1 < shape.groups == shape.image_shape[3] == shape.n_kernels
+            and shape.kx <= MAX_KX
+            and shape.sliding[0] <= MAX_SLIDE
+            and shape.extent[0] <= MAX_EXTENT
+        )
+
+    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+        if product.kind == "weight_gradient":
+            return _plan_weight_gradient(product, device)
+        return _plan_convolution(product, device)
 
 
-def plan_convolution(
-    product: Product, shape: Geometry, device: KernelDevice, *, backward: bool
-) -> list[Launch]:
-    """From the image `a` to the code, or `backward` from the code `a` to the image."""
-    epilogue, out, taps = product.epilogue, product.out, product.b
-    program = _program(product, shape, device, backward=backward)
+def _plan_convolution(product: Pass, device: KernelDevice) -> list[Launch]:
+    """From the image `a` to the code, or from the code `a` to the image."""
+    shape, epilogue, out, taps = product.geometry, product.epilogue, product.out, product.b
+    program = _program(product, device)
     launches: list[Launch] = []
     if not shape.weights_transposed:
         taps = Array.zeros(taps.shape[::-1], taps.dtype)
@@ -40,8 +54,8 @@ def plan_convolution(
     return [*launches, program.plan("convolve", *arguments, groups=groups)]
 
 
-def plan_weight_gradient(product: Product, shape: Geometry, device: KernelDevice) -> list[Launch]:
-    program, out = _program(product, shape, device, backward=False), product.out
+def _plan_weight_gradient(product: Pass, device: KernelDevice) -> list[Launch]:
+    program, shape, out = _program(product, device), product.geometry, product.out
     batch, oy, ox, channels = shape.code_shape
     runs = batch * oy * ceil_div(ox, RUN)
     if device.traits.kernel_shape == "cpu":
@@ -68,7 +82,8 @@ def plan_weight_gradient(product: Product, shape: Geometry, device: KernelDevice
     return launches if sums is out else [*launches, _transposing(program, sums, out)]
 
 
-def _program(product: Product, shape: Geometry, device: KernelDevice, *, backward: bool) -> Program:
+def _program(product: Pass, device: KernelDevice) -> Program:
+    shape, backward = product.geometry, product.kind == "input_gradient"
     slide = shape.sliding[0]
     defines = {
         **shape.defines(),

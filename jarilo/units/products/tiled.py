@@ -1,11 +1,17 @@
 """Planning the launches of a program that includes product.inc."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
 from jarilo.devices import Array, KernelDevice, Launch, Program
+from jarilo.devices.device import Traits
 from jarilo.devices.source import Defines
 from jarilo.devices.workspace import scratch
 from jarilo.units.products.cpu_tiles import tile_for_cpu
 from jarilo.units.products.gpu_tiles import tile_for_gpu
-from jarilo.units.products.product import Product
+from jarilo.units.products.product import Knobs, Product
 from jarilo.units.products.tiling import Problem, Tiling, ceil_div
 
 
@@ -17,6 +23,8 @@ def multiply(
     defines: Defines,
     a: Array,
     chosen: Tiling | None = None,
+    *,
+    knobs: Knobs | None = None,
 ) -> tuple[Program, list[Launch]]:
     """Build `source`, which includes product.inc, and plan its kernels on `a` and `product.b`."""
     dtype, traits, lanes = product.out.dtype, device.traits, device.traits.max_lanes
@@ -32,6 +40,11 @@ def multiply(
         lanes = program.lanes  # The compiled kernel allows fewer, so tile again for those.
 
     return program, _launches(product, program, tiling, a)
+
+
+def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Knobs]:
+    """Knobs for `multiply` that are worth timing."""
+    return iter(())
 
 
 def _launches(product: Product, program: Program, tiling: Tiling, a: Array) -> list[Launch]:
