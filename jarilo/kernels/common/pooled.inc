@@ -1,0 +1,66 @@
+// The windows of a max pooling that is fused with the convolution before it.
+//
+// Layout: the convolution's code, which need not exist, is (BATCH, CODE_Y, CODE_X, POOLED_CHANNELS).
+// Windows of POOL_Y by POOL_X lie side by side on it. The last ones may overhang, or leave a rest.
+// Pooled values are (BATCH, POOLED_Y, POOLED_X, POOLED_CHANNELS), and so are `winners`: each is a
+// byte, the place in its window, counted row by row.
+// Defines: those above.
+#define POOL_PLACES (POOL_Y * POOL_X)
+#define FOR_PLACES(place) _Pragma("unroll") for (int place = 0; place < POOL_PLACES; place++)
+// For `load` and `store`. If all vectors are whole, it is a constant, and they need no test.
+#define POOLED_FROM(channel) (POOLED_CHANNELS % VECTOR ? POOLED_CHANNELS - (channel) : VECTOR)
+
+#if VECTOR == 1
+typedef uchar bytev;
+#define to_bytev(x) ((uchar)(x))
+#else
+typedef JOIN(uchar, VECTOR) bytev;
+#define to_bytev(x) JOIN(convert_uchar, VECTOR)(x)
+#endif
+DEFINE_ACCESS(load_bytes, store_bytes, uchar, bytev)
+
+// The index of a window's first pooled value.
+FUNCTION int pooled_at(int image, int i, int j) {
+    return ((image * POOLED_Y + i) * POOLED_X + j) * POOLED_CHANNELS;
+}
+
+// Whether the code has this place of the window in row i and column j.
+FUNCTION bool has_place(int i, int j, int place) {
+    return (POOLED_Y * POOL_Y <= CODE_Y || i * POOL_Y + place / POOL_X < CODE_Y) &&
+           (POOLED_X * POOL_X <= CODE_X || j * POOL_X + place % POOL_X < CODE_X);
+}
+
+// The best value so far, and its place as a real, so that one comparison selects both.
+typedef struct {
+    realv value, place;
+} Leader;
+
+// The first of equals wins, and so does the first NaN.
+FUNCTION Leader challenge(Leader leader, realv value, int place) {
+    const realv best = leader.value;
+    leader.place = place == 0 ? ZERO : !(value <= best) && best == best ? SPLAT(place) : leader.place;
+    leader.value = place == 0 ? value : !(value <= best) && best == best ? value : best;
+    return leader;
+}
+
+FUNCTION void store_leader(Leader leader, GLOBAL real* pooled, GLOBAL uchar* winners, int at,
+                           int count) {
+    store(leader.value, pooled + at, count);
+    store_bytes(to_bytev(to_intv(leader.place)), winners + at, count);
+}
+
+#ifdef OUTPUT
+// Takes the place of `finish` in a convolution. `sums` are those of the window in row i and column
+// j, with rows `pitch` apart. Windows and places that do not exist are ignored.
+FUNCTION void finish_window(const realv* sums, int pitch, int image, int i, int j, int column,
+                            GLOBAL uchar* winners, OUTPUT_PARAMETERS) {
+    if (i >= POOLED_Y || j >= POOLED_X) return;
+    const int at = pooled_at(image, i, j) + column, count = POOLED_FROM(column);
+    Leader leader = {ZERO, ZERO};
+    FOR_PLACES(place) if (has_place(i, j, place)) {
+        const realv sum = sums[place / POOL_X * pitch + place % POOL_X];
+        leader = challenge(leader, finished(sum, at, column, count, OUTPUT), place);
+    }
+    store_leader(leader, out, winners, at, count);
+}
+#endif
