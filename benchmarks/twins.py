@@ -1,4 +1,4 @@
-"""The reference samples in PyTorch, and a training step of one."""
+"""The benchmarks' nets in PyTorch, and a training step of one."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -65,11 +65,41 @@ def _resnet20() -> nn.Module:
     )
 
 
+def _resnet18() -> nn.Module:
+    widths = [64] * 3 + [128] * 2 + [256] * 2 + [512] * 2
+    return nn.Sequential(
+        *(_normalized_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)),
+        *(_Block(inputs, width) for inputs, width in pairwise(widths)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)),
+    )
+
+
+def _vgg() -> nn.Module:
+    net = nn.Sequential()
+    for inputs, width in pairwise((3, 64, 128, 256)):
+        net.extend([nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(inplace=True)])
+        net.extend([nn.Conv2d(width, width, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2)])
+    net.extend([nn.Flatten(), nn.Linear(4096, 512), nn.ReLU(inplace=True), nn.Linear(512, 10)])
+    return net
+
+
+def _odd_channels() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(3, 21, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2, ceil_mode=True)),
+        *(nn.Conv2d(21, 45, 5, padding=2), nn.ReLU(inplace=True)),
+        *(_normalized_conv(45, 77, 3, 2), nn.ReLU(inplace=True)),
+        *(nn.Flatten(), nn.Linear(6237, 101), nn.ReLU(inplace=True), nn.Linear(101, 10)),
+    )
+
+
 TWINS = {
     "fashion_cnn": _cnn,
     "fashion_mlp": _mlp,
     "fashion_autoencoder": _autoencoder,
     "fashion_resnet20": _resnet20,
+    "vgg": _vgg,
+    "resnet18": _resnet18,
+    "odd_channels": _odd_channels,
 }
 
 
@@ -77,25 +107,36 @@ def training_step(
     sample: str,
     train: Split,
     batch_size: int,
+    device: str,
     *,
     channels_last: bool,
     compiled: bool = False,
-    device: str = "cpu",
     graphed: bool = False,
+    lean: bool = False,
 ) -> Step:
-    """One step with fused AdamW, on data that are standardized beforehand and held on `device`."""
+    """One step with fused AdamW, on data that are held on `device`.
+
+    They are standardized beforehand, which is the fastest, or if `lean` stay bytes, as Jarilo's do.
+    """
     torch.manual_seed(0)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     net = TWINS[sample]().to(device, memory_format=layout)
     optimizer = torch.optim.AdamW(net.parameters(), lr=1e-3, fused=True, capturable=graphed)
     forward = torch.compile(net) if compiled else net
-    images = torch.from_numpy(train.inputs.astype(np.float32)).to(device).permute(0, 3, 1, 2)
-    images = (images - images.mean()) / images.std()
+    some = np.asarray(train.inputs[:16], np.float32)
+    mean, deviation = float(some.mean()), float(some.std())
+
+    def standardized(pixels: torch.Tensor) -> torch.Tensor:
+        return pixels.float().sub_(mean).div_(deviation)
+
+    images = torch.from_numpy(np.require(train.inputs, requirements="W")).to(device)
+    images = images if lean else standardized(images)
     labels = torch.from_numpy(np.array(train.targets, np.int64)).to(device)
 
     def step() -> torch.Tensor:
         chosen = torch.randint(len(images), (batch_size,), device=device)
-        batch = images.index_select(0, chosen).contiguous(memory_format=layout)
+        batch = images.index_select(0, chosen).permute(0, 3, 1, 2)
+        batch = (standardized(batch) if lean else batch).contiguous(memory_format=layout)
         optimizer.zero_grad()
         if sample == "fashion_autoencoder":
             loss = nn.functional.mse_loss(forward(batch), batch)

@@ -125,8 +125,8 @@ def time_pytorch(address: str, scale: Scale, *, graphed: bool) -> None:
             continue
         # By default PyTorch would round the factors of convolutions, but not those of products.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
-        style = {"channels_last": channels_last, "device": address, "graphed": graphed}
-        step = twins.training_step(sample, pictures(scale), scale.batch_size, **style)
+        style = {"channels_last": channels_last, "graphed": graphed}
+        step = twins.training_step(sample, pictures(scale), scale.batch_size, address, **style)
         # A graph that draws the same batch and updates nothing would be fast too.
         if len({step().item() for _ in range(WARMUP_STEPS)}) == 1:
             raise SystemExit(f"PyTorch's loss on {sample} never changes")

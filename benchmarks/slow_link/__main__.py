@@ -18,6 +18,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from benchmarks.machine import TUNED_MALLOC, cpu_backend
 from benchmarks.slow_link import contenders
 from benchmarks.slow_link.link import (
     ADDRESSES,
@@ -28,7 +29,6 @@ from benchmarks.slow_link.link import (
     bytes_carried,
     slow_link,
 )
-from benchmarks.training_step import TUNED_MALLOC, cpu_backend
 from jarilo import open_device
 from jarilo.cluster.launcher import mpiexec
 

@@ -6,14 +6,14 @@ import runpy
 import time
 from collections.abc import Callable
 
+from benchmarks.machine import cpu_backend
 from benchmarks.slow_link.link import bytes_carried
-from benchmarks.training_step import BATCH_SIZE, cpu_backend
 from jarilo.cli.workflow_file import SAMPLES
 from jarilo.cluster import job
 from jarilo.data import Dataset, fashion_mnist
 from jarilo.units.stopwatch import WARMUP_STEPS
 
-SAMPLE = "fashion_cnn"
+SAMPLE, BATCH_SIZE = "fashion_cnn", 128
 CODECS = ("none", "fp16", "topk(0.01)", "powersgd(4)", "uniform(4)")
 HOOKS = ("dense", "fp16", "PowerSGD")
 # DDP's default first bucket overlaps the backward pass; a single one saves round trips.

@@ -5,7 +5,7 @@ from unittest.mock import Mock, call
 import pytest
 import torch
 
-from benchmarks import twins
+from benchmarks import nets, twins
 from benchmarks.gpu_report import training
 
 
@@ -15,6 +15,21 @@ def test_a_twin_has_the_parameters_of_its_sample(sample):
     workflow.predict(workflow.data.train.inputs[:1], backend="numpy")
     ours = [array.size for array in workflow.parameters().values()]
     assert ours == [tensor.numel() for tensor in twins.TWINS[sample]().parameters()]
+
+
+@pytest.mark.parametrize("name", [name for name, net in nets.NETS.items() if net.wire])
+def test_a_twin_computes_what_its_net_does(name):
+    workflow, twin = nets.workflow(name), twins.TWINS[name]().eval()
+    inputs = torch.rand(1, *workflow.input.shape, generator=torch.Generator().manual_seed(0))
+    outputs = torch.from_numpy(workflow.predict(inputs.numpy(), backend="numpy"))
+    for array, tensor in zip(workflow.parameters().values(), twin.parameters(), strict=True):
+        values = torch.from_numpy(array.numpy())
+        if tensor.ndim == 4:
+            values = values.reshape(tensor.movedim(1, -1).shape).movedim(-1, 1)
+        tensor.data.copy_(values)
+    flatten = next(module for module in twin if isinstance(module, torch.nn.Flatten))
+    flatten.register_forward_pre_hook(lambda _, given: given[0].movedim(1, -1))
+    torch.testing.assert_close(outputs, twin(inputs.movedim(-1, 1)))
 
 
 def test_a_step_is_warmed_up_on_a_side_stream_and_captured_once(monkeypatch):
