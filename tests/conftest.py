@@ -1,9 +1,13 @@
 """Devices for the tests. One that is missing fails its tests: nothing is skipped."""
 
+import os
+
 import pytest
 
 from jarilo.devices import open_device
 from tests.cuda.gpu import cuda_device
+
+os.environ["JARILO_TUNING"] = "off"  # The user's tuning would change which kernels are tested.
 
 OPENERS = {
     "numpy": lambda: open_device("numpy"),

@@ -1,16 +1,19 @@
 """The three passes that serve Conv, GDConv, Deconv and GDDeconv."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.devices import Array
 from jarilo.units.products.depthwise import Depthwise
 from jarilo.units.products.direct import Direct
 from jarilo.units.products.geometry import Geometry
 from jarilo.units.products.product import Method, Product
+
+_BLOCK_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -33,15 +36,23 @@ class Pass(Product):
         rows = self.b.mem.T if shape.weights_transposed else self.b.mem
         return rows.reshape(shape.groups, -1, shape.patch)
 
-    def _patches(self) -> NDArray[Any]:
-        """The image `a`, with a row for each window."""
+    def _blocks(self, *arrays: NDArray[Any]) -> Iterator[list[NDArray[Any]]]:
+        """A few samples at a time, whose unpacked windows then stay in cache."""
+        batch, oy, ox, _ = self.geometry.code_shape
+        step = max(_BLOCK_VALUES // (oy * ox * self.geometry.patch * self.geometry.groups), 1)
+        return (
+            [array[start : start + step] for array in arrays] for start in range(0, batch, step)
+        )
+
+    def _patches(self, images: NDArray[Any]) -> NDArray[Any]:
+        """With a row for each window."""
         shape = self.geometry
-        taps = shape.unpack(self.a.mem).reshape(-1, shape.groups, self._group_channels)
+        taps = shape.unpack(images).reshape(-1, shape.groups, self._group_channels)
         return taps.swapaxes(0, 1).reshape(shape.groups, -1, shape.patch)
 
-    def _codes(self, code: Array) -> NDArray[Any]:
+    def _codes(self, code: NDArray[Any]) -> NDArray[Any]:
         shape = self.geometry
-        return code.mem.reshape(-1, shape.groups, shape.n_kernels // shape.groups).swapaxes(0, 1)
+        return code.reshape(-1, shape.groups, shape.n_kernels // shape.groups).swapaxes(0, 1)
 
 
 class Forward(Pass):
@@ -50,7 +61,10 @@ class Forward(Pass):
     kind = "forward"
 
     def sums(self) -> NDArray[Any]:
-        return (self._patches() @ self._kernels().swapaxes(1, 2)).swapaxes(0, 1)
+        sums, kernels = np.empty(self.geometry.code_shape, self.a.dtype), self._kernels()
+        for images, code in self._blocks(self.a.mem, sums):
+            np.matmul(self._patches(images), kernels.swapaxes(1, 2), out=self._codes(code))
+        return sums
 
 
 class InputGradient(Pass):
@@ -59,9 +73,11 @@ class InputGradient(Pass):
     kind = "input_gradient"
 
     def sums(self) -> NDArray[Any]:
-        rows = self._codes(self.a) @ self._kernels()
-        taps = rows.reshape(len(rows), -1, self._group_channels)
-        return self.geometry.pack(taps.swapaxes(0, 1))
+        sums, kernels = np.empty(self.geometry.image_shape, self.a.dtype), self._kernels()
+        for code, images in self._blocks(self.a.mem, sums):
+            taps = (self._codes(code) @ kernels).reshape(len(kernels), -1, self._group_channels)
+            images[...] = self.geometry.pack(taps.swapaxes(0, 1))
+        return sums
 
 
 class WeightGradient(Pass):
@@ -70,6 +86,9 @@ class WeightGradient(Pass):
     kind = "weight_gradient"
 
     def sums(self) -> NDArray[Any]:
-        shape = self.geometry
-        gradient = (self._codes(self.b).swapaxes(1, 2) @ self._patches()).reshape(-1, shape.patch)
+        shape, blocks = self.geometry, self._blocks(self.a.mem, self.b.mem)
+        parts = (
+            self._codes(code).swapaxes(1, 2) @ self._patches(images) for images, code in blocks
+        )
+        gradient = reduce(np.add, parts).reshape(-1, shape.patch)
         return gradient.T if shape.weights_transposed else gradient

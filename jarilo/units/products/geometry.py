@@ -103,14 +103,23 @@ class Geometry:
             zip((*names, "DILATION_X", "DILATION_Y"), (*sizes, *self.dilation), strict=True)
         )
 
+    def taps(self, image: NDArray[Any], fill: float = 0) -> NDArray[Any]:
+        """A view of (ky, kx, batch, oy, ox, channels): the value under each tap of each window."""
+        left, top, right, bottom = self.padding
+        if any(self.padding):
+            image = np.pad(
+                image, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=fill
+            )
+        windows = sliding_window_view(image, self.extent[::-1], axis=(1, 2))
+        windows = windows[:, :: self.sliding[1], :: self.sliding[0]]
+        return windows[..., :: self.dilation[1], :: self.dilation[0]].transpose(4, 5, 0, 1, 2, 3)
+
     def unpack(self, image: NDArray[Any]) -> NDArray[Any]:
         """A row for each window, with its values as (y, x, channel)."""
-        left, top, right, bottom = self.padding
-        padded = np.pad(image, ((0, 0), (top, bottom), (left, right), (0, 0)))
-        windows = sliding_window_view(padded, self.extent[::-1], axis=(1, 2))
-        windows = windows[:, :: self.sliding[1], :: self.sliding[0]]
-        windows = windows[..., :: self.dilation[1], :: self.dilation[0]]
-        return windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, self.patch * self.groups)
+        taps, entries = self.taps(image), self.patch * self.groups
+        if image.shape[3] == 1:  # Copying is then fastest along the lines of the image.
+            return taps.reshape(entries, -1).T
+        return taps.transpose(2, 3, 4, 0, 1, 5).reshape(-1, entries)
 
     def pack(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Add each entry of such rows to the pixel that it would come from."""
