@@ -25,9 +25,12 @@ def sample_names() -> list[str]:
     return sorted(x.stem for x in SAMPLES.glob("*.py") if b"\ndef workflow(" in x.read_bytes())
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument(
-        "workflow", metavar="WORKFLOW", help=f"a Python file, or one of {', '.join(sample_names())}"
+        "workflow",
+        nargs=None if required else "?",
+        metavar="WORKFLOW",
+        help=f"a Python file, or one of {', '.join(sample_names())}",
     )
     parser.add_argument("--data", metavar="PATH", help="the workflow's data, such as a folder")
     parser.add_argument(

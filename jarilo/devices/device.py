@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from jarilo.devices.array import Array, Storage
+    from jarilo.devices.program import Bound
     from jarilo.devices.source import Source
 
 KERNEL_SHAPES = ("cpu", "gpu")
@@ -83,7 +84,7 @@ class Module(ABC):
         arguments: Sequence[Argument],
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
-    ) -> Callable[[], None]:
+    ) -> Callable[[], Any]:
         """A call that enqueues this launch. Both sizes count work items."""
 
 
@@ -93,6 +94,7 @@ class KernelDevice(Device, ABC):
     source_folder: ClassVar[str]
     source_suffix: ClassVar[str]
     traits: Traits
+    driver: str = ""  # the versions of what builds and runs the kernels
     # Whether `vendor_matmul` may round float32 factors to 11 significant bits.
     tf32 = False
 
@@ -106,6 +108,23 @@ class KernelDevice(Device, ABC):
         self.lent: list[Storage] = []
         # Held while one returns, since another thread's launch would return it too.
         self.returning = threading.RLock()
+        # While set, it is handed each launch to make, and nothing is replayed.
+        self.watcher: Callable[[Bound, Callable[[], Any]], None] | None = None
+
+    def reclaim(self) -> None:
+        """Take back the values that host code has borrowed."""
+        with self.returning:
+            while self.lent:
+                self.lent[-1].give_back()
+
+    def series(self, launches: Sequence[Callable[[], Any]]) -> Callable[[], None]:
+        """One call that makes these results of `Module.bind` in turn."""
+
+        def launch_all() -> None:
+            for launch in launches:
+                launch()
+
+        return launch_all
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:

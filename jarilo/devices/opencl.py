@@ -62,6 +62,7 @@ class OpenCLDevice(KernelDevice):
             raise DeviceError(f"there is no device ocl:{platform_index}:{index}")
         self.handle = handle = devices[platform_index, index]
         self.name = handle.name.strip()
+        self.driver = f"{handle.version}; {handle.driver_version}; {handle.platform.version}"
         with self.reporting("opening the device"):
             self.context = self.cl.Context([handle])
             self.queue = self.cl.CommandQueue(self.context)
@@ -173,7 +174,7 @@ class _OpenCLModule(Module):
         arguments: Sequence[Argument],
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
-    ) -> Callable[[], None]:
+    ) -> Callable[[], Any]:
         device, cl = self._device, self._device.cl
         values = [value.buffer if isinstance(value, Pointer) else value for value in arguments]
         offsets = [
@@ -186,11 +187,11 @@ class _OpenCLModule(Module):
             for index, value in enumerate([*values, *offsets]):
                 entry.set_arg(index, value)
 
-        def launch(keep_buffers_alive: object = values) -> None:
+        def launch(keep_buffers_alive: object = values) -> Any:
             try:
-                device.track(
-                    cl.enqueue_nd_range_kernel(device.queue, entry, global_size, local_size)
-                )
+                event = cl.enqueue_nd_range_kernel(device.queue, entry, global_size, local_size)
+                device.track(event)
+                return event
             except cl.Error as error:
                 group = f" in groups of {math.prod(local_size)}" if local_size else ""
                 raise DeviceError(

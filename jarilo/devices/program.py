@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jarilo import validation
-from jarilo.devices import source
+from jarilo.devices import recording, source
 from jarilo.devices.array import Array
 from jarilo.devices.device import Argument, KernelDevice, Module, Pointer
-from jarilo.devices.source import Defines, Parameter
+from jarilo.devices.source import Defines
 from jarilo.errors import DeviceError, JariloError, JariloTypeError, JariloValueError
 
 Launch = Callable[[], None]
@@ -115,10 +115,26 @@ class Bound:
     """A launch that points into Arrays, and refuses to run once one of them has moved."""
 
     def __init__(self, device: KernelDevice, label: str) -> None:
-        self._device, self._label = device, label
-        self.outdated = False
+        self._device, self.label = device, label
+        self._arrays: dict[object, Array] = {}
+        self._outdated, self._is_recorded = False, False
 
-    def pointer_to(self, array: Array) -> Pointer:
+    @property
+    def arrays(self) -> list[Array]:
+        return list(self._arrays.values())
+
+    @property
+    def outdated(self) -> bool:
+        return self._outdated
+
+    @outdated.setter
+    def outdated(self, value: bool) -> None:
+        self._outdated = value
+        self._outdate_recordings()
+
+    def pointer_to(self, array: Array, place: int | None = None) -> Pointer:
+        """The Array takes over from any that had this `place` among the arguments."""
+        self._arrays[array if place is None else place] = array
         with self._device.returning:
             array.move_to(self._device)
         array.storage.kernels.add(self)
@@ -126,15 +142,28 @@ class Bound:
 
     def claim_arrays(self) -> None:
         """Call this before each launch: it takes back the values that host code has borrowed."""
-        if self.outdated:
+        if self._outdated:
             raise JariloError(
-                f"an Array of {self._label} has moved to another buffer or device since "
+                f"an Array of {self.label} has moved to another buffer or device since "
                 "the kernel's unit was initialized: initialize it again"
             )
-        if lent := self._device.lent:
-            with self._device.returning:
-                while lent:
-                    lent[-1].give_back()
+        if self._device.lent:
+            self._device.reclaim()
+        if (tape := recording.tape.get()) is not None:
+            tape.append(self)
+            self._is_recorded = True
+
+    def bare(self) -> Callable[[], Any]:
+        """The launch without its checks, for a recording."""
+        return self
+
+    def __call__(self) -> None:
+        raise NotImplementedError
+
+    def _outdate_recordings(self) -> None:
+        if self._is_recorded:
+            self._is_recorded = False
+            recording.outdate()
 
 
 class Kernel(Bound):
@@ -151,7 +180,7 @@ class Kernel(Bound):
         self._parameters = known[name].parameters
         self._arguments: dict[int, Argument] = {}
         self._sizes: tuple[tuple[int, ...], tuple[int, ...] | None] = ((1,), None)
-        self._launch: Launch | None = None
+        self._launch: Callable[[], Any] | None = None
 
     def set_args(self, *arguments: Any) -> None:
         """Give Arrays (or None) for pointers, and numbers for the rest. They persist."""
@@ -166,8 +195,9 @@ class Kernel(Bound):
 
     def set_arg(self, index: int, argument: Any) -> None:
         validation.integer("an argument's index", index, least=0, most=len(self._parameters) - 1)
-        self._arguments[index] = self._convert(self._parameters[index], argument)
+        self._arguments[index] = self._convert(index, argument)
         self._launch = None
+        self._outdate_recordings()
 
     def set_sizes(self, global_size: Size, local_size: Size | None = None) -> None:
         """Both count work items. Without a `local_size`, the backend chooses one."""
@@ -177,17 +207,26 @@ class Kernel(Bound):
         )
         if sizes != self._sizes:
             self._sizes, self._launch = sizes, None
+            self._outdate_recordings()
 
     def __call__(self) -> None:
         self.claim_arrays()
+        launch = self._launch or self.bare()
+        if (watcher := self._device.watcher) is None:
+            launch()
+        else:
+            watcher(self, launch)
+
+    def bare(self) -> Callable[[], Any]:
         if self._launch is None:
             if len(self._arguments) < len(self._parameters):
                 raise JariloError(f"kernel {self.name} was launched before set_args")
             arguments = [self._arguments[index] for index in range(len(self._parameters))]
             self._launch = self.program.module.bind(self.name, arguments, *self._sizes)
-        self._launch()
+        return self._launch
 
-    def _convert(self, parameter: Parameter, argument: Any) -> Argument:
+    def _convert(self, index: int, argument: Any) -> Argument:
+        parameter = self._parameters[index]
         own = parameter.type in ("real", "dtype")
         expected = self.program.dtype if own else _C_TYPES.get(parameter.type)
         place = f"argument {parameter.name} of kernel {self.name}"
@@ -205,9 +244,10 @@ class Kernel(Bound):
         if parameter.is_local:
             raise JariloTypeError(f"{place} is local memory: declare that inside the kernel")
         if argument is None:
+            self._arrays.pop(index, None)
             return None
         if not isinstance(argument, Array) or not argument:
             raise JariloTypeError(f"{place} must be an Array with values, not {argument!r}")
         if expected is not None and argument.dtype != expected:
             raise JariloTypeError(f"{place} must hold {np.dtype(expected)}, not {argument.dtype}")
-        return self.pointer_to(argument)
+        return self.pointer_to(argument, index)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -34,6 +34,8 @@ class Workflow(Unit):
         self.start_point = Unit(self, name="start_point")
         self.end_point = Unit(self, name="end_point")
         self.sync_run = False
+        # While set, it runs each unit, as a profiler does, and nothing is replayed.
+        self.runner: Callable[[Unit], None] | None = None
         self.workspace = Workspace()
         self._stopping = False
 
@@ -60,6 +62,7 @@ class Workflow(Unit):
         schedule = self._schedule()
         lineage = self._lineage()
         synchronous = any(workflow.sync_run for workflow in lineage)
+        runner = next((workflow.runner for workflow in lineage if workflow.runner), None)
         self._stopping = False
         started = time.perf_counter()
         for unit in schedule.turns():
@@ -69,7 +72,7 @@ class Workflow(Unit):
                 device.flush()  # A loop starts over, so a device can replay the turn as a whole.
             if not unit.gate_skip:
                 unit_started = time.perf_counter()
-                unit.run()
+                unit.run() if runner is None else runner(unit)
                 if synchronous:
                     device.sync()
                 unit.total_run_time += time.perf_counter() - unit_started
