@@ -6,89 +6,20 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from jarilo import validation
-from jarilo.devices.device import Device, KernelDevice, Pointer
-from jarilo.errors import DeviceError, JariloTypeError, JariloValueError
-
-if TYPE_CHECKING:
-    from jarilo.devices.program import Bound
+from jarilo.devices.device import Device, KernelDevice
+from jarilo.devices.storage import Storage as Storage
+from jarilo.errors import JariloTypeError, JariloValueError
 
 Shape = tuple[int, ...]
 
 # Packed Arrays start on a cache line, so that no vector straddles two.
 ALIGNMENT = 64
-
-
-class Storage:
-    """Bytes that one or more Arrays share. The fresh copy is `host`, unless that is None."""
-
-    def __init__(self, nbytes: int) -> None:
-        self.nbytes = nbytes
-        self.host: NDArray[np.uint8] | None = np.zeros(nbytes, np.uint8)
-        self.device: KernelDevice | None = None
-        self.buffer: Any = None
-        self.kernels: WeakSet[Bound] = WeakSet()
-
-    def move_to(self, device: KernelDevice) -> None:
-        if device is self.device:
-            return
-        if self.nbytes > device.traits.max_allocation:
-            raise DeviceError(
-                f"an Array of {self.nbytes:,} bytes does not fit {device}, "
-                f"whose largest buffer has {device.traits.max_allocation:,}"
-            )
-        buffer = device.allocate(max(self.nbytes, 1))
-        self.borrow()
-        self.disown_kernels()
-        if self.device is not None:
-            self.device.lent.remove(self)
-        self.device, self.buffer = device, buffer
-        device.lent.append(self)
-        self.give_back()
-
-    def borrow(self) -> NDArray[np.uint8]:
-        """The fresh copy, on the host until the device next launches a kernel."""
-        if self.host is None:
-            assert self.device is not None
-            self.host = self.read(0, self.nbytes)
-            self.device.lent.append(self)
-        return self.host
-
-    def give_back(self) -> None:
-        """Upload the host's copy. It stays the fresh one if that fails or is interrupted."""
-        assert self.host is not None and self.device is not None
-        # A copy, since the borrower may still hold a view.
-        values = self.host.copy() if self.host.any() else np.zeros(self.nbytes, np.uint8)
-        if values.size:
-            self.device.upload(Pointer(self.buffer, 0), values)
-        self.device.lent.remove(self)
-        self.host = None
-
-    def read(self, offset: int, nbytes: int) -> NDArray[np.uint8]:
-        if self.host is not None:
-            return self.host[offset : offset + nbytes].copy()
-        values = np.empty(nbytes, np.uint8)
-        if nbytes and self.device is not None:
-            self.device.download(Pointer(self.buffer, offset), values)
-        return values
-
-    def write(self, offset: int, values: NDArray[np.uint8]) -> None:
-        if self.host is not None:
-            self.host[offset : offset + values.size] = values
-        elif values.size and self.device is not None:
-            self.device.upload(Pointer(self.buffer, offset), values)
-
-    def disown_kernels(self) -> None:
-        """Make the kernels that point here refuse to run, rather than work on old data."""
-        for kernel in self.kernels:
-            kernel.outdated = True
-        self.kernels.clear()
 
 
 class Array:
@@ -161,7 +92,7 @@ class Array:
             for extreme in (int(given.min()), int(given.max())):
                 if not limits.min <= extreme <= limits.max:
                     raise JariloValueError(f"{extreme} does not fit an Array of {self.dtype}")
-        if self.storage.host is not None:
+        if self.storage.host is not None or self.storage.is_blank:
             self.mem[...] = given
         else:
             copy = np.empty(self.shape, self.dtype)
@@ -245,7 +176,8 @@ def pack(arrays: Sequence[Array]) -> None:
         end += -(-place[2] // ALIGNMENT) * ALIGNMENT
     packed = Storage(end)
     for (storage, start, nbytes), offset in offsets.items():
-        packed.write(offset, storage.read(start, nbytes))
+        if not storage.is_blank:
+            packed.write(offset, storage.read(start, nbytes))
     for array, place in zip(arrays, places, strict=True):
         array._place(packed, offsets[place], array.shape, array.dtype)
 

@@ -73,6 +73,8 @@ class Settings:
     snapshot_every: int | None = None
     resume: bool = False
     progress: bool = True
+    profile: bool = False  # time each unit and kernel
+    fuse: bool = True  # units do their neighbours' work, and Arrays share memory
 
     def __post_init__(self) -> None:
         def keep(name: str, value: Any) -> None:
@@ -115,7 +117,7 @@ class Settings:
                 validation.number(f"{name} for {optimizer}", value, least=0)
             self._for_optimizer(name, 0.0)
         keep("momentum", validation.number("momentum", self.momentum, least=0, below=1))
-        for name in ("shuffle", "resume", "progress"):
+        for name in ("shuffle", "resume", "progress", "profile", "fuse"):
             keep(name, bool(validation.choice(name, getattr(self, name), (True, False))))
         if self.compress is not None:
             keep("compress", None if self.compress == "none" else as_tree(self.compress).spec)

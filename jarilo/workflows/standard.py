@@ -1,7 +1,8 @@
 """StandardWorkflow: write the forward graph, and the rest is derived."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
@@ -9,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from jarilo import storage, validation
 from jarilo.data import Dataset
 from jarilo.data.dataset import as_samples
-from jarilo.devices import Device, Shape, open_device, pack
+from jarilo.devices import Device, KernelDevice, Shape, open_device, pack
 from jarilo.errors import JariloValueError
-from jarilo.graph import Repeater
+from jarilo.graph import Repeater, Unit
 from jarilo.notebook import Text
 from jarilo.storage import PathLike, State, nest, unnest
 from jarilo.units import Layer
@@ -19,6 +20,7 @@ from jarilo.units.evaluators import Evaluator
 from jarilo.units.snapshotter import on_host
 from jarilo.workflows import (
     backward,
+    fusion,
     model_file,
     net,
     onnx_export,
@@ -50,6 +52,7 @@ class StandardWorkflow(TrainingWorkflow):
     """
 
     _listed: LayerList | None = None
+    _fusion: fusion.Fusion | None = None
 
     def __init__(
         self,
@@ -74,6 +77,7 @@ class StandardWorkflow(TrainingWorkflow):
         super().__init__(data=data, name=name, **defaults)
         self.normalization = validation.choice("normalization", normalization, NORMALIZATIONS)
         self.loss = Loss(loss, label_smoothing)
+        self._backward = backward.Backward()
         self.input = net.Input(self, shape=input_shape)
         if layers is not None:
             self._listed = LayerList(self.input, layers, loss_function)
@@ -125,7 +129,13 @@ class StandardWorkflow(TrainingWorkflow):
     def link_evaluator(self, last: Layer) -> Evaluator:
         return self.loss.evaluator(self, self.loader, last)
 
-    def prepare(self) -> None:
+    def _initialize(self, device: Device) -> None:
+        self._lay_out()
+        made = [*self._net(), *self._backward.units]
+        with self._fused(device, self._schedule().first_turns, made, self.settings.fuse):
+            super()._initialize(device)
+
+    def _lay_out(self) -> None:
         """Lay the weights out in one buffer and the gradients in another, before kernels bind."""
         if not self._created:
             raise JariloValueError("there is no training graph yet: call fit, or build")
@@ -150,11 +160,12 @@ class StandardWorkflow(TrainingWorkflow):
         *,
         batch_size: int | None = None,
         backend: str | Device | None = None,
+        fuse: bool | None = None,
     ) -> NDArray[Any]:
         """For samples as `fit` takes them: probabilities, or outputs in the targets' units.
 
-        By default it has the last fit's batch size, and runs where the net last ran. Before any
-        fit, it gives the last layer's outputs for the inputs as they are.
+        By default it has the last fit's batch size and `fuse`, and runs where the net last ran.
+        Before any fit, it gives the last layer's outputs for the inputs as they are.
         """
         samples = task.shaped("the inputs", as_samples("the inputs", inputs), self.input.shape)
         layers, source = self._checked_net(), self.input.output
@@ -163,11 +174,19 @@ class StandardWorkflow(TrainingWorkflow):
             batch_size = usual if self._created else prediction.rows_that_fit(layers, usual)
         rows = min(validation.integer("batch_size", batch_size), max(len(samples), 1))
         device = open_device(backend or self.input.device or self.settings.backend)
-        is_ready = all(layer.device is device for layer in layers)
+        fuse = self.settings.fuse if fuse is None else validation.switch("fuse", fuse)
+        is_ready = all(layer.device is device for layer in layers) and (
+            self._fusion.serves(layers) and fuse
+            if self._fusion is not None
+            else not (fuse and isinstance(device, KernelDevice))
+        )
         if not is_ready or not rows <= source.shape[0] <= batch_size:
             self._shape_net(rows)
-            for layer in layers:
-                layer.initialize(device)
+            with self._fused(device, layers, layers, fuse):
+                for layer in layers:
+                    layer.initialize(device)
+        if self._fusion is not None:  # Lifetimes hold in one order only.
+            layers = sorted(layers, key=self._fusion.turn.__getitem__)
         results = prediction.outputs_for(samples, layers, self.encoding)
         return results if self.encoding is None else self.loss.predictions(results, self.encoding)
 
@@ -225,13 +244,25 @@ class StandardWorkflow(TrainingWorkflow):
             task.check_outputs(self.encoding, layers[-1], binary=self.loss.is_binary)
         return layers
 
+    def _fused(
+        self, device: Device, order: Sequence[Unit], made: Sequence[Unit], fuse: bool
+    ) -> AbstractContextManager[None]:
+        if not fuse or not isinstance(device, KernelDevice):
+            return nullcontext()
+        derived = set(self._backward.units) - set(order)
+        everyone = [unit for unit in self.walk() if unit not in derived]
+        self._fusion = fusion.Fusion(device, order, made, everyone, self._net()[-1])
+        return fusion.applied(self._fusion)
+
     def _fill_weights(self) -> None:
         if not all(weights.learnt(self._net()).values()):
             self._shape_net(1)
 
     def _shape_net(self, rows: int) -> None:
         """Give every layer its output and its parameters, in the run's type, on the host."""
-        dtype = self.settings.dtype
+        if self._fusion is not None:
+            fusion.undo(self._fusion)
+        dtype, self._fusion = self.settings.dtype, None
         self._seed_layers()
         weights.convert(weights.learnt(self.units_of(Layer)), dtype)
         self.input.output.allocate((rows, *self.input.shape), dtype)

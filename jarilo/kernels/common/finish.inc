@@ -6,6 +6,7 @@
 // Layout: hits, addend and gate lie like out, and addend may be out itself.
 // Defines:
 //   BIAS_SIZE          0 for none; a column takes bias[column % BIAS_SIZE]
+//   SCALED             a second row follows the bias, and multiplies the sums before it is added
 //   DIVISOR, USE_HITS  the divisor is DIVISOR, or max(hits, 1)
 //   ACTIVATION, GATED, USE_ADDEND
 #include "activation.inc"
@@ -24,6 +25,7 @@ FUNCTION realv finished(realv sums, int at, int column, int count, OUTPUT_PARAME
     sums /= SPLAT(DIVISOR);
 #endif
 #if BIAS_SIZE
+    if (SCALED) sums *= load(bias + BIAS_SIZE + (uint)column % BIAS_SIZE, count);
     sums += load(bias + (uint)column % BIAS_SIZE, count);
 #endif
     sums *= alpha;

@@ -8,6 +8,7 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.activations import ACTIVATIONS
+from jarilo.units.layers import wiring
 from jarilo.units.layers.delta import Delta
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.join import Join, common_shape
@@ -77,8 +78,10 @@ class GDAdd(GradientUnit, of=Add):
         kept = self.require_array(name := ACTIVATIONS[activation].derived_from, like=output)
         if kept.shape != output.shape:
             raise JariloValueError(f"{name} must have shape {output.shape}, not {kept.shape}")
-        self._delta = Delta(self.err_output, kept, activation)
-        array_in(self, "err_input").share(self._delta.values)
+        if wiring.overlap(err_input := array_in(self, "err_input"), self.err_output):
+            err_input.clear()  # It had no activation before.
+        self._delta = Delta(self.err_output, kept, activation, into=err_input)
+        err_input.share(self._delta.values)
 
     def numpy_run(self) -> None:
         self._delta.compute()

@@ -24,12 +24,15 @@ class Delta:
         activation: str,
         divisor: Divisor | None = None,
         gradient_bias: Array | None = None,
+        *,
+        into: Array | None = None,
     ) -> None:
         self.err_output, self.output, self.activation = err_output, output, activation
         self.divisor, self.gradient_bias = divisor or Divisor(), gradient_bias
         self.changes = activation != "linear" or self.divisor != Divisor()
+        into = Array() if into is None else into
         self.values = (
-            Array.zeros(err_output.shape, err_output.dtype) if self.changes else err_output
+            into.allocate(err_output.shape, err_output.dtype) if self.changes else err_output
         )
 
     def compute(self) -> None:

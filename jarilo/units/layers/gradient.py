@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
-from jarilo.devices.array import Storage
+from jarilo.devices.storage import Storage
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
-from jarilo.graph import AcceleratedUnit, Workflow
+from jarilo.graph import Workflow
 from jarilo.units.layers import wiring
+from jarilo.units.layers.fusable import Fusable
 from jarilo.units.layers.layer import Layer, array_in
 
 _FACTORS = ("err_input_alpha", "err_input_beta")
@@ -36,7 +37,7 @@ class _ErrInput(Array):
         return super().storage
 
 
-class GradientUnit(AcceleratedUnit):
+class GradientUnit(Fusable):
     """Makes `err_input`, and the gradients of the layer's parameters, from `err_output`.
 
     Given the `forward` layer, it links the attributes in `from_forward` itself. The gradient of a

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from jarilo import validation
 from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
-from jarilo.graph import AcceleratedUnit, Unit, Workflow
+from jarilo.graph import Unit, Workflow
 from jarilo.units.activations import ACTIVATIONS, Activate
+from jarilo.units.layers.fusable import Fusable
 from jarilo.units.layers.minibatch import Minibatch
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 MAX_VALUES = 2**29
 
 
-class Layer(AcceleratedUnit):
+class Layer(Fusable):
     """Makes `output` from `input`. Calling it with earlier layers links it and infers its shape.
 
     Each keyword of a layer's constructor is kept in the attribute of that name, which is how the
@@ -116,12 +117,17 @@ class Layer(AcceleratedUnit):
 
     def _bind_backend(self) -> None:
         super()._bind_backend()
-        self._late_steps = self.late_steps()
+        works = self._does_own_work(True) or self._does_own_work(False)
+        self._late_steps = self.late_steps() if works else []
+
+    def _is_training(self) -> bool:
+        return bool(self.minibatch.training)
 
     def run(self) -> None:
         super().run()
-        for step in self._late_steps:
-            step()
+        if self._late_steps and self._does_own_work(self._is_training()):
+            for step in self._late_steps:
+                step()
 
     def state(self) -> dict[str, Any]:
         names = *self.parameter_names(), *self.statistic_names()

@@ -26,6 +26,7 @@ class WeightedLayer(Layer):
     """
 
     compiled_in = (*Layer.compiled_in, "weights", "bias", "include_bias", "weights_transposed")
+    takes_ending = True
 
     def __init__(
         self,
@@ -90,7 +91,7 @@ class WeightedLayer(Layer):
         self._product.compute()
 
     def kernel_init(self) -> None:
-        self.launches = self.product().plan(self.kernel_device)
+        self.launches = self.ended(self.product()).plan(self.kernel_device)
 
     def _check_settings(self) -> None:
         for name in ("include_bias", "weights_transposed"):

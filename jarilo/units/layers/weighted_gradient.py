@@ -44,7 +44,10 @@ class WeightedGradient(GradientUnit):
     identified_by = ("input", "weights")
     must_match: ClassVar[tuple[str, ...]] = _LAYOUT
     compiled_in = (*GradientUnit.compiled_in, *_ARRAYS, *_LAYOUT, *_SWITCHES, "include_bias")
+    takes_ending = True
     weights: Array
+    # Takes the place of `err_output`, which another unit has taken back through the activation.
+    fused_error: Array | None = None
 
     def __init__(
         self,
@@ -102,6 +105,7 @@ class WeightedGradient(GradientUnit):
         self.gradient_weights, self.gradient_bias = Array(), Array()
         self.gradient_weights_with_moment, self.gradient_bias_with_moment = Array(), Array()
         self.accumulated_gradient_weights, self.accumulated_gradient_bias = Array(), Array()
+        self.delta = Array()  # the error of the product's sums, if that is not `err_output`
         self._parts: list[str] = []  # the parameters whose gradients it makes
         self._updating, self._update = False, InPlaceUpdate(self)
         self._update.take_settings(())
@@ -168,13 +172,11 @@ class WeightedGradient(GradientUnit):
         self.allocate_err_input()
         for part in parts:
             self._allocate_gradient(f"gradient_{part}", expected[part])
-        kept = None if self.activation == "linear" else getattr(self, curve.derived_from)
-        bias = self.gradient_bias if "bias" in parts else None
-        delta = Delta(self.err_output, kept, self.activation, self.divisor(), bias)
+        delta = self._first_step()
         self._steps: list[Delta | Product] = [delta]
         if self.need_err_input:
             epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)
-            self._steps.append(self.input_product(delta.values, epilogue))
+            self._steps.append(self.ended(self.input_product(delta.values, epilogue)))
         if parts:
             self._steps.append(self.weights_product(delta.values))
         self._updating = False
@@ -209,6 +211,16 @@ class WeightedGradient(GradientUnit):
     def restore(self, state: Mapping[str, Any]) -> None:
         if self._updating:
             self._update.restore(state)
+
+    def _first_step(self) -> Delta:
+        error, activation = self.err_output, self.activation
+        if self.fused_error is not None:
+            error, activation = self.fused_error, "linear"
+        kept = (
+            None if activation == "linear" else getattr(self, ACTIVATIONS[activation].derived_from)
+        )
+        bias = self.gradient_bias if "bias" in self._parts else None
+        return Delta(error, kept, activation, self.divisor(), bias, into=self.delta)
 
     def _has_bias(self, forward: Layer | None) -> bool:
         if self.include_bias is not None:

@@ -32,7 +32,8 @@ class Epilogue:
     """out = activation(alpha * (sums / divisor + bias) + beta * addend)
 
     The addend is by default `out` itself. With a `gate`, which is an output of the activation, the
-    values go backward through it instead: they are multiplied by its derivative there.
+    values go backward through it instead: they are multiplied by its derivative there. If it is
+    `scaled`, the bias has two rows: the sums are multiplied by the second, and get the first.
     """
 
     divisor: Divisor = Divisor()
@@ -42,11 +43,15 @@ class Epilogue:
     beta: float = 0.0
     addend: Array | None = None
     gate: Array | None = None
+    scaled: bool = False
 
     def apply(self, sums: NDArray[Any], out: Array) -> None:
         values, curve = self.divisor.divide(sums.reshape(out.shape)), ACTIVATIONS[self.activation]
         if self.bias is not None:
-            values = (values.reshape(-1, self.bias.size) + self.bias.mem).reshape(out.shape)
+            bias, values = self.bias.mem, values.reshape(-1, self._bias_size)
+            values = (values * bias[1] + bias[0] if self.scaled else values + bias).reshape(
+                out.shape
+            )
         if self.alpha != 1:
             values = self.alpha * values
         if self.beta:
@@ -59,7 +64,8 @@ class Epilogue:
     def defines(self) -> Defines:
         return {
             **self.divisor.defines(),
-            "BIAS_SIZE": 0 if self.bias is None else self.bias.size,
+            "BIAS_SIZE": self._bias_size,
+            "SCALED": self.scaled,
             "ACTIVATION": self.activation.upper(),
             "USE_ADDEND": self.beta != 0,
             "GATED": self.gate is not None,
@@ -68,3 +74,7 @@ class Epilogue:
     def arguments(self, out: Array) -> tuple[Any, ...]:
         addend = (self.addend or out) if self.beta else None
         return self.bias, self.divisor.hits, addend, self.gate, out, self.alpha, self.beta
+
+    @property
+    def _bias_size(self) -> int:
+        return 0 if self.bias is None else self.bias.size // (2 if self.scaled else 1)

@@ -1,0 +1,137 @@
+"""Arrays that are never in use at the same time lie in the same memory.
+
+What a unit uses is not declared but observed: the Arrays that it gives to its kernels. So an Array
+that a rule has made needless takes no memory at all, since no kernel takes it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from jarilo.devices import Array, KernelDevice
+from jarilo.devices.device import Pointer
+from jarilo.devices.storage import Storage, deferring
+from jarilo.errors import GraphError
+from jarilo.graph.unit import arrays_in
+from jarilo.workflows.fusion.wiring import Fusion
+
+# In each step, our units write all of these before anything reads them.
+_PASSING = ("output", "slopes", "mask", "input_offset", "delta", "err_input", "err_inputs")
+_ALIGNMENT = 256
+_ARENA_BYTES = 1 << 30
+_ADVICE = "to keep it, pass fuse=False to fit or predict, or link a unit of your own to it"
+
+
+@dataclass
+class Block:
+    """Memory that is in use from the turn `first` to the turn `last`, both included."""
+
+    storages: list[Storage]
+    first: int
+    last: int
+    arena: int = 0
+    offset: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return -(-self.storages[0].nbytes // _ALIGNMENT) * _ALIGNMENT
+
+
+def passing_arrays(fusion: Fusion) -> dict[Array, str]:
+    """The Arrays whose values matter only within a step, with their names."""
+    names = dict.fromkeys(fusion.temporaries, "this Array")
+    for unit in fusion.ours:
+        for name in (name for name in _PASSING if name not in unit.data_links):
+            for array in arrays_in(getattr(unit, name, None)):
+                names.setdefault(array, f"{unit.label}.{name}")
+    return names
+
+
+def make_blank(array: Array) -> None:
+    if array and not array.storage.is_blank:
+        shape, dtype = array.shape, array.dtype
+        array.clear()
+        array.allocate(shape, dtype)
+
+
+@contextmanager
+def sharing(fusion: Fusion) -> Iterator[None]:
+    """Note what the units that are initialized within use, and then give it its memory."""
+    turns: dict[Storage, list[int]] = {}
+
+    def note(storage: Storage) -> bool:
+        unit = next((unit for unit in fusion.ours if unit._initializing), None)
+        if unit is not None:
+            turns.setdefault(storage, []).append(fusion.turn[unit])
+        return unit is not None
+
+    with deferring(note):
+        yield
+    device = fusion.device
+    held = {array.storage for array in fusion.find_held() if array}
+    names = {
+        array.storage: name for array, name in reversed(passing_arrays(fusion).items()) if array
+    }
+    for storage in (array.storage for array in fusion.removed if array):
+        if storage in turns or storage in held:
+            raise GraphError(f"{names.get(storage)} is in use, but was fused away: {_ADVICE}")
+    free = [storage for storage in names if storage.is_blank and storage not in held]
+    blocks = _blocks(fusion, {storage: turns[storage] for storage in free if storage in turns})
+    arenas = [device.allocate(nbytes) for nbytes in lay_out(blocks, _arena_bytes(device))]
+    for block in blocks:
+        for storage in block.storages:
+            refusal = f"{names[storage]} shares its memory with other Arrays: {_ADVICE}"
+            storage.withhold(refusal, device, Pointer(arenas[block.arena], block.offset))
+    for storage in (storage for storage in free if storage not in turns):
+        storage.withhold(f"{names[storage]} is fused away, and never made: {_ADVICE}", device)
+    for storage in (storage for storage in turns if storage.device is None):
+        storage.move_to(device)
+
+
+def lay_out(blocks: Sequence[Block], most: int) -> list[int]:
+    """Give the blocks, the largest first, the lowest places that are free for all their turns.
+
+    It returns the sizes of the arenas. Only one with a single block is larger than `most` bytes.
+    """
+    arenas: list[list[Block]] = []
+    for block in sorted(blocks, key=lambda block: -block.nbytes):
+        for block.arena, placed in enumerate([*arenas, []]):
+            block.offset = _lowest_gap(block, placed)
+            if not block.offset or block.offset + block.nbytes <= most:
+                break
+        if not placed:
+            arenas.append(placed)
+        placed.append(block)
+    return [max(block.offset + block.nbytes for block in placed) for placed in arenas]
+
+
+def _lowest_gap(block: Block, placed: Sequence[Block]) -> int:
+    rivals = (other for other in placed if other.first <= block.last and block.first <= other.last)
+    offset = 0
+    for rival in sorted(rivals, key=lambda rival: rival.offset):
+        if offset + block.nbytes <= rival.offset:
+            break
+        offset = max(offset, rival.offset + rival.nbytes)
+    return offset
+
+
+def _blocks(fusion: Fusion, turns: dict[Storage, list[int]]) -> list[Block]:
+    blocks = {storage: Block([storage], min(own), max(own)) for storage, own in turns.items()}
+    for result, source in fusion.overwrites:
+        later, earlier = (
+            blocks.get(array.storage) if array else None for array in (result, source)
+        )
+        if later is None or earlier is None or later is earlier:
+            continue
+        if (
+            earlier.last == later.first == max(turns[source.storage])
+            and result.nbytes == source.nbytes
+        ):
+            earlier.storages += later.storages
+            earlier.last = later.last
+            blocks.update(dict.fromkeys(later.storages, earlier))
+    return list({id(block): block for block in blocks.values()}.values())
+
+
+def _arena_bytes(device: KernelDevice) -> int:
+    return min(device.traits.max_allocation, _ARENA_BYTES)
