@@ -8,7 +8,7 @@ from jarilo.workflows.settings import COLLECTIVES, COMPRESSOR_OPTIONS, FEEDBACKS
 _SETTINGS = (
     *("backend", "epochs", "steps", "batch_size", "optimizer", "lr", "compress", "feedback"),
     *("workers", "dtype", "seed", "out", "snapshot_every", "resume", "accumulate", "max_grad_norm"),
-    *("collective", "deadline", *COMPRESSOR_OPTIONS),
+    *("collective", "deadline", "profile", "fuse", *COMPRESSOR_OPTIONS),
 )
 
 
@@ -49,6 +49,17 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         "--deadline", type=float, metavar="SECONDS", help="for which a worker may be silent"
     )
     parser.add_argument("--dtype", choices=("float32", "float64"))
+    add_no_fuse(parser)
+
+
+def add_no_fuse(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-fuse",
+        dest="fuse",
+        action="store_false",
+        default=None,
+        help="let each unit do its own work, into Arrays of its own",
+    )
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:

@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume", action="store_true", default=None, help="go on with the run in DIR"
     )
+    parser.add_argument(
+        "--profile", action="store_true", default=None, help="time each unit and kernel"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -33,7 +36,11 @@ def run(options: argparse.Namespace) -> int:
         wanted = workflow.defaults.workers
         if options.workers is None and isinstance(wanted, int) and wanted > 1:
             return job.launch(wanted, options)
-        workflow.fit(**settings)
+        try:
+            workflow.fit(**settings)
+        finally:  # Ctrl-C too leaves a profile.
+            if workflow.profile is not None and workflow.profile.workers:
+                print(workflow.profile, end="\n\n")
     if not workflow.is_reporter:
         return 0
     width = max(map(len, workflow.result))
@@ -44,7 +51,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _run_once(workflow: Workflow, settings: dict[str, Any]) -> None:
     """A plain Workflow keeps its own loop, if it has one."""
-    if unused := [f"--{name.replace('_', '-')}" for name in settings if name != "backend"]:
+    names = ("no-fuse" if name == "fuse" else name.replace("_", "-") for name in settings)
+    if unused := [f"--{name}" for name in names if name != "backend"]:
         raise JariloValueError(f"only a TrainingWorkflow takes {', '.join(unused)}")
     workflow.initialize(open_device(settings.get("backend")))
     workflow.run()

@@ -14,14 +14,17 @@ from jarilo.devices import Array, KernelDevice, open_device
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
 from jarilo.notebook import History
+from jarilo.profiling import Profile
 from jarilo.storage import State, nest, unnest
 from jarilo.units import Layer, Snapshotter
 from jarilo.units.progress import Progress
 from jarilo.validation import integer
 from jarilo.workflows import rank_states, result, run_folder, task, weights, workers
+from jarilo.workflows.profiled import profiled
 from jarilo.workflows.replicas import Replicas, StopVote
 from jarilo.workflows.settings import Settings
 from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.tuned import initialize_tuned
 
 logger = logging.getLogger("jarilo")
 
@@ -37,7 +40,9 @@ class TrainingWorkflow(TrainingGraph):
     ) -> None:
         super().__init__(data=data, name=name, **defaults)
         self.result: dict[str, Any] = {}
+        self.profile: Profile | None = None  # of the latest fit, if it was asked for
         self._identity: dict[str, Any] = {}
+        self._tuning: str | None = None
         self._stop_asked, self._winding_up = False, False
         self._vote: StopVote | None = None
 
@@ -143,12 +148,12 @@ class TrainingWorkflow(TrainingGraph):
         frozen = ", ".join(layer.label for layer in self.units_of(Layer) if layer.frozen)
         return {"the parameters": ", ".join(self.parameters()), "the frozen layers": frozen or None}
 
-    def _plan(self) -> dict[str, float | None]:
+    def _plan(self) -> dict[str, float | str | None]:
         """What a resumed run may change."""
         settings = self.settings
         rates = {"lr": settings.rate, "weights_decay": settings.decay}
         others = {"momentum": settings.momentum, "max_grad_norm": settings.max_grad_norm}
-        return {"steps": self.total_steps, **rates, **others}
+        return {"steps": self.total_steps, **rates, **others, "tuning": self._tuning}
 
     # The stages of a fit
 
@@ -191,7 +196,7 @@ class TrainingWorkflow(TrainingGraph):
             logger.info("Preparing kernels. Those that are not cached yet take a while to build.")
         if group is not None:
             workers.check_agreed(group, workers.graph_terms(self))
-        self.initialize(device)
+        self._tuning, self.profile = initialize_tuned(self, device), None
         if saved is not None:
             with run_folder.reading_snapshot(resuming):
                 self._resume(saved)
@@ -216,7 +221,7 @@ class TrainingWorkflow(TrainingGraph):
             self._announce()
         display = next(iter(self.units_of(Progress)), nullcontext())
         # Overflow is reported once, as divergence, and not by every numpy call that meets it.
-        with display, np.errstate(over="ignore", invalid="ignore"):
+        with profiled(self) as self.profile, display, np.errstate(over="ignore", invalid="ignore"):
             self.run()
         self._check_weights()
 

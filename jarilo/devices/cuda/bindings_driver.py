@@ -85,8 +85,15 @@ class _Context(Context):
     def synchronize(self) -> None:
         _call("cuStreamSynchronize", self._stream)
 
-    def create_event(self) -> Any:
-        return _call("cuEventCreate", cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+    def create_event(self, *, timed: bool = False) -> Any:
+        flags = 0 if timed else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
+        return _call("cuEventCreate", flags)
+
+    def destroy_event(self, event: Any) -> None:
+        _call("cuEventDestroy", event)
+
+    def seconds_between(self, first: Any, second: Any) -> float:
+        return _call("cuEventElapsedTime", first, second) / 1000
 
     def record(self, event: Any) -> None:
         _call("cuEventRecord", event, self._stream)

@@ -91,4 +91,10 @@ class _Product(Bound):
 
     def __call__(self) -> None:
         self.claim_arrays()
-        self._enqueue(self.command)
+        if (watcher := self._device.watcher) is None:
+            self._enqueue(self.command)
+        else:
+            watcher(self, self.bare())
+
+    def bare(self) -> Launch:
+        return partial(self._enqueue, self.command)

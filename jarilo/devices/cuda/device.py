@@ -89,6 +89,8 @@ class CUDADevice(KernelDevice):
             driver.attribute(index, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
         )
         self.target = load_compiler().target(10 * major + minor)
+        cuda, libraries_used = driver.version(), "with" if vendor_libraries else "without"
+        self.driver = f"CUDA {cuda[0]}.{cuda[1]}, {load_compiler()}, {libraries_used} cuBLAS"
         self.traits = Traits(
             kernel_shape="gpu",
             compute_units=driver.attribute(index, "MULTIPROCESSOR_COUNT"),

@@ -96,8 +96,14 @@ class _Context(Context):
     def synchronize(self) -> None:
         _call(self._stream.synchronize)
 
-    def create_event(self) -> Any:
-        return _call(cu.Event, cu.event_flags.DISABLE_TIMING)
+    def create_event(self, *, timed: bool = False) -> Any:
+        return _call(cu.Event, 0 if timed else cu.event_flags.DISABLE_TIMING)
+
+    def destroy_event(self, event: Any) -> None:
+        """PyCUDA does that when the object is dropped."""
+
+    def seconds_between(self, first: Any, second: Any) -> float:
+        return _call(second.time_since, first) / 1000
 
     def record(self, event: Any) -> None:
         _call(event.record, self._stream)

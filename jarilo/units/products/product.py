@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,17 @@ from numpy.typing import NDArray
 
 from jarilo.devices import Array, KernelDevice, Launch
 from jarilo.devices.device import Traits
+from jarilo.errors import BuildError
+from jarilo.profiling import work
+from jarilo.units.products import tuning
 from jarilo.units.products.epilogue import Epilogue
+from jarilo.units.products.tuning import Choice
 
 # The choices within a method, such as the sizes of its tiles. One that is absent has its default.
 Knobs = Mapping[str, int]
 AnyProduct = TypeVar("AnyProduct", bound="Product")
+
+logger = logging.getLogger("jarilo")
 
 
 class Method(ABC, Generic[AnyProduct]):
@@ -47,7 +54,17 @@ class Product(ABC):
     out: Array
     epilogue: Epilogue
 
+    @property
+    def multiply_adds(self) -> int:
+        """As many as the definition has, whatever a method saves. A profile shows their rate."""
+        return 0
+
+    def results(self) -> Sequence[Array]:
+        """What every method must leave as `compute` does."""
+        return (self.out,)
+
     def compute(self) -> None:
+        work.credit_host(self.multiply_adds)
         self.epilogue.apply(self.sums(), self.out)
 
     @abstractmethod
@@ -58,7 +75,40 @@ class Product(ABC):
     def methods(self) -> Sequence[Method[Any]]:
         """In order of preference. The last one makes every product of this kind."""
 
+    def default(self, traits: Traits) -> Choice:
+        return Choice(next(x.name for x in self._able(traits) if x.pays(self, traits)), {})
+
+    def choices(self, traits: Traits) -> list[Choice]:
+        """All that `jarilo tune` times. The default comes first."""
+        found = [self.default(traits)]
+        for method in self._able(traits):
+            for knobs in ({}, *method.candidates(self, traits)):
+                if (choice := Choice(method.name, dict(knobs))) not in found:
+                    found.append(choice)
+        return found
+
     def plan(self, device: KernelDevice) -> list[Launch]:
-        traits = device.traits
-        able = (method for method in self.methods() if method.can_make(self, traits))
-        return next(method for method in able if method.pays(self, traits)).plan(self, device, {})
+        """In the way that `jarilo tune` has found best for this device, or else the default."""
+        tuned = tuning.recall(self, device)
+        if tuned is not None and tuned in (choices := self.choices(device.traits)):
+            tuned = choices[choices.index(tuned)]  # With our own types, and not the file's.
+            try:
+                launches = self.plan_as(tuned, device)
+            except BuildError as error:
+                logger.warning("%s is left untuned, since %s", self, error)
+            else:
+                tuning.note(self, tuned)
+                return launches
+        return self.plan_as(self.default(device.traits), device)
+
+    def plan_as(self, choice: Choice, device: KernelDevice) -> list[Launch]:
+        method = next(method for method in self.methods() if method.name == choice.method)
+        launches = method.plan(self, device, choice.knobs)
+        work.credit(launches, self, f"{self} by {choice.method}", self.multiply_adds)
+        return launches
+
+    def _able(self, traits: Traits) -> Iterator[Method[Any]]:
+        return (method for method in self.methods() if method.can_make(self, traits))
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__} {'x'.join(map(str, self.out.shape))}"

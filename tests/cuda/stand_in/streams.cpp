@@ -1,9 +1,15 @@
 // Streams, events and graphs. The default stream is refused, since Jarilo has to stay off it.
+#include <chrono>
 #include <memory>
+#include <optional>
 
 #include "state.h"
 
+using Instant = std::optional<std::chrono::steady_clock::time_point>;
+
 struct CUevent_st {
+    bool is_timed;
+    std::shared_ptr<Instant> reached;  // filled when the stream gets to its latest record
     CUstream stream = nullptr;
     size_t position = 0;
 };
@@ -66,9 +72,9 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
     return enqueue(stream, [=] { return function(data), CUDA_SUCCESS; });
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned) {
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
     IN_CONTEXT();
-    *event = new CUevent_st;
+    *event = new CUevent_st{!(flags & CU_EVENT_DISABLE_TIMING)};
     return CUDA_SUCCESS;
 }
 
@@ -80,7 +86,19 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ON_STREAM(stream);
     REQUIRE(!stream->capture, NOT_SUPPORTED);
-    *event = {stream, end_of(stream)};
+    const auto reached = std::make_shared<Instant>();
+    if (event->is_timed) {
+        TRY(enqueue(stream, [=] { return *reached = std::chrono::steady_clock::now(), CUDA_SUCCESS; }));
+    }
+    *event = {event->is_timed, reached, stream, end_of(stream)};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+    IN_CONTEXT();
+    REQUIRE(start->is_timed && end->is_timed && start->reached && end->reached, INVALID_HANDLE);
+    REQUIRE(*start->reached && *end->reached, NOT_READY);
+    *milliseconds = std::chrono::duration<float, std::milli>(**end->reached - **start->reached).count();
     return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,2 @@
+#include "dialect.cu"
+#include "peaks.inc"

@@ -1,0 +1,2 @@
+#include "dialect.cl"
+#include "peaks.inc"
