@@ -6,6 +6,7 @@ or cannot be written costs one rebuild.
 """
 
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,18 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 def entry_path(*inputs: str) -> Path:
     """Where the program belongs that these texts, options and compiler versions produce."""
-    return cache_directory() / "kernels" / hashlib.sha256("\0".join(inputs).encode()).hexdigest()
+    return _folder() / hashlib.sha256("\0".join(inputs).encode()).hexdigest()
+
+
+def is_writable() -> bool:
+    with suppress(OSError):
+        _folder().mkdir(parents=True, exist_ok=True)
+        return os.access(_folder(), os.W_OK)
+    return False
+
+
+def _folder() -> Path:
+    return cache_directory() / "kernels"
 
 
 def read_entry(path: Path) -> bytes | None:

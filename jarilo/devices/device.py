@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -30,6 +31,10 @@ class Device:
 
     def sync(self) -> None:
         """Wait for all the work that has been enqueued."""
+
+    def building_together(self) -> AbstractContextManager[None]:
+        """The builds of the programs made within may wait for the end, and then share the cores."""
+        return nullcontext()
 
     def __repr__(self) -> str:
         return f"{self.backend} ({self.name})"

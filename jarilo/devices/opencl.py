@@ -1,44 +1,33 @@
 """The OpenCL backend."""
 
 import atexit
-import math
-import os
 import platform
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.devices import cache, opencl_runtime
-from jarilo.devices.device import Argument, KernelDevice, Module, Pointer, Traits
+from jarilo.devices import build_pool, cache, opencl_runtime
+from jarilo.devices.device import KernelDevice, Module, Pointer, Traits
+from jarilo.devices.opencl_module import OpenCLLaunch, OpenCLModule
+from jarilo.devices.opencl_runtime import explained
 from jarilo.devices.source import Source
-from jarilo.errors import BuildError, DeviceError
+from jarilo.errors import DeviceError
 
 # The host waits when it is this many commands ahead, so that progress and Ctrl-C stay prompt.
 _MAX_IN_FLIGHT = 512
 # Larger uploads block, so that their host copies are not kept waiting in the queue.
 _MAX_QUEUED_UPLOAD = 1 << 20
+# Child processes build for us if each gets this many programs: a compiler is slow to start.
+_PROGRAMS_PER_CHILD, _PROGRAMS_PER_CHILD_ONCE_COMPILING = 3, 16
+_MAX_CHILDREN = 8
 
-_FULL = "use a smaller batch or model, or end other programs that use"
-# Drivers allocate lazily, so any command may be the one that finds the memory full.
-_ADVICE = {
-    "MEM_OBJECT_ALLOCATION_FAILURE": f"the device's memory is full: {_FULL} it",
-    "OUT_OF_HOST_MEMORY": f"the host's memory is full: {_FULL} it",
-    "OUT_OF_RESOURCES": (
-        f"the device's memory may be full: {_FULL} it. "
-        "If you have written a kernel, check its indices and the size of its groups"
-    ),
-}
-
-_PREAMBLE = """\
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
-"""
+# The programs whose builds this thread has put off.
+_put_off: ContextVar[list[OpenCLModule] | None] = ContextVar("put_off", default=None)
 
 
 class OpenCLDevice(KernelDevice):
@@ -71,6 +60,8 @@ class OpenCLDevice(KernelDevice):
         atexit.register(self._drain)
 
         is_cpu = _kind(self.cl, handle) == "CPU"
+        self.is_pocl = is_cpu and "pocl" in handle.platform.version.lower()
+        self.has_compiled, self._address = False, f"ocl:{platform_index}:{index}"
         vector_bytes = 4 * min(max(handle.native_vector_width_float, 4), 16)
         is_narrow_x86 = vector_bytes < 64 and re.match("x86|amd64|i.86", platform.machine().lower())
         self.traits = Traits(
@@ -111,33 +102,47 @@ class OpenCLDevice(KernelDevice):
         self._in_flight.clear()
 
     def compile(self, source: Source) -> Module:
-        cl, handle, text = self.cl, self.handle, _PREAMBLE + _with_offsets(source)
-        # Division and roots then round as on the host, which quantizers rely on.
-        exact = handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = "-w -cl-fp32-correctly-rounded-divide-sqrt" if exact else "-w"
-        compiler = (self.name, handle.version, handle.driver_version, handle.platform.version)
-        added = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")  # pyopencl appends these to ours.
-        path = cache.entry_path(text, options, added, *compiler, str(self.traits.vector_bytes))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            if binary := cache.read_entry(path):
-                with suppress(cl.Error):
-                    program = cl.Program(self.context, [handle], [binary]).build(options)
-                    return _OpenCLModule(self, program, source)
-            try:
-                program = cl.Program(self.context, text).build(options, cache_dir=False)
-                module = _OpenCLModule(self, program, source)
-            except cl.Error as error:
-                # pyopencl puts its own headings before the compiler's log.
-                log = re.sub(r"\A.*?\nBuild on <[^\n]*\s*(?=\S)", "", _explained(error), flags=re.S)
-                raise BuildError(f"{source.title} does not build for {self}:\n{log}") from None
-        with suppress(cl.Error):
-            cache.write_entry(path, bytes(program.binaries[0]))
+        module, put_off = OpenCLModule(self, source), _put_off.get()
+        # Groups of one lane fit any kernel, so nothing needs to be known of such a program yet.
+        if put_off is None or not source.is_ours or source.lanes != 1:
+            module.build()
+        elif not module.load():
+            put_off.append(module)
         return module
 
-    def track(self, event: Any) -> None:
-        """Keep a command's event, and with it its host memory, until the command is done."""
-        self._in_flight.append(event)
+    @contextmanager
+    def building_together(self) -> Iterator[None]:
+        modules: list[OpenCLModule] = []
+        token = _put_off.set(modules)
+        try:
+            yield
+        finally:
+            _put_off.reset(token)
+        sources = [module.source for module in modules if not module.is_built]
+        share = _PROGRAMS_PER_CHILD_ONCE_COMPILING if self.has_compiled else _PROGRAMS_PER_CHILD
+        children = min(len(sources) // share, self.traits.compute_units, _MAX_CHILDREN)
+        if self.is_pocl and children > 1 and cache.is_writable():
+            build_pool.fill_cache(self._address, sources, children)
+        for module in modules:
+            module.build()
+
+    def series(self, launches: Sequence[Callable[[], Any]]) -> Callable[[], None]:
+        enqueue, ours = self.cl.enqueue_nd_range_kernel, cast(list[OpenCLLaunch], launches)
+
+        def launch_all() -> None:
+            queue = self.queue
+            try:
+                for launch in ours:
+                    event = enqueue(queue, *launch.request)
+                self.track(event, len(ours))  # The queue is in order, so the last speaks for all.
+            except self.cl.Error as error:
+                raise launch.failure(error) from error
+
+        return launch_all if ours else super().series(())
+
+    def track(self, event: Any, commands: int = 1) -> None:
+        """Keep the latest command's event, and with it its host memory, until that is done."""
+        self._in_flight += [event] * commands
         if len(self._in_flight) >= _MAX_IN_FLIGHT:
             self._in_flight[_MAX_IN_FLIGHT // 2].wait()
             del self._in_flight[: _MAX_IN_FLIGHT // 2]
@@ -147,64 +152,11 @@ class OpenCLDevice(KernelDevice):
         try:
             yield
         except self.cl.Error as error:
-            raise DeviceError(f"{self} failed while {action}: {_explained(error)}") from error
+            raise DeviceError(f"{self} failed while {action}: {explained(error)}") from error
 
     def _drain(self) -> None:
         with suppress(DeviceError):
             self.sync()
-
-
-class _OpenCLModule(Module):
-    def __init__(self, device: OpenCLDevice, program: Any, source: Source) -> None:
-        self._device, self._program = device, program
-        self._signatures = {signature.name: signature for signature in source.signatures}
-        # Creating the kernels is part of the build: Apple's driver reports some failures only here.
-        query = device.cl.kernel_work_group_info.WORK_GROUP_SIZE
-        self._max_lanes: int = min(
-            (kernel.get_work_group_info(query, device.handle) for kernel in program.all_kernels()),
-            default=device.traits.max_lanes,
-        )
-
-    def max_lanes(self) -> int:
-        return self._max_lanes
-
-    def bind(
-        self,
-        kernel: str,
-        arguments: Sequence[Argument],
-        global_size: tuple[int, ...],
-        local_size: tuple[int, ...] | None,
-    ) -> Callable[[], Any]:
-        device, cl = self._device, self._device.cl
-        values = [value.buffer if isinstance(value, Pointer) else value for value in arguments]
-        offsets = [
-            np.uint64(value.offset if isinstance(value, Pointer) else 0)
-            for value, parameter in zip(arguments, self._signatures[kernel].parameters, strict=True)
-            if parameter.is_pointer
-        ]
-        with device.reporting(f"setting the arguments of kernel {kernel}"):
-            entry = cl.Kernel(self._program, kernel)
-            for index, value in enumerate([*values, *offsets]):
-                entry.set_arg(index, value)
-
-        def launch(keep_buffers_alive: object = values) -> Any:
-            try:
-                event = cl.enqueue_nd_range_kernel(device.queue, entry, global_size, local_size)
-                device.track(event)
-                return event
-            except cl.Error as error:
-                group = f" in groups of {math.prod(local_size)}" if local_size else ""
-                raise DeviceError(
-                    f"{device} cannot run kernel {kernel}{group}: {_explained(error)}"
-                ) from error
-
-        return launch
-
-
-def _explained(error: Exception) -> str:
-    """pyopencl's words, and what to do about them where that is known."""
-    text = str(error)
-    return "; ".join([text, *(advice for code, advice in _ADVICE.items() if code in text)])
 
 
 def _kind(cl: Any, device: Any) -> str:
@@ -214,26 +166,3 @@ def _kind(cl: Any, device: Any) -> str:
         if device.host_unified_memory:
             return "integrated GPU"
     return "discrete GPU"
-
-
-def _with_offsets(source: Source) -> str:
-    """Give each kernel a byte offset for each pointer, which it adds before its first statement.
-
-    OpenCL cannot pass a pointer into a buffer, and its sub-buffers have alignment rules. No line
-    is added, so the compiler's line numbers stay true.
-    """
-    text = source.text
-    for signature in reversed(source.signatures):
-        parameters, statements = "", ""
-        for pointer in (parameter for parameter in signature.parameters if parameter.is_pointer):
-            name, kind = pointer.name, pointer.declared[: pointer.declared.rindex("*") + 1]
-            space = "__constant" if re.search(r"\b_*constant\b", kind) else "__global"
-            space = "__local" if pointer.is_local else space
-            parameters += f", ulong {name}_offset_"
-            statements += f" {name} = ({kind})(({space} char*){name} + {name}_offset_);"
-        start, end = signature.parameters_start, signature.parameters_end
-        body = signature.body_start
-        # A pointer that is itself const could not be moved.
-        movable = re.sub(r"(\*[\w\s]*?)\bconst\b", r"\1", text[start:end])
-        text = text[:start] + movable + parameters + text[end:body] + statements + text[body:]
-    return text

@@ -24,6 +24,17 @@ NVIDIA_ADVICE = (
     f"{NVIDIA_LIBRARY} to /etc/OpenCL/vendors/nvidia.icd, or set OCL_ICD_VENDORS={NVIDIA_LIBRARY}"
 )
 
+_FULL = "use a smaller batch or model, or end other programs that use"
+# Drivers allocate lazily, so any command may be the one that finds the memory full.
+_ADVICE = {
+    "MEM_OBJECT_ALLOCATION_FAILURE": f"the device's memory is full: {_FULL} it",
+    "OUT_OF_HOST_MEMORY": f"the host's memory is full: {_FULL} it",
+    "OUT_OF_RESOURCES": (
+        f"the device's memory may be full: {_FULL} it. "
+        "If you have written a kernel, check its indices and the size of its groups"
+    ),
+}
+
 # The .icd files of the drivers that `load` may start, where the probe has ruled others out.
 only_drivers: list[str] | None = None
 
@@ -91,6 +102,12 @@ def load() -> tuple[Any, dict[tuple[int, int], Any]]:
     if not devices:
         raise DeviceError(f"no OpenCL driver has a device: {INSTALL_ADVICE}")
     return pyopencl, devices
+
+
+def explained(error: Exception) -> str:
+    """pyopencl's words, and what to do about them where that is known."""
+    text = str(error)
+    return "; ".join([text, *(advice for code, advice in _ADVICE.items() if code in text)])
 
 
 def _has_every_core() -> bool:

@@ -8,16 +8,14 @@ If it dies while listing, each OpenCL driver is listed alone, and those that die
 
 import json
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jarilo.devices import opencl_runtime
+from jarilo.devices import children, opencl_runtime
 from jarilo.devices.array import Array
 from jarilo.devices.backends import BACKENDS, construct
 from jarilo.devices.device import KernelDevice
@@ -28,10 +26,6 @@ TIMEOUT_SECONDS = 60.0
 
 # Drivers print too, so our lines carry a mark.
 _MARK = "jarilo-probe "
-_CHILD = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from jarilo.devices.probe import report; report(sys.argv[1])"
-)
 
 
 @dataclass(frozen=True)
@@ -101,9 +95,7 @@ def _run_child(
     backend: str, first: int | None, drivers: Sequence[str] | None
 ) -> tuple[list[dict[str, Any]], str]:
     """The child's messages, and how it ended, for the case that they stop short."""
-    request = json.dumps([backend, first, drivers])
-    path = [*map(str, sys.path), str(Path(__file__).resolve().parents[2])]
-    command = [sys.executable or "python", "-c", _CHILD, request, *path]
+    command = children.command(report, json.dumps([backend, first, drivers]))
     try:
         child = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS

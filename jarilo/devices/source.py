@@ -45,6 +45,7 @@ class Parameter:
 class Signature:
     name: str
     parameters: tuple[Parameter, ...]
+    start: int
     parameters_start: int
     parameters_end: int  # where in the text the closing bracket stands
     body_start: int
@@ -56,6 +57,8 @@ class Source:
 
     title: str
     text: str
+    is_ours: bool = False  # whether all its files are Jarilo's own
+    lanes: int | None = None
 
     @cached_property
     def signatures(self) -> list[Signature]:
@@ -64,6 +67,7 @@ class Source:
             Signature(
                 found["name"],
                 _parse_parameters(found["name"], found["parameters"]),
+                found.start(),
                 *found.span("parameters"),
                 found.end(),
             )
@@ -80,12 +84,18 @@ def generate(
         lines += _define(private)
         lines += _expand(path, include_folders, ())
         lines += [f"#undef {name}" for name in sorted(private)]
-    return Source(", ".join(path.name for path in files), "\n".join(lines) + "\n")
+    title, text = ", ".join(path.name for path in files), "\n".join(lines) + "\n"
+    is_ours = all(path.is_relative_to(KERNELS) for path in files)
+    return Source(title, text, is_ours, defines.get("LANES"))
 
 
 def without_comments(text: str) -> str:
     """They are blanked, not removed, so that positions and lines hold for the text itself."""
-    return _COMMENT.sub(lambda comment: re.sub(".", " ", comment[0]), text)
+    return _COMMENT.sub(_blank, text)
+
+
+def _blank(comment: re.Match[str]) -> str:
+    return "\n".join([" " * len(line) for line in comment[0].split("\n")])
 
 
 def find(name: str, folders: Sequence[Path], asker: str = "") -> Path:

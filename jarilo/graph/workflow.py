@@ -43,15 +43,16 @@ class Workflow(Unit):
         self.prepare()
         schedule = self._schedule()
         waiting = schedule.first_turns.copy()
-        while waiting:
-            # Data may flow against the control links, so a unit waits for its inputs.
-            for unit in waiting:
-                if not _awaited_inputs(unit) and not unit.initialize(device):
-                    waiting.remove(unit)
-                    break
-            else:
-                _refuse_to_wait(waiting)
-        data_flow.check_order(schedule)
+        with device.building_together():
+            while waiting:
+                # Data may flow against the control links, so a unit waits for its inputs.
+                for unit in waiting:
+                    if not _awaited_inputs(unit) and not unit.initialize(device):
+                        waiting.remove(unit)
+                        break
+                else:
+                    _refuse_to_wait(waiting)
+            data_flow.check_order(schedule)
 
     def run(self) -> None:
         """Run from `start_point` until `end_point` is reached or `stop` is called."""

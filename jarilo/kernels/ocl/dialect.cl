@@ -16,15 +16,27 @@
 #endif
 #define GLOBAL __global
 #define RESTRICT restrict
-#define SHARED __local  // declares an array of the group, at the top of a kernel
-#define SHARED_POINTER __local
 #if LANES == 1  // A barrier would make PoCL keep variables in memory, and build slowly.
 #define BARRIER() ((void)0)
 #else
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #endif
+#ifndef BODIES_APART
+#define SHARED __local  // declares an array of the group, at the top of a kernel
+#define SHARED_POINTER __local
 #define GROUP ((int)get_group_id(0))
 #define GROUPS ((int)get_num_groups(0))
+#else
+// For a quicker build, the backend has moved each kernel's body into a function, whose parameters
+// hide these names. A FUNCTION that asks for GROUP or GROUPS itself is right, but loses the gain.
+enum { is_body_ = 0, group_ = 0, groups_ = 0 };
+#define BODY static __attribute__((noinline))
+#define BODY_STARTS enum { is_body_ = 1 }
+#define SHARED __attribute__((aligned(128)))  // A lone lane shares with nobody.
+#define SHARED_POINTER
+#define GROUP (is_body_ ? group_ : (int)get_group_id(0))
+#define GROUPS (is_body_ ? groups_ : (int)get_num_groups(0))
+#endif
 #define LANE (LANES == 1 ? 0 : (int)get_local_id(0))
 
 #define PASTE(a, b) a##b
