@@ -39,16 +39,11 @@ FUNCTION int window_entry(uint entry) {
 
 #if BORDERED
 KERNEL void copy_inside(GLOBAL const real* source, GLOBAL real* bordered) {
-    const int top = max(BORDER_TOP, 0), left = max(BORDER_LEFT, 0);
-    const int height = min(BORDER_TOP + SOURCE_Y, BORDERED_Y) - top;
-    const int width = (min(BORDER_LEFT + SOURCE_X, BORDERED_X) - left) * SOURCE_CHANNELS;
-    if (height <= 0 || width <= 0) return;
-    FOR_MATRIX(line, BATCH * height, i, width) {
-        const int image = line / height, y = top + line % height;
-        const int from = (image * SOURCE_Y + y - BORDER_TOP) * SOURCE_X + left - BORDER_LEFT;
-        const int to = (image * BORDERED_Y + y) * BORDERED_X + left;
-        store(load(source + from * SOURCE_CHANNELS + i, width - i),
-              bordered + to * SOURCE_CHANNELS + i, width - i);
+    FOR_SHARE(at, BATCH * BORDERED_Y * LINE, 1) {
+        const int line = at / LINE, y = line % BORDERED_Y - BORDER_TOP;
+        const int along = at % LINE - BORDER_LEFT * SOURCE_CHANNELS, width = SOURCE_X * SOURCE_CHANNELS;
+        const bool inside = y >= 0 && y < SOURCE_Y && along >= 0 && along < width;
+        bordered[at] = inside ? source[(line / BORDERED_Y * SOURCE_Y + y) * width + along] : 0;
     }
 }
 #endif

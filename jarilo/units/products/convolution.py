@@ -1,5 +1,6 @@
 """The three passes that serve Conv, GDConv, Deconv and GDDeconv."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.units.products.bordered import Bordered
 from jarilo.units.products.depthwise import Depthwise
 from jarilo.units.products.direct import Direct
 from jarilo.units.products.geometry import Geometry
@@ -24,7 +26,11 @@ class Pass(Product):
     geometry: Geometry
 
     def methods(self) -> Sequence[Method[Any]]:
-        return Depthwise(), Direct()
+        return Depthwise(), Direct(), Bordered()
+
+    @property
+    def multiply_adds(self) -> int:
+        return math.prod(self.geometry.code_shape) * self.geometry.patch
 
     @property
     def _group_channels(self) -> int:

@@ -1,10 +1,12 @@
 """How product_cpu.cl is cut up for a CPU's registers, caches and cores."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from jarilo.devices.device import Traits
+from jarilo.units.products.tile_defaults import cpu_defaults
 from jarilo.units.products.tiling import Problem, Tiling, ceil_div
 
 # A CPU group keeps up to this much of b in a private array: a part of the second-level cache.
@@ -92,3 +94,26 @@ def register_tile(
     heights = range(1, min(problem.rows, most_rows, MAX_TILE_ROWS) + 1)
     widths = range(1, MAX_TILE_VECTORS + 1)
     return min(((r, v) for r in heights for v in widths if fits(r, v)), key=cost)
+
+
+def groups_for(work: int, parts: int, traits: Traits, for_a_core: int) -> int:
+    """How many groups should share each of `parts` products of so many multiply-adds."""
+    wanted = ceil_div(for_a_core * max(traits.compute_units, 2), parts)
+    return max(min(wanted, work // MIN_GROUP_WORK), 1)
+
+
+def register_tiles(
+    rows: int, columns: int, traits: Traits, dtype: np.dtype[Any]
+) -> list[tuple[int, int]]:
+    """Rows and vectors of sums that fit, by how little they waste: on edges, latency and loads."""
+    defaults, vector = cpu_defaults(traits), traits.vector(dtype)
+
+    def cost(tile: tuple[int, int]) -> float:
+        down, across = tile
+        count = ceil_div(rows, down) * ceil_div(columns, across * vector)
+        return count * (max(down * across, MIN_SUMS) + (down + across) / 2)
+
+    heights = range(1, min(rows, defaults.tile_rows) + 1)
+    tiles = product(heights, range(1, defaults.tile_vectors + 1))
+    # Beside the sums, registers hold one row of b and one broadcast value of a.
+    return sorted(((r, v) for r, v in tiles if (r + 1) * v < traits.vector_registers), key=cost)

@@ -1,190 +1,196 @@
-"""The three passes of a convolution as tiled products, on any device."""
+"""The three passes of a convolution on CPUs, straight from where the operands lie."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import TYPE_CHECKING
 
-from jarilo.devices import Array, KernelDevice, Launch
+import numpy as np
+
+from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.devices.device import Traits
-from jarilo.units.products import tiled, winograd
-from jarilo.units.products.geometry import Geometry
+from jarilo.devices.workspace import scratch
+from jarilo.units.products import regions
+from jarilo.units.products.cpu_tiles import groups_for, register_tiles
+from jarilo.units.products.epilogue import Epilogue
 from jarilo.units.products.product import Knobs, Method
-from jarilo.units.products.tiling import Problem, ceil_div
+from jarilo.units.products.tile_defaults import cpu_defaults
+from jarilo.units.products.tiling import ceil_div
 
 if TYPE_CHECKING:
     from jarilo.units.products.convolution import Pass
 
-Pair = tuple[int, ...]  # y, x
+# Each slice of a weight gradient costs a pass over all its sums. Slices set the order of adding, so
+# they follow from the shapes alone.
+MIN_SLICE_PIXELS, MAX_SLICES, MAX_PARTIAL_VALUES = 768, 64, 1 << 18
+# Each band of channels costs a copy of the code, which this many entries pay for.
+MIN_BAND_ENTRIES = 128
+MAX_DOT_COLUMNS = 4
 
 
 @dataclass(frozen=True)
-class _Windows:
-    """How a pass reads its operand `a`, as in conv_windows.inc."""
+class _Layout:
+    """The weights as one pass sees them, as in direct_panels.cl."""
 
-    count: Pair
-    size: Pair
-    spacing: Pair
-    stride: Pair
-    border: Pair
+    parts: int
+    taps: int
+    channels: int
+    columns: int
+    width: int
+    part_step: int
+    tap_step: int
+    channel_step: int
+    column_step: int
+
+    @classmethod
+    def of(cls, product: Pass) -> _Layout:
+        shape = product.geometry
+        channels, kernels = shape.image_shape[3] // shape.groups, shape.n_kernels // shape.groups
+        entry, kernel = (shape.n_kernels, 1) if shape.weights_transposed else (1, shape.patch)
+        sizes = shape.groups, shape.kx * shape.ky, channels, kernels, 1
+        layout = cls(*sizes, kernels * kernel, channels * entry, entry, kernel)
+        return layout.swapped() if product.kind == "input_gradient" else layout
+
+    def swapped(self) -> _Layout:
+        steps = {"channel_step": self.column_step, "column_step": self.channel_step}
+        return replace(self, channels=self.columns, columns=self.channels, **steps)
 
     @property
-    def extent(self) -> Pair:
-        return tuple(
-            (self.count[i] - 1) * self.stride[i] + (self.size[i] - 1) * self.spacing[i] + 1
-            for i in range(2)
-        )
+    def depth(self) -> int:
+        return self.taps * self.channels
 
-    def run(self, channels: int, groups: int) -> int:
-        """How many entries of a window lie side by side, if a group has this many channels."""
-        return channels * (self.size[1] if groups == self.spacing[1] == 1 else 1)
+    def panels(self, vector: int) -> int:
+        return ceil_div(self.columns, self.width * vector)
+
+    def size(self, vector: int) -> int:
+        return self.parts * self.panels(vector) * self.depth * self.width * vector
+
+    def table(self) -> Array:
+        joined = self.tap_step == self.channels * self.channel_step  # That makes fuller squares.
+        layout = replace(self, taps=1, channels=self.depth) if joined else self
+        return Array(np.array(astuple(layout), np.int32))
 
 
 class Direct(Method["Pass"]):
+    """Its knobs are tile_rows, tile_vectors, span_bytes and groups_for_a_core."""
+
     name = "direct"
 
+    def can_make(self, product: Pass, traits: Traits) -> bool:
+        return traits.kernel_shape == "cpu"
+
     def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
-        problem, _ = _DESCRIBE[product.kind](product.geometry)
-        return tiled.candidates(problem, traits, product.out.dtype)
+        defaults = cpu_defaults(traits)
+        if not _takes_dots(product, traits):
+            for rows, vectors in _tiles(product, traits)[1:4]:
+                yield {"tile_rows": rows, "tile_vectors": vectors}
+        yield {"span_bytes": defaults.span_bytes // 2}
+        yield {"span_bytes": defaults.span_bytes * 2}
+        yield {"groups_for_a_core": defaults.groups_for_a_core // 4}
+        yield {"groups_for_a_core": defaults.groups_for_a_core * 4}
 
     def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
-        shape, (batch, *sizes, channels) = product.geometry, product.a.shape
-        problem, windows = _DESCRIBE[product.kind](shape)
-        dtype = product.a.dtype
-        inside = all(needed <= size for needed, size in zip(windows.extent, sizes, strict=True))
-        tiling = None
-        if winograd.pays(shape, device.traits, dtype):
-            tiles = batch * ceil_div(windows.count[0], 2) * ceil_div(windows.count[1], 2)
-            work = winograd.Winograd(problem, tiles, channels, device.traits, dtype)
-            tiling = work.for_weights() if product.kind == "weight_gradient" else work.for_windows()
-        bordered = tiling is None and (windows.border != (0, 0) or not inside)
-        a = Array.zeros((batch, *windows.extent, channels), dtype) if bordered else product.a
-        defines = {
-            **shape.defines(),
-            "N_CHANNELS": _channels(shape),
-            "N_KERNELS": _kernels(shape),
-            "WEIGHTS_TRANSPOSED": shape.weights_transposed,
-            "SOURCE_CHANNELS": channels,
-            "BORDERED": bordered,
-            "BORDER_TOP": f"({windows.border[0]})",
-            "BORDER_LEFT": f"({windows.border[1]})",
-        }
-        pairs = {
-            "SOURCE": sizes,
-            "BORDERED": a.shape[1:3],
-            "WINDOWS": windows.count,
-            "WINDOW": windows.size,
-            "SPACING": windows.spacing,
-            "STRIDE": windows.stride,
-        }
-        for name, (y, x) in pairs.items():
-            defines |= {f"{name}_Y": y, f"{name}_X": x}
-        source = f"conv_{product.kind}"
-        program, launches = tiled.multiply(
-            product, device, source, problem, defines, a, tiling, knobs=knobs
-        )
-        if bordered:
-            groups = program.groups_for(a.size)
-            launches.insert(0, program.plan("copy_inside", product.a, a, groups=groups))
-        return launches
+        rows, vectors = _tiles(product, device.traits)[0]
+        tile = {"tile_rows": rows, "tile_vectors": vectors}
+        chosen = {**cpu_defaults(device.traits)._asdict(), **tile, **knobs}
+        plan = _plan_weights if product.kind == "weight_gradient" else _plan_pixels
+        return plan(product, device, chosen)
 
 
-def _forward(shape: Geometry) -> tuple[Problem, _Windows]:
-    windows, kernels = _image_windows(shape), _kernels(shape)
-    batch, oy, ox, _ = shape.code_shape
-    problem = Problem(
-        batch * oy * ox,
-        kernels,
-        shape.patch,
-        row_run=ox,
-        row_step=shape.sliding[0] * shape.image_shape[3],
-        depth_run=windows.run(_channels(shape), shape.groups),
-        depth_step=1,
-        b_run=kernels if shape.weights_transposed else 1,
-        out_run=kernels,
-        b_along_depth=not shape.weights_transposed,
-        parts=shape.groups,
-        a_part=_channels(shape),
-        b_part=_weights_part(shape),
-        out_part=kernels,
+def _takes_dots(product: Pass, traits: Traits) -> bool:
+    layout, vector = _Layout.of(product), traits.vector(product.out.dtype)
+    few = layout.columns <= min(vector // 2, MAX_DOT_COLUMNS)
+    return few and layout.channels % vector == 0 and product.kind != "weight_gradient"
+
+
+def _tiles(product: Pass, traits: Traits) -> list[tuple[int, int]]:
+    layout, dtype = _Layout.of(product), product.out.dtype
+    if _takes_dots(product, traits):
+        rows = (traits.vector_registers - 1) // layout.columns - 1
+        return [(min(rows, cpu_defaults(traits).tile_rows), layout.columns)]
+    pixels = product.out.size // (layout.parts * layout.columns)
+    rows = layout.depth if product.kind == "weight_gradient" else pixels
+    return register_tiles(rows, layout.columns, traits, dtype)
+
+
+def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    dtype, dots = product.out.dtype, _takes_dots(product, device.traits)
+    layout = replace(_Layout.of(product), width=knobs["tile_vectors"])
+    vector, pixels = (
+        device.traits.vector(dtype),
+        product.out.size // (layout.parts * layout.columns),
     )
-    return problem, windows
+    panels = layout.panels(vector)
+    panel_bytes = layout.depth * layout.width * vector * dtype.itemsize
+    spans = ceil_div(panels, max(knobs["span_bytes"] // panel_bytes, 1))
+    groups = _groups(product, device.traits, knobs)
+    shares = min(ceil_div(groups, spans), ceil_div(pixels, knobs["tile_rows"]))
+    span_panels = ceil_div(panels, spans)
+
+    packed = replace(layout.swapped(), width=1) if dots else layout
+    weights = scratch(device, "panels", packed.size(vector), dtype)
+    packing = Program(device, "direct_panels", Epilogue().defines(), dtype)
+    defines = {**product.epilogue.defines(), **_tile_defines(layout, vector, knobs), "DOTS": dots}
+    table = regions.table_of(product.geometry, backward=product.kind == "input_gradient")
+    arguments = table, product.a, weights, shares, span_panels
+    return [
+        packing.plan(
+            "pack", packed.table(), product.b, weights, groups=packing.groups_for(weights.size)
+        ),
+        Program(device, "direct_pixels", defines, dtype).plan(
+            "convolve",
+            *arguments,
+            *product.epilogue.arguments(product.out),
+            groups=shares * layout.parts * ceil_div(panels, span_panels),
+        ),
+    ]
 
 
-def _input_gradient(shape: Geometry) -> tuple[Problem, _Windows]:
-    channels, kernels = _channels(shape), _kernels(shape)
-    cells, taps, spacing, border = zip(_along(shape, 1), _along(shape, 0), strict=True)
-    windows = _Windows(cells, taps, spacing, (1, 1), border)
-    problem = Problem(
-        shape.image_shape[0] * cells[0] * cells[1],
-        shape.sliding[0] * shape.sliding[1] * channels,
-        taps[0] * taps[1] * kernels,
-        row_run=cells[1],
-        row_step=shape.n_kernels,
-        depth_run=windows.run(kernels, shape.groups),
-        depth_step=1,
-        b_run=1 if shape.weights_transposed else channels,
-        out_run=channels,
-        parts=shape.groups,
-        a_part=kernels,
-        b_part=_weights_part(shape),
-        out_part=channels,
-    )
-    return problem, windows
+def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    dtype, layout = product.out.dtype, replace(_Layout.of(product), width=knobs["tile_vectors"])
+    vector, pixels = device.traits.vector(dtype), product.b.size // product.geometry.n_kernels
+    panels, panel_bytes = layout.panels(vector), layout.width * vector * dtype.itemsize
+    most = min(pixels // MIN_SLICE_PIXELS, MAX_PARTIAL_VALUES // product.out.size, MAX_SLICES)
+    slices = 1 << (max(most, 1).bit_length() - 1)
+
+    # A group's sums stay in cache. Beyond that, cuts serve only to keep the cores busy.
+    cuts = ceil_div(_groups(product, device.traits, knobs) // 2, slices) or 1
+    max_span = max(knobs["block_bytes"] // (knobs["block_depth"] * panel_bytes), 1)
+    spans = ceil_div(panels, max_span)
+    sums_bytes = layout.depth * ceil_div(panels, spans) * panel_bytes
+    bands = min(ceil_div(cuts, spans), layout.depth // MIN_BAND_ENTRIES)
+    bands = max(bands, ceil_div(2 * sums_bytes, knobs["span_bytes"]))
+    band_channels = ceil_div(layout.channels, bands * vector) * vector
+    bands = ceil_div(layout.channels, band_channels)
+    span_panels = ceil_div(panels, max(spans, ceil_div(cuts, 2 * bands)))
+
+    partial = scratch(device, "partial", slices * layout.size(vector), dtype)
+    block = {"BLOCK_PIXELS": knobs["block_depth"], "MAX_SPAN_PANELS": max_span}
+    defines = {**_tile_defines(layout, vector, knobs), **block}
+    table = regions.table_of(product.geometry, backward=False)
+    arguments = table, product.a, product.b, partial, slices, band_channels, span_panels
+    groups = slices * layout.parts * bands * ceil_div(panels, span_panels)
+    adding = Program(device, "direct_panels", product.epilogue.defines(), dtype)
+    return [
+        Program(device, "direct_weights", defines, dtype).plan(
+            "correlate", *arguments, groups=groups
+        ),
+        adding.plan(
+            "add_slices",
+            *(layout.table(), partial, slices, *product.epilogue.arguments(product.out)),
+            groups=adding.groups_for(product.out.size, cost=slices),
+        ),
+    ]
 
 
-def _weight_gradient(shape: Geometry) -> tuple[Problem, _Windows]:
-    windows, kernels = _image_windows(shape), _kernels(shape)
-    batch, oy, ox, _ = shape.code_shape
-    problem = Problem(
-        shape.patch,
-        kernels,
-        batch * oy * ox,
-        row_run=windows.run(_channels(shape), shape.groups),
-        row_step=1,
-        depth_run=ox,
-        depth_step=shape.sliding[0] * shape.image_shape[3],
-        b_run=kernels,
-        out_run=kernels if shape.weights_transposed else 1,
-        parts=shape.groups,
-        a_part=_channels(shape),
-        b_part=kernels,
-        out_part=_weights_part(shape),
-    )
-    return problem, windows
+def _groups(product: Pass, traits: Traits, knobs: Knobs) -> int:
+    """How many groups should share one part."""
+    shape = product.geometry
+    work = int(np.prod(shape.code_shape)) * shape.patch // shape.groups
+    return groups_for(work, shape.groups, traits, knobs["groups_for_a_core"])
 
 
-_DESCRIBE = {
-    "forward": _forward,
-    "input_gradient": _input_gradient,
-    "weight_gradient": _weight_gradient,
-}
-
-
-def _along(shape: Geometry, axis: int) -> tuple[int, int, int, int]:
-    """For x (0) or y (1): the cells, and the size, spacing and border of their windows."""
-    size, slide, before = shape.image_shape[2 - axis], shape.sliding[axis], shape.padding[axis]
-    # With a stride, the gaps of a dilated kernel count as taps of zero.
-    spacing = shape.dilation[axis] if slide == 1 else 1
-    taps = ceil_div(shape.extent[axis], slide * spacing)
-    border = (taps - 1) * spacing - before // slide
-    return ceil_div(size + before % slide, slide), taps, spacing, border
-
-
-def _image_windows(shape: Geometry) -> _Windows:
-    steps = shape.dilation[::-1], shape.sliding[::-1]
-    return _Windows(shape.code_shape[1:3], (shape.ky, shape.kx), *steps, shape.padding[1::-1])
-
-
-def _channels(shape: Geometry) -> int:
-    return shape.image_shape[3] // shape.groups
-
-
-def _kernels(shape: Geometry) -> int:
-    return shape.n_kernels // shape.groups
-
-
-def _weights_part(shape: Geometry) -> int:
-    """How far the weights of one group lie from those of the next."""
-    return _kernels(shape) * (1 if shape.weights_transposed else shape.patch)
+def _tile_defines(layout: _Layout, vector: int, knobs: Knobs) -> dict[str, int]:
+    tile = {"TILE_ROWS": knobs["tile_rows"], "TILE_VECTORS": layout.width}
+    return {**tile, "TAIL": layout.columns % vector}

@@ -1,0 +1,90 @@
+// Weights into the panels that the direct convolutions for CPUs read, and gradients out of them.
+//
+// Layout: panels are (parts, panels, taps, channels, width) vectors of columns, filled up with
+// zeros. In the weights, either channels or columns lie side by side; `layout` is a Layout.
+// Work: the groups share squares of VECTOR channels by VECTOR columns.
+// Defines: those of finish.inc.
+#include "dialect.cl"
+#include "finish.inc"
+#include "transposing.cl"
+
+#define LOOP(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
+
+typedef struct {
+    int parts, taps, channels, columns, width;
+    int part_step, tap_step, channel_step, column_step;  // in the weights
+} Layout;
+
+typedef struct {
+    int channels, columns;  // those that exist
+    int weights, panels;  // where it starts in each
+} Square;
+
+FUNCTION int vectors_of(Layout layout) {
+    return CEIL_DIV(layout.columns, layout.width * VECTOR) * layout.width;
+}
+
+FUNCTION int squares_of(Layout layout) {
+    return layout.parts * layout.taps * CEIL_DIV(layout.channels, VECTOR) * vectors_of(layout);
+}
+
+// Squares follow one another as they lie in the weights.
+FUNCTION Square square_at(Layout layout, uint n) {
+    const uint vectors = vectors_of(layout), blocks = CEIL_DIV(layout.channels, VECTOR);
+    const bool across = layout.column_step == 1;
+    const uint inner = across ? vectors : blocks, outer = across ? blocks : vectors;
+    const uint minor = n % inner, tap = n / inner % layout.taps, rest = n / inner / layout.taps;
+    const int major = rest % outer, part = rest / outer;
+    const int vector = across ? minor : major, channel = (across ? major : minor) * VECTOR;
+    const int panel = (part * vectors + vector) / layout.width;
+    const Square square = {
+        min(layout.channels - channel, VECTOR),
+        min(layout.columns - vector * VECTOR, VECTOR),
+        part * layout.part_step + tap * layout.tap_step + channel * layout.channel_step +
+            vector * VECTOR * layout.column_step,
+        (((panel * layout.taps + tap) * layout.channels + channel) * layout.width +
+         vector % layout.width) * VECTOR};
+    return square;
+}
+
+KERNEL void pack(GLOBAL const int* table, GLOBAL const real* weights, GLOBAL real* panels) {
+    const Layout layout = *(GLOBAL const Layout*)table;
+    const bool across = layout.column_step == 1;
+    const int step = across ? layout.channel_step : layout.column_step;
+    FOR_SHARE(n, squares_of(layout), 1) {
+        const Square square = square_at(layout, n);
+        const int lines = across ? square.channels : square.columns;
+        const int length = across ? square.columns : square.channels;
+        realv values[VECTOR];
+        LOOP(i, VECTOR)
+            values[i] = i < lines && length > 0 ? load(weights + square.weights + i * step, length) : ZERO;
+        if (!across) transpose_square(values);
+        LOOP(i, square.channels)
+            store_whole(values[i], panels + square.panels + i * layout.width * VECTOR);
+    }
+}
+
+KERNEL void add_slices(GLOBAL const int* table, GLOBAL const real* partial, int slices,
+                       GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
+                       GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
+    const Layout layout = *(GLOBAL const Layout*)table;
+    const bool across = layout.column_step == 1;
+    const int step = across ? layout.channel_step : layout.column_step;
+    const i64 slice_size = (i64)layout.parts * layout.taps * layout.channels * vectors_of(layout) * VECTOR;
+    FOR_SHARE(n, squares_of(layout), 1) {
+        const Square square = square_at(layout, n);
+        if (square.columns <= 0) continue;
+        realv sums[VECTOR];
+        LOOP(i, VECTOR) {
+            GLOBAL const real* from = partial + square.panels + i * layout.width * VECTOR;
+            realv sum = ZERO;
+            LOOP(slice, i < square.channels ? slices : 0) sum += load_whole(from + slice * slice_size);
+            sums[i] = sum;
+        }
+        if (!across) transpose_square(sums);
+        LOOP(i, across ? square.channels : square.columns) {
+            const int at = square.weights + i * step;
+            finish(sums[i], at, at, across ? square.columns : square.channels, OUTPUT);
+        }
+    }
+}

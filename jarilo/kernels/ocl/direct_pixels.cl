@@ -1,0 +1,124 @@
+// The direct convolution for CPUs: from an image to its code, or from a code to an image.
+//
+// Layout: see regions.cl, and direct_panels.cl for the weights.
+// Work: a group takes one of the `shares` of every region, and one span of panels. For a tile of
+// TILE_ROWS pixels by one panel, it keeps the sums in registers and broadcasts values of the source
+// from where they lie.
+//
+// With DOTS there are only TILE_VECTORS columns, too few to fill a vector. Vectors then run along
+// the channels, and are folded at the end. The weights are (parts, channels / VECTOR, taps,
+// columns) vectors.
+//
+// Defines: DOTS, and those of regions.cl and finish.inc.
+#include "regions.cl"
+#include "finish.inc"
+
+#define TILE (TILE_ROWS * TILE_VECTORS)
+#define LISTED (16 * TILE_ROWS)
+
+FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source, const int* sources,
+                            GLOBAL const real* panel, realv* sums) {
+    // The taps of a line make one run if they lie side by side in both operands.
+    const bool joined = !DOTS && walk.x.tap == 1 && walk.x.tap_source == walk.channels;
+    const int runs = joined ? 1 : region.x.taps;
+    const int run = joined ? region.x.taps * walk.channels : walk.channels;
+    const i64 tap_size = DOTS ? PANEL : walk.channels * PANEL;
+    const i64 step_size = DOTS ? walk.taps * PANEL : PANEL;
+    GLOBAL const real* rows[TILE_ROWS];
+    EACH(i, TILE_ROWS) rows[i] = source + sources[i];
+    EACH(n, TILE) sums[n] = ZERO;
+    LOOP(y, 0, region.y.taps) LOOP(x, 0, runs) {
+        const int tap = region.y.tap + y * walk.y.tap + region.x.tap + x * walk.x.tap;
+        GLOBAL const real* b = panel + tap * tap_size;
+        const i64 start = y * walk.y.tap_source + x * walk.x.tap_source;
+#pragma unroll 1
+        for (i64 k = start; k < start + run; k += DOTS ? VECTOR : 1, b += step_size) {
+            EACH(i, TILE_ROWS) {
+                const realv a = DOTS ? load_whole(rows[i] + k) : SPLAT(rows[i][k]);
+                realv* row = sums + i * TILE_VECTORS;
+                EACH(j, TILE_VECTORS) row[j] = fma(a, load_whole(b + j * VECTOR), row[j]);
+            }
+        }
+    }
+}
+
+#if DOTS
+// Adds up each of the tile's vectors, VECTOR of them at a time.
+FUNCTION void fold(const realv* sums, real* totals) {
+    EACH(n, CEIL_DIV(TILE, VECTOR)) {
+        realv v[VECTOR];
+        EACH(i, VECTOR) v[i] = n * VECTOR + i < TILE ? sums[n * VECTOR + i] : ZERO;
+#pragma unroll
+        for (int left = VECTOR / 2; left > 0; left /= 2)
+            EACH(i, VECTOR / 2) if (i < left)
+                v[i] = (realv)(v[2 * i].even, v[2 * i + 1].even) +
+                       (realv)(v[2 * i].odd, v[2 * i + 1].odd);
+        store_whole(v[0], totals + n * VECTOR);
+    }
+}
+#endif
+
+// Finishes `rows` rows of a tile. Of its columns, which start at `column`, `left` exist.
+FUNCTION void finish_tile(const realv* sums, int rows, const int* targets, int column, int left,
+                          OUTPUT_PARAMETERS) {
+#if DOTS
+    real totals[(CEIL_DIV(TILE, VECTOR) + 1) * VECTOR] = {0};
+    fold(sums, totals);
+    LOOP(i, 0, rows) {
+        realv row = ZERO;
+        EACH(j, TILE_VECTORS) row = vector_indices() == j ? SPLAT(totals[i * TILE_VECTORS + j]) : row;
+        finish(row, targets[i] + column, column, TILE_VECTORS, OUTPUT);
+    }
+#else
+    realv tile[TILE];
+    EACH(n, TILE) tile[n] = sums[n];
+    if (left >= PANEL) {
+        LOOP(i, 0, rows) EACH(j, TILE_VECTORS) {
+            const int own = column + j * VECTOR;
+            finish(tile[i * TILE_VECTORS + j], targets[i] + own, own, VECTOR, OUTPUT);
+        }
+        return;
+    }
+    LOOP(j, 0, CEIL_DIV(left, VECTOR)) LOOP(i, 0, rows) {
+        const int own = column + j * VECTOR;
+        if (TAIL && left < (j + 1) * VECTOR)
+            finish(tile[i * TILE_VECTORS + j], targets[i] + own, own, TAIL, OUTPUT);
+        else
+            finish(tile[i * TILE_VECTORS + j], targets[i] + own, own, VECTOR, OUTPUT);
+    }
+#endif
+}
+
+KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL const real* weights,
+                     int shares, int span_panels, GLOBAL const real* bias, GLOBAL const int* hits,
+                     GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
+                     real alpha, real beta) {
+    const Walk walk = walk_of(table);
+    const int panels = DOTS ? 1 : CEIL_DIV(walk.columns, PANEL);
+    const int share = GROUP % shares, part = GROUP / shares % walk.parts;
+    const int first_panel = GROUP / shares / walk.parts * span_panels;
+    const i64 panel_size = (i64)walk.taps * walk.channels * (DOTS ? TILE_VECTORS : PANEL);
+    source += part * walk.channels, weights += part * panels * panel_size;
+    int targets[LISTED], sources[LISTED + TILE_ROWS];
+
+    LOOP(index, 0, walk.y.stretches * walk.x.stretches) {
+        const Region region = region_of(table, walk, index);
+        const int tiles = CEIL_DIV(region.pixels, TILE_ROWS);
+        const int end = min(share_start(tiles, share + 1, shares) * TILE_ROWS, region.pixels);
+        for (int first = share_start(tiles, share, shares) * TILE_ROWS; first < end; first += LISTED) {
+            const int count = min(end - first, LISTED);
+            list_pixels(walk, region, first, count, targets, sources);
+            EACH(i, TILE_ROWS) sources[count + i] = sources[0];  // These fill the last tile.
+            for (int top = 0; top < count; top += TILE_ROWS) {
+                LOOP(panel, first_panel, min(first_panel + span_panels, panels)) {
+                    realv sums[TILE];
+                    multiply_tile(walk, region, source, sources + top, weights + panel * panel_size,
+                                  sums);
+                    finish_tile(sums, min(count - top, TILE_ROWS), targets + top,
+                                part * walk.columns + panel * PANEL, walk.columns - panel * PANEL,
+                                OUTPUT);
+                }
+            }
+        }
+    }
+}
