@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.devices import Array, Shape
+from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
 
 MAX_PLACES = 16
 
@@ -48,6 +48,18 @@ class Pool:
         shape = batch, rows, 1, columns, 1, channels
         code = np.where(self.winners.mem.reshape(shape) == places, pooled.reshape(shape), 0)
         return _resized(code.reshape(batch, rows * self.ky, -1, channels), *self.code_shape[1:3], 0)
+
+    def plan_choosing(self, device: KernelDevice, code: Array, pooled: Array) -> Launch:
+        return self._plan(device, "choose", code, pooled, self.winners)
+
+    def plan_spreading(self, device: KernelDevice, pooled: Array, code: Array) -> Launch:
+        return self._plan(device, "spread", pooled, self.winners, code)
+
+    def _plan(self, device: KernelDevice, kernel: str, *arrays: Array) -> Launch:
+        defines = {**self.defines(), "BATCH": self.code_shape[0]}
+        program = Program(device, "pooled_passes", defines, arrays[0].dtype)
+        groups = program.groups_for(self.winners.size, cost=self.places)
+        return program.plan(kernel, *arrays, groups=groups)
 
 
 def _resized(images: NDArray[Any], height: int, width: int, filling: float) -> NDArray[Any]:

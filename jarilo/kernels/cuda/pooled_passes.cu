@@ -1,0 +1,2 @@
+#include "dialect.cu"
+#include "pooled_passes.inc"

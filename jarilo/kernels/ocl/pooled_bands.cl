@@ -1,0 +1,45 @@
+// What the CPU kernels of a pooled convolution share: bands of the image.
+//
+// Layout: the image is (BATCH, SY, SX, N_CHANNELS). A band is BAND_ROWS rows of one image's pooling
+// windows, and BAND_Y by BAND_X pixels lie under it, padding included.
+// Defines: those of pooled.inc; BAND_ROWS; KY, KX, SLIDE_Y, SLIDE_X, DILATION_Y, DILATION_X,
+// PAD_TOP, PAD_LEFT; WEIGHTS_TRANSPOSED.
+#include "bits.cl"
+#include "pooled.inc"
+
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define TAPS (KY * KX)
+#define PATCH (TAPS * N_CHANNELS)
+#define KERNEL_VECTORS CEIL_DIV(POOLED_CHANNELS, VECTOR)
+#define CHANNEL_VECTORS CEIL_DIV(N_CHANNELS, VECTOR)
+#define CHANNELS_FROM(channel) (N_CHANNELS % VECTOR ? N_CHANNELS - (channel) : VECTOR)
+
+#define IMAGE_BANDS CEIL_DIV(POOLED_Y, BAND_ROWS)
+#define BANDS (BATCH * IMAGE_BANDS)
+#define BAND_Y ((BAND_ROWS * POOL_Y - 1) * SLIDE_Y + (KY - 1) * DILATION_Y + 1)
+#define BAND_X ((POOLED_X * POOL_X - 1) * SLIDE_X + (KX - 1) * DILATION_X + 1)
+
+// `first` and `rows` count windows. `top` is the image's row at the top of the band.
+typedef struct {
+    int image, first, rows, top;
+} Band;
+
+FUNCTION Band band_of(uint index) {
+    const int first = index % IMAGE_BANDS * BAND_ROWS;
+    const int rows = POOLED_Y % BAND_ROWS ? min(BAND_ROWS, POOLED_Y - first) : BAND_ROWS;
+    const Band band = {index / IMAGE_BANDS, first, rows, first * POOL_Y * SLIDE_Y - PAD_TOP};
+    return band;
+}
+
+FUNCTION int pixel_at(int image, int y, int x) { return ((image * SY + y) * SX + x) * N_CHANNELS; }
+
+// `entry` counts a kernel's weights as (tap, channel).
+FUNCTION int weight_at(int kernel_index, int entry) {
+    return WEIGHTS_TRANSPOSED ? entry * POOLED_CHANNELS + kernel_index : kernel_index * PATCH + entry;
+}
+
+// Where share number `part` of `parts` begins. Shares differ by one at most.
+FUNCTION int share_start(int count, int part, int parts) { return (i64)count * part / parts; }
+
+// Whether a delta is not zero. A NaN is not, and integer units are the idler ones.
+FUNCTION bool is_live(real delta) { return bits_of(delta) << 1 != 0; }

@@ -1,0 +1,2 @@
+#include "dialect.cl"
+#include "pooled_passes.inc"
