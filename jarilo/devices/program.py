@@ -136,9 +136,9 @@ class Bound:
         """The Array takes over from any that had this `place` among the arguments."""
         self._arrays[array if place is None else place] = array
         with self._device.returning:
-            array.move_to(self._device)
+            pointer = array.storage.pointer(array.offset, self._device)
         array.storage.kernels.add(self)
-        return Pointer(array.storage.buffer, array.offset)
+        return pointer
 
     def claim_arrays(self) -> None:
         """Call this before each launch: it takes back the values that host code has borrowed."""
