@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import name_of, seconds_for, seconds_in_turns
 from jarilo import Array, Device, JariloError, open_device
 from jarilo.devices import KernelDevice, Launch, Program
+from jarilo.profiling.timing import seconds_for, seconds_in_turns
 from jarilo.units import GradientCompressor, LANSUpdate
 
 POWERS = (22, 26)
@@ -73,7 +73,8 @@ def measure(device: Device, size: int, rounds: int, *, by_kernel: bool) -> Itera
             starts = ([refill, *launches[:count]] for count in range(1, len(launches)))
             times = [copy, *(seconds_for(start, device, rounds) for start in starts), total]
             added = (after - before for before, after in pairwise(times))
-            kernels = list(zip(map(name_of, launches), added, strict=True))
+            names = (f"{kernel.program.source.title}: {kernel.name}" for kernel in launches)
+            kernels = list(zip(names, added, strict=True))
         return Timing(work, size, moves, total - copy, copy, kernels)
 
     lans = LANSUpdate(None)

@@ -12,9 +12,9 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.bandwidth import plan_copy
-from benchmarks.timing import seconds_in_turns
 from jarilo import Array, JariloError, open_device
 from jarilo.devices import KernelDevice
+from jarilo.profiling.timing import seconds_in_turns
 from jarilo.units import GradientCompressor
 
 CODECS = (

@@ -5,7 +5,7 @@ import statistics
 import struct
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
@@ -15,15 +15,12 @@ import numpy as np
 
 from benchmarks.gpu_report.document import STEPS
 from benchmarks.gpu_report.parts import emit
-from benchmarks.timing import name_of, seconds_for
-from jarilo import AcceleratedUnit, Device, StandardWorkflow
+from jarilo import Device, StandardWorkflow
 from jarilo.cli.workflow_file import SAMPLES
 from jarilo.data import Dataset, Split
 from jarilo.data.fashion import FILES
-from jarilo.devices import Kernel, Launch
 from jarilo.devices.backends import construct
-from jarilo.graph.schedule import Schedule
-from jarilo.units import LearningRateAdjust
+from jarilo.profiling.recorder import VENDOR
 from jarilo.units.stopwatch import WARMUP_STEPS
 
 
@@ -83,29 +80,30 @@ def time_jarilo(address: str, scale: Scale) -> None:
         for sample in scale.samples:
             workflow, results = sample_workflow(sample, scale), []
             for _ in range(scale.rounds):
-                _fit(workflow, device, scale, contender.compress)
+                _fit(workflow, device, scale, compress=contender.compress)
                 results.append(workflow.result)
             times = [result["step_ms"] for result in results]
             _emit_step(sample, device.tf32, contender.name, times, results[0]["train_loss"])
 
 
 def time_kernels(address: str, scale: Scale) -> None:
-    """Each launch of a step, over and over on what the last step left."""
+    """The profile of a training step."""
     devices = {address: construct(address)}
     if address.startswith("cuda"):
         devices[f"{address}, no cuBLAS"] = construct(address, vendor_libraries=False)
     for sample in scale.samples:
         for title, device in devices.items():
             workflow = sample_workflow(sample, scale)
-            _fit(workflow, device, scale, None)
-            units, launches = zip(*_launches_of(workflow), strict=True)
-            # The last first, since the loader is out of samples, and would clear the minibatch.
-            times = [seconds_for([launch], device, scale.rounds) for launch in launches[::-1]][::-1]
-            for unit, launch, seconds in zip(units, launches, times, strict=True):
-                figures = {"µs": f"{1e6 * seconds:.1f}", "Share": f"{seconds / sum(times):.0%}"}
-                row = {"Unit": unit.label, "Kernel": name_of(launch), **figures}
+            with tempfile.TemporaryDirectory() as folder:
+                _fit(workflow, device, scale, profile=True, out=folder)
+            (step,) = workflow.profile.workers[0].phases
+            kernels = [(unit, kernel) for unit in step.units for kernel in unit.kernels]
+            total = sum(kernel.ms for _, kernel in kernels)
+            for unit, kernel in kernels:
+                figures = {"µs": f"{1000 * kernel.ms:.1f}", "Share": f"{kernel.ms / total:.0%}"}
+                row = {"Unit": unit.name, "Kernel": f"{kernel.program}: {kernel.name}", **figures}
                 emit(f"Kernels of {sample}, {title}", row)
-            if all(isinstance(launch, Kernel) for launch in launches):
+            if all(kernel.program != VENDOR for _, kernel in kernels):
                 break  # Without cuBLAS it would be the same.
 
 
@@ -135,16 +133,9 @@ def time_pytorch(address: str, scale: Scale, *, graphed: bool) -> None:
         _emit_step(sample, tf32, name, times, "")
 
 
-def _fit(workflow: StandardWorkflow, device: Device, scale: Scale, compress: str | None) -> None:
-    settings = {"batch_size": scale.batch_size, "compress": compress, "progress": False}
+def _fit(workflow: StandardWorkflow, device: Device, scale: Scale, **settings: object) -> None:
+    settings |= {"batch_size": scale.batch_size, "progress": False}
     workflow.fit(Dataset(workflow.data.train), epochs=1, backend=device, **settings)
-
-
-def _launches_of(workflow: StandardWorkflow) -> Iterator[tuple[AcceleratedUnit, Launch]]:
-    for unit in Schedule(workflow.units, workflow.start_point, workflow.end_point).first_turns:
-        # The rate's kernel walks through a table, which only its unit's `run` refills.
-        if isinstance(unit, AcceleratedUnit) and not isinstance(unit, LearningRateAdjust):
-            yield from ((unit, launch) for launch in unit.launches)
 
 
 def _milliseconds(step: Callable[[], object], wait: Callable[[], None], steps: int) -> float:

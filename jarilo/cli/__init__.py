@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from jarilo.cli import check, compare, devices, export, graph, job, predict, train
+from jarilo.cli import check, compare, devices, export, graph, job, predict, train, tune
 from jarilo.cluster import RankError
 from jarilo.cluster.group import describe
 from jarilo.cluster.job import report
@@ -22,6 +22,7 @@ _COMMANDS = {
     "predict": predict,
     "export": export,
     "compare": compare,
+    "tune": tune,
     "devices": devices,
     "check": check,
     "graph": graph,

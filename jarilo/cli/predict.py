@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_backend(parser)
     parser.add_argument("--batch-size", type=int, metavar="N", help="the samples taken at a time")
+    flags.add_no_fuse(parser)
     parser.add_argument(
         "--workflow", metavar="FILE", help="the file or sample that defines layers of your own"
     )
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
         inputs = task.shaped(f"the inputs in {options.input}", samples.inputs, model.input.shape)
         size = options.batch_size or prediction.rows_that_fit(model.layers, _LARGEST_DEFAULT_BATCH)
         header = [_header(model, samples.name_column)]
-        for rows in _batches(model, samples._replace(inputs=inputs), device, size):
+        for rows in _batches(model, samples._replace(inputs=inputs), device, size, options.fuse):
             write_csv(table, [*header, *rows])  # A failure of the first batch prints nothing.
             header = []
     return 0
@@ -68,13 +69,13 @@ def _header(model: StandardWorkflow, name_column: str) -> Sequence[object]:
 
 
 def _batches(
-    model: StandardWorkflow, samples: NamedSamples, device: Device, size: int
+    model: StandardWorkflow, samples: NamedSamples, device: Device, size: int, fuse: bool | None
 ) -> Iterator[list[Sequence[object]]]:
     """The rows of the table, a batch at a time. Without samples, there is one empty batch."""
     for start in range(0, max(len(samples.inputs), 1), size):
         names, inputs = samples.names[start : start + size], samples.inputs[start : start + size]
         with np.errstate(over="ignore", invalid="ignore"):
-            results = model.predict(inputs, batch_size=size, backend=device)
+            results = model.predict(inputs, batch_size=size, backend=device, fuse=fuse)
         results = results.reshape(len(results), np.prod(results.shape[1:], dtype=int))
         if not (finite := np.isfinite(results).all(1)).all():
             raise JariloValueError(

@@ -1,5 +1,6 @@
 """Recorder: watches a workflow run, and adds up where the time goes."""
 
+import threading
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from jarilo.devices import Kernel, KernelDevice
 from jarilo.devices.program import Bound
+from jarilo.errors import JariloError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.profiling import work
 from jarilo.profiling.clocks import Span, clock_of
@@ -17,6 +19,7 @@ from jarilo.profiling.trace import Trace
 
 # Of each phase, the trace has so many steps or minibatches after the warm-up.
 TRACED = 10
+VENDOR = "vendor's library"  # in the place of a program's title
 
 
 class Moment(NamedTuple):
@@ -59,9 +62,12 @@ class Recorder:
         self._tallies: dict[tuple[str, bool], _Tally] = {}
         self._turns: list[tuple[_Turn, Moment]] = []
         self._running: _Turn | None = None
+        self._thread = threading.get_ident()
 
     @contextmanager
     def recording(self) -> Iterator[None]:
+        if getattr(self._device, "watcher", None) is not None:
+            raise JariloError(f"another run is being profiled on {self._device}: let it end first")
         with self._clock.running():
             self._attach(self._run, self._launch)
             try:
@@ -71,10 +77,10 @@ class Recorder:
                 self._attach(None, None)
 
     def phases(self) -> list[Phase]:
-        """The means, which are of the warm-up only where there is nothing else."""
+        """Training first. Means are of the warm-up only where there is nothing else."""
         return [
             _means(name, is_warm, tally)
-            for (name, is_warm), tally in self._tallies.items()
+            for (name, is_warm), tally in sorted(self._tallies.items(), reverse=True)
             if is_warm or (name, True) not in self._tallies
         ]
 
@@ -99,7 +105,7 @@ class Recorder:
         self._turns.append((turn, self._moment(unit)))
 
     def _launch(self, bound: Bound, launch: Callable[[], Any]) -> None:
-        if self._running is None:
+        if self._running is None or threading.get_ident() != self._thread:
             launch()
         else:
             self._clock.time(launch)
@@ -147,7 +153,7 @@ class Recorder:
 def _names(bound: Bound) -> tuple[str, str]:
     if isinstance(bound, Kernel):
         return bound.name, bound.program.source.title
-    return bound.label, "the vendor's library"
+    return bound.label, VENDOR
 
 
 def _bytes(bound: Bound) -> int:

@@ -76,6 +76,16 @@ def remember(product: object, device: KernelDevice, choice: Choice | None) -> No
     write_atomically(path, f"{json.dumps(entry, indent=2)}\n".encode(), durable=False)
 
 
+def check_writable(device: KernelDevice) -> None:
+    """Raise a JariloError now, and not when the first product has been timed."""
+    if (folder := folder_of(device)) is None:
+        raise JariloError(f"${VARIABLE} is {OFF}, so no tuning would be kept: unset it")
+    try:
+        write_atomically(folder / "device.txt", f"{device}\n{device.driver}\n".encode())
+    except JariloError as error:
+        raise JariloError(f"{error}; set ${VARIABLE} to a folder for the tuning") from error
+
+
 def forget(device: KernelDevice) -> int:
     """Returns for how many products there was a file."""
     folder = folder_of(device)

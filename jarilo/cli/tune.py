@@ -1,0 +1,63 @@
+"""Find the fastest way to make each of a workflow's products on your device, and remember it."""
+
+import argparse
+import logging
+
+from jarilo.cli import flags, workflow_file
+from jarilo.devices import Device, KernelDevice, open_device
+from jarilo.errors import JariloValueError
+from jarilo.units.products import tuning
+from jarilo.workflows import TrainingWorkflow
+from jarilo.workflows.tuner import Tuner
+
+logger = logging.getLogger("jarilo")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    workflow_file.add_arguments(parser, required=False)
+    flags.add_backend(parser)
+    parser.add_argument(
+        "--batch-size", type=int, metavar="N", help="one worker's samples in a step"
+    )
+    parser.add_argument("--accumulate", type=int, metavar="K", help="as for train")
+    parser.add_argument("--dtype", choices=("float32", "float64"))
+    flags.add_no_fuse(parser)
+    parser.add_argument(
+        "--forget", action="store_true", help="drop all of the device's tuning; takes no WORKFLOW"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.forget == (options.workflow is not None):
+        raise JariloValueError("give either a WORKFLOW to tune, or --forget")
+    if options.forget:
+        device = _opened(options.backend)
+        print(f"Products that had a tuning on {device}, now forgotten: {tuning.forget(device)}")
+        return 0
+    settings = flags.given_settings(options)
+    with workflow_file.opened(options) as workflow:
+        if not isinstance(workflow, TrainingWorkflow):
+            raise JariloValueError("only a TrainingWorkflow can be tuned")
+        device = _opened(settings.pop("backend", workflow.defaults.backend))
+        tuner = Tuner(workflow, device)
+        logger.info(
+            "Tuning on %s. Each new candidate has to be built, which takes a while.", device
+        )
+        try:
+            tuner.tune(**settings)
+        finally:
+            if any(entry.verdict for entry in tuner.entries.values()):
+                print(tuner.table(), flush=True)
+    if not tuner.entries:
+        logger.info("There is nothing to tune: the workflow has no dense or convolutional layer.")
+    elif any(entry.verdict and entry.verdict.winner for entry in tuner.entries.values()):
+        logger.info("Later runs take these choices from %s.", tuning.folder_of(device))
+    else:
+        logger.info("Nothing beat the defaults by more than the noise.")
+    return 0
+
+
+def _opened(backend: str | Device | None) -> KernelDevice:
+    if not isinstance(device := open_device(backend), KernelDevice):
+        raise JariloValueError(f"{device} has no kernels to tune: choose --backend ocl or cuda")
+    return device
