@@ -22,7 +22,7 @@ class _Term(NamedTuple):
 
 @dataclass
 class Backward:
-    units: list[Unit] = field(default_factory=list)
+    units: list[Add | GradientUnit] = field(default_factory=list)
     gradients: dict[Array, Array] = field(default_factory=dict)  # for each trained parameter
     ends: list[Unit] = field(default_factory=list)  # after which all gradients are ready
 

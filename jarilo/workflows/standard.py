@@ -1,8 +1,7 @@
 """StandardWorkflow: write the forward graph, and the rest is derived."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
@@ -10,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from jarilo import storage, validation
 from jarilo.data import Dataset
 from jarilo.data.dataset import as_samples
-from jarilo.devices import Device, KernelDevice, Shape, open_device, pack
+from jarilo.devices import Device, Shape, open_device, pack
 from jarilo.errors import JariloValueError
-from jarilo.graph import Repeater, Unit
+from jarilo.graph import Repeater
 from jarilo.notebook import Text
 from jarilo.storage import PathLike, State, nest, unnest
 from jarilo.units import Layer
@@ -52,7 +51,6 @@ class StandardWorkflow(TrainingWorkflow):
     """
 
     _listed: LayerList | None = None
-    _fusion: fusion.Fusion | None = None
 
     def __init__(
         self,
@@ -77,7 +75,7 @@ class StandardWorkflow(TrainingWorkflow):
         super().__init__(data=data, name=name, **defaults)
         self.normalization = validation.choice("normalization", normalization, NORMALIZATIONS)
         self.loss = Loss(loss, label_smoothing)
-        self._backward = backward.Backward()
+        self._binder = fusion.Binder(self)
         self.input = net.Input(self, shape=input_shape)
         if layers is not None:
             self._listed = LayerList(self.input, layers, loss_function)
@@ -116,8 +114,9 @@ class StandardWorkflow(TrainingWorkflow):
         self.input.link_from(loader)
         evaluator = self.link_evaluator(layers[-1])
         self._backward = derived = backward.derive(self, layers, evaluator)
+        self._binder.derived = derived.units
         for unit in derived.units:
-            unit.gate_skip = ~loader.training
+            unit.gate_skip = unit.usual_gate = ~loader.training
         update = self.link_update(derived.gradients, *derived.ends)
         if self._listed is not None:
             self._listed.rules.apply(update, self.settings)
@@ -131,8 +130,8 @@ class StandardWorkflow(TrainingWorkflow):
 
     def _initialize(self, device: Device) -> None:
         self._lay_out()
-        made = [*self._net(), *self._backward.units]
-        with self._fused(device, self._schedule().first_turns, made, self.settings.fuse):
+        order = self._schedule().first_turns
+        with self._binder.binding(self._net(), order, device, self.settings.fuse):
             super()._initialize(device)
 
     def _lay_out(self) -> None:
@@ -175,19 +174,13 @@ class StandardWorkflow(TrainingWorkflow):
         rows = min(validation.integer("batch_size", batch_size), max(len(samples), 1))
         device = open_device(backend or self.input.device or self.settings.backend)
         fuse = self.settings.fuse if fuse is None else validation.switch("fuse", fuse)
-        is_ready = all(layer.device is device for layer in layers) and (
-            self._fusion.serves(layers) and fuse
-            if self._fusion is not None
-            else not (fuse and isinstance(device, KernelDevice))
-        )
+        is_ready = self._binder.is_ready(layers, device, fuse)
         if not is_ready or not rows <= source.shape[0] <= batch_size:
             self._shape_net(rows)
-            with self._fused(device, layers, layers, fuse):
+            with self._binder.binding(layers, layers, device, fuse), device.building_together():
                 for layer in layers:
                     layer.initialize(device)
-        if self._fusion is not None:  # Lifetimes hold in one order only.
-            layers = sorted(layers, key=self._fusion.turn.__getitem__)
-        results = prediction.outputs_for(samples, layers, self.encoding)
+        results = prediction.outputs_for(samples, self._binder.in_turn(layers), self.encoding)
         return results if self.encoding is None else self.loss.predictions(results, self.encoding)
 
     def save(self, path: PathLike) -> None:
@@ -244,25 +237,14 @@ class StandardWorkflow(TrainingWorkflow):
             task.check_outputs(self.encoding, layers[-1], binary=self.loss.is_binary)
         return layers
 
-    def _fused(
-        self, device: Device, order: Sequence[Unit], made: Sequence[Unit], fuse: bool
-    ) -> AbstractContextManager[None]:
-        if not fuse or not isinstance(device, KernelDevice):
-            return nullcontext()
-        derived = set(self._backward.units) - set(order)
-        everyone = [unit for unit in self.walk() if unit not in derived]
-        self._fusion = fusion.Fusion(device, order, made, everyone, self._net()[-1])
-        return fusion.applied(self._fusion)
-
     def _fill_weights(self) -> None:
         if not all(weights.learnt(self._net()).values()):
             self._shape_net(1)
 
     def _shape_net(self, rows: int) -> None:
         """Give every layer its output and its parameters, in the run's type, on the host."""
-        if self._fusion is not None:
-            fusion.undo(self._fusion)
-        dtype, self._fusion = self.settings.dtype, None
+        dtype = self.settings.dtype
+        self._binder.undo()
         self._seed_layers()
         weights.convert(weights.learnt(self.units_of(Layer)), dtype)
         self.input.output.allocate((rows, *self.input.shape), dtype)

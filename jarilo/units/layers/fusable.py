@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
 from jarilo.devices import Array, KernelDevice, Launch
-from jarilo.graph import AcceleratedUnit
+from jarilo.graph import AcceleratedUnit, Workflow
 from jarilo.units.products import Product
 
 Plan = Callable[[KernelDevice], list[Launch]]
@@ -45,6 +45,10 @@ class Fusable(AcceleratedUnit):
     fused_ending: Ending | None = None
     # What it launches in place of its own kernels: under True in training, under False otherwise.
     fused_plans: Mapping[bool, Plan] | None = None
+
+    def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
+        super().__init__(workflow, name=name)
+        self.usual_gate = self.gate_skip  # One that a user has given another gate is left alone.
 
     def ended(self, product: AnyProduct) -> AnyProduct:
         return product if self.fused_ending is None else self.fused_ending.applied_to(product)

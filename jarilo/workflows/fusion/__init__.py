@@ -4,34 +4,64 @@ A rule is a function of a Fusion. It tells a unit to do its neighbours' work, an
 stay in the graph, with their state. Then Arrays share memory by their lifetimes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jarilo.workflows.fusion import endings, memory
+from jarilo.devices import Device, KernelDevice
+from jarilo.graph import Unit, Workflow
+from jarilo.units import Layer
+from jarilo.workflows.fusion import endings, memory, pooling
 from jarilo.workflows.fusion.wiring import Fusion
-
-__all__ = ["Fusion", "applied", "undo"]
 
 RULES: tuple[Callable[[Fusion], None], ...] = (
     endings.end_layers,
+    pooling.pool_convolutions,
     endings.end_gradient_units,
+    endings.work_in_place,
 )
 
 
-@contextmanager
-def applied(fusion: Fusion) -> Iterator[None]:
-    """The units are to be initialized within."""
-    for array in memory.passing_arrays(fusion).keys() - fusion.held:
-        memory.make_blank(array)
-    for rule in RULES:
-        rule(fusion)
-    with memory.sharing(fusion):
-        yield
+class Binder:
+    """Applies the pass each time that a workflow's units are initialized, and takes it back."""
 
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow = workflow
+        self._fusion: Fusion | None = None
+        self.derived: Sequence[Unit] = ()  # the backward graph
 
-def undo(fusion: Fusion) -> None:
-    """Give the units their own work back, and their Arrays memory of their own, without values."""
-    for array in memory.passing_arrays(fusion):
-        if array and array.storage.refusal is not None:
+    @contextmanager
+    def binding(
+        self, layers: Sequence[Layer], order: Sequence[Unit], device: Device, fuse: bool
+    ) -> Iterator[None]:
+        """Initialize the units within. They must then run in this `order`."""
+        if not fuse or not isinstance(device, KernelDevice):
+            yield
+            return
+        made = [*layers, *self.derived]
+        self._fusion = fusion = Fusion(self._workflow, device, order, made, layers[-1].output)
+        for array in memory.passing_arrays(fusion).keys() - fusion.held:
             memory.make_blank(array)
-    fusion.undo()
+        for rule in RULES:
+            rule(fusion)
+        with memory.sharing(fusion):
+            yield
+
+    def is_ready(self, layers: Sequence[Layer], device: Device, fuse: bool) -> bool:
+        """Whether the layers can run as they are, in the order of `in_turn`."""
+        if any(layer.device is not device for layer in layers):
+            return False
+        if self._fusion is None:
+            return not fuse or not isinstance(device, KernelDevice)
+        return fuse and self._fusion.serves(layers)
+
+    def in_turn(self, layers: Sequence[Layer]) -> Sequence[Layer]:
+        return layers if self._fusion is None else sorted(layers, key=self._fusion.turn.__getitem__)
+
+    def undo(self) -> None:
+        """Give the units their own work back, and the Arrays that were withheld new memory."""
+        if self._fusion is not None:
+            for array in memory.passing_arrays(self._fusion):
+                if array and array.storage.refusal is not None:
+                    memory.make_blank(array)
+            self._fusion.undo()
+            self._fusion = None

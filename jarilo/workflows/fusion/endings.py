@@ -6,6 +6,7 @@ from jarilo.devices import Array
 from jarilo.units import Activation, Add, GDActivation, GDAdd, GradientUnit, Layer
 from jarilo.units.activations import ACTIVATIONS
 from jarilo.units.layers.fusable import Ending, Fusable
+from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.workflows.fusion.wiring import Fusion
 
@@ -26,6 +27,26 @@ def end_gradient_units(fusion: Fusion) -> None:
             _take_sum(fusion, unit)
         elif isinstance(unit, WeightedGradient | GDAdd | GDActivation):
             _take_gate(fusion, unit)
+
+
+def work_in_place(fusion: Fusion) -> None:
+    """Where each value of a result comes from the same place in an Array, it may go there too."""
+    for unit in (unit for unit in fusion.ours if unit.fused_plans is None):
+        ending = unit.fused_ending
+        if isinstance(unit, WeightedGradient):
+            error = unit.err_output if unit.fused_error is None else unit.fused_error
+            addends = [] if ending is None or ending.addend is None else [ending.addend]
+            fusion.may_overwrite(unit.delta, error, besides=addends)
+            if ending is not None and ending.addend is not None:
+                fusion.may_overwrite(ending.out, ending.addend, besides=[error])
+        elif isinstance(unit, WeightedLayer) and ending is not None and ending.addend is not None:
+            fusion.may_overwrite(ending.out, ending.addend, besides=[unit.input])
+        elif isinstance(unit, GDAdd | GDActivation):
+            fusion.may_overwrite(unit.err_input, unit.err_output)
+        elif isinstance(unit, Add):
+            fusion.may_overwrite(unit.output, unit.inputs[0], besides=unit.inputs[2:])
+        elif isinstance(unit, Activation):
+            fusion.may_overwrite(unit.output, unit.input)
 
 
 def _take_sum(fusion: Fusion, add: Add) -> None:

@@ -22,7 +22,7 @@ _ARENA_BYTES = 1 << 30
 _ADVICE = "to keep it, pass fuse=False to fit or predict, or link a unit of your own to it"
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     """Memory that is in use from the turn `first` to the turn `last`, both included."""
 
@@ -117,20 +117,17 @@ def _lowest_gap(block: Block, placed: Sequence[Block]) -> int:
 
 def _blocks(fusion: Fusion, turns: dict[Storage, list[int]]) -> list[Block]:
     blocks = {storage: Block([storage], min(own), max(own)) for storage, own in turns.items()}
-    for result, source in fusion.overwrites:
-        later, earlier = (
-            blocks.get(array.storage) if array else None for array in (result, source)
-        )
-        if later is None or earlier is None or later is earlier:
+    for result, source, besides in fusion.overwrites:
+        if not (result and source and {result.storage, source.storage} <= blocks.keys()):
             continue
-        if (
-            earlier.last == later.first == max(turns[source.storage])
-            and result.nbytes == source.nbytes
-        ):
+        earlier, later = blocks[source.storage], blocks[result.storage]
+        takes_over = earlier.last == later.first == max(turns[source.storage])
+        is_read = any(array and array.storage is source.storage for array in besides)
+        if takes_over and not is_read and earlier is not later and earlier.nbytes == later.nbytes:
             earlier.storages += later.storages
             earlier.last = later.last
             blocks.update(dict.fromkeys(later.storages, earlier))
-    return list({id(block): block for block in blocks.values()}.values())
+    return list(dict.fromkeys(blocks.values()))
 
 
 def _arena_bytes(device: KernelDevice) -> int:

@@ -1,59 +1,65 @@
 """Fusion: what the rules know of a workflow, and the changes that they may make to it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import DTypeLike
 
 from jarilo.devices import Array, KernelDevice, Launch, Shape
-from jarilo.graph import Unit
+from jarilo.graph import Unit, Workflow
 from jarilo.graph.unit import arrays_in
 from jarilo.units import GradientUnit, Layer
 from jarilo.units.layers.fusable import Ending, Fusable, Plan
-from jarilo.workflows.net import Input
+from jarilo.units.layers.layer import array_in
 
 # These lead to other units without any use of their Arrays.
 _LINKS = ("workflow", "links_from", "links_to", "data_links", "sources")
 _ABSENT = object()
 
 
+class Overwrite(NamedTuple):
+    result: Array
+    source: Array
+    besides: Sequence[Array]
+
+
 class Fusion:
     """The units of one binding, which have no kernels yet. The layers have their shapes.
 
-    `order` has all units that will run, in their order, and `made` those that the net and its
-    derived backward graph consist of. `ours` are those of `made` that do just what Jarilo wrote.
-    An Array that any other unit links to or holds is `held`.
+    `order` has all units that will run, in their order, and `made` the net's layers and the units
+    that were derived from them. `ours` are those in both that do just what Jarilo wrote. An Array
+    is `held` if it is the net's output, or if any other unit links to it or holds it.
     """
 
     def __init__(
         self,
+        workflow: Workflow,
         device: KernelDevice,
         order: Sequence[Unit],
         made: Sequence[Unit],
-        everyone: Sequence[Unit],
-        last: Layer,
+        output: Array,
     ) -> None:
-        self.device, self.order = device, list(order)
+        self.device, self._workflow, self._output = device, workflow, output
         self.turn = {unit: index for index, unit in enumerate(order)}
-        plain = {unit for unit in made if unit in self.turn and _is_plain(unit)}
-        self.ours = [unit for unit in order if unit in plain and isinstance(unit, Fusable)]
-        self._others, self._last = [unit for unit in everyone if unit not in plain], last
+        self._plain = {unit for unit in made if _is_plain(unit)}
+        self.ours = [unit for unit in order if unit in self._plain and isinstance(unit, Fusable)]
         self.held = self.find_held()
         self.removed: list[Array] = []
         self.temporaries: list[Array] = []
-        self.overwrites: list[tuple[Array, Array]] = []
+        self.overwrites: list[Overwrite] = []
         self._without_ending: set[Unit] = set()
         self._former: list[tuple[Unit, str, Any]] = []
 
     # Questions
 
     def find_held(self) -> set[Array]:
-        found = (array for unit in self._others for array in _held_by(unit))
-        return {self._last.output, *found}
+        others = (unit for unit in self._workflow.walk() if unit not in self._plain)
+        return {self._output, *(array for unit in others for array in _held_by(unit))}
 
     def serves(self, layers: Sequence[Layer]) -> bool:
-        """Whether these are still the layers that it was made for."""
-        return layers[-1] is self._last and all(layer in self.turn for layer in layers)
+        """Whether it was made for these layers, and keeps all that units hold by now."""
+        is_same = layers[-1].output is self._output and all(x in self.turn for x in layers)
+        return is_same and not any(x and x.storage.refusal for x in self.find_held())
 
     def readers(self, array: Array) -> list[Fusable]:
         """Our layers that take it as an input, or our gradient units that take it as an error."""
@@ -74,15 +80,13 @@ class Fusion:
         """Where its output or its err_input goes by now."""
         if unit.fused_ending is not None:
             return unit.fused_ending.out
-        return unit.err_input if isinstance(unit, GradientUnit) else unit.output  # type: ignore[attr-defined,no-any-return]
+        return array_in(unit, "err_input" if isinstance(unit, GradientUnit) else "output")
 
     def gradient(self, layer: Layer) -> GradientUnit | None:
         """The layer's gradient unit, if that runs and is ours. Any other holds what it needs."""
         for unit in self.ours:
-            links = unit.data_links.values()
-            if isinstance(unit, GradientUnit) and any(
-                link.source is layer and link.attribute != "err_input" for link in links
-            ):
+            sources = (link.source for link in unit.data_links.values())
+            if isinstance(unit, GradientUnit) and layer in sources:
                 return unit
         return None
 
@@ -97,7 +101,7 @@ class Fusion:
     @property
     def trains(self) -> bool:
         """False in `predict`, where the layers run alone."""
-        return not all(isinstance(unit, Layer) for unit in self.order)
+        return not all(isinstance(unit, Layer) for unit in self.turn)
 
     # Changes
 
@@ -146,9 +150,12 @@ class Fusion:
         self.temporaries.append(Array.zeros(shape, dtype))
         return self.temporaries[-1]
 
-    def may_overwrite(self, result: Array, source: Array) -> None:
-        """Let the maker of `result` work in place, if it is the last user of `source`."""
-        self.overwrites.append((result, source))
+    def may_overwrite(self, result: Array, source: Array, *, besides: Sequence[Array] = ()) -> None:
+        """Let the maker of `result` work in place, if it is the last user of `source`.
+
+        It reads the Arrays `besides` in other ways, so none of them may lie where `source` does.
+        """
+        self.overwrites.append(Overwrite(result, source, besides))
 
     def undo(self) -> None:
         while self._former:
@@ -171,7 +178,9 @@ def _inputs(unit: Unit) -> list[Array]:
 
 def _is_plain(unit: Unit) -> bool:
     kind = type(unit)
-    if not isinstance(unit, Fusable) or isinstance(unit, Input) or unit.force_numpy:
+    if not isinstance(unit, Fusable) or unit.force_numpy:
+        return False
+    if unit.gate_skip is not unit.usual_gate:  # While it is skipped, its last results must stay.
         return False
     is_patched = any(callable(getattr(kind, name, None)) for name in vars(unit))
     blends = isinstance(unit, GradientUnit) and (unit.err_input_alpha != 1 or unit.err_input_beta)
