@@ -15,7 +15,7 @@ def _peaks(trial: Trial) -> Results:
     if not isinstance(device, KernelDevice):
         values = starts[:2]
         for _ in range(_STEPS):
-            values = values * trial.dtype.type(_FACTOR) + trial.dtype.type(_TERM)
+            values = values * _FACTOR + _TERM
         return {"copy": source.numpy(), "sums": values}
     program = peaks.build(device, trial.dtype)
     # The chains start at 0, 1, ... above the given value, so their mean starts at `starts`.

@@ -6,7 +6,7 @@ Times, counts and sizes are means for one training step, or for one minibatch of
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -63,7 +63,8 @@ class Worker:
     @classmethod
     def from_json(cls, worker: Mapping[str, Any]) -> Worker:
         def unit_from(unit: dict[str, Any]) -> UnitCost:
-            return UnitCost(**unit | {"kernels": [KernelCost(**x) for x in unit["kernels"]]})
+            kernels = [KernelCost(**kernel) for kernel in unit["kernels"]]
+            return replace(UnitCost(**unit), kernels=kernels)
 
         phases = [Phase(**x | {"units": [*map(unit_from, x["units"])]}) for x in worker["phases"]]
         return cls(worker["device"], worker["dtype"], Peaks(**worker["peaks"]), phases)
