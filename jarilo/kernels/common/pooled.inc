@@ -11,13 +11,22 @@
 #define POOLED_FROM(channel) (POOLED_CHANNELS % VECTOR ? POOLED_CHANNELS - (channel) : VECTOR)
 
 #if VECTOR == 1
-typedef uchar bytev;
-#define to_bytev(x) ((uchar)(x))
+#define load_places(from, count) ((int)*(from))
+#define store_places(places, to, count) (*(to) = (uchar)(places))
 #else
 typedef JOIN(uchar, VECTOR) bytev;
+typedef struct __attribute__((packed)) {  // `vstore` would write byte after byte.
+    bytev bytes;
+} Unaligned;
 #define to_bytev(x) JOIN(convert_uchar, VECTOR)(x)
-#endif
 DEFINE_ACCESS(load_bytes, store_bytes, uchar, bytev)
+#define load_places(from, count) to_intv(load_bytes(from, count))
+
+FUNCTION void store_places(intv places, GLOBAL uchar* to, int count) {
+    if (count >= VECTOR) ((GLOBAL Unaligned*)to)->bytes = to_bytev(places);
+    else store_bytes(to_bytev(places), to, count);
+}
+#endif
 
 // The index of a window's first pooled value.
 FUNCTION int pooled_at(int image, int i, int j) {
@@ -30,23 +39,25 @@ FUNCTION bool has_place(int i, int j, int place) {
            (POOLED_X * POOL_X <= CODE_X || j * POOL_X + place % POOL_X < CODE_X);
 }
 
-// The best value so far, and its place as a real, so that one comparison selects both.
+// The best value of a window so far.
 typedef struct {
-    realv value, place;
+    realv value;
+    intv place;
 } Leader;
 
-// The first of equals wins, and so does the first NaN.
+// Places come in order, from 0. The first of equals wins, and so does the first NaN.
 FUNCTION Leader challenge(Leader leader, realv value, int place) {
-    const realv best = leader.value;
-    leader.place = place == 0 ? ZERO : !(value <= best) && best == best ? SPLAT(place) : leader.place;
-    leader.value = place == 0 ? value : !(value <= best) && best == best ? value : best;
+    const realv best = place ? leader.value : value;
+    const realv claim = !(value <= best) && best == best ? SPLAT(place) : ZERO;
+    leader.place = place ? max(leader.place, to_intv(claim)) : (intv)0;
+    leader.value = !(value <= best) && best == best ? value : best;
     return leader;
 }
 
 FUNCTION void store_leader(Leader leader, GLOBAL real* pooled, GLOBAL uchar* winners, int at,
                            int count) {
     store(leader.value, pooled + at, count);
-    store_bytes(to_bytev(to_intv(leader.place)), winners + at, count);
+    store_places(leader.place, winners + at, count);
 }
 
 #ifdef OUTPUT
@@ -56,7 +67,7 @@ FUNCTION void finish_window(const realv* sums, int pitch, int image, int i, int 
                             GLOBAL uchar* winners, OUTPUT_PARAMETERS) {
     if (i >= POOLED_Y || j >= POOLED_X) return;
     const int at = pooled_at(image, i, j) + column, count = POOLED_FROM(column);
-    Leader leader = {ZERO, ZERO};
+    Leader leader = {ZERO, (intv)0};
     FOR_PLACES(place) if (has_place(i, j, place)) {
         const realv sum = sums[place / POOL_X * pitch + place % POOL_X];
         leader = challenge(leader, finished(sum, at, column, count, OUTPUT), place);

@@ -13,7 +13,7 @@ KERNEL void choose(GLOBAL const real* code, GLOBAL real* pooled, GLOBAL uchar* w
     FOR_MATRIX(window, BATCH * POOLED_Y * POOLED_X, channel, POOLED_CHANNELS) {
         const int image = window / (POOLED_Y * POOLED_X), i = window / POOLED_X % POOLED_Y;
         const int j = window % POOLED_X, count = POOLED_FROM(channel);
-        Leader leader = {ZERO, ZERO};
+        Leader leader = {ZERO, (intv)0};
         FOR_PLACES(place) if (has_place(i, j, place))
             leader = challenge(leader, load(code + code_at(image, i, j, place) + channel, count), place);
         store_leader(leader, pooled, winners, window * POOLED_CHANNELS + channel, count);
@@ -31,7 +31,7 @@ KERNEL void spread(GLOBAL const real* pooled, GLOBAL const uchar* winners, GLOBA
         realv value = ZERO, winner = ZERO;
         if (i < POOLED_Y && j < POOLED_X) {
             value = load(pooled + pooled_at(image, i, j) + channel, count);
-            winner = to_realv(load_bytes(winners + pooled_at(image, i, j) + channel, count));
+            winner = to_realv(load_places(winners + pooled_at(image, i, j) + channel, count));
         }
         FOR_PLACES(place)
             if (i * POOL_Y + place / POOL_X < CODE_Y && j * POOL_X + place % POOL_X < CODE_X)

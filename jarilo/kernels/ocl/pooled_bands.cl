@@ -4,10 +4,15 @@
 // windows, and BAND_Y by BAND_X pixels lie under it, padding included.
 // Defines: those of pooled.inc; BAND_ROWS; KY, KX, SLIDE_Y, SLIDE_X, DILATION_Y, DILATION_X,
 // PAD_TOP, PAD_LEFT; WEIGHTS_TRANSPOSED.
-#include "bits.cl"
 #include "pooled.inc"
 
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+// A hint to bring a value into the cache. Any address will do.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define FETCH(address) __builtin_prefetch((const void*)(size_t)(address))
+#else
+#define FETCH(address) ((void)0)
+#endif
 #define TAPS (KY * KX)
 #define PATCH (TAPS * N_CHANNELS)
 #define KERNEL_VECTORS CEIL_DIV(POOLED_CHANNELS, VECTOR)
@@ -41,5 +46,5 @@ FUNCTION int weight_at(int kernel_index, int entry) {
 // Where share number `part` of `parts` begins. Shares differ by one at most.
 FUNCTION int share_start(int count, int part, int parts) { return (i64)count * part / parts; }
 
-// Whether a delta is not zero. A NaN is not, and integer units are the idler ones.
-FUNCTION bool is_live(real delta) { return bits_of(delta) << 1 != 0; }
+// The place of the lowest bit that is set.
+FUNCTION size_t lowest_bit(u64 mask) { return popcount(~mask & (mask - 1)); }

@@ -40,6 +40,12 @@ FUNCTION Reach reach_of(uint band) {
     return reach;
 }
 
+// The winners of a mask's kernels in one window, or DEAD where the delta is zero.
+typedef union {
+    bytev vectors[MASK_KERNELS / VECTOR];
+    u64 words[MASK_KERNELS / 8];
+} Places;
+
 // A bit for each of MASK_KERNELS bytes that equals `place`. It compares eight at a time.
 FUNCTION u64 mask_of(const u64* bytes, int place) {
     u64 mask = 0;
@@ -57,21 +63,19 @@ FUNCTION void make_masks(GLOBAL const real* deltas, GLOBAL const uchar* winners,
         for (int j = 0; j < POOLED_X; j++)
 #pragma unroll 1
             for (int word = 0; word < WORDS; word++) {
-                u64 bytes[MASK_KERNELS / 8];
+                Places places;
                 UNROLLED(v, MASK_KERNELS / VECTOR) {
                     const int k = word * MASK_KERNELS + v * VECTOR, at = pooled_at(reach.image, i, j) + k;
-                    realv place = SPLAT(DEAD);
-                    if (POOLED_CHANNELS % MASK_KERNELS == 0 || k < POOLED_CHANNELS) {
-                        const realv won = to_realv(load_bytes(winners + at, POOLED_FROM(k)));
-                        place = load(deltas + at, POOLED_FROM(k)) != ZERO ? won : place;
-                    }
-                    store_whole(to_bytev(to_intv(place)), (uchar*)bytes + v * VECTOR);
+                    places.vectors[v] = DEAD;
+                    if (POOLED_CHANNELS % MASK_KERNELS == 0 || k < POOLED_CHANNELS)
+                        places.vectors[v] = load_bytes(winners + at, POOLED_FROM(k)) |
+                                            to_bytev(load(deltas + at, POOLED_FROM(k)) == ZERO) & (uchar)DEAD;
                 }
                 FOR_PLACES(place) {
                     const int y = i * POOL_Y + place / POOL_X - reach.origin;
                     if ((uint)y < MASKS_Y)
                         masks[word * MASKS + y * MASKS_X + j * POOL_X + place % POOL_X] =
-                            mask_of(bytes, place);
+                            mask_of(places.words, place);
                 }
             }
 }
@@ -90,7 +94,7 @@ FUNCTION void add_row(GLOBAL const real* deltas, const u64* masks, GLOBAL const 
         GLOBAL const real* window = deltas + x / POOL_X * POOLED_CHANNELS;
 #pragma unroll 1
         for (u64 mask = masks[x]; mask; mask &= mask - 1) {
-            const size_t k = popcount(~mask & (mask - 1));
+            const size_t k = lowest_bit(mask);
             UNROLLED(y, TILE_ROWS) if (y < rows) UNROLLED(n, KX)
                 sums[y][n] = fma(SPLAT(window[k]), (weights + k * TAPS)[y * KX + n], sums[y][n]);
         }

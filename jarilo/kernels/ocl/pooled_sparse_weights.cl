@@ -14,6 +14,7 @@
 #define SLICE_PARTS CEIL_DIV(CHANNEL_VECTORS, GROUP_SLICES)
 #define CHUNK_SIZE (CHANNEL_VECTORS * POOLED_CHANNELS * TAPS)
 #define BLOCK_WINDOWS (BLOCK_BANDS * BAND_ROWS * POOLED_X)
+#define WORDS CEIL_DIV(BLOCK_WINDOWS, 64)
 #define SLICE (BLOCK_BANDS * BAND_Y * BAND_X)
 // This many slices are copied together, so that whole cache lines are read.
 #define SPAN (GROUP_SLICES < 4 ? GROUP_SLICES : 4)
@@ -28,33 +29,36 @@ typedef struct {
 FUNCTION int list_windows(GLOBAL const real* deltas, GLOBAL const uchar* winners, int first, int bands,
                           int column, Entry* entries, int length, int* ends) {
     realv values[BLOCK_WINDOWS];
-    intv starts[BLOCK_WINDOWS];
-    int windows = 0;
-    for (int b = 0; b < bands; b++) {
+    intv starts[BLOCK_WINDOWS], live[2 * WORDS], bits = 0;  // a bit for each window
+    for (int n = 0; n < 2 * WORDS; n++) live[n] = 0;
+    for (uint b = 0, n = 0; b < bands; b++) {
         const Band band = band_of(first + b);
         for (int i = 0; i < band.rows; i++)
 #pragma unroll 1
-            for (int j = 0; j < POOLED_X; j++, windows++) {
+            for (int j = 0; j < POOLED_X; j++, n++) {
                 const int at = pooled_at(band.image, band.first + i, j) + column;
-                const intv place = to_intv(load_bytes(winners + at, POOLED_FROM(column)));
+                const intv place = load_places(winners + at, POOLED_FROM(column));
                 const int corner = (b * BAND_Y + i * POOL_Y * SLIDE_Y) * BAND_X + j * POOL_X * SLIDE_X;
                 const intv within = place / POOL_X * (SLIDE_Y * BAND_X) + place % POOL_X * SLIDE_X;
-                starts[windows] = (corner + within) * (int)sizeof(realv);
-                values[windows] = load(deltas + at, POOLED_FROM(column));
+                starts[n] = (corner + within) * (int)sizeof(realv);
+                values[n] = load(deltas + at, POOLED_FROM(column));
+                bits = (n % 32 ? bits : 0) | (to_intv(values[n] != ZERO) & (int)(1u << n % 32));
+                live[n / 32] = bits;
             }
     }
-    size_t end = length;
+    Entry* end = entries + length;
 #pragma unroll 1
     for (int k = 0; k < VECTOR; k++) {
-#pragma unroll 4
-        for (int n = 0; n < windows; n++) {  // A branch would go the wrong way half the time.
-            const Entry entry = {((real*)(values + n))[k], ((int*)(starts + n))[k]};
-            entries[end] = entry;
-            end += is_live(entry.delta);
+        for (int word = 0; word < WORDS; word++) {
+            const uint* halves = (const uint*)(live + 2 * word) + k;
+            for (u64 mask = upsample(halves[VECTOR], halves[0]); mask; mask &= mask - 1, end++) {
+                end->delta = ((const real*)(values + 64 * word + lowest_bit(mask)))[k];
+                end->start = ((const uint*)(starts + 64 * word + lowest_bit(mask)))[k];
+            }
         }
-        ends[k] = end;
+        ends[k] = end - entries;
     }
-    return end;
+    return end - entries;
 }
 
 // It leaves the padding on the left and right as it is.
@@ -91,6 +95,12 @@ FUNCTION void sum_list(const Entry* entry, const Entry* end, const realv* slice,
     UNROLLED(n, TILE_TAPS) if (first + n < TAPS) totals[first + n] = sums[n];
 }
 
+// Fetches the part of `count` values that falls to one of a block's turns.
+FUNCTION void fetch_part(GLOBAL const real* values, int count, int turn) {
+    const int line = 64 / sizeof_dtype, lines = CEIL_DIV(count, line * GROUP_SLICES * GROUP_KERNELS);
+    for (int n = 0; n < lines; n++) FETCH(values + (turn * lines + n) * line);
+}
+
 KERNEL void sum_live_patches(GLOBAL const real* image, GLOBAL const real* deltas,
                              GLOBAL const uchar* winners, GLOBAL realv* partial) {
     realv slices[SPAN * SLICE];
@@ -107,6 +117,9 @@ KERNEL void sum_live_patches(GLOBAL const real* image, GLOBAL const real* deltas
 
     for (int first = begin; first < end; first += BLOCK_BANDS) {
         const int bands = min(BLOCK_BANDS, end - first);
+        const Band next = band_of(first + bands);
+        GLOBAL const real* next_deltas = deltas + pooled_at(next.image, next.first, 0);
+        GLOBAL const real* next_pixels = image + pixel_at(next.image, max(next.top, 0), 0);
 #pragma unroll 1
         for (int k = 0, length = 0; k < kernels; k += VECTOR)
             length = list_windows(deltas, winners, first, bands, first_kernel + k, entries, length,
@@ -118,10 +131,15 @@ KERNEL void sum_live_patches(GLOBAL const real* image, GLOBAL const real* deltas
             GLOBAL realv* totals =
                 partial + chunk * CHUNK_SIZE + (slice * POOLED_CHANNELS + first_kernel) * TAPS;
 #pragma unroll 1
-            for (int k = 0; k < kernels; k++)
+            for (int k = 0; k < kernels; k++) {
+                // Meanwhile the next block comes in, a little with each list.
+                const int turn = (slice - first_slice) * GROUP_KERNELS + k;
+                fetch_part(next_deltas, BLOCK_WINDOWS * POOLED_CHANNELS, turn);
+                fetch_part(next_pixels, BLOCK_BANDS * BAND_ROWS * POOL_Y * SLIDE_Y * SX * N_CHANNELS, turn);
                 UNROLLED(pass, CEIL_DIV(TAPS, TILE_TAPS))
                     sum_list(entries + ends[k], entries + ends[k + 1], slices + s * SLICE,
                              pass * TILE_TAPS, first > begin, totals + k * TAPS);
+            }
         }
     }
 }

@@ -36,8 +36,9 @@ FUNCTION void copy_band(GLOBAL const real* image, Band band, real* pixels) {
     }
 }
 
-// `sums` is (TILE_VECTORS, POOL_PLACES).
-FUNCTION void convolve_window(const real* corner, const realv* panel, realv* sums) {
+// `totals` is (TILE_VECTORS, POOL_PLACES).
+FUNCTION void convolve_window(const real* corner, const realv* panel, realv* totals) {
+    realv sums[TILE_VECTORS * POOL_PLACES];
     UNROLLED(n, TILE_VECTORS * POOL_PLACES) sums[n] = ZERO;
 #pragma unroll TILE_ROWS
     for (int y = 0; y < KY; y++, corner += DILATION_Y * PITCH, panel += KX * N_CHANNELS * TILE_VECTORS)
@@ -50,6 +51,7 @@ FUNCTION void convolve_window(const real* corner, const realv* panel, realv* sum
                 sums[v * POOL_PLACES + place] = fma(SPLAT(value), panel[entry * TILE_VECTORS + v],
                                                     sums[v * POOL_PLACES + place]);
         }
+    UNROLLED(n, TILE_VECTORS * POOL_PLACES) totals[n] = sums[n];
 }
 
 KERNEL void convolve_and_pool(GLOBAL const real* image, GLOBAL const real* weights,
@@ -67,18 +69,21 @@ KERNEL void convolve_and_pool(GLOBAL const real* image, GLOBAL const real* weigh
 #pragma unroll 1
         for (int i = 0; i < band.rows; i++)
 #pragma unroll 1
-            for (int panel = 0; panel < PANELS; panel++)
+            for (int panel = 0; panel < PANELS; panel++) {
+                // Pooling is one long chain. In a loop of its own, it holds up no multiplications.
+                realv sums[POOLED_X][TILE_VECTORS * POOL_PLACES];
 #pragma unroll 1
                 for (int j = 0; j < POOLED_X; j++) {
                     const int corner = i * POOL_Y * SLIDE_Y * PITCH + j * POOL_X * SLIDE_X * N_CHANNELS;
-                    realv sums[TILE_VECTORS * POOL_PLACES];
-                    convolve_window(pixels + corner, packed + panel * PATCH * TILE_VECTORS, sums);
-                    UNROLLED(v, TILE_VECTORS) {
-                        const int column = panel * PANEL + v * VECTOR;
-                        if (KERNEL_VECTORS % TILE_VECTORS == 0 || column < POOLED_CHANNELS)
-                            finish_window(sums + v * POOL_PLACES, POOL_X, band.image, band.first + i,
-                                          j, column, winners, OUTPUT);
-                    }
+                    convolve_window(pixels + corner, packed + panel * PATCH * TILE_VECTORS, sums[j]);
                 }
+#pragma unroll 1
+                for (int j = 0; j < POOLED_X; j++) UNROLLED(v, TILE_VECTORS) {
+                    const int column = panel * PANEL + v * VECTOR;
+                    if (KERNEL_VECTORS % TILE_VECTORS == 0 || column < POOLED_CHANNELS)
+                        finish_window(sums[j] + v * POOL_PLACES, POOL_X, band.image, band.first + i, j,
+                                      column, winners, OUTPUT);
+                }
+            }
     }
 }

@@ -66,14 +66,18 @@ FUNCTION realv sum_taps(const real* plane, int first, Band band, int column, GLO
     realv sums[TILE_TAPS], deltas = ZERO;
     UNROLLED(n, TILE_TAPS) sums[n] = ZERO;
     int at = pooled_at(band.image, band.first, 0) + column;
+    // The passes over a band jump about, so between them they fetch the next one in order.
+    int ahead = pooled_at(band.image, band.first + band.rows, 0) + column * BAND_ROWS * POOLED_X;
 #pragma unroll 1
     for (int i = 0; i < band.rows; i++)
 #pragma unroll 1
-        for (int j = 0; j < POOLED_X; j++, at += POOLED_CHANNELS) {
+        for (int j = 0; j < POOLED_X; j++, at += POOLED_CHANNELS, ahead += VECTOR) {
+            FETCH(errors + ahead);
+            if (ACTIVATION != LINEAR) FETCH(pooled + ahead);
             realv delta = load(errors + at, count);
             if (ACTIVATION != LINEAR) delta *= derivative(load(pooled + at, count));
             deltas += delta;
-            const intv places = to_intv(load_bytes(winners + at, count));
+            const intv places = load_places(winners + at, count);
             const real* corner = plane + (i * SLIDE_Y * PITCH + j * POOL_X * SLIDE_X) * POOL_Y;
             UNROLLED(n, TILE_TAPS) if (first + n < TAPS) {
                 const int y = (first + n) / KX * DILATION_Y, x = (first + n) % KX * DILATION_X;

@@ -24,7 +24,7 @@ from jarilo.units.products.tiling import ceil_div
 
 _MAX_CHANNELS = 4
 _MAX_TAPS = 64  # All are unrolled.
-_BAND_PIXELS = 1024
+_BAND_PIXELS = 256
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Picking(Method[ThinGradient]):
         return fits and small and product.suits_bands(traits)
 
     def candidates(self, product: ThinGradient, traits: Traits) -> Iterator[Knobs]:
-        return ({"pixels": pixels} for pixels in (128, 256, 512, 2048))
+        return ({"pixels": pixels} for pixels in (128, 512, 1024))
 
     def plan(self, product: ThinGradient, device: KernelDevice, knobs: Knobs) -> list[Launch]:
         shape, dtype = product.geometry, product.out.dtype
