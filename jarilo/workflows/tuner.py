@@ -61,7 +61,7 @@ class Tuner:
 
     def table(self) -> str:
         """What has been gained so far."""
-        head = ("Unit", "Product", "Choice", "in a step", "default ms", "tuned ms", "speed-up")
+        head = "Unit", "Product", "Choice", "of", "in a step", "default ms", "tuned ms", "speed-up"
         done = [(entry, entry.verdict) for entry in self.entries.values() if entry.verdict]
         return aligned([head, *_lines(done)], text_columns=3)
 
@@ -101,11 +101,11 @@ def _lines(done: list[tuple[Entry, Verdict]]) -> Iterator[tuple[str, ...]]:
     for entry, verdict in done:
         count, choice = len(entry.in_training), verdict.winner or f"{verdict.default} (default)"
         times = _times(verdict.default_seconds, verdict.seconds)
-        yield entry.unit, entry.product, str(choice), str(count), *times
+        yield entry.unit, entry.product, str(choice), str(verdict.tried), str(count), *times
         if verdict.default_seconds and verdict.seconds:
             before += count * verdict.default_seconds
             after += count * verdict.seconds
-    yield "All", "in a training step", "", "", *_times(before, after)
+    yield "All", "in a training step", "", "", "", *_times(before, after)
 
 
 def _times(before: float | None, after: float | None) -> tuple[str, ...]:

@@ -116,6 +116,23 @@ def test_a_product_that_adds_to_its_output_is_checked_and_left_alone():
     assert (product.out.numpy() == 1).all()
 
 
+def test_operands_in_shared_memory_have_their_real_values(jarilo, method, monkeypatch):
+    refusals, hold = [], contest.hold
+
+    def watched(product, device):
+        refusals.extend(x.storage.refusal for x in (product.a, product.b))
+        return hold(product, device)
+
+    monkeypatch.setattr(contest, "hold", watched)
+    jarilo(*TUNE)
+    fused, method.operands = method.operands, []
+    assert any(refusals)
+    jarilo(*TUNE, "--no-fuse")
+    for ours, plain in zip(fused, method.operands, strict=True):
+        np.testing.assert_allclose(ours.a.numpy(), plain.a.numpy(), atol=1e-5)
+        np.testing.assert_allclose(ours.b.numpy(), plain.b.numpy(), atol=1e-5)
+
+
 def test_a_default_that_wins_drops_an_earlier_choice(jarilo, method):
     jarilo(*TUNE)
     method.kinds = []

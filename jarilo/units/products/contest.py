@@ -31,6 +31,7 @@ _NEAR_TIES = 1e-3
 @dataclass
 class Verdict:
     default: Choice
+    tried: int
     winner: Choice | None = None  # None if the default stays
     default_seconds: float | None = None  # None if it is among the faults
     seconds: float | None = None  # of whichever is to be used
@@ -40,7 +41,7 @@ class Verdict:
 def hold(product: Product, device: KernelDevice) -> Verdict:
     """On copies of the product's Arrays, so that their values are real ones and are left alone."""
     choices, values = product.choices(device.traits), _Values()
-    verdict = Verdict(default=choices[0])
+    verdict = Verdict(default=choices[0], tried=len(choices))
     trial, reference = values.copies(product, 2)
     reference.compute()
     expected = [array.numpy() for array in reference.results()]
