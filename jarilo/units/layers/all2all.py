@@ -6,7 +6,11 @@ from typing import Any
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloTypeError, JariloValueError
-from jarilo.graph import Workflow
+from jarilo.graph import Unit, Workflow
+from jarilo.units.layers.activation import GDActivation
+from jarilo.units.layers.dropout import Dropout
+from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.pooling import ChoosingPooling
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.products import Epilogue, Matmul, Product
@@ -41,8 +45,8 @@ class All2All(WeightedLayer):
         return shape[::-1] if self.weights_transposed else shape
 
     def product(self) -> Product:
-        transpose = not self.weights_transposed
-        return Matmul(self.input, self.weights, self.output, self.epilogue(), transpose_b=transpose)
+        arrays, transpose = (self.input, self.weights, self.output), not self.weights_transposed
+        return Matmul(*arrays, self.epilogue(), transpose_b=transpose, sparse_a=_follows_relu(self))
 
 
 class GDAll2All(WeightedGradient, of=All2All):
@@ -57,12 +61,30 @@ class GDAll2All(WeightedGradient, of=All2All):
         return _width(self.err_output.shape)
 
     def input_product(self, delta: Array, epilogue: Epilogue) -> Product:
-        transpose = self.weights_transposed
-        return Matmul(delta, self.weights, self.err_input, epilogue, transpose_b=transpose)
+        arrays, transpose = (delta, self.weights, self.err_input), self.weights_transposed
+        return Matmul(*arrays, epilogue, transpose_b=transpose, sparse_a=self._ends_in_relu())
 
     def weights_product(self, delta: Array) -> Product:
-        a, b = (self.input, delta) if self.weights_transposed else (delta, self.input)
-        return Matmul(a, b, self.gradient_weights, Epilogue(), transpose_a=True)
+        a, b, sparse = delta, self.input, self._ends_in_relu()
+        if self.weights_transposed:
+            a, b, sparse = b, a, _follows_relu(self)
+        return Matmul(a, b, self.gradient_weights, Epilogue(), transpose_a=True, sparse_a=sparse)
+
+    def _ends_in_relu(self) -> bool:
+        """If so, its delta is zero wherever the ReLU was off."""
+        link = self.data_links.get("err_output")
+        later = link.source if link and isinstance(link.source, GDActivation) else self
+        return "relu" in (self.activation, later.activation)
+
+
+def _follows_relu(unit: Unit) -> bool:
+    """Whether its input has the zeros of a ReLU, which dropout and a choosing pooling pass on."""
+    if (link := unit.data_links.get("input")) is None:
+        return False
+    # A gradient unit links the input of its layer.
+    if link.attribute == "input" or isinstance(link.source, Dropout | ChoosingPooling):
+        return _follows_relu(link.source)
+    return isinstance(link.source, Layer) and link.source.activation == "relu"
 
 
 def _width(shape: Shape) -> int:

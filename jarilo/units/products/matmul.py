@@ -1,35 +1,50 @@
 """The product of two matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from jarilo.devices import Array, KernelDevice, Launch
+from jarilo.devices.device import Traits
 from jarilo.units.products import tiled, vendor
 from jarilo.units.products.product import Knobs, Method, Product
+from jarilo.units.products.sparse import Sparse
 from jarilo.units.products.tiling import Problem
 
 
 @dataclass(frozen=True)
 class Matmul(Product):
-    """a @ b. Each Array counts as a matrix with its first axis for the rows."""
+    """a @ b. Each Array counts as a matrix with its first axis for the rows.
+
+    `sparse_a` is a hint that many values of `a` will be zero.
+    """
 
     transpose_a: bool = False
     transpose_b: bool = False
+    sparse_a: bool = False
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The rows, the columns and the depth."""
+        rows = self.out.shape[0]
+        return rows, self.out.size // rows, self.a.size // rows
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.out.size * self.sizes[2]
 
     def sums(self) -> NDArray[Any]:
         a, b = as_matrix(self.a).mem, as_matrix(self.b).mem
         return (a.T if self.transpose_a else a) @ (b.T if self.transpose_b else b)
 
     def methods(self) -> Sequence[Method[Any]]:
-        return (Dense(),)
+        return Sparse(), Dense()
 
-    def plan_own_kernel(self, device: KernelDevice) -> list[Launch]:
-        rows, columns = as_matrix(self.out).shape
-        depth = self.a.size // rows
-        problem = Problem(
+    def problem(self) -> Problem:
+        rows, columns, depth = self.sizes
+        return Problem(
             rows,
             columns,
             depth,
@@ -41,9 +56,10 @@ class Matmul(Product):
             out_run=columns,
             b_along_depth=self.transpose_b,
         )
-        defines = {"TRANSPOSE_B": self.transpose_b}
-        _, launches = tiled.multiply(self, device, "matmul", problem, defines, self.a)
-        return launches
+
+    def plan_own_kernel(self, device: KernelDevice, knobs: Knobs | None = None) -> list[Launch]:
+        problem, defines = self.problem(), {"TRANSPOSE_B": self.transpose_b}
+        return tiled.multiply(self, device, "matmul", problem, defines, self.a, knobs=knobs)[1]
 
 
 class Dense(Method[Matmul]):
@@ -51,10 +67,13 @@ class Dense(Method[Matmul]):
 
     name = "dense"
 
+    def candidates(self, product: Matmul, traits: Traits) -> Iterator[Knobs]:
+        return tiled.candidates(product.problem(), traits, product.out.dtype)
+
     def plan(self, product: Matmul, device: KernelDevice, knobs: Knobs) -> list[Launch]:
         a, b, out = map(as_matrix, (product.a, product.b, product.out))
         matrices = replace(product, a=a, b=b, out=out)
-        return vendor.plan_checked(matrices, device) or product.plan_own_kernel(device)
+        return vendor.plan_checked(matrices, device) or product.plan_own_kernel(device, knobs)
 
 
 def as_matrix(array: Array) -> Array:
