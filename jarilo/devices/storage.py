@@ -131,13 +131,16 @@ class _LatePointer(Pointer):
 
     @property
     def buffer(self) -> Any:
-        if self._storage.device is None:
-            self._storage.move_to(self._device)
-        return self._storage.buffer
+        return self._placed().buffer
 
     @property
     def offset(self) -> int:
-        return self._storage.start + self._offset
+        return self._placed().start + self._offset
+
+    def _placed(self) -> Storage:
+        if self._storage.device is None:
+            self._storage.move_to(self._device)
+        return self._storage
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jarilo import validation
-from jarilo.devices import Array
+from jarilo.devices import Array, pack
 from jarilo.errors import GraphError
 from jarilo.graph import Unit, Workflow
 from jarilo.units import Add, GradientUnit, Layer
@@ -25,6 +25,13 @@ class Backward:
     units: list[Add | GradientUnit] = field(default_factory=list)
     gradients: dict[Array, Array] = field(default_factory=dict)  # for each trained parameter
     ends: list[Unit] = field(default_factory=list)  # after which all gradients are ready
+
+    def pack(self) -> None:
+        """Lay the weights out in one buffer and the gradients in another, before kernels bind."""
+        for parameter, gradient in self.gradients.items():
+            gradient.allocate(parameter.shape, parameter.dtype)
+        pack(list(self.gradients))
+        pack(list(self.gradients.values()))
 
 
 def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) -> Backward:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from jarilo import storage, validation
 from jarilo.data import Dataset
 from jarilo.data.dataset import as_samples
-from jarilo.devices import Device, Shape, open_device, pack
+from jarilo.devices import Device, Shape, open_device
 from jarilo.errors import JariloValueError
 from jarilo.graph import Repeater
 from jarilo.notebook import Text
@@ -129,23 +129,15 @@ class StandardWorkflow(TrainingWorkflow):
         return self.loss.evaluator(self, self.loader, last)
 
     def _initialize(self, device: Device) -> None:
-        self._lay_out()
-        order = self._schedule().first_turns
-        with self._binder.binding(self._net(), order, device, self.settings.fuse):
-            super()._initialize(device)
-
-    def _lay_out(self) -> None:
-        """Lay the weights out in one buffer and the gradients in another, before kernels bind."""
         if not self._created:
             raise JariloValueError("there is no training graph yet: call fit, or build")
         self._shape_net(self.loader.max_minibatch_size)
         if self.settings.out is not None:
             net.describe(self._net())  # A net that cannot be saved is refused before it trains.
-        gradients = self._backward.gradients
-        for parameter, gradient in gradients.items():
-            gradient.allocate(parameter.shape, parameter.dtype)
-        pack(list(gradients))
-        pack(list(gradients.values()))
+        self._backward.pack()
+        order = self._schedule().first_turns
+        with self._binder.binding(self._net(), order, device, self.settings.fuse):
+            super()._initialize(device)
 
     def _announce(self) -> None:
         logger.info("%s", self.summary())
@@ -174,8 +166,8 @@ class StandardWorkflow(TrainingWorkflow):
         rows = min(validation.integer("batch_size", batch_size), max(len(samples), 1))
         device = open_device(backend or self.input.device or self.settings.backend)
         fuse = self.settings.fuse if fuse is None else validation.switch("fuse", fuse)
-        is_ready = self._binder.is_ready(layers, device, fuse)
-        if not is_ready or not rows <= source.shape[0] <= batch_size:
+        fits = rows <= source.shape[0] <= batch_size
+        if not fits or not self._binder.is_ready(layers, device, fuse):
             self._shape_net(rows)
             with self._binder.binding(layers, layers, device, fuse), device.building_together():
                 for layer in layers:

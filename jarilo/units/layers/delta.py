@@ -8,6 +8,8 @@ from jarilo.units.products.tiling import ceil_div
 _MAX_CPU_VECTORS = 8
 _MAX_LANES_ACROSS = 32
 _NARROW = 32
+# One group sums this many rows in less time than a second launch takes.
+_FEW_ROWS = 256
 
 
 class Delta:
@@ -78,7 +80,8 @@ class Delta:
         groups = program.groups_for(error.size // 8, cost=8)
         if program.lanes > 1 and bias is not None:
             groups = min(groups, 4 * device.traits.compute_units)
-        chunks = min(ceil_div(groups, strips), rows)
+        is_short = bias is not None and rows <= _FEW_ROWS
+        chunks = 1 if is_short else min(ceil_div(groups, strips), rows)
         sums = bias if bias is None or chunks == 1 else Array.zeros((chunks, columns), error.dtype)
         delta = self.values if self.changes else None
         inputs = error, self.output, self.divisor.hits

@@ -53,6 +53,10 @@ class Fusable(AcceleratedUnit):
     def ended(self, product: AnyProduct) -> AnyProduct:
         return product if self.fused_ending is None else self.fused_ending.applied_to(product)
 
+    def drop_kernels(self) -> None:
+        """Let go of the memory that they point into. The unit must be initialized again."""
+        self.device, self.launches, self._run = None, [], self.kernel_run
+
     def _is_training(self) -> bool:
         return True
 

@@ -41,10 +41,14 @@ class Binder:
         self._fusion = fusion = Fusion(self._workflow, device, order, made, layers[-1].output)
         for array in memory.passing_arrays(fusion).keys() - fusion.held:
             memory.make_blank(array)
-        for rule in RULES:
-            rule(fusion)
-        with memory.sharing(fusion):
-            yield
+        try:
+            for rule in RULES:
+                rule(fusion)
+            with memory.sharing(fusion):
+                yield
+        except BaseException:
+            self.undo()
+            raise
 
     def is_ready(self, layers: Sequence[Layer], device: Device, fuse: bool) -> bool:
         """Whether the layers can run as they are, in the order of `in_turn`."""

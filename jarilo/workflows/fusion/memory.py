@@ -4,11 +4,12 @@ What a unit uses is not declared but observed: the Arrays that it gives to its k
 that a rule has made needless takes no memory at all, since no kernel takes it.
 """
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from jarilo.devices import Array, KernelDevice
+from jarilo.devices import Array
 from jarilo.devices.device import Pointer
 from jarilo.devices.storage import Storage, deferring
 from jarilo.errors import GraphError
@@ -19,6 +20,7 @@ from jarilo.workflows.fusion.wiring import Fusion
 _PASSING = ("output", "slopes", "mask", "input_offset", "delta", "err_input", "err_inputs")
 _ALIGNMENT = 256
 _ARENA_BYTES = 1 << 30
+_WORTH_COLLECTING = 1 << 26  # bytes
 _ADVICE = "to keep it, pass fuse=False to fit or predict, or link a unit of your own to it"
 
 
@@ -67,25 +69,30 @@ def sharing(fusion: Fusion) -> Iterator[None]:
 
     with deferring(note):
         yield
-    device = fusion.device
-    held = {array.storage for array in fusion.find_held() if array}
-    names = {
-        array.storage: name for array, name in reversed(passing_arrays(fusion).items()) if array
-    }
+    _share(fusion, turns)
+    for storage in (storage for storage in turns if storage.device is None):
+        storage.move_to(fusion.device)
+
+
+def _share(fusion: Fusion, turns: dict[Storage, list[int]]) -> None:
+    device, held = fusion.device, {array.storage for array in fusion.find_held() if array}
+    names = {x.storage: name for x, name in reversed(passing_arrays(fusion).items()) if x}
     for storage in (array.storage for array in fusion.removed if array):
         if storage in turns or storage in held:
             raise GraphError(f"{names.get(storage)} is in use, but was fused away: {_ADVICE}")
     free = [storage for storage in names if storage.is_blank and storage not in held]
+    for storage in (storage for storage in free if storage not in turns):
+        storage.withhold(f"{names[storage]} is fused away, and never made: {_ADVICE}", device)
+
     blocks = _blocks(fusion, {storage: turns[storage] for storage in free if storage in turns})
-    arenas = [device.allocate(nbytes) for nbytes in lay_out(blocks, _arena_bytes(device))]
+    sizes = lay_out(blocks, min(device.traits.max_allocation, _ARENA_BYTES))
+    if sum(sizes) > _WORTH_COLLECTING:
+        gc.collect()  # An earlier fit's units refer to one another, and to as much memory.
+    arenas = [device.allocate(nbytes) for nbytes in sizes]
     for block in blocks:
         for storage in block.storages:
             refusal = f"{names[storage]} shares its memory with other Arrays: {_ADVICE}"
             storage.withhold(refusal, device, Pointer(arenas[block.arena], block.offset))
-    for storage in (storage for storage in free if storage not in turns):
-        storage.withhold(f"{names[storage]} is fused away, and never made: {_ADVICE}", device)
-    for storage in (storage for storage in turns if storage.device is None):
-        storage.move_to(device)
 
 
 def lay_out(blocks: Sequence[Block], most: int) -> list[int]:
@@ -128,7 +135,3 @@ def _blocks(fusion: Fusion, turns: dict[Storage, list[int]]) -> list[Block]:
             earlier.last = later.last
             blocks.update(dict.fromkeys(later.storages, earlier))
     return list(dict.fromkeys(blocks.values()))
-
-
-def _arena_bytes(device: KernelDevice) -> int:
-    return min(device.traits.max_allocation, _ARENA_BYTES)

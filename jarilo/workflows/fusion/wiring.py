@@ -1,6 +1,6 @@
 """Fusion: what the rules know of a workflow, and the changes that they may make to it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import DTypeLike
@@ -160,11 +160,12 @@ class Fusion:
     def undo(self) -> None:
         while self._former:
             unit, name, value = self._former.pop()
-            unit.device = None  # Its kernels were planned for other work.
             if value is _ABSENT:
                 delattr(unit, name)
             else:
                 setattr(unit, name, value)
+        for unit in self.ours:
+            unit.drop_kernels()
 
 
 def _nothing(device: KernelDevice) -> list[Launch]:
@@ -198,7 +199,7 @@ def _held_by(unit: Unit) -> Iterator[Array]:
             yield value
         elif isinstance(value, Fusable):
             pending += _attributes(value)
-        elif isinstance(value, Mapping):
+        elif isinstance(value, dict):
             pending += [*value, *value.values()]
         elif isinstance(value, list | tuple | set | frozenset):
             pending += value
