@@ -6,8 +6,9 @@
 // gathers from the windows over each input pixel, so overlapping windows need no atomics.
 // Defines: those above; KY, KX, SLIDE_Y, SLIDE_X; PAD_LEFT, PAD_TOP, PAD_RIGHT, PAD_BOTTOM;
 // AVERAGE, or else each window has a winner; COUNT_PADDING, in an average's divisor;
-// BY_MAGNITUDE, if signs do not count in finding a winner; STOCHASTIC, if the winner is drawn.
-#include "err_input.inc"
+// BY_MAGNITUDE, if signs do not count in finding a winner; STOCHASTIC, if the winner is drawn;
+// ACTIVATION, which `unpool` takes errors back through; POOLED_GATE, if its output is given pooled.
+#include "activation.inc"
 
 // For `load` and `store`. If all vectors are whole, it is a constant, and they need no test.
 #define CHANNELS_FROM(channel) (N_CHANNELS % VECTOR ? N_CHANNELS - (channel) : VECTOR)
@@ -60,12 +61,17 @@ KERNEL void pool(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winn
         result /= SPLAT(area(pixel / OX % OY, pixel % OX));
 #else
         realv result = load(input + corner, count), distance = ZERO;
-        FOR_TAPS(tap, window) {
-            const realv value = load(input + corner + tap * N_CHANNELS, count);
-            // The first of equals wins, and so does the first NaN.
-            distance = !(merit(value) <= merit(result)) && result == result ? SPLAT(tap) : distance;
-            result = !(merit(value) <= merit(result)) && result == result ? value : result;
-        }
+        // In a window that is cut, the last row and column repeat. They cannot win a second time.
+#pragma unroll 4
+        for (int y = 0; y < KY; y++)
+#pragma unroll 4
+            for (int x = 0; x < KX; x++) {
+                const int tap = min(y, window.height - 1) * SX + min(x, window.width - 1);
+                const realv value = load(input + corner + tap * N_CHANNELS, count);
+                // The first of equals wins, and so does the first NaN.
+                distance = !(merit(value) <= merit(result)) && result == result ? SPLAT(tap) : distance;
+                result = !(merit(value) <= merit(result)) && result == result ? value : result;
+            }
         store_ints(corner + to_intv(distance) * N_CHANNELS + vector_indices(), winners + at, count);
 #endif
         store(result, output + at, count);
@@ -120,8 +126,9 @@ KERNEL void draw(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winn
 #endif
 
 // From the windows to the image: a pooling's backward pass, and Depooling's forward pass.
-KERNEL void unpool(GLOBAL const real* pooled, GLOBAL const int* winners, GLOBAL real* image,
-                   real alpha, real beta) {
+// image = (alpha * the spread values + beta * addend) * derivative(gate)
+KERNEL void unpool(GLOBAL const real* pooled, GLOBAL const int* winners, GLOBAL const real* addend,
+                   GLOBAL const real* gate, GLOBAL real* image, real alpha, real beta) {
     FOR_MATRIX(pixel, BATCH * SY * SX, channel, N_CHANNELS) {
         const uint row = (uint)pixel / (SY * SX);
         const uint y = (uint)pixel / SX % SY + PAD_TOP, x = (uint)pixel % SX + PAD_LEFT;
@@ -134,7 +141,8 @@ KERNEL void unpool(GLOBAL const real* pooled, GLOBAL const int* winners, GLOBAL 
                 const uint i = y / SLIDE_Y - up, j = x / SLIDE_X - back;  // Below zero is huge.
                 if (i >= OY || j >= OX || y - i * SLIDE_Y >= KY || x - j * SLIDE_X >= KX) continue;
                 const int from = ((row * OY + i) * OX + j) * N_CHANNELS + channel;
-                const realv value = load(pooled + from, count);
+                realv value = load(pooled + from, count);
+                if (POOLED_GATE) value *= derivative(load(gate + from, count));
 #if AVERAGE
                 sum += value / SPLAT(area(i, j));
 #else
@@ -143,7 +151,10 @@ KERNEL void unpool(GLOBAL const real* pooled, GLOBAL const int* winners, GLOBAL 
 #endif
             }
         }
-        store_error(sum, image + at, count, alpha, beta);
+        sum *= alpha;
+        if (beta != 0) sum += beta * load(addend + at, count);
+        if (ACTIVATION != LINEAR && !POOLED_GATE) sum *= derivative(load(gate + at, count));
+        store(sum, image + at, count);
     }
 }
 

@@ -10,6 +10,7 @@ from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer
 from jarilo.units.layers.pooling import ChoosingPooling
 from jarilo.units.layers.windows import WINDOW_ATTRS, Windows
+from jarilo.units.products import Epilogue
 
 _FROM_POOLING = ("input_offset", *WINDOW_ATTRS)
 
@@ -56,7 +57,7 @@ class Depooling(Layer):
 
     def kernel_init(self) -> None:
         arrays = self.input, self.input_offset, self.output
-        self.launches = [self.windows().plan_spreading(self.kernel_device, *arrays)]
+        self.launches = [self.windows().plan_spreading(self.kernel_device, *arrays, Epilogue())]
 
 
 class GDDepooling(GradientUnit, of=Depooling):

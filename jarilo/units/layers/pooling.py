@@ -11,6 +11,7 @@ from jarilo.graph import Workflow
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer, array_in, image_shape
 from jarilo.units.layers.windows import WINDOW_ATTRS, Windows, checked_window_setting
+from jarilo.units.products import Epilogue
 
 
 class Pooling(Layer):
@@ -55,8 +56,8 @@ class ChoosingPooling(Pooling):
         super().__init__(workflow, **settings)
         self.input_offset = Array()
 
-    def choose(self, merits: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[Any]:
-        """For merits of (windows, taps, channels), the winning taps as (windows, channels)."""
+    def choose(self, windows: Windows, merits: NDArray[Any]) -> NDArray[Any]:
+        """For images of merits, the flat index of each window's winner."""
         raise NotImplementedError
 
     def prepare(self) -> None:
@@ -67,20 +68,17 @@ class ChoosingPooling(Pooling):
         self._windows = self.windows()
 
     def numpy_run(self) -> None:
-        values, places = self._windows.gather(self.input.mem), self._windows.places
-        taps = self.choose(np.abs(values) if self.by_magnitude else values, places >= 0)
-        winners = np.take_along_axis(places, taps[:, np.newaxis], 1)
+        values = self.input.mem
+        winners = self.choose(self._windows, np.abs(values) if self.by_magnitude else values)
         self.input_offset.assign(winners.reshape(self.output.shape))
-        self.output.assign(self.input.mem.ravel()[self.input_offset.mem])
+        self.output.assign(values.take(self.input_offset.mem))
 
 
 class MaxPooling(ChoosingPooling):
     """The largest value in each window."""
 
-    def choose(self, merits: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[Any]:
-        merits = np.where(inside, merits, -np.inf)
-        # The padding must not win even among values of minus infinity.
-        return np.maximum(merits.argmax(1), inside.argmax(1))
+    def choose(self, windows: Windows, merits: NDArray[Any]) -> NDArray[Any]:
+        return windows.largest(merits)
 
     def kernel_init(self) -> None:
         windows, arrays = self.windows(), (self.input, self.output, self.input_offset)
@@ -137,6 +135,8 @@ class GlobalAvgPooling(_Averaging):
 class _Spreading(GradientUnit):
     """Hands each window's error to its winner, or shares it out evenly."""
 
+    takes_ending = True
+
     def windows(self) -> Windows:
         raise NotImplementedError
 
@@ -160,10 +160,18 @@ class _Spreading(GradientUnit):
                 self.blend_err_input(windows.spread_to(winners.mem, errors))
 
     def kernel_init(self) -> None:
-        if self.need_err_input:
-            arrays = self.err_output, self.winners(), self.err_input
-            factors = self.err_input_alpha, self.err_input_beta
-            self.launches = [self.windows().plan_spreading(self.kernel_device, *arrays, factors)]
+        if not self.need_err_input:
+            return
+        out, pooled_gate = self.err_input, False
+        epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)
+        if (ending := self.fused_ending) is not None:
+            out, addend, gate = ending.out, ending.addend, ending.gate
+            # Only winners get an error, and the output has their values in less memory.
+            pooled_gate = self.winners() is not None and addend is None and gate is self.input
+            gate, beta = self.output if pooled_gate else gate, float(addend is not None)
+            epilogue = Epilogue(activation=ending.activation, beta=beta, addend=addend, gate=gate)
+        arguments = self.kernel_device, self.err_output, self.winners(), out, epilogue
+        self.launches = [self.windows().plan_spreading(*arguments, pooled_gate=pooled_gate)]
 
 
 class _GDPooling(_Spreading):
@@ -205,7 +213,7 @@ class _GDPooling(_Spreading):
 class GDMaxPooling(_GDPooling, of=ChoosingPooling):
     """It serves every pooling that has an `input_offset`."""
 
-    from_forward = (*_GDPooling.from_forward, "input_offset")
+    from_forward = (*_GDPooling.from_forward, "output", "input_offset")
     input_offset: Array
 
     def declare(self) -> None:

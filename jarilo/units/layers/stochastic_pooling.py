@@ -11,6 +11,7 @@ from jarilo.graph import Workflow
 from jarilo.random import Purpose
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.pooling import ChoosingPooling
+from jarilo.units.layers.windows import Windows
 
 
 class StochasticPooling(ChoosingPooling):
@@ -21,6 +22,7 @@ class StochasticPooling(ChoosingPooling):
     """
 
     compiled_in = (*ChoosingPooling.compiled_in, "by_magnitude")
+    replayable = True
 
     def __init__(
         self, workflow: Workflow | None, *, by_magnitude: bool = False, **settings: Any
@@ -28,8 +30,8 @@ class StochasticPooling(ChoosingPooling):
         super().__init__(workflow, **settings)
         self.by_magnitude = validation.switch("by_magnitude", by_magnitude)
 
-    def choose(self, merits: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[Any]:
-        chances = np.maximum(merits, 0)
+    def choose(self, windows: Windows, merits: NDArray[Any]) -> NDArray[Any]:
+        chances, inside = np.maximum(windows.gather(merits), 0), windows.places >= 0
         chances += inside & (chances.sum(1, keepdims=True) == 0)
         # The chances lie end to end. The last that starts by the mark wins, or one not finite.
         ends = chances.cumsum(1)
@@ -38,7 +40,8 @@ class StochasticPooling(ChoosingPooling):
         mark = np.multiply(total, uniforms, out=np.full_like(total, -1), where=total < np.inf)
         wins = ((chances > 0) & (starts <= mark)) | ~(chances < np.inf)
         last = wins.shape[1] - 1 - wins[:, ::-1].argmax(1)
-        return np.where(wins.any(1), last, inside.argmax(1))
+        taps = np.where(wins.any(1), last, inside.argmax(1))
+        return np.take_along_axis(windows.places, taps[:, np.newaxis], 1)
 
     def uniforms(self) -> NDArray[np.float32]:
         """The random number of each value of the output, for the present minibatch."""

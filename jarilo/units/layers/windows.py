@@ -1,7 +1,8 @@
 """Windows: where a pooling's windows lie, and the maps between them and the image."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from jarilo.errors import JariloValueError
 from jarilo.graph import Unit
 from jarilo.units.layers.conv import checked_setting
 from jarilo.units.layers.layer import image_shape
-from jarilo.units.products import Geometry
+from jarilo.units.products import Epilogue, Geometry
 
 WINDOW_ATTRS = ("kx", "ky", "sliding", "padding", "ceil_mode")
 
@@ -80,6 +81,28 @@ class Windows:
         counted = np.arange(1, np.prod(self.image_shape) + 1, dtype=np.int32)
         return self.gather(counted.reshape(self.image_shape)) - 1
 
+    def largest(self, merits: NDArray[Any]) -> NDArray[np.int32]:
+        """The flat index of each window's largest merit: the first of equals, or the first NaN."""
+        taps = [tap for row in self.geometry.taps(merits, -np.inf) for tap in row]
+        best = reduce(np.maximum, taps)
+        # Counting the taps before the winner needs no branches, unlike argmax.
+        before = np.zeros(best.shape, np.min_scalar_type(len(taps)))
+        pending = best != -np.inf
+        for tap in taps[:-1]:
+            pending &= (tap != best) & (tap == tap)
+            before += pending
+        batch, height, width, channels = self.image_shape
+        distances = (np.arange(self.ky)[:, np.newaxis] * width + np.arange(self.kx)) * channels
+        tops, lefts = self._starts(1)[:, np.newaxis], self._starts(0)
+        winners = distances.astype(np.int32).take(before)
+        winners += ((tops * width + lefts) * channels).astype(np.int32)[..., np.newaxis]
+        if any(self.padding[:2]):  # It must not win, even among values of minus infinity.
+            skipped = (np.maximum(-tops, 0) * width + np.maximum(-lefts, 0)) * channels
+            np.add(winners, skipped[..., np.newaxis], out=winners, where=best == -np.inf)
+        images = np.arange(batch, dtype=np.int32).reshape(-1, 1, 1, 1) * (height * width * channels)
+        winners += images + np.arange(channels, dtype=np.int32)
+        return winners
+
     def average(self, images: NDArray[Any]) -> NDArray[Any]:
         sums = self.gather(images).sum(1).reshape(self.pooled_shape)
         return sums / self._areas().astype(images.dtype)
@@ -92,8 +115,13 @@ class Windows:
 
     def spread_to(self, winners: NDArray[Any], pooled: NDArray[Any]) -> NDArray[Any]:
         """Images in which each window's value is added to its winner."""
-        sums = np.bincount(winners.ravel(), pooled.ravel(), int(np.prod(self.image_shape)))
+        sums = np.zeros(math.prod(self.image_shape), pooled.dtype)
+        np.add.at(sums, winners.ravel(), pooled.ravel())
         return sums.reshape(self.image_shape)
+
+    def _starts(self, axis: int) -> NDArray[Any]:
+        """Where the windows begin along x (0) or y (1)."""
+        return np.arange(self.pooled_shape[2 - axis]) * self.sliding[axis] - self.padding[axis]
 
     def _areas(self) -> NDArray[Any]:
         """What each window's average divides by, as (oy, ox, 1)."""
@@ -101,7 +129,7 @@ class Windows:
         for axis, window in enumerate((self.kx, self.ky)):
             (before, after), size = self.padding[axis::2], self.image_shape[2 - axis]
             low, high = (-before, size + after) if self.count_padding else (0, size)
-            starts = np.arange(self.pooled_shape[2 - axis]) * self.sliding[axis] - before
+            starts = self._starts(axis)
             lengths.append(np.minimum(starts + window, high) - np.maximum(starts, low))
         return np.outer(lengths[1], lengths[0])[..., np.newaxis]
 
@@ -115,6 +143,8 @@ class Windows:
         average: bool = False,
         by_magnitude: bool = False,
         stochastic: bool = False,
+        activation: str = "linear",
+        pooled_gate: bool = False,
     ) -> Program:
         names = ("BATCH", "SY", "SX", "N_CHANNELS", "OY", "OX", "SLIDE_X", "SLIDE_Y")
         sides = ("PAD_LEFT", "PAD_TOP", "PAD_RIGHT", "PAD_BOTTOM")
@@ -126,6 +156,8 @@ class Windows:
             "COUNT_PADDING": self.count_padding,
             "BY_MAGNITUDE": by_magnitude,
             "STOCHASTIC": stochastic,
+            "ACTIVATION": activation.upper(),
+            "POOLED_GATE": pooled_gate,
         }
         return Program(device, "pooling", defines, dtype)
 
@@ -139,9 +171,21 @@ class Windows:
         pooled: Array,
         winners: Array | None,
         images: Array,
-        factors: tuple[float, float] = (1, 0),
+        epilogue: Epilogue,
+        *,
+        pooled_gate: bool = False,
     ) -> Launch:
-        """images = alpha * the spread values + beta * images. Without winners, it is even."""
-        program = self.program(device, images.dtype, average=winners is None)
+        """Without winners, the spread is even. The epilogue's factors, addend and gate count.
+
+        With `pooled_gate`, the gate has only the winners' values.
+        """
+        program = self.program(
+            device,
+            images.dtype,
+            average=winners is None,
+            activation=epilogue.activation,
+            pooled_gate=pooled_gate,
+        )
+        arrays = pooled, winners, epilogue.addend or images, epilogue.gate, images
         groups = program.groups_for(images.size)
-        return program.plan("unpool", pooled, winners, images, *factors, groups=groups)
+        return program.plan("unpool", *arrays, epilogue.alpha, epilogue.beta, groups=groups)

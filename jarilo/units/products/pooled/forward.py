@@ -12,6 +12,7 @@ from jarilo.units.products.convolution import Forward
 from jarilo.units.products.pooled.base import CACHE_BYTES, PRIVATE_BYTES, PooledProduct
 from jarilo.units.products.product import Knobs, Method
 from jarilo.units.products.tiling import ceil_div
+from jarilo.units.products.winograd import Winograd
 
 _MAX_THIN_CHANNELS = 8
 _MAX_UNROLLED_ENTRIES = 16
@@ -21,6 +22,7 @@ class PooledForward(PooledProduct):
     """The image `a` and the weights `b` give the pooled code, and the pool's winners."""
 
     def whole(self, out: Array) -> Forward:
+        """The convolution without the pooling."""
         return Forward(self.a, self.b, out, self.epilogue, self.geometry)
 
     def sums(self) -> NDArray[Any]:
@@ -32,7 +34,7 @@ class PooledForward(PooledProduct):
         self.out.assign(self.pool.choose(code.mem))
 
     def methods(self) -> Sequence[Method[Any]]:
-        return (Thin(),)
+        return Thin(), PooledWinograd()
 
 
 class Thin(Method[PooledForward]):
@@ -75,3 +77,22 @@ class Thin(Method[PooledForward]):
     def _most_vectors(self, product: PooledForward, traits: Traits) -> int:
         """Each takes a register for its weights and one for each place, and a pixel takes one."""
         return min((traits.vector_registers - 1) // (product.pool.places + 1), 4)
+
+
+class PooledWinograd(Method[PooledForward]):
+    """Winograd's tiles hold whole windows of 2 by 2, and its kernel can end with them."""
+
+    name = Winograd.name
+
+    def can_make(self, product: PooledForward, traits: Traits) -> bool:
+        pool, whole = product.pool, product.whole(product.out)
+        return pool.kx == pool.ky == 2 and Winograd(pool).can_make(whole, traits)
+
+    def pays(self, product: PooledForward, traits: Traits) -> bool:
+        return Winograd(product.pool).pays(product.whole(product.out), traits)
+
+    def candidates(self, product: PooledForward, traits: Traits) -> Iterator[Knobs]:
+        return Winograd(product.pool).candidates(product.whole(product.out), traits)
+
+    def plan(self, product: PooledForward, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+        return Winograd(product.pool).plan(product.whole(product.out), device, knobs)
