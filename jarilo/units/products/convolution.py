@@ -14,6 +14,7 @@ from jarilo.units.products.depthwise import Depthwise
 from jarilo.units.products.direct import Direct
 from jarilo.units.products.geometry import Geometry
 from jarilo.units.products.product import Method, Product
+from jarilo.units.products.winograd import Winograd
 
 _BLOCK_VALUES = 1 << 19
 
@@ -26,7 +27,7 @@ class Pass(Product):
     geometry: Geometry
 
     def methods(self) -> Sequence[Method[Any]]:
-        return Depthwise(), Direct(), Bordered()
+        return Depthwise(), Winograd(), Direct(), Bordered()
 
     @property
     def multiply_adds(self) -> int:

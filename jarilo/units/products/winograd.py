@@ -1,106 +1,149 @@
-"""Winograd's convolution on CPUs: when it pays, and how its kernels are cut up."""
+"""Winograd's convolution on CPUs, as a method for all three passes."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jarilo.devices import KernelDevice, Launch, Program
 from jarilo.devices.device import Traits
-from jarilo.units.products.cpu_tiles import cpu_groups, register_tile
+from jarilo.devices.workspace import scratch
+from jarilo.errors import JariloValueError
+from jarilo.units.products.epilogue import Epilogue
 from jarilo.units.products.geometry import Geometry
-from jarilo.units.products.tiling import Problem, Tiling, ceil_div
+from jarilo.units.products.pool import Pool
+from jarilo.units.products.product import Knobs, Method
+from jarilo.units.products.tiling import ceil_div
+from jarilo.units.products.winograd_blocks import Blocks, GradientBlocks
+from jarilo.units.products.winograd_tiles import Tiles
 
-POINTS = 16
-# With fewer channels the transforms cost more than they save, and likewise on smaller images.
-MIN_CHANNELS, MIN_SIZE = 16, 4
-# The transformed weights pass by for each block of tiles, so they must stay in cache.
-MAX_WEIGHTS_BYTES = 1 << 20
-# A block of transformed tiles, in a private array.
-BLOCK_BYTES = 56 * 1024
-MAX_BLOCK_TILES = 28
-# The bytes of image channels and of kernels whose weight gradient one group sums.
-GROUP_CHANNEL_BYTES, GROUP_KERNEL_BYTES = 128, 256
-MIN_SLICE_TILES = 192
+if TYPE_CHECKING:
+    from jarilo.units.products.convolution import Pass
 
-
-def pays(geometry: Geometry, traits: Traits, dtype: np.dtype[Any]) -> bool:
-    channels = geometry.image_shape[3], geometry.n_kernels
-    return (
-        traits.kernel_shape == "cpu"
-        and (geometry.kx, geometry.ky, *geometry.sliding) == (3, 3, 1, 1)
-        and (geometry.groups, *geometry.dilation) == (1, 1, 1)
-        and min(channels) >= MIN_CHANNELS
-        and min(geometry.code_shape[1:3]) >= MIN_SIZE
-        and POINTS * channels[0] * channels[1] * dtype.itemsize <= MAX_WEIGHTS_BYTES
-        and POINTS * max(channels) * dtype.itemsize <= BLOCK_BYTES // 2
-    )
+# The points along a tile's side. More would round too much.
+SIDES = 4, 5, 6, 7
+# What the direct method pays for a multiply-add. A near tie goes to it, as it builds less.
+DIRECT_COST = 1.05
 
 
-@dataclass(frozen=True)
-class Winograd:
-    """One pass over `tiles` tiles of a source with `channels` channels."""
+class Winograd(Method["Pass"]):
+    """The knob `side` sets the tiles, and the others are fields of `Blocks`.
 
-    problem: Problem
-    tiles: int
-    channels: int
-    traits: Traits
-    dtype: np.dtype[Any]
+    With a `pool` of 2 by 2, a forward pass stores only the largest values and the winners.
+    """
 
-    def for_windows(self) -> Tiling:
-        vector = self.traits.vector(self.dtype)
-        tile_bytes = POINTS * ceil_div(self.channels, vector) * vector * self.dtype.itemsize
-        room = min(BLOCK_BYTES // tile_bytes, MAX_BLOCK_TILES)
-        rows, vectors = self._register_tile(self.tiles, self.channels, most_rows=room)
-        block = room // rows * rows
-        group_tiles = ceil_div(ceil_div(self.tiles, self._groups()), rows) * rows
-        defines = {
-            **self.problem.defines(),
-            "PARTIAL": False,
-            "TILE_ROWS": rows,
-            "TILE_VECTORS": vectors,
-            "BLOCK_TILES": block,
-            "GROUP_TILES": group_tiles,
-        }
-        columns = ceil_div(self.problem.columns, vectors * vector) * vectors * vector
-        groups, weights = ceil_div(self.tiles, group_tiles), POINTS * self.channels * columns
-        return Tiling("winograd_windows", defines, 1, groups, transformed_size=weights)
+    name = "winograd"
 
-    def for_weights(self) -> Tiling:
-        vector, kernels = self.traits.vector(self.dtype), self.problem.columns
-        vector_bytes = vector * self.dtype.itemsize
-        channel_vectors = ceil_div(self.channels, vector)
-        channel_cuts = ceil_div(channel_vectors, GROUP_CHANNEL_BYTES // vector_bytes)
-        group_vectors = ceil_div(channel_vectors, channel_cuts)
-        rows, vectors = self._register_tile(group_vectors * vector, MAX_BLOCK_TILES)
-        panels = ceil_div(kernels, vectors * vector)
-        kernel_cuts = ceil_div(panels, max(GROUP_KERNEL_BYTES // (vectors * vector_bytes), 1))
+    def __init__(self, pool: Pool | None = None) -> None:
+        self._pool = pool
 
-        cuts = channel_cuts * kernel_cuts
-        wanted = max(min(ceil_div(self._groups(), cuts), self.tiles // MIN_SLICE_TILES), 1)
-        group_tiles = ceil_div(self.tiles, wanted)
-        slices, pitch = ceil_div(self.tiles, group_tiles), ceil_div(kernels, vector) * vector
-        defines = {
-            **self.problem.defines(),
-            "PARTIAL": True,
-            "SLICES": slices,
-            "PITCH": pitch,
-            "SHARERS": 1,
-            "TILE_ROWS": rows,
-            "TILE_VECTORS": vectors,
-            "BLOCK_TILES": MAX_BLOCK_TILES,
-            "GROUP_TILES": group_tiles,
-            "GROUP_VECTORS": group_vectors,
-            "GROUP_PANELS": ceil_div(panels, kernel_cuts),
-        }
-        return Tiling(
-            "winograd_weights", defines, 1, cuts * slices, slices * self.problem.rows * pitch
+    def can_make(self, product: Pass, traits: Traits) -> bool:
+        shape = product.geometry
+        return (
+            traits.kernel_shape == "cpu"
+            and (shape.groups, *shape.dilation) == (1, 1, 1)
+            and min(shape.image_shape[3], shape.n_kernels) >= traits.vector(product.a.dtype)
+            and bool(self._ranked(product, traits, {}))
         )
 
-    def _groups(self) -> int:
-        return cpu_groups(self.problem, self.traits)
+    def pays(self, product: Pass, traits: Traits) -> bool:
+        best = self._ranked(product, traits, {})[0]
+        return best.cost() < _direct_cost(product.geometry, best.vector)
 
-    def _register_tile(
-        self, rows: int, depth: int, most_rows: int = MAX_BLOCK_TILES
-    ) -> tuple[int, int]:
-        point = replace(self.problem, rows=rows, row_run=rows, depth=depth)
-        return register_tile(point, self.traits, self.dtype, most_rows)
+    def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
+        best, *others = self._ranked(product, traits, {})
+        if best.tiles.needed_share < 1:
+            yield {"side": best.tiles.side, "across": int(not best.across)}
+        sides = {other.tiles.side: None for other in others if other.tiles != best.tiles}
+        yield from ({"side": side} for side in list(sides)[:2])
+        for name in "block", "chunk", "span":
+            values = {getattr(other, name): None for other in others if other.tiles == best.tiles}
+            values.pop(getattr(best, name), None)
+            for value in list(values)[: 2 if name == "block" else 1]:
+                yield {"side": best.tiles.side, name: value}
+
+    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+        ranked = self._ranked(product, device.traits, knobs)
+        if not ranked:
+            raise JariloValueError(f"Winograd's method has no tiles with the knobs {dict(knobs)}")
+        if product.kind == "weight_gradient":
+            return _plan_gradient(product, device, ranked[0])
+        return _plan_convolution(product, device, ranked[0], self._pool)
+
+    def _ranked(self, product: Pass, traits: Traits, knobs: Knobs) -> list[Blocks]:
+        """The ways to make the pass that agree with `knobs`, the cheapest first."""
+        ranked = _rank(product.geometry, product.kind, traits, product.a.dtype, *knobs.items())
+        if self._pool is None:
+            return ranked
+        return [x for x in ranked if x.tiles.size[0] % 2 == x.tiles.size[1] % 2 == 0]
+
+
+def _direct_cost(shape: Geometry, vector: int) -> float:
+    """The direct method skips the taps that fall on padding."""
+    cost = DIRECT_COST * shape.image_shape[0] * shape.image_shape[3]
+    for axis, taps in enumerate((shape.kx, shape.ky)):
+        starts = np.arange(shape.code_shape[2 - axis]) * shape.sliding[axis] - shape.padding[axis]
+        pixels = starts[:, None] + np.arange(taps)
+        cost *= int(np.count_nonzero((pixels >= 0) & (pixels < shape.image_shape[2 - axis])))
+    return cost * ceil_div(shape.n_kernels, vector)
+
+
+def _plan_convolution(
+    product: Pass, device: KernelDevice, blocks: Blocks, pool: Pool | None
+) -> list[Launch]:
+    dtype, group_tiles = product.a.dtype, blocks.group_tiles(device.traits)
+    defines = {
+        **blocks.defines(),
+        **product.epilogue.defines(),
+        **(pool.defines() if pool else {}),
+        "BACKWARD": blocks.tiles.backward,
+        "STREAMED": blocks.streams_weights,
+        "GROUP_TILES": group_tiles,
+    }
+    program = Program(device, "winograd_convolve", defines, dtype)
+    weights = scratch(device, "partial", blocks.weights_bytes // dtype.itemsize, dtype)
+    output = pool.winners if pool else None, *product.epilogue.arguments(product.out)
+    groups = blocks.cuts * ceil_div(blocks.tiles.count, group_tiles)
+    return [
+        program.plan(
+            "transform_weights", product.b, weights, groups=program.groups_for(weights.size)
+        ),
+        program.plan("convolve", product.a, weights, *output, groups=groups),
+    ]
+
+
+def _plan_gradient(product: Pass, device: KernelDevice, blocks: Blocks) -> list[Launch]:
+    out, group_tiles = product.out, blocks.group_tiles(device.traits)
+    slices = ceil_div(blocks.tiles.count, group_tiles)
+    defines = {
+        **blocks.defines(),
+        **product.epilogue.defines(),
+        "GROUP_TILES": group_tiles,
+        "SLICES": slices,
+        "WEIGHTS": out.size,
+    }
+    program = Program(device, "winograd_gradient", defines, out.dtype)
+    if slices == 1 and product.epilogue == Epilogue():
+        return [program.plan("correlate", product.a, product.b, out, groups=blocks.cuts)]
+    partial = scratch(device, "partial", slices * out.size, out.dtype)
+    output, groups = product.epilogue.arguments(out), program.groups_for(out.size, cost=slices)
+    return [
+        program.plan("correlate", product.a, product.b, partial, groups=blocks.cuts * slices),
+        program.plan("add_slices", partial, *output, groups=groups),
+    ]
+
+
+@lru_cache(maxsize=16)
+def _rank(
+    shape: Geometry, kind: str, traits: Traits, dtype: np.dtype[Any], *knobs: tuple[str, int]
+) -> list[Blocks]:
+    chosen, options = dict(knobs), list[Blocks]()
+    blocks = GradientBlocks if kind == "weight_gradient" else Blocks
+    for side in SIDES:
+        tiles = Tiles(shape, kind == "input_gradient", side)
+        if chosen.get("side", side) == side and min(*tiles.taps, *tiles.size) >= 2:
+            options += blocks.options(tiles, traits, dtype, chosen)
+    return sorted(options, key=blocks.cost)

@@ -1,0 +1,52 @@
+"""The rows for Winograd's method, which is asked for by name: shapes this small would not get it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jarilo.checks.case import Case, Results, Trial
+from jarilo.devices import Array, KernelDevice
+from jarilo.units.products import Epilogue, Forward, Geometry, InputGradient, WeightGradient
+from jarilo.units.products.convolution import Pass
+from jarilo.units.products.product import Knobs
+from jarilo.units.products.winograd import Winograd
+
+
+def passes(geometry: Geometry, normal: Callable[..., Array]) -> Iterator[Pass]:
+    """All three, with the epilogues that they get in a residual net."""
+    shapes = geometry.image_shape, geometry.code_shape, geometry.weights_shape
+    image, code, weights = (normal(*shape) for shape in shapes)
+    biased = Epilogue(bias=normal(geometry.n_kernels), activation="relu")
+    gated = Epilogue(activation="relu", beta=1.0, addend=normal(*image.shape), gate=image)
+    yield Forward(image, weights, normal(*code.shape), biased, geometry)
+    yield InputGradient(code, weights, normal(*image.shape), gated, geometry)
+    yield WeightGradient(image, code, normal(*weights.shape), Epilogue(), geometry)
+
+
+def _row(name: str, geometry: Geometry, knobs: Knobs, **more: Any) -> Case:
+    def run(trial: Trial) -> Results:
+        device, method, results = trial.device, Winograd(), {}
+        for product in passes(geometry, trial.normal):
+            if isinstance(device, KernelDevice) and method.can_make(product, device.traits):
+                for launch in method.plan(product, device, knobs):
+                    launch()
+            else:  # Other devices have other methods, which have rows of their own.
+                product.compute()
+            results[product.kind] = product.out.numpy()
+        return results
+
+    return Case(name, run, **more)
+
+
+CASES = [
+    _row(
+        "winograd",
+        Geometry((2, 5, 6, 17), 19, 3, 3, (0, 3, 2, 0), (1, 1), weights_transposed=False),
+        {"side": 6, "across": 1, "block": 6, "chunk": 2},
+    ),
+    _row(
+        "winograd, strides",
+        Geometry((1, 7, 8, 16), 16, 4, 3, (1, 1, 1, 1), (2, 2), weights_transposed=True),
+        {"side": 5, "block": 4},
+        dtypes=("float32",),
+    ),
+]

@@ -1,0 +1,112 @@
+// Winograd's convolution for the weight gradient. The source is the image, and the target the code.
+//
+// Layout: the products' columns run along the side whose channels are neighbours in the weights,
+// and their rows along the other. `partial` has a whole gradient for each of SLICES slices.
+// Work: a group takes a slice of GROUP_TILES tiles, CHUNK vectors of rows and SPAN vectors of
+// columns. It transforms both sides block by block, and adds up their products for each point.
+// At the end it transforms those sums to the taps. `add_slices` adds the slices in order.
+// Defines: those of winograd_tiles.cl and those above; SOURCE_VECTORS and TARGET_VECTORS, of a
+// cell; WEIGHTS, their number.
+#include "winograd_tiles.cl"
+
+// Picks what belongs to the rows from what belongs to the source and the target, and vice versa.
+#define EITHER(first, second) (TARGET_STEP == 1 ? (first) : (second))
+#define ROW_VECTORS EITHER(SOURCE_VECTORS, TARGET_VECTORS)
+#define COLUMN_VECTORS EITHER(TARGET_VECTORS, SOURCE_VECTORS)
+#define SOURCE_CUT EITHER(CHUNK, SPAN)
+#define TARGET_CUT EITHER(SPAN, CHUNK)
+#define CHUNKS CEIL_DIV(ROW_VECTORS, CHUNK)
+#define SPANS CEIL_DIV(COLUMN_VECTORS, SPAN)
+#define ROWS (CHUNK * VECTOR)
+#define PIXELS_PITCH PITCH(BLOCK * SOURCE_CUT)
+#define CODES_PITCH PITCH(BLOCK * TARGET_CUT)
+#define SUMS_PITCH PITCH(ROWS * SPAN)
+// Rows pass in RUNS runs. The later ones are one short, so that none is too short to hide latency.
+#define RUNS CEIL_DIV(ROWS, SUM_ROWS)
+#define TALL_ROWS ((ROWS - RUNS * (SUM_ROWS - 1)) * SUM_ROWS)
+#define RUN_ROWS(row) (ROWS % SUM_ROWS == 0 || (row) < TALL_ROWS ? SUM_ROWS : SUM_ROWS - 1)
+#define RUN_TILES CEIL_DIV(BLOCK, RUNS)
+
+DEFINE_READER(read_target, TARGET_GRID, TILE_Y, TILE_X, evaluate)
+DEFINE_PRODUCT(__private)
+
+// One point's products for the run of rows that starts at `row`.
+FUNCTION void multiply_run(const realv* left, int row, const realv* right, int columns, int tiles,
+                           realv* sums) {
+    const real* values = (const real*)left + row;
+    ROLLED(v, columns, SUM_VECTORS) {
+        if (RUN_ROWS(row) == SUM_ROWS)
+            multiply_rows(values, SUM_ROWS, 1, tiles, ROWS, right + v, true, sums + row * SPAN + v);
+        else
+            multiply_rows(values, SUM_ROWS - 1, 1, tiles, ROWS, right + v, true, sums + row * SPAN + v);
+    }
+}
+
+// Transforms the sums for one lane of a vector of rows, and one vector of columns.
+FUNCTION void write_taps(const realv* sums, int row, int lane, int column, GLOBAL real* gradient) {
+    gradient += channel_of(SOURCE_GRID, EITHER(row, column), true) * SOURCE_STEP;
+    gradient += channel_of(TARGET_GRID, EITHER(column, row), true) * TARGET_STEP;
+    gradient += lane * EITHER(SOURCE_STEP, TARGET_STEP);
+    realv square[POINTS];
+    UNROLLED(j, SIDE) {
+        UNROLLED(i, SIDE) square[i * SIDE + j] = sums[(i * SIDE + j) * SUMS_PITCH] * correction(i, j);
+        gather(square + j, SIDE, TAPS_Y);
+    }
+    UNROLLED(i, TAPS_Y) {
+        gather(square + i * SIDE, 1, TAPS_X);
+        UNROLLED(j, TAPS_X) {
+            const int at = tap_index(SOURCE_GRID, EITHER(row, column), i, j);
+            if (at >= 0) store_whole(square[i * SIDE + j], gradient + at);
+        }
+    }
+}
+
+KERNEL void correlate(GLOBAL const real* source, GLOBAL const real* target, GLOBAL real* partial) {
+    realv pixels[POINTS * PIXELS_PITCH] ALIGNED, codes[POINTS * CODES_PITCH] ALIGNED;
+    realv sums[POINTS * SUMS_PITCH] ALIGNED;
+    int source_lines[BLOCK * LINES(SOURCE_CUT)], target_lines[BLOCK * LINES(TARGET_CUT)];
+    const int span = GROUP % SPANS, column = span * SPAN, columns = PART(span, SPAN, COLUMN_VECTORS);
+    const int chunk = GROUP / SPANS % CHUNKS, row = chunk * CHUNK, rows = PART(chunk, CHUNK, ROW_VECTORS);
+    // PoCL gives one thread the first groups in bulk, so those with fewer points come first.
+    const int slice = ACROSS ? SLICES - 1 - GROUP / (SPANS * CHUNKS) : GROUP / (SPANS * CHUNKS);
+    const int end = min((slice + 1) * GROUP_TILES, TILES);
+    for (int i = 0; i < POINTS * SUMS_PITCH; i++) sums[i] = ZERO;
+    if (rows < CHUNK || columns < SPAN) {  // Some channels past the last are multiplied too.
+        for (int i = 0; i < POINTS * PIXELS_PITCH; i++) pixels[i] = ZERO;
+        for (int i = 0; i < POINTS * CODES_PITCH; i++) codes[i] = ZERO;
+    }
+
+    for (int tile = slice * GROUP_TILES; tile < end; tile += BLOCK) {
+        const int tiles = min(BLOCK, end - tile), from = EITHER(row, column), to = EITHER(column, row);
+        const u64 needed = needed_points(tile, tiles, 0, 1);
+        read_source(source, tile, tiles, from, EITHER(rows, columns), pixels, SOURCE_CUT, PIXELS_PITCH);
+        read_target(target, tile, tiles, to, EITHER(columns, rows), codes, TARGET_CUT, CODES_PITCH);
+        list_lines(SOURCE_GRID, tile + BLOCK, from, LINES(SOURCE_CUT), source_lines);
+        list_lines(TARGET_GRID, tile + BLOCK, to, LINES(TARGET_CUT), target_lines);
+        ROLLED(p, POINTS, 1) if (needed >> p & 1) {
+            const realv *pixel = pixels + p * PIXELS_PITCH, *code = codes + p * CODES_PITCH;
+            int t = 0;
+            ROLLED(r, rows * VECTOR, RUN_ROWS(r)) {
+                FETCH_CELL(source, SOURCE_GRID, source_lines + t * LINES(SOURCE_CUT), RUN_TILES * LINES(SOURCE_CUT), p);
+                if (IN_TILE(p))
+                    FETCH_CELL(target, TARGET_GRID, target_lines + t * LINES(TARGET_CUT), RUN_TILES * LINES(TARGET_CUT), p);
+                t = min(t + RUN_TILES, BLOCK - RUN_TILES);
+                multiply_run(EITHER(pixel, code), r, EITHER(code, pixel), columns, tiles, sums + p * SUMS_PITCH);
+            }
+        }
+    }
+
+    ROLLED(r, rows * VECTOR, 1) ROLLED(v, columns, 1)
+        write_taps(sums + r * SPAN + v, row + r / VECTOR, r % VECTOR, column + v, partial + (i64)slice * WEIGHTS);
+}
+
+KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const real* bias, GLOBAL const int* hits,
+                       GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
+                       real alpha, real beta) {
+    FOR_SHARE(at, WEIGHTS, VECTOR) {
+        const int count = WEIGHTS % VECTOR ? min(WEIGHTS - at, VECTOR) : VECTOR;
+        realv sums = ZERO;
+        ROLLED(slice, SLICES, 1) sums += load(partial + (i64)slice * WEIGHTS + at, count);
+        finish(sums, at, at, count, OUTPUT);
+    }
+}

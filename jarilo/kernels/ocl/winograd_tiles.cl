@@ -1,0 +1,168 @@
+// What the two kernels of Winograd's convolution for CPUs share: tiles, and their products.
+//
+// A tile is TILE_Y by TILE_X cells of the target, which depend on SIDE by SIDE cells of the source.
+// Transformed, it needs one product for each of its points. A cell is one pixel, or on the image's
+// side of a convolution with strides, as many as the strides: its phases, which count as further
+// channels. That leaves a stride of one, and TAPS_Y by TAPS_X taps.
+//
+// Layout: a cell's vectors are numbered by (phase y, phase x, channel), and tiles by (image, y, x),
+// or with ACROSS by (y, x, image). A block of BLOCK transformed tiles is (point, tile, vector).
+// Defines: those above, and
+//   SOURCE, TARGET           the fields of a Grid
+//   BATCH, TILES_Y, TILES_X  the images, and the tiles of each
+//   KY, KX; TAP_STEP, SOURCE_STEP, TARGET_STEP  the kernels' size, and how far apart weights lie
+//   SUM_ROWS, SUM_VECTORS    the sums that are kept in registers
+//   SPAN                     the vectors in a row of sums, a multiple of SUM_VECTORS
+#include "dialect.cl"
+#include "finish.inc"
+#include "winograd_points.cl"
+
+#define TILE_Y (SIDE - TAPS_Y + 1)
+#define TILE_X (SIDE - TAPS_X + 1)
+#define TILES (BATCH * TILES_Y * TILES_X)
+#define LINE_VECTORS CEIL_DIV(64, VECTOR * sizeof_dtype)
+#define LINES(vectors) CEIL_DIV(vectors, LINE_VECTORS)
+// An odd number of cache lines for each point keeps those of a tile out of each other's sets.
+#define PITCH(vectors) ((LINES(vectors) | 1) * LINE_VECTORS)
+#define ALIGNED __attribute__((aligned(64)))
+// How much of `total` the part with this index has.
+#define PART(index, size, total) ((total) % (size) ? min(size, (total) - (index) * (size)) : (size))
+#define ROLLED(i, count, step) _Pragma("unroll 1") for (int i = 0; i < (count); i += (step))
+
+// A hint that may point anywhere.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define FETCH(address) __builtin_prefetch((const void*)(size_t)(address), 0, 2)
+#else
+#define FETCH(address) ((void)0)
+#endif
+
+// Images, cut into cells. The first cell starts `top` and `left` pixels before the first pixel.
+typedef struct {
+    int height, width, channels, phases_y, phases_x, top, left;
+} Grid;
+#define SOURCE_GRID ((Grid){SOURCE})
+#define TARGET_GRID ((Grid){TARGET})
+
+// One vector of a tile's first cell, and its index, which may lie outside the images.
+typedef struct {
+    int image, y, x, channel;
+    i64 at;
+} Corner;
+
+FUNCTION uint phase_of(Grid grid, uint vector) {
+    return grid.phases_y * grid.phases_x == 1 ? 0 : vector / CEIL_DIV(grid.channels, VECTOR);
+}
+
+// With `whole`, a ragged last vector moves back over channels of the one before.
+FUNCTION int channel_of(Grid grid, uint vector, bool whole) {
+    const int channel = (vector - phase_of(grid, vector) * CEIL_DIV(grid.channels, VECTOR)) * VECTOR;
+    return whole && grid.channels % VECTOR ? min(channel, grid.channels - VECTOR) : channel;
+}
+
+FUNCTION Corner corner_of(Grid grid, uint tile, uint vector, bool whole) {
+    const uint place = ACROSS ? tile / BATCH : tile % (TILES_Y * TILES_X);
+    const uint phase = phase_of(grid, vector);
+    const int image = ACROSS ? tile % BATCH : tile / (TILES_Y * TILES_X);
+    const int y = place / TILES_X * TILE_Y * grid.phases_y + phase / grid.phases_x - grid.top;
+    const int x = place % TILES_X * TILE_X * grid.phases_x + phase % grid.phases_x - grid.left;
+    const int channel = channel_of(grid, vector, whole);
+    const i64 pixel = ((i64)image * grid.height + y) * grid.width + x;
+    return (Corner){image, y, x, channel, pixel * grid.channels + channel};
+}
+
+// Whether the pixel `offset` after `first` exists. What holds for all tiles costs no test.
+FUNCTION bool within(int first, int offset, int least_first, int most_first, int size) {
+    return (least_first + offset >= 0 || first + offset >= 0) &&
+           (most_first + offset < size || first + offset < size);
+}
+
+FUNCTION bool has_row(Grid grid, Corner corner, int i) {
+    const int lowest = ((TILES_Y - 1) * TILE_Y + 1) * grid.phases_y - 1 - grid.top;
+    return within(corner.y, i * grid.phases_y, -grid.top, lowest, grid.height);
+}
+
+FUNCTION bool has_column(Grid grid, Corner corner, int j) {
+    const int rightmost = ((TILES_X - 1) * TILE_X + 1) * grid.phases_x - 1 - grid.left;
+    return within(corner.x, j * grid.phases_x, -grid.left, rightmost, grid.width);
+}
+
+// The distance to the cell that is i below and j to the right.
+FUNCTION int cell_offset(Grid grid, int i, int j) {
+    return (i * grid.phases_y * grid.width + j * grid.phases_x) * grid.channels;
+}
+
+// The first and the last point of an axis serve only a tile's first and last cell. So tiles that
+// overhang the target need fewer points, if all in the block do: hence ACROSS. Bit p is point p.
+FUNCTION u64 needed_points(int tile, int tiles, int first, int vectors) {
+    const u64 all = ((u64)1 << POINTS) - 1, row = (1 << SIDE) - 1, column = all / row;
+    u64 unneeded = ACROSS ? all : 0;
+    const int start = tile - tile % BATCH;  // One image can speak for all.
+    ROLLED(t, ACROSS ? tile + tiles - start : 0, BATCH) ROLLED(v, vectors, 1) {
+        const Corner corner = corner_of(TARGET_GRID, start + t, first + v, false);
+        unneeded &= (has_row(TARGET_GRID, corner, 0) ? 0 : row) |
+                    (has_row(TARGET_GRID, corner, TILE_Y - 1) ? 0 : row << (POINTS - SIDE)) |
+                    (has_column(TARGET_GRID, corner, 0) ? 0 : column) |
+                    (has_column(TARGET_GRID, corner, TILE_X - 1) ? 0 : column << (SIDE - 1));
+    }
+    return ~unneeded;
+}
+
+// Transforms do too little arithmetic to wait for memory, so the products fetch pixels for them.
+// This lists where a block's first cells have their cache lines, from the vector `first` on.
+FUNCTION void list_lines(Grid grid, int tile, int first, int lines, int* starts) {
+    ROLLED(t, BLOCK, 1) UP_TO(line, lines, LINES(CHUNK > SPAN ? CHUNK : SPAN))
+        starts[t * lines + line] = corner_of(grid, tile + t, first + line * LINE_VECTORS, true).at;
+}
+
+// Fetches `count` such lines, in the cell that stands where point p does.
+#define FETCH_CELL(images, grid, starts, count, p) \
+    UNROLLED(n, count) FETCH((images) + cell_offset(grid, (p) / SIDE, (p) % SIDE) + (starts)[n])
+#define IN_TILE(p) ((p) / SIDE < TILE_Y && (p) % SIDE < TILE_X)
+
+// Defines a function that transforms `vectors` vectors, from `first` on, of a block of tiles.
+#define DEFINE_READER(name, grid, height, width, transform)                                    \
+    FUNCTION void name(GLOBAL const real* images, int tile, int tiles, int first, int vectors, \
+                       realv* block, int tile_pitch, int point_pitch) {                        \
+        ROLLED(t, tiles, 1) ROLLED(v, vectors, 1) {                                            \
+            const Corner corner = corner_of(grid, tile + t, first + v, true);                  \
+            realv square[POINTS], line[SIDE], *to = block + t * tile_pitch + v;                \
+            ROLLED(i, height, 1) {                                                             \
+                UNROLLED(j, SIDE) line[j] = ZERO;                                              \
+                if (has_row(grid, corner, i)) {                                                \
+                    UNROLLED(j, width) if (has_column(grid, corner, j))                        \
+                        line[j] = load_whole(images + corner.at + cell_offset(grid, i, j));    \
+                    transform(line, 1, width);                                                 \
+                }                                                                              \
+                UNROLLED(j, SIDE) square[i * SIDE + j] = line[j];                              \
+            }                                                                                  \
+            ROLLED(j, SIDE, 1) {                                                               \
+                UNROLLED(i, height) line[i] = square[i * SIDE + j];                            \
+                transform(line, 1, height);                                                    \
+                UNROLLED(i, SIDE) to[(i * SIDE + j) * point_pitch] = line[i];                  \
+            }                                                                                  \
+        }                                                                                      \
+    }
+DEFINE_READER(read_source, SOURCE_GRID, SIDE, SIDE, spread)
+
+// Where the weights lie for tap (i, j) and a vector of the image, or -1 beyond the kernel's edge.
+FUNCTION int tap_index(Grid image, int vector, int i, int j) {
+    const int y = i * image.phases_y + phase_of(image, vector) / image.phases_x;
+    const int x = j * image.phases_x + phase_of(image, vector) % image.phases_x;
+    const bool beyond = (KY % image.phases_y && y >= KY) || (KX % image.phases_x && x >= KX);
+    return beyond ? -1 : (y * KX + x) * TAP_STEP;
+}
+
+// For `rows` rows of SUM_VECTORS: sums(i) = the sum over k of left[i * row_step + k * depth_step] *
+// right(k), or that much more if `adding`. Short sums that are added up also round less.
+#define FOR_SUMS(i, j) UP_TO(i, rows, SUM_ROWS) UNROLLED(j, SUM_VECTORS)
+#define DEFINE_PRODUCT(right_space)                                                            \
+    FUNCTION void multiply_rows(const real* left, int rows, int row_step, int depth,           \
+                                int depth_step, right_space const realv* right, bool adding,   \
+                                realv* sums) {                                                 \
+        realv kept[SUM_ROWS][SUM_VECTORS];                                                     \
+        FOR_SUMS(i, j) kept[i][j] = ZERO;                                                      \
+        _Pragma("unroll 4") for (int k = 0; k < depth; k++, left += depth_step, right += SPAN) \
+            FOR_SUMS(i, j) kept[i][j] = plus(kept[i][j], left[i * row_step], right[j]);        \
+        if (adding) FOR_SUMS(i, j) kept[i][j] += sums[i * SPAN + j];                           \
+        FOR_SUMS(i, j) sums[i * SPAN + j] = kept[i][j];                                        \
+    }
