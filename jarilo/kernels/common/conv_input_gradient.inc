@@ -10,6 +10,10 @@
 // PAD_LEFT, DILATION_Y, DILATION_X.
 #include "conv_windows.inc"
 
+// A tap that does not reach a pixel of the cell is a block of zeros in b.
+#define HOLE_DEPTH N_KERNELS
+#define HOLE_COLUMNS N_CHANNELS
+
 FUNCTION int a_row(int cell) { return window_start(cell); }
 FUNCTION int a_depth(int entry) { return window_entry(entry); }
 

@@ -1,4 +1,4 @@
-// What the three convolution passes share: windows over a bordered copy, and the weights' layout.
+// What the three convolution passes for GPUs share: windows over a bordered copy, and the weights' layout.
 //
 // Layout: an image is (BATCH, SY, SX, N_CHANNELS), and its code is (BATCH, OY, OX, N_KERNELS). The
 // weights are (N_KERNELS, KY, KX, N_CHANNELS), or with WEIGHTS_TRANSPOSED have N_KERNELS last.
@@ -7,7 +7,7 @@
 // (BORDER_TOP, BORDER_LEFT), so that no window needs a check. A negative border cuts it instead.
 // With PARTS groups, N_CHANNELS and N_KERNELS count those of one, and SOURCE_CHANNELS those of all.
 //
-// Work: `copy_inside` shares out the rows that are copied.
+// Work: `copy_inside` shares out the values of the copy.
 //
 // Defines: those above; WINDOWS_Y and WINDOWS_X, the windows in an image; WINDOW_X, the width of
 // one, in taps; SPACING_Y and SPACING_X, the distance between two taps; STRIDE_Y and STRIDE_X, the

@@ -8,7 +8,8 @@
 //
 // A long product takes several launches, each from its `first_group` on.
 //
-// Defines: LANES_ACROSS, LANE_ROWS, LANE_COLUMNS, TILE_DEPTH.
+// Defines: LANES_ACROSS, LANE_ROWS, LANE_COLUMNS, TILE_DEPTH; HOLE_DEPTH and HOLE_COLUMNS, if the
+// zeros of b come in blocks of that size.
 
 #define LANES_DOWN (LANES / LANES_ACROSS)
 #define TILE_ROWS (LANES_DOWN * LANE_ROWS)
@@ -45,6 +46,15 @@ FUNCTION void fetch(GLOBAL const real* a, GLOBAL const real* b, int top, int lef
     }
 }
 
+// The first step from `first` on that is not a hole of b, for the tile whose columns start at `left`.
+FUNCTION int past_holes(int first, int end, int left) {
+#ifdef HOLE_DEPTH
+    if (HOLE_DEPTH % TILE_DEPTH == 0 && HOLE_COLUMNS % TILE_COLUMNS == 0)
+        while (first < end && b_index(first, left) < 0) first += TILE_DEPTH;
+#endif
+    return first;
+}
+
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
                      GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
                      GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta, int first_group) {
@@ -62,9 +72,10 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
     real sums[LANE_ROWS * LANE_COLUMNS], a_next[A_FETCHES], b_next[B_FETCHES];
 #pragma unroll
     for (int i = 0; i < LANE_ROWS * LANE_COLUMNS; i++) sums[i] = 0;
-    fetch(a, b, top, left, slice * SLICE_DEPTH, end, a_next, b_next);
+    int next = past_holes(slice * SLICE_DEPTH, end, left);
+    fetch(a, b, top, left, next, end, a_next, b_next);
 
-    for (int first = slice * SLICE_DEPTH; first < end; first += TILE_DEPTH) {
+    while (next < end) {
 #pragma unroll
         for (int i = 0, n = LANE; i < A_FETCHES; i++, n += LANES)
             if (n < TILE_ROWS * TILE_DEPTH) a_tile[A_DEPTH(n)][A_ROW(n)] = a_next[i];
@@ -72,7 +83,8 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
         for (int i = 0, n = LANE; i < B_FETCHES; i++, n += LANES)
             if (n < TILE_COLUMNS * TILE_DEPTH) b_tile[B_DEPTH(n)][B_COLUMN(n)] = b_next[i];
         BARRIER();
-        fetch(a, b, top, left, first + TILE_DEPTH, end, a_next, b_next);
+        next = past_holes(next + TILE_DEPTH, end, left);
+        fetch(a, b, top, left, next, end, a_next, b_next);
 #pragma unroll 4
         for (int k = 0; k < TILE_DEPTH; k++) {
 #pragma unroll

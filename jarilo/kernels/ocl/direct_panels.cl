@@ -6,9 +6,7 @@
 // Defines: those of finish.inc.
 #include "dialect.cl"
 #include "finish.inc"
-#include "transposing.cl"
-
-#define LOOP(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
+#include "registers.cl"
 
 typedef struct {
     int parts, taps, channels, columns, width;
@@ -56,10 +54,10 @@ KERNEL void pack(GLOBAL const int* table, GLOBAL const real* weights, GLOBAL rea
         const int lines = across ? square.channels : square.columns;
         const int length = across ? square.columns : square.channels;
         realv values[VECTOR];
-        LOOP(i, VECTOR)
+        LOOP(i, 0, VECTOR)
             values[i] = i < lines && length > 0 ? load(weights + square.weights + i * step, length) : ZERO;
         if (!across) transpose_square(values);
-        LOOP(i, square.channels)
+        LOOP(i, 0, square.channels)
             store_whole(values[i], panels + square.panels + i * layout.width * VECTOR);
     }
 }
@@ -75,14 +73,14 @@ KERNEL void add_slices(GLOBAL const int* table, GLOBAL const real* partial, int 
         const Square square = square_at(layout, n);
         if (square.columns <= 0) continue;
         realv sums[VECTOR];
-        LOOP(i, VECTOR) {
+        LOOP(i, 0, VECTOR) {
             GLOBAL const real* from = partial + square.panels + i * layout.width * VECTOR;
             realv sum = ZERO;
-            LOOP(slice, i < square.channels ? slices : 0) sum += load_whole(from + slice * slice_size);
+            LOOP(slice, 0, i < square.channels ? slices : 0) sum += load_whole(from + slice * slice_size);
             sums[i] = sum;
         }
         if (!across) transpose_square(sums);
-        LOOP(i, across ? square.channels : square.columns) {
+        LOOP(i, 0, across ? square.channels : square.columns) {
             const int at = square.weights + i * step;
             finish(sums[i], at, at, across ? square.columns : square.channels, OUTPUT);
         }

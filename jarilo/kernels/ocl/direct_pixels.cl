@@ -9,11 +9,11 @@
 // the channels, and are folded at the end. The weights are (parts, channels / VECTOR, taps,
 // columns) vectors.
 //
-// Defines: DOTS, and those of regions.cl and finish.inc.
+// Defines: DOTS; STEPS, those that are unrolled, which divide a tap's; and those of regions.cl and finish.inc.
 #include "regions.cl"
 #include "finish.inc"
 
-#define TILE (TILE_ROWS * TILE_VECTORS)
+#define STEP (DOTS ? VECTOR : 1)
 #define LISTED (16 * TILE_ROWS)
 
 FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source, const int* sources,
@@ -32,12 +32,13 @@ FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source,
         GLOBAL const real* b = panel + tap * tap_size;
         const i64 start = y * walk.y.tap_source + x * walk.x.tap_source;
 #pragma unroll 1
-        for (i64 k = start; k < start + run; k += DOTS ? VECTOR : 1, b += step_size) {
+        for (i64 k = start; k < start + run; k += STEPS * STEP) EACH(step, STEPS) {
             EACH(i, TILE_ROWS) {
-                const realv a = DOTS ? load_whole(rows[i] + k) : SPLAT(rows[i][k]);
+                const realv a = DOTS ? load_whole(rows[i] + k + step * STEP) : SPLAT(rows[i][k + step]);
                 realv* row = sums + i * TILE_VECTORS;
                 EACH(j, TILE_VECTORS) row[j] = fma(a, load_whole(b + j * VECTOR), row[j]);
             }
+            b += step_size;
         }
     }
 }
@@ -49,10 +50,12 @@ FUNCTION void fold(const realv* sums, real* totals) {
         realv v[VECTOR];
         EACH(i, VECTOR) v[i] = n * VECTOR + i < TILE ? sums[n * VECTOR + i] : ZERO;
 #pragma unroll
-        for (int left = VECTOR / 2; left > 0; left /= 2)
-            EACH(i, VECTOR / 2) if (i < left)
-                v[i] = (realv)(v[2 * i].even, v[2 * i + 1].even) +
-                       (realv)(v[2 * i].odd, v[2 * i + 1].odd);
+        for (int turn = 1; turn < VECTOR; turn *= 2) EACH(i, VECTOR / 2) {
+            if (2 * i * turn >= VECTOR) continue;
+            realv first, second;
+            deal(v[2 * i], v[2 * i + 1], turn, &first, &second);
+            v[i] = first + second;
+        }
         store_whole(v[0], totals + n * VECTOR);
     }
 }
@@ -64,21 +67,18 @@ FUNCTION void finish_tile(const realv* sums, int rows, const int* targets, int c
 #if DOTS
     real totals[(CEIL_DIV(TILE, VECTOR) + 1) * VECTOR] = {0};
     fold(sums, totals);
-    LOOP(i, 0, rows) {
-        realv row = ZERO;
-        EACH(j, TILE_VECTORS) row = vector_indices() == j ? SPLAT(totals[i * TILE_VECTORS + j]) : row;
-        finish(row, targets[i] + column, column, TILE_VECTORS, OUTPUT);
-    }
+    LOOP(i, 0, rows)
+        finish(load_whole(totals + i * TILE_VECTORS), targets[i] + column, column, TILE_VECTORS, OUTPUT);
 #else
-    realv tile[TILE];
-    EACH(n, TILE) tile[n] = sums[n];
-    if (left >= PANEL) {
-        LOOP(i, 0, rows) EACH(j, TILE_VECTORS) {
+    if (CHEAP_FINISH && left == PANEL && rows == TILE_ROWS) {
+        EACH(i, TILE_ROWS) EACH(j, TILE_VECTORS) {
             const int own = column + j * VECTOR;
-            finish(tile[i * TILE_VECTORS + j], targets[i] + own, own, VECTOR, OUTPUT);
+            finish(sums[i * TILE_VECTORS + j], targets[i] + own, own, VECTOR, OUTPUT);
         }
         return;
     }
+    realv tile[TILE];
+    EACH(n, TILE) tile[n] = sums[n];
     LOOP(j, 0, CEIL_DIV(left, VECTOR)) LOOP(i, 0, rows) {
         const int own = column + j * VECTOR;
         if (TAIL && left < (j + 1) * VECTOR)
@@ -111,12 +111,15 @@ KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL 
             EACH(i, TILE_ROWS) sources[count + i] = sources[0];  // These fill the last tile.
             for (int top = 0; top < count; top += TILE_ROWS) {
                 LOOP(panel, first_panel, min(first_panel + span_panels, panels)) {
+                    const int column = part * walk.columns + panel * PANEL;
+                    // A shallow product would wait for the lines that it writes to.
+                    if (!DOTS && top + 2 * TILE_ROWS <= count)
+                        EACH(i, TILE_ROWS) FETCH(out + targets[top + TILE_ROWS + i] + column);
                     realv sums[TILE];
                     multiply_tile(walk, region, source, sources + top, weights + panel * panel_size,
                                   sums);
-                    finish_tile(sums, min(count - top, TILE_ROWS), targets + top,
-                                part * walk.columns + panel * PANEL, walk.columns - panel * PANEL,
-                                OUTPUT);
+                    finish_tile(sums, min(count - top, TILE_ROWS), targets + top, column,
+                                min(walk.columns - panel * PANEL, PANEL), OUTPUT);
                 }
             }
         }

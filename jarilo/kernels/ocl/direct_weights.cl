@@ -1,40 +1,87 @@
 // The direct convolution for CPUs: from an image and its code to the gradient of the weights.
 //
-// Layout: see regions.cl; the image is the source, and the code is the target. Each slice leaves
-// its sums in `partial`, laid out like the weights in direct_panels.cl.
+// Layout: see regions.cl; the image is the source, and the code is the target. An entry is a tap
+// and a channel. Each slice leaves its sums in `partial`, laid out as in direct_panels.cl.
 // Work: a group takes one of the `slices` of every region, one band of channels and one span of
 // panels. It copies a block of the code into a private array, which stays in cache. For a tile of
-// TILE_ROWS entries (tap, channel) by one panel, it then keeps the block's sums in registers and
-// broadcasts values of the image from where they lie.
+// TILE_ROWS entries by one panel, it then keeps the block's sums in registers and broadcasts values
+// of the image.
 //
-// Defines: BLOCK_PIXELS and MAX_SPAN_PANELS, the size of that array, and those of regions.cl.
+// Wide pixels would crowd a few sets of the cache, so with COPIED the image is copied too, a chunk
+// of entries at a time. That takes channels in whole vectors.
+//
+// Defines: BLOCK_PIXELS, MAX_SPAN_PANELS, COPIED, and those of regions.cl.
 #include "regions.cl"
 
-#define TILE (TILE_ROWS * TILE_VECTORS)
+#define CHUNK (TILE_ROWS * VECTOR)
 
-// Copies `vectors` vectors of each pixel, panel by panel. Only `left` columns exist.
-FUNCTION void copy_block(GLOBAL const real* code, const int* targets, int count, int vectors,
-                         int left, realv* block) {
-    LOOP(n, 0, count) LOOP(panel, 0, vectors / TILE_VECTORS) EACH(j, TILE_VECTORS) {
+typedef struct {
+    int count, targets[BLOCK_PIXELS], sources[BLOCK_PIXELS];
+} Block;
+
+// Entries: what each reads, counted from the first tap, and where its sums lie in a panel.
+typedef struct {
+    int count, reads[CHUNK], places[CHUNK];
+} Chunk;
+
+// Beyond the region's last entry, the chunk is filled up with its first.
+FUNCTION void list_entries(Walk walk, Region region, uint channels, uint first, Chunk* chunk) {
+    chunk->count = min(region.y.taps * region.x.taps * channels - first, (uint)CHUNK);
+    const uint taps = first / channels;
+    int y = taps / region.x.taps, x = taps % region.x.taps, channel = first % channels;
+    for (int n = 0; n < chunk->count; channel = 0) {
+        const int tap = region.y.tap + y * walk.y.tap + region.x.tap + x * walk.x.tap;
+        const int end = min(n + (int)channels - channel, chunk->count);
+#pragma clang loop vectorize(disable) unroll(disable)
+        for (; n < end; n++, channel++) {
+            chunk->reads[n] = y * walk.y.tap_source + x * walk.x.tap_source + channel;
+            chunk->places[n] = (tap * walk.channels + channel) * PANEL;
+        }
+        if (++x == region.x.taps) x = 0, y++;
+    }
+    LOOP(n, chunk->count, CHUNK) chunk->reads[n] = chunk->reads[0];
+}
+
+// Only `left` columns exist.
+FUNCTION void copy_code(GLOBAL const real* code, const Block* block, int panels, int left,
+                        realv* to) {
+    LOOP(k, 0, block->count) LOOP(panel, 0, panels) EACH(j, TILE_VECTORS) {
         const int column = panel * PANEL + j * VECTOR;
-        GLOBAL const real* from = code + targets[n] + column;
-        block[(panel * BLOCK_PIXELS + n) * TILE_VECTORS + j] =
-            column + VECTOR <= left ? load_whole(from)
+        GLOBAL const real* from = code + block->targets[k] + column;
+        to[(panel * BLOCK_PIXELS + k) * TILE_VECTORS + j] =
+            column + VECTOR <= left ? WHOLE(from)
             : TAIL && column < left ? load(from, TAIL)
                                     : ZERO;
     }
 }
 
-FUNCTION void multiply_tile(GLOBAL const real** rows, const int* sources, int count, const realv* b,
-                            realv* sums) {
-    EACH(n, TILE) sums[n] = ZERO;
-#pragma unroll 2
-    for (int k = 0; k < count; k++, b += TILE_VECTORS) {
-        const i64 at = sources[k];
+FUNCTION void copy_image(GLOBAL const real* image, const Block* block, const Chunk* chunk,
+                         realv* to) {
+    GLOBAL const real* from[TILE_ROWS];
+    EACH(i, TILE_ROWS) from[i] = image + chunk->reads[i * VECTOR];
+    LOOP(k, 0, block->count) EACH(i, TILE_ROWS) *to++ = WHOLE(from[i] + block->sources[k]);
+}
+
+// Adds the block's sums for the chunk's entries from `top` on to one `panel` of sums.
+FUNCTION void add_tile(GLOBAL const real* image, const real* copy, const realv* code,
+                       const Block* block, const Chunk* chunk, int top, GLOBAL real* panel) {
+    realv sums[TILE_ROWS][TILE_VECTORS];
+    GLOBAL const real* rows[TILE_ROWS];
+    EACH(i, TILE_ROWS) {
+        rows[i] = image + chunk->reads[top + i];
+        EACH(j, TILE_VECTORS) sums[i][j] = ZERO;
+    }
+    copy += top;
+#pragma unroll 4
+    for (i64 k = 0; k < block->count; k++, code += TILE_VECTORS, copy += CHUNK) {
         EACH(i, TILE_ROWS) {
-            realv* row = sums + i * TILE_VECTORS;
-            EACH(j, TILE_VECTORS) row[j] = fma(SPLAT(rows[i][at]), b[j], row[j]);
+            const realv value = SPLAT(COPIED ? copy[i] : rows[i][block->sources[k]]);
+            EACH(j, TILE_VECTORS) sums[i][j] = fma(value, code[j], sums[i][j]);
         }
+    }
+    EACH(i, TILE_ROWS) if (top + i < chunk->count) EACH(j, TILE_VECTORS) {
+        GLOBAL real* to = panel + chunk->places[top + i] + j * VECTOR;
+        store_whole(load_whole(to) + sums[i][j], to);
     }
 }
 
@@ -51,8 +98,9 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
     image += part * walk.channels + band;
     code += part * walk.columns + first_panel * PANEL;
     partial += (i64)((slice * walk.parts + part) * all_panels + first_panel) * panel_size + band * PANEL;
-    int targets[BLOCK_PIXELS], sources[BLOCK_PIXELS];
-    realv block[MAX_SPAN_PANELS * BLOCK_PIXELS * TILE_VECTORS];
+    Block block;
+    Chunk chunk;
+    realv code_copy[MAX_SPAN_PANELS][BLOCK_PIXELS * TILE_VECTORS], image_copy[BLOCK_PIXELS * TILE_ROWS];
 
     LOOP(line, 0, panels * walk.taps) LOOP(n, 0, channels * TILE_VECTORS)
         store_whole(ZERO, partial + line * tap_size + n * VECTOR);
@@ -60,33 +108,25 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
     LOOP(index, 0, walk.y.stretches * walk.x.stretches) {
         const Region region = region_of(table, walk, index);
         const int entries = region.y.taps * region.x.taps * channels;
-        const int end = share_start(region.pixels, slice + 1, slices);
-        for (int first = share_start(region.pixels, slice, slices); first < end; first += BLOCK_PIXELS) {
-            const int count = min(end - first, BLOCK_PIXELS);
-            list_pixels(walk, region, first, count, targets, sources);
-            copy_block(code, targets, count, panels * TILE_VECTORS, walk.columns - first_panel * PANEL,
-                       block);
-            for (int top = 0, y = 0, x = 0, channel = 0; top < entries; top += TILE_ROWS) {
-                // The last tile is filled up with its last entry.
-                int reads[TILE_ROWS], places[TILE_ROWS];
-                LOOP(i, 0, TILE_ROWS) {
-                    reads[i] = y * walk.y.tap_source + x * walk.x.tap_source + channel;
-                    places[i] = (region.y.tap + y * walk.y.tap + region.x.tap + x * walk.x.tap) *
-                                    tap_size + channel * PANEL;
-                    if (top + i + 1 >= entries || ++channel < channels) continue;
-                    channel = 0;
-                    if (++x == region.x.taps) x = 0, y++;
-                }
-                GLOBAL const real* rows[TILE_ROWS];
-                EACH(i, TILE_ROWS) rows[i] = image + reads[i];
-                LOOP(panel, 0, panels) {
-                    realv sums[TILE];
-                    multiply_tile(rows, sources, count, block + panel * BLOCK_PIXELS * TILE_VECTORS,
-                                  sums);
-                    EACH(i, TILE_ROWS) if (top + i < entries) EACH(j, TILE_VECTORS) {
-                        GLOBAL real* to = partial + panel * panel_size + places[i] + j * VECTOR;
-                        store_whole(load_whole(to) + sums[i * TILE_VECTORS + j], to);
-                    }
+        const int start = share_start(region.pixels, slice, slices);
+        const int pixels = share_start(region.pixels, slice + 1, slices) - start;
+        const int blocks = CEIL_DIV(pixels, BLOCK_PIXELS);
+        LOOP(n, 0, blocks) {
+            const int first = share_start(pixels, n, blocks);
+            block.count = share_start(pixels, n + 1, blocks) - first;
+            list_pixels(walk, region, start + first, block.count, block.targets, block.sources);
+            copy_code(code, &block, panels, walk.columns - first_panel * PANEL, code_copy[0]);
+            // Few entries leave the code's copy waiting for memory, so each tile asks for some more.
+            GLOBAL const real* ahead = code + block.targets[block.count - 1];
+            const int tiles = panels * (entries / TILE_ROWS + 1);
+            const int burst = COPIED ? 0 : block.count * walk.columns / LINE / tiles;
+            for (int entry = 0; entry < entries; entry += CHUNK) {
+                list_entries(walk, region, channels, entry, &chunk);
+                if (COPIED) copy_image(image, &block, &chunk, image_copy);
+                LOOP(panel, 0, panels) for (int top = 0; top < chunk.count; top += TILE_ROWS) {
+                    LOOP(i, 0, burst) FETCH(ahead += LINE);
+                    add_tile(image, (const real*)image_copy, code_copy[panel], &block, &chunk, top,
+                             partial + panel * panel_size);
                 }
             }
         }

@@ -7,12 +7,9 @@
 //
 // Layout: the table is a Walk, the stretches in y, and those in x. Places in source and target
 // count values. With groups, `channels` and `columns` are those of one of the `parts`.
-// Defines: TILE_ROWS and TILE_VECTORS, the sums in registers; TAIL, which is columns % VECTOR.
+// Defines: TAIL, which is columns % VECTOR, and those of registers.cl.
 #include "dialect.cl"
-
-#define PANEL (TILE_VECTORS * VECTOR)
-#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
-#define LOOP(i, begin, end) _Pragma("unroll 1") for (int i = (begin); i < (end); i++)
+#include "registers.cl"
 
 typedef struct {
     int count, target;  // the pixels, and where the first lies

@@ -37,10 +37,6 @@ class _Windows:
             for i in range(2)
         )
 
-    def run(self, channels: int, groups: int) -> int:
-        """How many entries of a window lie side by side, if a group has this many channels."""
-        return channels * (self.size[1] if groups == self.spacing[1] == 1 else 1)
-
 
 class Bordered(Method["Pass"]):
     name = "bordered"
@@ -100,12 +96,7 @@ def _forward(shape: Geometry) -> tuple[Problem, _Windows]:
         batch * oy * ox,
         kernels,
         shape.patch,
-        row_run=ox,
-        row_step=shape.sliding[0] * shape.image_shape[3],
-        depth_run=windows.run(_channels(shape), shape.groups),
         depth_step=1,
-        b_run=kernels if shape.weights_transposed else 1,
-        out_run=kernels,
         b_along_depth=not shape.weights_transposed,
         parts=shape.groups,
         a_part=_channels(shape),
@@ -123,12 +114,7 @@ def _input_gradient(shape: Geometry) -> tuple[Problem, _Windows]:
         shape.image_shape[0] * cells[0] * cells[1],
         shape.sliding[0] * shape.sliding[1] * channels,
         taps[0] * taps[1] * kernels,
-        row_run=cells[1],
-        row_step=shape.n_kernels,
-        depth_run=windows.run(kernels, shape.groups),
         depth_step=1,
-        b_run=1 if shape.weights_transposed else channels,
-        out_run=channels,
         parts=shape.groups,
         a_part=kernels,
         b_part=_weights_part(shape),
@@ -144,12 +130,7 @@ def _weight_gradient(shape: Geometry) -> tuple[Problem, _Windows]:
         shape.patch,
         kernels,
         batch * oy * ox,
-        row_run=windows.run(_channels(shape), shape.groups),
-        row_step=1,
-        depth_run=ox,
         depth_step=shape.sliding[0] * shape.image_shape[3],
-        b_run=kernels,
-        out_run=kernels if shape.weights_transposed else 1,
         parts=shape.groups,
         a_part=_channels(shape),
         b_part=kernels,

@@ -1,114 +1,73 @@
-"""How product_cpu.cl is cut up for a CPU's registers, caches and cores."""
+"""How products are cut up for a CPU's registers, caches and cores."""
 
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from jarilo.devices.device import Traits
+from jarilo.units.products.product import Knobs
 from jarilo.units.products.tile_defaults import cpu_defaults
 from jarilo.units.products.tiling import Problem, Tiling, ceil_div
 
-# A CPU group keeps up to this much of b in a private array: a part of the second-level cache.
-PACKED_BYTES = 96 * 1024
-# A deeper product passes in blocks of this size, which leaves room for the sums and for a.
-BLOCK_BYTES = 48 * 1024
-MIN_BLOCK_DEPTH = 96
-# A slice costs a pass over its sums, and a band costs a copy of b. These sizes pay for that.
-MIN_SLICE_DEPTH, MIN_BAND_ROWS = 768, 512
-MAX_TILE_ROWS, MAX_TILE_VECTORS = 14, 4
-# Row pointers beyond these would be spilled from the integer registers.
-MAX_ROW_POINTERS = 8
-# Finding a row takes about as long as this many multiply-adds.
-POINTER_COST = 8
+Tile = tuple[int, int]  # rows, vectors
+
 # Multiply-adds that must be in flight to hide their latency: two pipes, four cycles deep.
 MIN_SUMS = 8
 # Less work than this many multiply-adds does not pay for a group of its own.
 MIN_GROUP_WORK = 1 << 17
+# A slice costs a pass over its sums, and a band costs a copy of b. These sizes pay for that.
+MIN_SLICE_DEPTH, MIN_BAND_ROWS = 768, 256
+# Slices and blocks set the order of adding, so they follow from the shapes alone.
+MAX_SLICES, MAX_PARTIAL_VALUES = 64, 1 << 18
+MAX_BLOCK_DEPTH, SLICED_BLOCK_DEPTH, STRIDED_BLOCK_DEPTH = 1024, 400, 256
+# Addresses this far apart share two sets of the first-level cache.
+CROWDED_BYTES = 2048
 
 
-def tile_for_cpu(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Tiling:
-    vector = traits.vector(dtype)
-    tile_rows, tile_vectors = register_tile(problem, traits, dtype)
-    panel_bytes = tile_vectors * vector * dtype.itemsize
-    panels = ceil_div(problem.columns, tile_vectors * vector)
-    tiles, wanted = ceil_div(problem.rows, tile_rows), cpu_groups(problem, traits)
+def tile_for_cpu(problem: Problem, traits: Traits, dtype: np.dtype[Any], knobs: Knobs) -> Tiling:
+    """The cuts of product_cpu.cl."""
+    knobs = completed(knobs, register_tiles(problem.rows, problem.columns, traits, dtype), traits)
+    vector, rows, vectors = traits.vector(dtype), knobs["tile_rows"], knobs["tile_vectors"]
+    crowded = problem.depth_step * dtype.itemsize % CROWDED_BYTES == 0
+    copied = crowded and problem.row_step == 1 and problem.rows >= rows * vector
+
+    most = MAX_BLOCK_DEPTH if problem.depth_step == 1 else STRIDED_BLOCK_DEPTH
+    slices = 1
+    if problem.depth > most:
+        slices = slices_for(problem.depth, problem.rows * problem.columns)
+        most = min(most, SLICED_BLOCK_DEPTH)
+    blocks = ceil_div(problem.depth, slices * most)
+    block_depth = min(ceil_div(problem.depth, slices * blocks * vector) * vector, problem.depth)
 
     # A wide span reads a fewer times, so columns are cut only where other cuts fall short.
-    one_pass = problem.depth * panel_bytes <= PACKED_BYTES
-    slices = 1 if one_pass else min(max(problem.depth // MIN_SLICE_DEPTH, 1), wanted)
-    cheap_cuts = slices * max(problem.rows // MIN_BAND_ROWS, 1)
-    room = PACKED_BYTES // problem.depth if one_pass else BLOCK_BYTES // MIN_BLOCK_DEPTH
-    spans = ceil_div(panels, max(min(room // panel_bytes, panels * cheap_cuts // wanted), 1))
-    span_panels = ceil_div(panels, spans)
-    band_tiles = ceil_div(tiles, min(max(round(wanted / (spans * slices)), 1), tiles))
-
-    share = ceil_div(problem.depth, slices)
-    most = share if one_pass else BLOCK_BYTES // (span_panels * panel_bytes)
-    limit = ceil_div(share, ceil_div(share, most))
-    run = next(n for n in range(min(problem.depth_run, limit), 0, -1) if problem.depth_run % n == 0)
-    slice_runs = ceil_div(problem.depth // run, slices)
-    slice_blocks = ceil_div(slice_runs, limit // run)
-    block_depth = ceil_div(slice_runs, slice_blocks) * run
+    work = problem.rows * problem.columns * problem.depth
+    cuts = ceil_div(groups_for(work, 1, traits, knobs["groups_for_a_core"]), 2 * slices)
+    panels, tiles = ceil_div(problem.columns, vectors * vector), ceil_div(problem.rows, rows)
+    room = knobs["block_bytes"] // (block_depth * vectors * vector * dtype.itemsize)
+    cheap_bands = max(problem.rows // MIN_BAND_ROWS, 1)
+    spans = ceil_div(panels, max(min(room, panels * cheap_bands // cuts), 1))
+    band_tiles = ceil_div(tiles, min(max(round(cuts / spans), 1), tiles))
 
     defines = {
-        "DEPTH_RUN": run,
-        "TILE_ROWS": tile_rows,
-        "TILE_VECTORS": tile_vectors,
-        "BAND_ROWS": band_tiles * tile_rows,
-        "SPAN_PANELS": span_panels,
+        "TILE_ROWS": rows,
+        "TILE_VECTORS": vectors,
+        "BAND_ROWS": band_tiles * rows,
+        "SPAN_PANELS": ceil_div(panels, spans),
         "BLOCK_DEPTH": block_depth,
+        "COPIED": copied,
     }
-    groups = spans * ceil_div(tiles, band_tiles)
+    tiling = Tiling("product_cpu", defines, 1, spans * ceil_div(tiles, band_tiles))
     pitch = ceil_div(problem.columns, vector) * vector
-    tiling = Tiling("product_cpu", defines, 1, groups)
-    return tiling.sliced(problem, slice_blocks * block_depth, pitch, partial=not one_pass)
+    return tiling.sliced(problem, blocks * block_depth, pitch, partial=block_depth < problem.depth)
 
 
-def cpu_groups(problem: Problem, traits: Traits) -> int:
-    """Runtimes hand out groups in batches, so a few for each core would leave cores idle."""
-    work = problem.rows * problem.columns * problem.depth
-    wanted = ceil_div(16 * max(traits.compute_units, 2), problem.parts)
-    return max(min(wanted, work // MIN_GROUP_WORK), 1)
-
-
-def register_tile(
-    problem: Problem, traits: Traits, dtype: np.dtype[Any], most_rows: int = MAX_TILE_ROWS
-) -> tuple[int, int]:
-    """The rows and vectors of the tile that wastes the least: on edges, latency and loads."""
-    vector, registers = traits.vector(dtype), traits.vector_registers
-
-    def pointers(rows: int) -> int:
-        return 1 if problem.row_run == problem.rows or problem.row_run % rows == 0 else rows
-
-    def fits(rows: int, vectors: int) -> bool:
-        # Beside the sums, registers hold one row of b and one broadcast value of a.
-        return rows * vectors + vectors + 1 <= registers and pointers(rows) <= MAX_ROW_POINTERS
-
-    def cost(tile: tuple[int, int]) -> float:
-        rows, vectors = tile
-        count = ceil_div(problem.rows, rows) * ceil_div(problem.columns, vectors * vector)
-        step = max(rows * vectors, MIN_SUMS) + (rows + vectors) / 2
-        return count * (step * problem.depth + POINTER_COST * pointers(rows))
-
-    heights = range(1, min(problem.rows, most_rows, MAX_TILE_ROWS) + 1)
-    widths = range(1, MAX_TILE_VECTORS + 1)
-    return min(((r, v) for r in heights for v in widths if fits(r, v)), key=cost)
-
-
-def groups_for(work: int, parts: int, traits: Traits, for_a_core: int) -> int:
-    """How many groups should share each of `parts` products of so many multiply-adds."""
-    wanted = ceil_div(for_a_core * max(traits.compute_units, 2), parts)
-    return max(min(wanted, work // MIN_GROUP_WORK), 1)
-
-
-def register_tiles(
-    rows: int, columns: int, traits: Traits, dtype: np.dtype[Any]
-) -> list[tuple[int, int]]:
-    """Rows and vectors of sums that fit, by how little they waste: on edges, latency and loads."""
+def register_tiles(rows: int, columns: int, traits: Traits, dtype: np.dtype[Any]) -> list[Tile]:
+    """The tiles of sums that fit, by how little they waste: on edges, latency and loads."""
     defaults, vector = cpu_defaults(traits), traits.vector(dtype)
 
-    def cost(tile: tuple[int, int]) -> float:
+    def cost(tile: Tile) -> float:
         down, across = tile
         count = ceil_div(rows, down) * ceil_div(columns, across * vector)
         return count * (max(down * across, MIN_SUMS) + (down + across) / 2)
@@ -117,3 +76,30 @@ def register_tiles(
     tiles = product(heights, range(1, defaults.tile_vectors + 1))
     # Beside the sums, registers hold one row of b and one broadcast value of a.
     return sorted(((r, v) for r, v in tiles if (r + 1) * v < traits.vector_registers), key=cost)
+
+
+def completed(knobs: Knobs, tiles: Sequence[Tile], traits: Traits) -> Knobs:
+    """These knobs over the device's defaults and the best of the `tiles`."""
+    rows, vectors = tiles[0]
+    return {**cpu_defaults(traits)._asdict(), "tile_rows": rows, "tile_vectors": vectors, **knobs}
+
+
+def candidates(tiles: Sequence[Tile], cache_knob: str, traits: Traits) -> Iterator[Knobs]:
+    """The next best of the `tiles`, and less and more both of a cache and of groups."""
+    for rows, vectors in tiles[1:4]:
+        yield {"tile_rows": rows, "tile_vectors": vectors}
+    for knob, factor in (cache_knob, 2), ("groups_for_a_core", 4):
+        default = getattr(cpu_defaults(traits), knob)
+        yield from ({knob: default // factor}, {knob: default * factor})
+
+
+def groups_for(work: int, parts: int, traits: Traits, for_a_core: int) -> int:
+    """How many groups should share each of `parts` products of so many multiply-adds."""
+    wanted = ceil_div(for_a_core * max(traits.compute_units, 2), parts)
+    return max(min(wanted, work // MIN_GROUP_WORK), 1)
+
+
+def slices_for(depth: int, sums: int) -> int:
+    """A power of two, which cores share evenly."""
+    most = min(depth // MIN_SLICE_DEPTH, MAX_PARTIAL_VALUES // sums, MAX_SLICES)
+    return 1 << (max(most, 1).bit_length() - 1)

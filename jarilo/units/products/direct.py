@@ -11,8 +11,7 @@ import numpy as np
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.devices.device import Traits
 from jarilo.devices.workspace import scratch
-from jarilo.units.products import regions
-from jarilo.units.products.cpu_tiles import groups_for, register_tiles
+from jarilo.units.products import cpu_tiles, regions
 from jarilo.units.products.epilogue import Epilogue
 from jarilo.units.products.product import Knobs, Method
 from jarilo.units.products.tile_defaults import cpu_defaults
@@ -21,9 +20,6 @@ from jarilo.units.products.tiling import ceil_div
 if TYPE_CHECKING:
     from jarilo.units.products.convolution import Pass
 
-# Each slice of a weight gradient costs a pass over all its sums. Slices set the order of adding, so
-# they follow from the shapes alone.
-MIN_SLICE_PIXELS, MAX_SLICES, MAX_PARTIAL_VALUES = 768, 64, 1 << 18
 # Each band of channels costs a copy of the code, which this many entries pay for.
 MIN_BAND_ENTRIES = 128
 MAX_DOT_COLUMNS = 4
@@ -73,7 +69,7 @@ class _Layout:
 
 
 class Direct(Method["Pass"]):
-    """Its knobs are tile_rows, tile_vectors, span_bytes and groups_for_a_core."""
+    """Its knobs are the fields of CpuDefaults."""
 
     name = "direct"
 
@@ -81,19 +77,10 @@ class Direct(Method["Pass"]):
         return traits.kernel_shape == "cpu"
 
     def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
-        defaults = cpu_defaults(traits)
-        if not _takes_dots(product, traits):
-            for rows, vectors in _tiles(product, traits)[1:4]:
-                yield {"tile_rows": rows, "tile_vectors": vectors}
-        yield {"span_bytes": defaults.span_bytes // 2}
-        yield {"span_bytes": defaults.span_bytes * 2}
-        yield {"groups_for_a_core": defaults.groups_for_a_core // 4}
-        yield {"groups_for_a_core": defaults.groups_for_a_core * 4}
+        return cpu_tiles.candidates(_tiles(product, traits), "span_bytes", traits)
 
     def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
-        rows, vectors = _tiles(product, device.traits)[0]
-        tile = {"tile_rows": rows, "tile_vectors": vectors}
-        chosen = {**cpu_defaults(device.traits)._asdict(), **tile, **knobs}
+        chosen = cpu_tiles.completed(knobs, _tiles(product, device.traits), device.traits)
         plan = _plan_weights if product.kind == "weight_gradient" else _plan_pixels
         return plan(product, device, chosen)
 
@@ -111,7 +98,7 @@ def _tiles(product: Pass, traits: Traits) -> list[tuple[int, int]]:
         return [(min(rows, cpu_defaults(traits).tile_rows), layout.columns)]
     pixels = product.out.size // (layout.parts * layout.columns)
     rows = layout.depth if product.kind == "weight_gradient" else pixels
-    return register_tiles(rows, layout.columns, traits, dtype)
+    return cpu_tiles.register_tiles(rows, layout.columns, traits, dtype)
 
 
 def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
@@ -132,6 +119,8 @@ def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Laun
     weights = scratch(device, "panels", packed.size(vector), dtype)
     packing = Program(device, "direct_panels", Epilogue().defines(), dtype)
     defines = {**product.epilogue.defines(), **_tile_defines(layout, vector, knobs), "DOTS": dots}
+    tap_steps = layout.channels // vector if dots else layout.channels
+    defines["STEPS"] = next(n for n in (4, 3, 1) if tap_steps % n == 0)
     table = regions.table_of(product.geometry, backward=product.kind == "input_gradient")
     arguments = table, product.a, weights, shares, span_panels
     return [
@@ -151,11 +140,10 @@ def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Lau
     dtype, layout = product.out.dtype, replace(_Layout.of(product), width=knobs["tile_vectors"])
     vector, pixels = device.traits.vector(dtype), product.b.size // product.geometry.n_kernels
     panels, panel_bytes = layout.panels(vector), layout.width * vector * dtype.itemsize
-    most = min(pixels // MIN_SLICE_PIXELS, MAX_PARTIAL_VALUES // product.out.size, MAX_SLICES)
-    slices = 1 << (max(most, 1).bit_length() - 1)
+    slices = cpu_tiles.slices_for(pixels, product.out.size)
 
     # A group's sums stay in cache. Beyond that, cuts serve only to keep the cores busy.
-    cuts = ceil_div(_groups(product, device.traits, knobs) // 2, slices) or 1
+    cuts = ceil_div(_groups(product, device.traits, knobs), 4 * slices)
     max_span = max(knobs["block_bytes"] // (knobs["block_depth"] * panel_bytes), 1)
     spans = ceil_div(panels, max_span)
     sums_bytes = layout.depth * ceil_div(panels, spans) * panel_bytes
@@ -166,7 +154,11 @@ def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Lau
     span_panels = ceil_div(panels, max(spans, ceil_div(cuts, 2 * bands)))
 
     partial = scratch(device, "partial", slices * layout.size(vector), dtype)
-    block = {"BLOCK_PIXELS": knobs["block_depth"], "MAX_SPAN_PANELS": max_span}
+    block = {
+        "BLOCK_PIXELS": knobs["block_depth"],
+        "MAX_SPAN_PANELS": max_span,
+        "COPIED": layout.channels % vector == 0,
+    }
     defines = {**_tile_defines(layout, vector, knobs), **block}
     table = regions.table_of(product.geometry, backward=False)
     arguments = table, product.a, product.b, partial, slices, band_channels, span_panels
@@ -186,9 +178,9 @@ def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Lau
 
 def _groups(product: Pass, traits: Traits, knobs: Knobs) -> int:
     """How many groups should share one part."""
-    shape = product.geometry
-    work = int(np.prod(shape.code_shape)) * shape.patch // shape.groups
-    return groups_for(work, shape.groups, traits, knobs["groups_for_a_core"])
+    parts = product.geometry.groups
+    work = product.multiply_adds // parts
+    return cpu_tiles.groups_for(work, parts, traits, knobs["groups_for_a_core"])
 
 
 def _tile_defines(layout: _Layout, vector: int, knobs: Knobs) -> dict[str, int]:

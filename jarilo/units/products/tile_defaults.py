@@ -32,12 +32,23 @@ class GpuDefaults(NamedTuple):
 
 # fmt: off
 #                    rows  vectors  span       block     depth  groups
-AVX2   = CpuDefaults(8,    3,       256 * KIB, 32 * KIB, 128,   16)
-AVX512 = CpuDefaults(8,    4,       512 * KIB, 64 * KIB, 128,   16)
-NEON   = CpuDefaults(8,    4,       256 * KIB, 32 * KIB, 128,   16)
+AVX2   = CpuDefaults(8,    3,       256 * KIB, 64 * KIB, 128,   16)
+AVX512 = CpuDefaults(8,    4,       512 * KIB, 96 * KIB, 128,   16)
+NEON   = CpuDefaults(8,    4,       256 * KIB, 64 * KIB, 128,   16)
 #                    lanes  rows  depth  lane rows  lane columns  fetch  lanes for a unit
-GPU    = GpuDefaults(256,   256,  16,    4,         4,            80,    512)
+GPU    = GpuDefaults(256,   256,  16,    8,         4,            80,    512)
 # fmt: on
+
+GPU_CANDIDATES = (
+    {"lane_rows": 4},
+    {"lanes": 128},
+    {"tile_depth": 8},
+    {"lanes_for_a_unit": 1024},
+    {"lanes_for_a_unit": 256},
+    {"lane_columns": 8, "tile_depth": 8},
+    {"lanes": 64},
+    {"lane_rows": 2, "lane_columns": 2},
+)
 
 
 def cpu_defaults(traits: Traits) -> CpuDefaults:

@@ -9,8 +9,7 @@ from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.devices.device import Traits
 from jarilo.devices.source import Defines
 from jarilo.devices.workspace import scratch
-from jarilo.units.products.cpu_tiles import tile_for_cpu
-from jarilo.units.products.gpu_tiles import tile_for_gpu
+from jarilo.units.products import cpu_tiles, gpu_tiles
 from jarilo.units.products.product import Knobs, Product
 from jarilo.units.products.tiling import Problem, Tiling, ceil_div
 
@@ -22,17 +21,18 @@ def multiply(
     problem: Problem,
     defines: Defines,
     a: Array,
-    chosen: Tiling | None = None,
-    *,
     knobs: Knobs | None = None,
 ) -> tuple[Program, list[Launch]]:
-    """Build `source`, which includes product.inc, and plan its kernels on `a` and `product.b`."""
+    """Build `source`, which includes product.inc, and plan its kernels on `a` and `product.b`.
+
+    The `knobs` override fields of the device's row in tile_defaults.py.
+    """
     dtype, traits, lanes = product.out.dtype, device.traits, device.traits.max_lanes
     while True:
         if traits.kernel_shape == "cpu":
-            tiling = chosen or tile_for_cpu(problem, traits, dtype)
+            tiling = cpu_tiles.tile_for_cpu(problem, traits, dtype, knobs or {})
         else:
-            tiling = tile_for_gpu(problem, traits, dtype, lanes)
+            tiling = gpu_tiles.tile_for_gpu(problem, traits, dtype, lanes, knobs or {})
         shared = {**defines, **product.epilogue.defines(), **tiling.defines}
         program = Program(device, [source, tiling.source], shared, dtype, lanes=tiling.lanes)
         if program.lanes == tiling.lanes:
@@ -44,20 +44,19 @@ def multiply(
 
 def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Knobs]:
     """Knobs for `multiply` that are worth timing."""
-    return iter(())
+    if traits.kernel_shape == "cpu":
+        tiles = cpu_tiles.register_tiles(problem.rows, problem.columns, traits, dtype)
+        return cpu_tiles.candidates(tiles, "block_bytes", traits)
+    return gpu_tiles.candidates(problem, traits, dtype)
 
 
 def _launches(product: Product, program: Program, tiling: Tiling, a: Array) -> list[Launch]:
     launches: list[Launch] = []
-    b, output, dtype = product.b, product.epilogue.arguments(product.out), program.dtype
-    if tiling.transformed_size:
-        b = Array.zeros(tiling.transformed_size, dtype)
-        launches.append(program.plan("transform", product.b, b, groups=program.groups_for(b.size)))
-    size = tiling.partial_size
-    partial = scratch(program.device, "partial", size, dtype) if size else None
+    output, size = product.epilogue.arguments(product.out), tiling.partial_size
+    partial = scratch(program.device, "partial", size, program.dtype) if size else None
     step = tiling.launch_groups or tiling.groups
     for first in range(0, tiling.groups, step):
-        arguments = (a, b, partial, *output, *([first] if tiling.launch_groups else []))
+        arguments = (a, product.b, partial, *output, *([first] if tiling.launch_groups else []))
         groups = min(step, tiling.groups - first)
         launches.append(program.plan("multiply", *arguments, groups=groups))
     if partial is not None:

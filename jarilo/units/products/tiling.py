@@ -7,22 +7,22 @@ from jarilo.devices.source import Defines
 
 @dataclass(frozen=True)
 class Problem:
-    """The sizes of a product and the regular stretches in its operands, as in product.inc."""
+    """The sizes of a product and how its operands lie, as in product.inc."""
 
     rows: int
     columns: int
     depth: int
-    row_run: int
-    row_step: int
-    depth_run: int
     depth_step: int
-    b_run: int
-    out_run: int
+    row_step: int = 0
     b_along_depth: bool = False
     parts: int = 1
     a_part: int = 0
     b_part: int = 0
     out_part: int = 0
+    row_run: int = 0
+    depth_run: int = 0
+    b_run: int = 0
+    out_run: int = 0
 
     def defines(self) -> dict[str, int]:
         return {name.upper(): value for name, value in vars(self).items()}
@@ -35,7 +35,6 @@ class Tiling:
     lanes: int
     groups: int
     partial_size: int = 0  # values of scratch for the slices' sums, if there are slices
-    transformed_size: int = 0  # values of scratch for b, if it is transformed first
     launch_groups: int | None = None  # the most groups in one launch, for a kernel with first_group
 
     def sliced(
