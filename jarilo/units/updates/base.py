@@ -204,7 +204,7 @@ class Update(AcceleratedUnit):
             return
         gradients = [array.mem.astype(self._dtype, copy=False) for array in self.gradients]
         for tensor, gradient in enumerate(gradients):
-            if not np.abs(gradient).max(initial=0) <= limit:
+            if not -limit <= gradient.min(initial=0) <= gradient.max(initial=0) <= limit:
                 if not status[_CULPRIT]:
                     status[_CULPRIT], status[_STEPS_BEFORE] = 1 + tensor, status[_STEPS_TAKEN]
                 return
@@ -280,10 +280,10 @@ class Update(AcceleratedUnit):
         return self._any_program().plan(kernel, *tables, *extra, groups=len(self.weights))
 
 
-def flushed(values: Values, least: float | None = None) -> Values:
-    """`values` with zero for those below `least`: by default for subnormals, which are slow."""
+def flush(values: Values, least: float | None = None) -> None:
+    """Zero the values below `least`: by default the subnormals, which are slow."""
     least = np.finfo(values.dtype).smallest_normal if least is None else least
-    return np.where(np.abs(values) < least, values.dtype.type(0), values)
+    values[(values < least) & (values > -least)] = 0
 
 
 def _reconciled(master: Values, weights: Values) -> Values:

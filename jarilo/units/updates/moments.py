@@ -9,7 +9,7 @@ import numpy as np
 
 from jarilo.devices import Array
 from jarilo.graph import Workflow
-from jarilo.units.updates.base import Update, flushed
+from jarilo.units.updates.base import Update, flush
 from jarilo.units.updates.lengths import Values
 from jarilo.units.updates.settings import Columns, Numbers, Setting, number
 
@@ -63,9 +63,20 @@ class MomentUpdate(Update):
     ) -> tuple[Values, Values]:
         """Take in `g`. Returns the corrected mean, and the denominator of Adam's step."""
         m, v = self.means[tensor].mem, self.variances[tensor].mem
-        m[...] = flushed(own.beta1 * m + own.gain1 * g, least_mean)
-        v[...] = flushed(own.beta2 * v + own.gain2 * g * g)
+        # All in place: a new array costs more than the arithmetic on it.
+        share = np.asarray(own.gain1 * g)
+        m *= own.beta1
+        m += share
+        np.multiply(own.gain2, g, out=share)
+        share *= g
+        v *= own.beta2
+        v += share
+        flush(m, least_mean)
+        flush(v)
         step = self._dtype.type(self.step_count)
         # expm1 keeps the digits that 1 - beta**step would lose.
         correction1, correction2 = -np.expm1(step * own.log_beta1), -np.expm1(step * own.log_beta2)
-        return m / correction1, np.sqrt(v) / np.sqrt(correction2) + own.epsilon
+        denominator = np.sqrt(v, out=share)
+        denominator /= np.sqrt(correction2)
+        denominator += own.epsilon
+        return m / correction1, denominator

@@ -9,7 +9,7 @@ import numpy as np
 from jarilo import validation
 from jarilo.devices import Array, Launch
 from jarilo.graph import Workflow
-from jarilo.units.updates.base import Update, flushed
+from jarilo.units.updates.base import Update, flush
 from jarilo.units.updates.lengths import Values
 from jarilo.units.updates.settings import Numbers, Setting, Switches, number
 
@@ -85,12 +85,14 @@ class SGDUpdate(Update):
             total = own.acc_alpha * step
             if own.acc_beta:
                 total += own.acc_beta * accumulated
-            accumulated[...] = flushed(total)
+            accumulated[...] = total
+            flush(accumulated)
             step = own.gd_alpha * total + own.gd_beta * step
         if own.gradient_moment:
             velocity = self.velocities[tensor].mem
             step += own.gradient_moment * velocity
-            velocity[...] = flushed(step)
+            velocity[...] = step
+            flush(velocity)
         if own.apply_gradient:
             w += step
 

@@ -11,7 +11,7 @@ from jarilo.devices import Array, Launch
 from jarilo.devices.source import Defines
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
-from jarilo.units.updates.lengths import Values, norm, normalized
+from jarilo.units.updates.lengths import Values, norm, scaled_to
 from jarilo.units.updates.moments import MomentUpdate
 from jarilo.units.updates.settings import Columns, Numbers, Setting, limit, number
 
@@ -87,15 +87,10 @@ class TrustUpdate(MomentUpdate):
     def _least_mean(self) -> float:
         return float(np.finfo(self._dtype).smallest_normal)
 
-    def _step(
-        self, tensor: int, own: SimpleNamespace, direction: Values, share: float = 1
-    ) -> Values:
-        """This `share` of a full step along `direction`."""
-        # As in MXNet, the length is that of the float16 weights, not of their master.
+    def _length(self, tensor: int, own: SimpleNamespace) -> float:
+        """As in MXNet, it is that of the float16 weights, not of their master."""
         lower, upper = float(own.lower_bound), float(own.upper_bound)
-        length = min(max(norm(self.weights[tensor].mem), lower), upper)
-        stride = float(own.learning_rate * share)
-        return stride * length * normalized(direction) if length else stride * direction
+        return min(max(norm(self.weights[tensor].mem), lower), upper)
 
     def _defines(self) -> Defines:
         least = f"{self._least_mean()}{'f' if self._dtype == np.float32 else ''}"
@@ -136,7 +131,8 @@ class LAMBUpdate(TrustUpdate):
     def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
         g = np.clip(own.rescale_grad * g, -own.clip_gradient, own.clip_gradient)
         mean, denominator = self._advance_moments(tensor, own, g)
-        w -= self._step(tensor, own, mean / denominator + own.weights_decay * w)
+        direction = mean / denominator + own.weights_decay * w
+        w -= _step(direction, self._length(tensor, own), own.learning_rate)
 
 
 class LANSUpdate(TrustUpdate):
@@ -159,8 +155,17 @@ class LANSUpdate(TrustUpdate):
         return 2.0**-60 if self._dtype == np.float32 else 2.0**-500
 
     def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
-        g = np.clip(own.gradient_sign * normalized(g), -own.clip_gradient, own.clip_gradient)
+        g = scaled_to(np.array(g), own.gradient_sign)
+        if own.clip_gradient < 1:
+            g.clip(-own.clip_gradient, own.clip_gradient, out=g)
         mean, denominator = self._advance_moments(tensor, own, g, self._least_mean())
-        decay = own.weights_decay * w
-        with_momentum = self._step(tensor, own, mean / denominator + decay, own.beta1)
-        w -= with_momentum + self._step(tensor, own, g / denominator + decay, own.gain1)
+        decay, length = own.weights_decay * w, self._length(tensor, own)
+        for direction, share in ((mean, own.beta1), (g, own.gain1)):
+            direction /= denominator
+            direction += decay
+            w -= _step(direction, length, own.learning_rate * share)
+
+
+def _step(direction: Values, length: float, rate: float) -> Values:
+    """`rate` times the `length` of the weights, unless that is 0. It overwrites `direction`."""
+    return scaled_to(direction, float(rate) * length) if length else float(rate) * direction
