@@ -150,8 +150,8 @@ LAYER_CASES = [
     LayerCase(
         "deconv, safe padding",
         Deconv,
-        (2, 5, 6, 5),
-        _kernels(5, 4, 6, sliding=(2, 3), output_sample_shape=(10, 9, 3)),
+        (2, 5, 6, 16),
+        _kernels(16, 4, 6, sliding=(2, 3), output_sample_shape=(10, 9, 3)),
     ),
     LayerCase(
         "deconv, hits",

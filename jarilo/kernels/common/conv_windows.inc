@@ -1,4 +1,4 @@
-// What the three convolution passes for GPUs share: windows over a bordered copy, and the weights' layout.
+// What the convolutions for GPUs share: windows over a bordered copy, and the weights' layout.
 //
 // Layout: an image is (BATCH, SY, SX, N_CHANNELS), and its code is (BATCH, OY, OX, N_KERNELS). The
 // weights are (N_KERNELS, KY, KX, N_CHANNELS), or with WEIGHTS_TRANSPOSED have N_KERNELS last.
@@ -41,7 +41,8 @@ FUNCTION int window_entry(uint entry) {
 KERNEL void copy_inside(GLOBAL const real* source, GLOBAL real* bordered) {
     FOR_SHARE(at, BATCH * BORDERED_Y * LINE, 1) {
         const int line = at / LINE, y = line % BORDERED_Y - BORDER_TOP;
-        const int along = at % LINE - BORDER_LEFT * SOURCE_CHANNELS, width = SOURCE_X * SOURCE_CHANNELS;
+        const int along = at % LINE - BORDER_LEFT * SOURCE_CHANNELS;
+        const int width = SOURCE_X * SOURCE_CHANNELS;
         const bool inside = y >= 0 && y < SOURCE_Y && along >= 0 && along < width;
         bordered[at] = inside ? source[(line / BORDERED_Y * SOURCE_Y + y) * width + along] : 0;
     }

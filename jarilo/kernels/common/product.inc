@@ -34,8 +34,10 @@
 FUNCTION void emit(realv sums, int row, int column, OUTPUT_PARAMETERS) {
     const int at = out_index(row, column);
     if (at < 0) return;
-    if (COLUMNS % VECTOR == 0 || column + VECTOR <= COLUMNS) finish(sums, at, column, VECTOR, OUTPUT);
-    else finish(sums, at, column, COLUMNS % VECTOR, OUTPUT);
+    if (COLUMNS % VECTOR == 0 || column + VECTOR <= COLUMNS)
+        finish(sums, at, column, VECTOR, OUTPUT);
+    else
+        finish(sums, at, column, COLUMNS % VECTOR, OUTPUT);
 }
 
 #if PARTIAL

@@ -46,7 +46,7 @@ FUNCTION void fetch(GLOBAL const real* a, GLOBAL const real* b, int top, int lef
     }
 }
 
-// The first step from `first` on that is not a hole of b, for the tile whose columns start at `left`.
+// The first step from `first` on that is no hole of b, for the tile whose columns start at `left`.
 FUNCTION int past_holes(int first, int end, int left) {
 #ifdef HOLE_DEPTH
     if (HOLE_DEPTH % TILE_DEPTH == 0 && HOLE_COLUMNS % TILE_COLUMNS == 0)

@@ -1,7 +1,7 @@
 // Weights into the panels that the direct convolutions for CPUs read, and gradients out of them.
 //
 // Layout: panels are (parts, panels, taps, channels, width) vectors of columns, filled up with
-// zeros. In the weights, either channels or columns lie side by side; `layout` is a Layout.
+// zeros. In the weights, either channels or columns lie side by side; `table` is a Layout.
 // Work: the groups share squares of VECTOR channels by VECTOR columns.
 // Defines: those of finish.inc.
 #include "dialect.cl"
@@ -54,8 +54,10 @@ KERNEL void pack(GLOBAL const int* table, GLOBAL const real* weights, GLOBAL rea
         const int lines = across ? square.channels : square.columns;
         const int length = across ? square.columns : square.channels;
         realv values[VECTOR];
-        LOOP(i, 0, VECTOR)
-            values[i] = i < lines && length > 0 ? load(weights + square.weights + i * step, length) : ZERO;
+        LOOP(i, 0, VECTOR) {
+            const bool exists = i < lines && length > 0;
+            values[i] = exists ? load(weights + square.weights + i * step, length) : ZERO;
+        }
         if (!across) transpose_square(values);
         LOOP(i, 0, square.channels)
             store_whole(values[i], panels + square.panels + i * layout.width * VECTOR);
@@ -68,7 +70,7 @@ KERNEL void add_slices(GLOBAL const int* table, GLOBAL const real* partial, int 
     const Layout layout = *(GLOBAL const Layout*)table;
     const bool across = layout.column_step == 1;
     const int step = across ? layout.channel_step : layout.column_step;
-    const i64 slice_size = (i64)layout.parts * layout.taps * layout.channels * vectors_of(layout) * VECTOR;
+    const i64 pitch = layout.parts * layout.taps * layout.channels * vectors_of(layout) * VECTOR;
     FOR_SHARE(n, squares_of(layout), 1) {
         const Square square = square_at(layout, n);
         if (square.columns <= 0) continue;
@@ -76,7 +78,7 @@ KERNEL void add_slices(GLOBAL const int* table, GLOBAL const real* partial, int 
         LOOP(i, 0, VECTOR) {
             GLOBAL const real* from = partial + square.panels + i * layout.width * VECTOR;
             realv sum = ZERO;
-            LOOP(slice, 0, i < square.channels ? slices : 0) sum += load_whole(from + slice * slice_size);
+            LOOP(slice, 0, i < square.channels ? slices : 0) sum += load_whole(from + slice * pitch);
             sums[i] = sum;
         }
         if (!across) transpose_square(sums);

@@ -9,7 +9,7 @@
 // the channels, and are folded at the end. The weights are (parts, channels / VECTOR, taps,
 // columns) vectors.
 //
-// Defines: DOTS; STEPS, those that are unrolled, which divide a tap's; and those of regions.cl and finish.inc.
+// Defines: DOTS; STEPS, how many of a tap's steps are unrolled; those of regions.cl and finish.inc.
 #include "regions.cl"
 #include "finish.inc"
 
@@ -34,7 +34,8 @@ FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source,
 #pragma unroll 1
         for (i64 k = start; k < start + run; k += STEPS * STEP) EACH(step, STEPS) {
             EACH(i, TILE_ROWS) {
-                const realv a = DOTS ? load_whole(rows[i] + k + step * STEP) : SPLAT(rows[i][k + step]);
+                GLOBAL const real* from = rows[i] + k + step * STEP;
+                const realv a = DOTS ? load_whole(from) : SPLAT(*from);
                 realv* row = sums + i * TILE_VECTORS;
                 EACH(j, TILE_VECTORS) row[j] = fma(a, load_whole(b + j * VECTOR), row[j]);
             }
@@ -67,8 +68,10 @@ FUNCTION void finish_tile(const realv* sums, int rows, const int* targets, int c
 #if DOTS
     real totals[(CEIL_DIV(TILE, VECTOR) + 1) * VECTOR] = {0};
     fold(sums, totals);
-    LOOP(i, 0, rows)
-        finish(load_whole(totals + i * TILE_VECTORS), targets[i] + column, column, TILE_VECTORS, OUTPUT);
+    LOOP(i, 0, rows) {
+        const realv row = load_whole(totals + i * TILE_VECTORS);
+        finish(row, targets[i] + column, column, TILE_VECTORS, OUTPUT);
+    }
 #else
     if (CHEAP_FINISH && left == PANEL && rows == TILE_ROWS) {
         EACH(i, TILE_ROWS) EACH(j, TILE_VECTORS) {
@@ -104,8 +107,9 @@ KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL 
     LOOP(index, 0, walk.y.stretches * walk.x.stretches) {
         const Region region = region_of(table, walk, index);
         const int tiles = CEIL_DIV(region.pixels, TILE_ROWS);
+        const int start = share_start(tiles, share, shares) * TILE_ROWS;
         const int end = min(share_start(tiles, share + 1, shares) * TILE_ROWS, region.pixels);
-        for (int first = share_start(tiles, share, shares) * TILE_ROWS; first < end; first += LISTED) {
+        for (int first = start; first < end; first += LISTED) {
             const int count = min(end - first, LISTED);
             list_pixels(walk, region, first, count, targets, sources);
             EACH(i, TILE_ROWS) sources[count + i] = sources[0];  // These fill the last tile.

@@ -90,17 +90,20 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
     const Walk walk = walk_of(table);
     const int all_panels = CEIL_DIV(walk.columns, PANEL), spans = CEIL_DIV(all_panels, span_panels);
     const int bands = CEIL_DIV(walk.channels, band_channels), cuts = spans * bands;
-    const int first_panel = GROUP % spans * span_panels, band = GROUP % cuts / spans * band_channels;
+    const int first_panel = GROUP % spans * span_panels;
+    const int band = GROUP % cuts / spans * band_channels;
     const int part = GROUP / cuts % walk.parts, slice = GROUP / cuts / walk.parts;
     const int panels = min(span_panels, all_panels - first_panel);
     const int channels = min(band_channels, walk.channels - band);
     const int tap_size = walk.channels * PANEL, panel_size = walk.taps * tap_size;
     image += part * walk.channels + band;
     code += part * walk.columns + first_panel * PANEL;
-    partial += (i64)((slice * walk.parts + part) * all_panels + first_panel) * panel_size + band * PANEL;
+    partial += (i64)((slice * walk.parts + part) * all_panels + first_panel) * panel_size;
+    partial += band * PANEL;
     Block block;
     Chunk chunk;
-    realv code_copy[MAX_SPAN_PANELS][BLOCK_PIXELS * TILE_VECTORS], image_copy[BLOCK_PIXELS * TILE_ROWS];
+    realv code_copy[MAX_SPAN_PANELS][BLOCK_PIXELS * TILE_VECTORS];
+    realv image_copy[BLOCK_PIXELS * TILE_ROWS];
 
     LOOP(line, 0, panels * walk.taps) LOOP(n, 0, channels * TILE_VECTORS)
         store_whole(ZERO, partial + line * tap_size + n * VECTOR);
@@ -116,7 +119,7 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
             block.count = share_start(pixels, n + 1, blocks) - first;
             list_pixels(walk, region, start + first, block.count, block.targets, block.sources);
             copy_code(code, &block, panels, walk.columns - first_panel * PANEL, code_copy[0]);
-            // Few entries leave the code's copy waiting for memory, so each tile asks for some more.
+            // With few entries the code's copy would wait for memory, so each tile fetches ahead.
             GLOBAL const real* ahead = code + block.targets[block.count - 1];
             const int tiles = panels * (entries / TILE_ROWS + 1);
             const int burst = COPIED ? 0 : block.count * walk.columns / LINE / tiles;

@@ -44,8 +44,10 @@ FUNCTION void copy_block(GLOBAL const real* b, int first, int depth, int left, i
         LOOP(k, whole, depth) *PACKED(k, j) = b_vector(b, first + k, column);
     }
 #else
-    LOOP(k, 0, depth) LOOP(panel, 0, panels) EACH(j, TILE_VECTORS)
-        PACKED(k, panel * TILE_VECTORS)[j] = b_vector(b, first + k, left + panel * PANEL + j * VECTOR);
+    LOOP(k, 0, depth) LOOP(panel, 0, panels) EACH(j, TILE_VECTORS) {
+        const int column = left + panel * PANEL + j * VECTOR;
+        PACKED(k, panel * TILE_VECTORS)[j] = b_vector(b, first + k, column);
+    }
 #endif
 }
 
@@ -62,9 +64,10 @@ FUNCTION void multiply_tile(GLOBAL const real* a, const real* copy, int depth, c
     }
 }
 
-// Stores a vector of sums. `partial` is the slice's own, and holds earlier blocks' if `adding`.
-FUNCTION void put(realv sums, int row, int column, GLOBAL real* partial, bool adding,
+// Stores the tile's n-th vector of sums, on top of those of earlier blocks if `adding`.
+FUNCTION void put(realv sums, int n, int top, int left, GLOBAL real* partial, bool adding,
                   OUTPUT_PARAMETERS) {
+    const int row = top + n / TILE_VECTORS, column = left + n % TILE_VECTORS * VECTOR;
     if (COLUMNS % PANEL && column >= COLUMNS) return;
 #if PARTIAL
     GLOBAL real* to = partial + row * PITCH + column;
@@ -82,31 +85,33 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
     const int panels = min(SPAN_PANELS, CEIL_DIV(COLUMNS - left, PANEL));
     const int end = min(start + SLICE_DEPTH, DEPTH);
     if (PARTIAL) partial += (i64)slice * ROWS * PITCH;
-    realv packed[SPAN_PANELS * BLOCK_DEPTH * TILE_VECTORS], copy[COPIED ? BLOCK_DEPTH * TILE_ROWS : 1];
+    realv packed[SPAN_PANELS * BLOCK_DEPTH * TILE_VECTORS];
+    realv copy[COPIED ? BLOCK_DEPTH * TILE_ROWS : 1];
 
     for (int first = start; first < end; first += BLOCK_DEPTH) {
         const int depth = DEPTH % BLOCK_DEPTH ? min(BLOCK_DEPTH, DEPTH - first) : BLOCK_DEPTH;
         copy_block(b, first, depth, left, panels, packed);
-        for (int row = band; row < min(band + BAND_ROWS, ROWS);) {
-            // The last chunk backs up to stay inside, and stores only the rows that are new.
-            const int chunk = min(row, ROWS - CHUNK), bottom = min(chunk + CHUNK, band + BAND_ROWS);
+        for (int row = band, bottom; row < min(band + BAND_ROWS, ROWS); row = bottom) {
+            // The last chunk and tile back up to stay inside, and store only the rows that are new.
+            const int chunk = min(row, ROWS - CHUNK);
+            bottom = min(chunk + CHUNK, band + BAND_ROWS);
             if (COPIED) LOOP(k, 0, depth) EACH(i, TILE_ROWS)
                 copy[k * TILE_ROWS + i] = WHOLE(a + a_row(chunk + i * VECTOR) + a_depth(first + k));
-            LOOP(panel, 0, panels) for (int new = row; new < bottom; new += TILE_ROWS) {
-                const int top = min(new, chunk + CHUNK - TILE_ROWS), column = left + panel * PANEL;
-                realv sums[TILE], tile[TILE];
-                multiply_tile(a + a_row(top) + a_depth(first), (const real*)copy + top - chunk, depth,
-                              PACKED(0, panel * TILE_VECTORS), sums);
-                if (PARTIAL || (CHEAP_FINISH && COLUMNS % VECTOR == 0)) {
-                    EACH(n, TILE) if (top + n / TILE_VECTORS >= new)
-                        put(sums[n], top + n / TILE_VECTORS, column + n % TILE_VECTORS * VECTOR, partial, first > start, OUTPUT);
-                } else {
-                    EACH(n, TILE) tile[n] = sums[n];
-                    LOOP(n, (new - top) * TILE_VECTORS, TILE)
-                        put(tile[n], top + n / TILE_VECTORS, column + n % TILE_VECTORS * VECTOR, partial, first > start, OUTPUT);
-                }
+            LOOP(panel, 0, panels) for (int fresh = row; fresh < bottom; fresh += TILE_ROWS) {
+                const int top = min(fresh, ROWS - TILE_ROWS), done = (fresh - top) * TILE_VECTORS;
+                const int column = left + panel * PANEL;
+                realv sums[TILE];
+                multiply_tile(a + a_row(top) + a_depth(first), (const real*)copy + top - chunk,
+                              depth, PACKED(0, panel * TILE_VECTORS), sums);
+#if PARTIAL || (CHEAP_FINISH && COLUMNS % VECTOR == 0)
+                EACH(n, TILE)
+                    if (n >= done) put(sums[n], n, top, column, partial, first > start, OUTPUT);
+#else
+                realv tile[TILE];
+                EACH(n, TILE) tile[n] = sums[n];
+                LOOP(n, done, TILE) put(tile[n], n, top, column, partial, false, OUTPUT);
+#endif
             }
-            row = bottom;
         }
     }
 }

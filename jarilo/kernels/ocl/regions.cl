@@ -13,7 +13,7 @@
 
 typedef struct {
     int count, target;  // the pixels, and where the first lies
-    int taps, tap, source;  // their taps, the first of them, and what that reads for the first pixel
+    int taps, tap, source;  // their taps, the first of these, and where it reads first
 } Stretch;
 
 typedef struct {

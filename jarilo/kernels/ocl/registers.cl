@@ -11,7 +11,7 @@
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define LOOP(i, begin, end) _Pragma("unroll 1") for (int i = (begin); i < (end); i++)
 // Whether finish.inc is short enough to unroll for a whole tile.
-#define CHEAP_FINISH (ACTIVATION == LINEAR || ACTIVATION == RELU || ACTIVATION == LEAKY_RELU || LATE)
+#define CHEAP_FINISH (ACTIVATION <= RELU || ACTIVATION == LEAKY_RELU || LATE)
 
 // For a mere copy, PoCL would split load_whole in two.
 typedef realv __attribute__((aligned(sizeof_dtype))) unaligned_realv;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from typing import TYPE_CHECKING
@@ -96,7 +97,7 @@ def _tiles(product: Pass, traits: Traits) -> list[tuple[int, int]]:
     if _takes_dots(product, traits):
         rows = (traits.vector_registers - 1) // layout.columns - 1
         return [(min(rows, cpu_defaults(traits).tile_rows), layout.columns)]
-    pixels = product.out.size // (layout.parts * layout.columns)
+    pixels = _pixels(product)
     rows = layout.depth if product.kind == "weight_gradient" else pixels
     return cpu_tiles.register_tiles(rows, layout.columns, traits, dtype)
 
@@ -104,10 +105,7 @@ def _tiles(product: Pass, traits: Traits) -> list[tuple[int, int]]:
 def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
     dtype, dots = product.out.dtype, _takes_dots(product, device.traits)
     layout = replace(_Layout.of(product), width=knobs["tile_vectors"])
-    vector, pixels = (
-        device.traits.vector(dtype),
-        product.out.size // (layout.parts * layout.columns),
-    )
+    vector, pixels = device.traits.vector(dtype), _pixels(product)
     panels = layout.panels(vector)
     panel_bytes = layout.depth * layout.width * vector * dtype.itemsize
     spans = ceil_div(panels, max(knobs["span_bytes"] // panel_bytes, 1))
@@ -138,7 +136,7 @@ def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Laun
 
 def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
     dtype, layout = product.out.dtype, replace(_Layout.of(product), width=knobs["tile_vectors"])
-    vector, pixels = device.traits.vector(dtype), product.b.size // product.geometry.n_kernels
+    vector, pixels = device.traits.vector(dtype), _pixels(product)
     panels, panel_bytes = layout.panels(vector), layout.width * vector * dtype.itemsize
     slices = cpu_tiles.slices_for(pixels, product.out.size)
 
@@ -174,6 +172,14 @@ def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Lau
             groups=adding.groups_for(product.out.size, cost=slices),
         ),
     ]
+
+
+def _pixels(product: Pass) -> int:
+    """Those of the target, as in regions.cl."""
+    shape = product.geometry
+    return math.prod(
+        (shape.image_shape if product.kind == "input_gradient" else shape.code_shape)[:3]
+    )
 
 
 def _groups(product: Pass, traits: Traits, knobs: Knobs) -> int:

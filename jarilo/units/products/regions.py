@@ -13,7 +13,7 @@ from jarilo.units.products.geometry import Geometry
 class Stretch(NamedTuple):
     """Pixels along an axis that the same taps reach."""
 
-    count: int  # type: ignore[assignment]  # It hides tuple.count.
+    pixels: int
     target: int
     taps: int
     tap: int
@@ -73,7 +73,7 @@ def table_of(shape: Geometry, *, backward: bool) -> Array:
         walk += len(stretches), steps.source * source_pitch, steps.target * target_pitch
         walk += steps.tap * tap_pitch, steps.tap_source * source_pitch
         for each in stretches:
-            listed += each.count, each.target * target_pitch
+            listed += each.pixels, each.target * target_pitch
             listed += each.taps, each.tap * tap_pitch, each.source * source_pitch
     # A step that is never taken may be too long for 32 bits.
     return Array(np.array(walk + listed, np.int64).astype(np.int32))

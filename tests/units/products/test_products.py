@@ -18,6 +18,9 @@ from jarilo.units.products import (
     WeightGradient,
     gpu_tiles,
 )
+from jarilo.units.products.bordered import Bordered
+from jarilo.units.products.direct import Direct
+from jarilo.units.products.matmul import Dense
 from tests.cuda.gpu import new_cuda_device
 
 TRAITS = {
@@ -28,7 +31,8 @@ TRAITS = {
     "small gpu": {"kernel_shape": "gpu", "compute_units": 1},
 }
 STRIDED = Geometry((5, 45, 41, 5), 37, 4, 3, (1, 0, 2, 1), (2, 1), False)
-WINOGRAD = Geometry((7, 17, 15, 41), 70, 3, 3, (1, 3, 0, 1), (1, 1), False)
+WIDE = Geometry((9, 31, 27, 64), 48, 3, 3, (1, 1, 1, 1), (2, 2), False)
+THIN = Geometry((3, 9, 11, 4), 32, 4, 3, (3, 0, 5, 2), (2, 3), True, groups=2, dilation=(2, 2))
 
 
 @cache
@@ -48,7 +52,7 @@ def products(geometry):
         relu = Epilogue(bias=normal(75), activation="relu")
         yield Matmul(normal(131, 2503), normal(75, 2503), normal(131, 75), relu, transpose_b=True)
         blend = Epilogue(alpha=0.5, beta=2.0)
-        yield Matmul(normal(37, 601), normal(37, 211), normal(601, 211), blend, transpose_a=True)
+        yield Matmul(normal(37, 512), normal(37, 211), normal(512, 211), blend, transpose_a=True)
         return
     shapes = geometry.image_shape, geometry.code_shape, geometry.weights_shape
     image, code, weights = (normal(*shape) for shape in shapes)
@@ -59,22 +63,41 @@ def products(geometry):
 
 
 @pytest.mark.parametrize(
-    ("like", "geometry", "source"),
+    ("like", "geometry", "method"),
     [
-        ("neon", STRIDED, "product_cpu"),
-        ("avx2", None, "product_cpu"),
-        ("avx512", None, "product_cpu"),
-        ("avx512", STRIDED, "product_cpu"),
-        ("neon", WINOGRAD, "winograd"),
-        ("avx2", WINOGRAD, "winograd"),
-        ("avx512", WINOGRAD, "winograd"),
-        ("large gpu", STRIDED, "product_gpu"),
-        ("small gpu", None, "product_gpu"),
+        ("neon", STRIDED, Direct()),
+        ("neon", THIN, Direct()),
+        ("avx2", None, Dense()),
+        ("avx2", WIDE, Direct()),
+        ("avx512", None, Dense()),
+        ("avx512", WIDE, Direct()),
+        ("avx512", THIN, Direct()),
+        ("large gpu", STRIDED, Bordered()),
+        ("small gpu", None, Dense()),
     ],
 )
-def test_products_agree_with_numpy(like, geometry, source):
+def test_products_agree_with_numpy(like, geometry, method):
     for product in products(geometry):
-        assert source in check(product, device_like(like))[-1].program.source.title
+        check(product, device_like(like), method)
+
+
+def test_a_gpu_skips_the_taps_that_miss_a_pixel():
+    _, backward, _ = products(WIDE)
+    multiply = check(backward, device_like("small gpu"), Bordered())[-1]
+    for define in "LANES_ACROSS 16", "LANE_COLUMNS 4", "TILE_DEPTH 16":  # A tile fits a hole.
+        assert f"#define {define}\n" in multiply.program.source.text
+
+
+def test_cuts_for_caches_and_cores_change_no_bit():
+    """Only the shapes set the order of adding, so any number of threads gives the same result."""
+    device = device_like("avx2")
+    for product in products(WIDE):
+        before, results = product.out.numpy(), []
+        for knobs in {}, {"span_bytes": 1024, "groups_for_a_core": 500}, {"groups_for_a_core": 1}:
+            product.out.assign(before)
+            check(product, device, Direct(), knobs)
+            results.append(product.out.numpy().tobytes())
+        assert len(set(results)) == 1
 
 
 @pytest.mark.cuda
@@ -92,16 +115,16 @@ def test_products_that_fill_a_gpu():
 
 def test_a_long_product_is_cut_into_launches(monkeypatch):
     monkeypatch.setattr(gpu_tiles, "MAX_LAUNCH_WORK", 1)
-    launches = check(next(products(None)), device_like("small gpu"))
+    launches = check(next(products(None)), device_like("small gpu"), Dense())
     assert [launch.name for launch in launches].count("multiply") > 2
 
 
-def check(product, device):
+def check(product, device, method=None, knobs=None):
     before = product.out.numpy()
     product.compute()
     expected = product.out.numpy()
     product.out.assign(before)
-    launches = product.plan(device)
+    launches = method.plan(product, device, knobs or {}) if method else product.plan(device)
     for launch in launches:
         launch()
     assert compare(type(product).__name__, product.out.numpy(), expected) is None
