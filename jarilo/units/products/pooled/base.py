@@ -43,7 +43,7 @@ class PooledProduct(Product):
         return self.geometry.kx * self.geometry.ky
 
     def suits_bands(self, traits: Traits) -> bool:
-        return traits.kernel_shape == "cpu" and self.geometry.groups == 1
+        return traits.vector(self.out.dtype) > 1 and self.geometry.groups == 1
 
     def band_shape(self, rows: int) -> tuple[int, int]:
         """The height and the width of the pixels under so many rows of pooling windows."""

@@ -14,7 +14,8 @@ from jarilo.units.products.product import Knobs, Method
 from jarilo.units.products.tiling import ceil_div
 from jarilo.units.products.winograd import Winograd
 
-_MAX_THIN_CHANNELS = 8
+_MAX_THIN_CHANNELS = 4
+_MAX_VECTORS = 4
 _MAX_UNROLLED_ENTRIES = 16
 
 
@@ -43,9 +44,11 @@ class Thin(Method[PooledForward]):
     name = "thin"
 
     def can_make(self, product: PooledForward, traits: Traits) -> bool:
-        shape = product.geometry
+        shape, panel = product.geometry, _MAX_VECTORS * traits.vector(product.out.dtype)
+        # The pixels of the lowest band, the packed weights, and a row of sums.
         values = math.prod(product.band_shape(1)) * product.channels
-        values += shape.patch * (shape.n_kernels + 4 * traits.vector(product.out.dtype))
+        values += shape.patch * (shape.n_kernels + panel)
+        values += product.pool.winners.shape[2] * product.pool.places * panel
         fits = values * product.out.dtype.itemsize <= PRIVATE_BYTES - CACHE_BYTES
         return fits and product.suits_bands(traits) and self._most_vectors(product, traits) > 0
 
@@ -76,7 +79,7 @@ class Thin(Method[PooledForward]):
 
     def _most_vectors(self, product: PooledForward, traits: Traits) -> int:
         """Each takes a register for its weights and one for each place, and a pixel takes one."""
-        return min((traits.vector_registers - 1) // (product.pool.places + 1), 4)
+        return min((traits.vector_registers - 1) // (product.pool.places + 1), _MAX_VECTORS)
 
 
 class PooledWinograd(Method[PooledForward]):
