@@ -102,7 +102,7 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
     partial += band * PANEL;
     Block block;
     Chunk chunk;
-    realv code_copy[MAX_SPAN_PANELS][BLOCK_PIXELS * TILE_VECTORS];
+    realv code_copy[MAX_SPAN_PANELS * BLOCK_PIXELS * TILE_VECTORS];
     realv image_copy[BLOCK_PIXELS * TILE_ROWS];
 
     LOOP(line, 0, panels * walk.taps) LOOP(n, 0, channels * TILE_VECTORS)
@@ -118,7 +118,7 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
             const int first = share_start(pixels, n, blocks);
             block.count = share_start(pixels, n + 1, blocks) - first;
             list_pixels(walk, region, start + first, block.count, block.targets, block.sources);
-            copy_code(code, &block, panels, walk.columns - first_panel * PANEL, code_copy[0]);
+            copy_code(code, &block, panels, walk.columns - first_panel * PANEL, code_copy);
             // With few entries the code's copy would wait for memory, so each tile fetches ahead.
             GLOBAL const real* ahead = code + block.targets[block.count - 1];
             const int tiles = panels * (entries / TILE_ROWS + 1);
@@ -128,7 +128,8 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
                 if (COPIED) copy_image(image, &block, &chunk, image_copy);
                 LOOP(panel, 0, panels) for (int top = 0; top < chunk.count; top += TILE_ROWS) {
                     LOOP(i, 0, burst) FETCH(ahead += LINE);
-                    add_tile(image, (const real*)image_copy, code_copy[panel], &block, &chunk, top,
+                    add_tile(image, (const real*)image_copy,
+                             code_copy + panel * BLOCK_PIXELS * TILE_VECTORS, &block, &chunk, top,
                              partial + panel * panel_size);
                 }
             }

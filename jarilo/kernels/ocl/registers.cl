@@ -17,8 +17,9 @@
 typedef realv __attribute__((aligned(sizeof_dtype))) unaligned_realv;
 #define WHOLE(from) (*(GLOBAL const unaligned_realv*)(from))
 
-#ifdef __clang__
+// A hint to bring a value into the cache. Any address will do.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define FETCH(address) __builtin_prefetch((const void*)(size_t)(address), 0, 2)
 #else
-#define FETCH(address) prefetch(address, 1)
+#define FETCH(address) ((void)(address))
 #endif
