@@ -48,12 +48,8 @@ class Matmul(Product):
             rows,
             columns,
             depth,
-            row_run=rows,
             row_step=1 if self.transpose_a else depth,
-            depth_run=depth,
             depth_step=rows if self.transpose_a else 1,
-            b_run=1 if self.transpose_b else columns,
-            out_run=columns,
             b_along_depth=self.transpose_b,
         )
 

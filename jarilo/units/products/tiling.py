@@ -19,10 +19,6 @@ class Problem:
     a_part: int = 0
     b_part: int = 0
     out_part: int = 0
-    row_run: int = 0
-    depth_run: int = 0
-    b_run: int = 0
-    out_run: int = 0
 
     def defines(self) -> dict[str, int]:
         return {name.upper(): value for name, value in vars(self).items()}
