@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jarilo.devices import Array, Device, Kernel, KernelDevice, Launch, Program
-from jarilo.devices.program import DEFAULT_GPU_LANES, Size
+from jarilo.devices.program import DEFAULT_GPU_LANES, Bound, Size
 from jarilo.devices.source import Defines
 from jarilo.devices.workspace import Workspace
 from jarilo.errors import DeviceError, GraphError, JariloTypeError
+from jarilo.graph.replay import fingerprint
 from jarilo.graph.unit import Unit, arrays_in
 from jarilo.graph.workflow import Workflow
+
+_RUNS = {"run", "kernel_run", "ocl_run", "cuda_run"}
+_INITS = {"kernel_init", "ocl_init", "cuda_init"}
 
 
 class AcceleratedUnit(Unit):
@@ -28,6 +32,9 @@ class AcceleratedUnit(Unit):
     view_group = "WORKER"
     # Settings that `initialize` builds into kernels. To change one later, initialize again.
     compiled_in: ClassVar[tuple[str, ...]] = ()
+    # Whether a run only launches kernels, which its attributes and Bools choose. A workflow then
+    # makes those launches without calling it. A class with code of its own must say so again.
+    replayable = True
 
     def __init__(
         self, workflow: Workflow | None, *, name: str | None = None, force_numpy: bool = False
@@ -59,7 +66,7 @@ class AcceleratedUnit(Unit):
             raise DeviceError(f"nothing launches kernel {self._kernel.name}: write {prefix}_run")
         inputs = [name for name in self.demanded if arrays_in(getattr(self, name))]
         watched = (*inputs, *self.compiled_in)
-        self._bound = [(name, _fingerprint(getattr(self, name))) for name in watched]
+        self._bound = [(name, fingerprint(getattr(self, name))) for name in watched]
 
     def _backend_methods(self) -> tuple[Launch | None, Launch]:
         on_host = self.force_numpy or not isinstance(self.device, KernelDevice)
@@ -77,7 +84,7 @@ class AcceleratedUnit(Unit):
         if self.device is None:
             raise GraphError(f"{self.label} was run before it was initialized")
         for name, bound in self._bound:
-            if _fingerprint(getattr(self, name)) != bound:
+            if fingerprint(getattr(self, name)) != bound:
                 raise GraphError(
                     f"{self.label}.{name} has changed since initialize: call that again "
                     "(to give an Array new values, use its assign method)"
@@ -87,6 +94,11 @@ class AcceleratedUnit(Unit):
     def kernel_run(self) -> None:
         for launch in self.launches:
             launch()
+
+    def _may_replay(self) -> bool:
+        has_own_code = self.force_numpy or vars(self).keys() & _RUNS
+        is_plain = not has_own_code and all(isinstance(launch, Bound) for launch in self.launches)
+        return is_plain and self.replayable and _allows_replay(type(self))
 
     def require_array(self, name: str, *, like: Array | None = None) -> Array:
         """The attribute `name`, which must be a filled Array, of the type of `like` if given."""
@@ -163,10 +175,12 @@ def _is_default(run: Launch) -> bool:
     return getattr(run, "__func__", None) is AcceleratedUnit.kernel_run
 
 
-def _fingerprint(value: Any) -> Any:
-    """Something that is equal for as long as a unit that was built for `value` stays right."""
-    if isinstance(value, Array):
-        return value, value.shape, value.dtype
-    if isinstance(value, list):
-        return [_fingerprint(item) for item in value]
-    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
+def _allows_replay(kind: type[AcceleratedUnit]) -> bool:
+    """A class's `replayable` speaks for its own code and that of its bases, not of subclasses."""
+    for cls in kind.mro():
+        if "replayable" in vars(cls):
+            return True
+        is_ours = cls.__module__.startswith("jarilo.")
+        if vars(cls).keys() & (_RUNS if is_ours else _RUNS | _INITS):
+            break
+    return False

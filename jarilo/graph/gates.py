@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from jarilo.errors import JariloTypeError
+
+# The cells that have been read, each with what it held. Those that follow others are left out.
+Readings = dict["Bool", object]
+
+_readings: ContextVar[Readings | None] = ContextVar("readings", default=None)
 
 
 class Bool:
@@ -31,6 +37,8 @@ class Bool:
             self._follow(value.__bool__, value)
 
     def __bool__(self) -> bool:
+        if not self._follows and (readings := _readings.get()) is not None:
+            readings[self] = self._value
         return self._value if isinstance(self._value, bool) else bool(self._value())
 
     def __ilshift__(self, value: bool | Bool | Callable[[], bool]) -> Bool:
@@ -73,7 +81,8 @@ class Bool:
                 call := cell.on_true if cell else cell.on_false
             ):
                 call(cell)
-            cells += [follower for follower in cell._followers if follower not in cells]
+            if cell._followers:
+                cells += [follower for follower in cell._followers if follower not in cells]
 
 
 @contextmanager
@@ -84,6 +93,21 @@ def assuming(cell: Bool, value: bool) -> Iterator[None]:
         yield
     finally:
         cell._value = former
+
+
+@contextmanager
+def noting(readings: Readings) -> Iterator[None]:
+    """Add to `readings` what this thread reads within."""
+    token = _readings.set(readings)
+    try:
+        yield
+    finally:
+        _readings.reset(token)
+
+
+def read_the_same(readings: Readings) -> bool:
+    """Whether the cells are sure to. One that holds a function never is."""
+    return all(cell._value is held and not callable(held) for cell, held in readings.items())
 
 
 def _checked(value: object) -> bool | Callable[[], bool]:

@@ -1,10 +1,21 @@
 """The order in which a workflow's units run, and the faults in its wiring."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from jarilo.errors import GraphError
 from jarilo.graph.unit import Unit
+
+
+class Turn(NamedTuple):
+    """The unit whose turn has come, and all the other signals that are under way."""
+
+    unit: Unit
+    ready: tuple[Unit, ...] = ()
+    next_round: tuple[Unit, ...] = ()
+    arrived: frozenset[tuple[Unit, Unit]] = frozenset()  # each as (sender, receiver)
+    blocked: tuple[Unit, ...] = ()
+    has_ended: bool = False
 
 
 class Schedule:
@@ -27,35 +38,44 @@ class Schedule:
             for unit in self._reach(head, avoid=self.first_turns[:place])
             if unit in head.links_from
         }
+        self._following: dict[tuple[Turn, tuple[bool | None, ...]], Turn | None] = {}
 
-    def turns(self) -> Iterator[Unit]:
-        """Each unit as its turn comes. Gates are read after the caller has run the one before."""
-        ready, arrived = deque([self._start]), {unit: set[Unit]() for unit in self._successors}
-        next_round: deque[Unit] = deque()
-        blocked: dict[Unit, None] = {}
-        ended = False
-        while ready:
-            unit = ready.popleft()
-            yield unit
-            ended = ended or unit is self._end
-            for successor in self._successors[unit]:
-                if successor.gate_block:
-                    blocked[successor] = None
-                    continue
-                blocked.pop(successor, None)
-                arrived[successor].add(unit)
-                if _is_ready(successor, arrived[successor]):
-                    arrived[successor].clear()
-                    queue = next_round if (unit, successor) in self._ways_back else ready
-                    if successor not in queue:
-                        queue.append(successor)
-            if not ready and not ended:
-                ready, next_round = next_round, ready
-        if not ended:
-            causes = [f"gate_block stopped {unit.label}" for unit in blocked]
-            causes += [_waiting(unit, heard) for unit, heard in arrived.items() if heard]
-            workflow = self._end.workflow.label if self._end.workflow else "the run"
-            raise GraphError(f"{workflow} stalled before end_point: {'; '.join(causes)}")
+    def following(self, turn: Turn) -> Turn | None:
+        """The next turn, if any. It reads the gates, so ask after the unit has run."""
+        key = turn, tuple(map(_opening, self._successors[turn.unit]))
+        try:
+            return self._following[key]
+        except KeyError:
+            return self._following.setdefault(key, self._pass_signals(*key))
+
+    def _pass_signals(self, turn: Turn, openings: tuple[bool | None, ...]) -> Turn | None:
+        unit, ready, next_round = turn.unit, list(turn.ready), list(turn.next_round)
+        arrived, blocked = set(turn.arrived), dict.fromkeys(turn.blocked)
+        has_ended = turn.has_ended or unit is self._end
+        for successor, opening in zip(self._successors[unit], openings, strict=True):
+            if opening is None:
+                blocked[successor] = None
+                continue
+            blocked.pop(successor, None)
+            arrived.add((unit, successor))
+            awaited = {(source, successor) for source in successor.links_from}
+            if opening or awaited <= arrived:
+                arrived -= awaited
+                queue = next_round if (unit, successor) in self._ways_back else ready
+                if successor not in queue:
+                    queue.append(successor)
+        if not ready and not has_ended:
+            ready, next_round = next_round, ready
+        if ready:
+            queues = tuple(ready[1:]), tuple(next_round)
+            return Turn(ready[0], *queues, frozenset(arrived), tuple(blocked), has_ended)
+        if has_ended:
+            return None
+        heard = {x: {sender for sender, to in arrived if to is x} for x in self._successors}
+        causes = [f"gate_block stopped {unit.label}" for unit in blocked]
+        causes += [_waiting(unit, senders) for unit, senders in heard.items() if senders]
+        workflow = self._end.workflow.label if self._end.workflow else "the run"
+        raise GraphError(f"{workflow} stalled before end_point: {'; '.join(causes)}")
 
     def after(self, origin: Unit) -> set[Unit]:
         """The units that control links put after `origin` within one round of a loop."""
@@ -112,6 +132,11 @@ class Schedule:
         advice = "enter a loop through a Repeater" if has_way_in else "no link leads into this loop"
         waits = " waits for ".join(unit.label for unit in circle)
         return f"{waits}, so the workflow cannot end: {advice}"
+
+
+def _opening(unit: Unit) -> bool | None:
+    """None if the unit drops a signal, and otherwise whether any one signal starts it."""
+    return None if unit.gate_block else len(unit.links_from) == 1 or bool(unit.ignores_gate)
 
 
 def _is_ready(unit: Unit, arrived: set[Unit]) -> bool:

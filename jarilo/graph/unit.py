@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from jarilo.devices import Array, Device
+from jarilo.devices import Array, Device, recording
 from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import wrappers
 from jarilo.graph.gates import Bool
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from jarilo.graph.workflow import Workflow
 
 AnyUnit = TypeVar("AnyUnit", bound="Unit")
+
+GATES = ("gate_block", "gate_skip", "ignores_gate")
 
 
 class DataLink(NamedTuple):
@@ -48,6 +50,7 @@ class Unit:
         self, workflow: Workflow | None, *, name: str | None = None, ignore_gate: bool = False
     ) -> None:
         self.data_links: dict[str, DataLink] = {}
+        self._recorded_names: set[str] = set()  # the attributes that a replay rests on
         self.name = type(self).__name__ if name is None else str(name)
         self.links_from: list[Unit] = []
         self.links_to: list[Unit] = []
@@ -90,6 +93,9 @@ class Unit:
 
     def run(self) -> None:
         """Do the unit's work once."""
+
+    def _may_replay(self) -> bool:
+        return False
 
     def stop(self) -> None:
         """Called when a run of the workflow has reached its end."""
@@ -170,6 +176,7 @@ class Unit:
                 raise GraphError(f"{self.label}.{mine} belongs to the class and cannot be linked")
             self.data_links[mine] = DataLink(source, theirs, two_way)
             vars(self).pop(mine, None)
+            recording.outdate()
         return self
 
     def demand(self, *names: str) -> None:
@@ -213,10 +220,13 @@ class Unit:
             return getattr(link.source, link.attribute)
 
         def __setattr__(self, name: str, value: Any) -> None:
-            if name in ("gate_block", "gate_skip", "ignores_gate") and not isinstance(value, Bool):
+            if name in GATES and not isinstance(value, Bool):
                 raise JariloTypeError(f"{self.label}: {name} must be a Bool, not {value!r}")
             link = vars(self).get("data_links", {}).get(name)
             if link is None:
+                is_recorded = name in vars(self).get("_recorded_names", ())
+                if is_recorded and value is not vars(self).get(name, self):
+                    recording.outdate()
                 object.__setattr__(self, name, value)
             elif link.two_way:
                 setattr(link.source, link.attribute, value)

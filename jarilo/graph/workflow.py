@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from jarilo import validation
-from jarilo.devices import Device
+from jarilo.devices import Device, KernelDevice
 from jarilo.devices.workspace import Workspace
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import data_flow, graphviz
-from jarilo.graph.schedule import Schedule
+from jarilo.graph.replay import Player, TakeTurn
+from jarilo.graph.schedule import Schedule, Turn
 from jarilo.graph.unit import Unit
 from jarilo.storage import PathLike, State, nest, unnest, write_atomically
 
@@ -60,25 +61,14 @@ class Workflow(Unit):
         if late := [unit for unit in (self, *self.units) if unit.device is None]:
             raise GraphError(f"{late[0].label} was run before it was initialized")
         assert device is not None
-        schedule = self._schedule()
         lineage = self._lineage()
-        synchronous = any(workflow.sync_run for workflow in lineage)
-        runner = next((workflow.runner for workflow in lineage if workflow.runner), None)
+        take_turns = self._turn_taker(device, lineage)
         self._stopping = False
         started = time.perf_counter()
-        for unit in schedule.turns():
-            if self._ends_before(unit):
-                break
-            if unit.ignores_gate:
-                device.flush()  # A loop starts over, so a device can replay the turn as a whole.
-            if not unit.gate_skip:
-                unit_started = time.perf_counter()
-                unit.run() if runner is None else runner(unit)
-                if synchronous:
-                    device.sync()
-                unit.total_run_time += time.perf_counter() - unit_started
-                unit.run_count += 1
-            if any(workflow._stopping for workflow in lineage):
+        turn: Turn | None = Turn(self.start_point)
+        while turn is not None and not self._ends_before(turn.unit):
+            turn = take_turns(turn)
+            if _is_stopping(lineage):
                 break
         self._stopping = False
         if self.workflow is None:
@@ -90,12 +80,35 @@ class Workflow(Unit):
                 if not isinstance(unit, Workflow):
                     unit.stop()
 
+    def _turn_taker(self, device: Device, lineage: list[Workflow]) -> TakeTurn:
+        schedule = self._schedule()
+        synchronous = any(workflow.sync_run for workflow in lineage)
+        runner = next((workflow.runner for workflow in lineage if workflow.runner), None)
+
+        def take_turn(turn: Turn) -> Turn | None:
+            unit = turn.unit
+            if unit.ignores_gate:
+                device.flush()  # A loop starts over, so a device can replay the turn as a whole.
+            if not unit.gate_skip:
+                started = time.perf_counter()
+                unit.run() if runner is None else runner(unit)
+                if synchronous:
+                    device.sync()
+                attributes = vars(unit)  # An assignment would count as a change to the unit.
+                attributes["total_run_time"] += time.perf_counter() - started
+                attributes["run_count"] += 1
+            return None if _is_stopping(lineage) else schedule.following(turn)
+
+        if synchronous or runner is not None or not isinstance(device, KernelDevice):
+            return take_turn
+        return Player(device, take_turn).take_turns
+
     def stop(self) -> None:
         """End the present run when the unit that is running returns."""
         self._stopping = True
 
     def _ends_before(self, unit: Unit) -> bool:
-        """For a subclass whose run may end only at certain units."""
+        """For a subclass whose run may end only before certain host units."""
         return False
 
     def remove(self, unit: Unit) -> None:
@@ -176,6 +189,10 @@ class Workflow(Unit):
             labels = ", ".join(unit.label for unit in self.units)
             raise JariloValueError(f"{self.label} has no unit {key!r}, only {labels}")
         return found[0] if len(found) == 1 else found
+
+
+def _is_stopping(lineage: list[Workflow]) -> bool:
+    return any(workflow._stopping for workflow in lineage)
 
 
 def _awaited_inputs(unit: Unit) -> list[str]:

@@ -17,6 +17,7 @@ class Dropout(Layer):
     """
 
     compiled_in = (*Layer.compiled_in, "ratio")
+    replayable = True
 
     def __init__(
         self, workflow: Workflow | None, *, ratio: float = 0.5, name: str | None = None
@@ -55,6 +56,7 @@ class Dropout(Layer):
 
 class GDDropout(GradientUnit, of=Dropout):
     from_forward = (*GradientUnit.from_forward, "mask", "minibatch")
+    replayable = True
     mask: Array
     minibatch: Minibatch
 

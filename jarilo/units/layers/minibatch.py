@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.devices import Array
+from jarilo.devices import Array, recording
 from jarilo.errors import JariloTypeError
 from jarilo.graph import Bool
 from jarilo.random import MAX_SEED, Purpose, philox
@@ -38,6 +38,11 @@ class Minibatch:
             array = getattr(self, name)
             if not isinstance(array, Array) or array.size != size or array.dtype != np.int32:
                 raise JariloTypeError(f"{name} must be an Array of {size} int32, not {array!r}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if value is not vars(self).get(name, value):
+            recording.outdate()  # Layers choose their launches by `training`.
+        super().__setattr__(name, value)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
