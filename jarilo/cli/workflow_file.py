@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jarilo.cluster import RankError
+from jarilo.devices.selection import probe_meanwhile
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 
@@ -50,7 +51,10 @@ def opened(options: argparse.Namespace) -> Iterator[Workflow]:
     if options.data is not None:
         keywords["data"] = options.data
     with _located_in(path):
-        yield _call(path, keywords)
+        module = _execute(path)
+        if "backend" in options:  # Only now, since the file may set the drivers' variables.
+            probe_meanwhile(options.backend)
+        yield _call(module, path, keywords)
 
 
 @contextmanager
@@ -61,8 +65,8 @@ def imported(name: str) -> Iterator[None]:
         yield
 
 
-def _call(path: Path, keywords: dict[str, Any]) -> Workflow:
-    function = getattr(_execute(path), "workflow", None)
+def _call(module: object, path: Path, keywords: dict[str, Any]) -> Workflow:
+    function = getattr(module, "workflow", None)
     if not callable(function):
         raise JariloValueError(f"{path} must define a function workflow()")
     try:

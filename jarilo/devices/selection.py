@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import sys
+import threading
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -11,11 +13,13 @@ from jarilo import validation
 from jarilo.devices.backends import BACKENDS, construct
 from jarilo.devices.device import KERNEL_SHAPES, Device, NumpyDevice
 from jarilo.devices.probe import Candidate, probe
-from jarilo.errors import DeviceError, JariloTypeError, JariloValueError
+from jarilo.errors import DeviceError, JariloError, JariloTypeError, JariloValueError
 
 _BEST_KINDS_FIRST = ("discrete GPU", "integrated GPU", "accelerator", "CPU", "host")
 _NUMPY = Candidate("numpy", NumpyDevice.name, "host")
 _ADDRESS = re.compile(r"auto|numpy|ocl(:\d+:\d+)?|cuda(:\d+)?")
+
+_probing = threading.Lock()
 
 logger = logging.getLogger("jarilo")
 
@@ -45,7 +49,7 @@ def open_device(
     permissions = {"tf32": tf32, "vendor_libraries": vendor_libraries, "replay": replay}
     for name, value in permissions.items():
         validation.switch(name, value)
-    wanted = (os.environ.get("JARILO_BACKEND") or "auto") if backend is None else backend
+    wanted = _wanted(backend)
     found = list_devices(wanted)
     for place, candidate in enumerate(found):
         if candidate.problem:
@@ -86,10 +90,25 @@ def list_devices(backend: str = "auto") -> list[Candidate]:
     return sorted(found, key=lambda c: last if c.problem else _BEST_KINDS_FIRST.index(c.kind))
 
 
+def probe_meanwhile(backend: str | None) -> None:
+    """Start the probe that `open_device` will need, so that it runs while the data are read."""
+
+    def look(wanted: str) -> None:
+        with suppress(JariloError):  # `open_device` will say so.
+            list_devices(wanted)
+
+    threading.Thread(target=look, args=[_wanted(backend)], daemon=True).start()
+
+
+def _wanted(backend: str | None) -> str:
+    return (os.environ.get("JARILO_BACKEND") or "auto") if backend is None else backend
+
+
 def _candidates(backend: str) -> list[Candidate]:
     """A backend that plainly has no device is spared the probe's child process."""
-    problem = BACKENDS[backend].absence()
-    return [Candidate(backend, problem=problem)] if problem else probe(backend)
+    with _probing:
+        problem = BACKENDS[backend].absence()
+        return [Candidate(backend, problem=problem)] if problem else probe(backend)
 
 
 def _open_candidate(
