@@ -11,6 +11,7 @@ import numpy as np
 
 from jarilo.errors import JariloTypeError
 
+Callback = Callable[["Bool"], None]
 # The cells that have been read, each with what it held. Those that follow others are left out.
 Readings = dict["Bool", object]
 
@@ -27,14 +28,32 @@ class Bool:
     """
 
     def __init__(self, value: bool | Bool | Callable[[], bool] = False) -> None:
-        self.on_true: Callable[[Bool], None] | None = None
-        self.on_false: Callable[[Bool], None] | None = None
-        # A weak set that keeps its order, so that callbacks come in the same one each run.
+        self._operands: list[Bool] = []
+        self._callbacks: dict[bool, Callback | None] = {True: None, False: None}
+        # Those that lead to a callback. It keeps its order, so that they come in the same each run.
         self._followers: WeakKeyDictionary[Bool, None] = WeakKeyDictionary()
         self._follows = False
         self._value = _checked(value)
         if isinstance(value, Bool):
             self._follow(value.__bool__, value)
+
+    @property
+    def on_true(self) -> Callback | None:
+        return self._callbacks[True]
+
+    @on_true.setter
+    def on_true(self, call: Callback | None) -> None:
+        self._callbacks[True] = call
+        self._listen()
+
+    @property
+    def on_false(self) -> Callback | None:
+        return self._callbacks[False]
+
+    @on_false.setter
+    def on_false(self, call: Callback | None) -> None:
+        self._callbacks[False] = call
+        self._listen()
 
     def __bool__(self) -> bool:
         if not self._follows and (readings := _readings.get()) is not None:
@@ -69,17 +88,20 @@ class Bool:
         self._value, self._follows = compute, True
         for operand in operands:
             if isinstance(operand, Bool):
-                operand._followers[self] = None
+                self._operands.append(operand)
             elif not isinstance(operand, bool | np.bool_):
                 raise JariloTypeError(f"a Bool combines with a Bool or a bool, not {operand!r}")
         return self
 
+    def _listen(self) -> None:
+        for operand in self._operands:
+            operand._followers[self] = None
+            operand._listen()
+
     def _notify(self) -> None:
         cells = [self]
         for cell in cells:
-            if (cell.on_true or cell.on_false) and (
-                call := cell.on_true if cell else cell.on_false
-            ):
+            if any(cell._callbacks.values()) and (call := cell._callbacks[bool(cell)]):
                 call(cell)
             if cell._followers:
                 cells += [follower for follower in cell._followers if follower not in cells]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jarilo.data.encoding import Normalizer
 from jarilo.data.lazy import Samples, in_blocks
-from jarilo.devices import Array, Launch, Program
+from jarilo.devices import Array, Device, Launch, Program
 
 
 class SampleTable:
@@ -33,11 +33,17 @@ class SampleTable:
         """What it takes to store all the samples."""
         return sum(part.size for part in self._parts) * self._stored_dtype.itemsize
 
-    def store_all(self) -> None:
+    def store_all(self, device: Device | None = None) -> None:
+        """The samples go to the `device` block by block, so the host holds no second copy."""
         self.stored.allocate((self._starts[-1], *self.shape), self._stored_dtype)
+        if device is not None:
+            self.stored.move_to(device)
         for start, part in zip(self._starts, self._parts, strict=False):
             for rows, block in in_blocks(part):
-                self.stored.mem[start:][rows] = self._as_stored(block)
+                values, first = self._as_stored(block), (start + rows.start) * self.mean.size
+                self.stored.view(int(first), values.shape).assign(values)
+                if device is not None:
+                    device.sync()  # The block is let go only then.
 
     def stream(self, rows: int) -> None:
         self.is_streamed = True

@@ -58,6 +58,7 @@ DEFINE_ACCESS(load_ints, store_ints, int, intv)
 // (0, 1, ..., VECTOR - 1)
 FUNCTION intv vector_indices(void) {
     int indices[VECTOR];
+#pragma unroll
     for (int i = 0; i < VECTOR; i++) indices[i] = i;
     return load_whole(indices);
 }

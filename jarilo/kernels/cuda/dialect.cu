@@ -17,6 +17,7 @@
 #define SHARED __shared__  // declares an array of the group, at the top of a kernel
 #define SHARED_POINTER
 #define BARRIER() __syncthreads()
+#define FETCH(address) ((void)0)
 #define GROUP ((int)blockIdx.x)
 #define GROUPS ((int)gridDim.x)
 #define LANE (LANES == 1 ? 0 : (int)threadIdx.x)
