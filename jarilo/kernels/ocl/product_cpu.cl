@@ -33,11 +33,13 @@ FUNCTION void copy_block(GLOBAL const real* b, int first, int depth, int left, i
                          realv* packed) {
 #if B_ALONG_DEPTH
     LOOP(j, 0, panels * TILE_VECTORS) {
-        const int column = left + j * VECTOR, whole = depth / VECTOR * VECTOR;
+        const int column = left + j * VECTOR;
+        const int whole = column + VECTOR <= COLUMNS ? depth / VECTOR * VECTOR : 0;
 #pragma unroll 1
         for (int k = 0; k < whole; k += VECTOR) {
-            realv square[VECTOR];  // Columns that do not exist repeat the last one.
-            EACH(i, VECTOR) square[i] = WHOLE(b + b_index(first + k, min(column + i, COLUMNS - 1)));
+            GLOBAL const real* corner = b + b_index(first + k, column);
+            realv square[VECTOR];
+            EACH(i, VECTOR) square[i] = WHOLE(corner + (i64)i * DEPTH);
             transpose_square(square);
             EACH(i, VECTOR) *PACKED(k + i, j) = square[i];
         }

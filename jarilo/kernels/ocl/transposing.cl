@@ -2,9 +2,12 @@
 
 // Dealing the values out to two hands, log2(VECTOR) times, does it.
 FUNCTION void deal(realv a, realv b, int turn, realv* first, realv* second) {
-#if VECTOR == 8  // AVX2 shuffles quickly only within halves, so those change places last.
-    *first = turn < 4 ? (realv)(a.s02, b.s02, a.s46, b.s46) : (realv)(a.lo, b.lo);
-    *second = turn < 4 ? (realv)(a.s13, b.s13, a.s57, b.s57) : (realv)(a.hi, b.hi);
+#if VECTOR == 8 && defined(__clang__)
+    // AVX2 shuffles quickly only within halves, so those change places last.
+    *first = turn < 4 ? __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14)
+                      : __builtin_shufflevector(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+    *second = turn < 4 ? __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15)
+                       : __builtin_shufflevector(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
 #elif VECTOR > 1
     *first = (realv)(a.even, b.even), *second = (realv)(a.odd, b.odd);
 #endif

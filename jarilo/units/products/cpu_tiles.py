@@ -15,8 +15,12 @@ Tile = tuple[int, int]  # rows, vectors
 
 # Multiply-adds that must be in flight to hide their latency: two pipes, four cycles deep.
 MIN_SUMS = 8
+# A vector of b comes from farther away than a value of a.
+B_LOAD_COST = 2.5
 # Less work than this many multiply-adds does not pay for a group of its own.
 MIN_GROUP_WORK = 1 << 17
+# Finishing a value and storing it takes about as long as this many.
+STORE_COST = 48
 # A slice costs a pass over its sums, and a band costs a copy of b. These sizes pay for that.
 MIN_SLICE_DEPTH, MIN_BAND_ROWS = 768, 256
 # Slices and blocks set the order of adding, so they follow from the shapes alone.
@@ -42,7 +46,7 @@ def tile_for_cpu(problem: Problem, traits: Traits, dtype: np.dtype[Any], knobs: 
     block_depth = min(ceil_div(problem.depth, slices * blocks * vector) * vector, problem.depth)
 
     # A wide span reads a fewer times, so columns are cut only where other cuts fall short.
-    work = problem.rows * problem.columns * problem.depth
+    work = problem.rows * problem.columns * (problem.depth + STORE_COST)
     cuts = ceil_div(groups_for(work, 1, traits, knobs["groups_for_a_core"]), 2 * slices)
     panels, tiles = ceil_div(problem.columns, vectors * vector), ceil_div(problem.rows, rows)
     room = knobs["block_bytes"] // (block_depth * vectors * vector * dtype.itemsize)
@@ -70,7 +74,7 @@ def register_tiles(rows: int, columns: int, traits: Traits, dtype: np.dtype[Any]
     def cost(tile: Tile) -> float:
         down, across = tile
         count = ceil_div(rows, down) * ceil_div(columns, across * vector)
-        return count * (max(down * across, MIN_SUMS) + (down + across) / 2)
+        return count * (max(down * across, MIN_SUMS) + (down + B_LOAD_COST * across) / 3)
 
     heights = range(1, min(rows, defaults.tile_rows) + 1)
     tiles = product(heights, range(1, defaults.tile_vectors + 1))
