@@ -32,6 +32,7 @@ class Layer(Fusable):
 
     compiled_in: ClassVar[tuple[str, ...]] = ("output", "activation", "minibatch")
     result_attrs: ClassVar[tuple[str, ...]] = ("output",)
+    replayable = True
     gradient_unit: type[GradientUnit]
     input: Array
     classes: ClassVar[dict[str, type[Layer]]] = {}

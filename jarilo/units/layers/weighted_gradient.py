@@ -44,7 +44,7 @@ class WeightedGradient(GradientUnit):
     identified_by = ("input", "weights")
     must_match: ClassVar[tuple[str, ...]] = _LAYOUT
     compiled_in = (*GradientUnit.compiled_in, *_ARRAYS, *_LAYOUT, *_SWITCHES, "include_bias")
-    takes_ending = True
+    takes_ending = replayable = True
     weights: Array
     # Takes the place of `err_output`, which another unit has taken back through the activation.
     fused_error: Array | None = None
@@ -179,7 +179,7 @@ class WeightedGradient(GradientUnit):
             self._steps.append(self.ended(self.input_product(delta.values, epilogue)))
         if parts:
             self._steps.append(self.weights_product(delta.values))
-        self._updating = False
+        self._updating, self.replayable = False, type(self).replayable
         self._ready_update()
 
     def numpy_run(self) -> None:
@@ -255,4 +255,4 @@ class WeightedGradient(GradientUnit):
             self._update.take_settings(self._parts)
         elif self._parts and self._update.is_needed:
             self._update.start(self.device, self._parts)
-            self._updating = True
+            self._updating, self.replayable = True, False  # Each run reads its settings.

@@ -44,6 +44,10 @@ class Fusion:
         self._plain = {unit for unit in made if _is_plain(unit)}
         self.ours = [unit for unit in order if unit in self._plain and isinstance(unit, Fusable)]
         self.held = self.find_held()
+        self._readers: dict[Array, list[Fusable]] = {}
+        for unit in self.ours:
+            for array in _inputs(unit):
+                self._readers.setdefault(array, []).append(unit)
         self.removed: list[Array] = []
         self.temporaries: list[Array] = []
         self.overwrites: list[Overwrite] = []
@@ -63,7 +67,7 @@ class Fusion:
 
     def readers(self, array: Array) -> list[Fusable]:
         """Our layers that take it as an input, or our gradient units that take it as an error."""
-        return [unit for unit in self.ours for taken in _inputs(unit) if taken is array]
+        return self._readers.get(array, [])
 
     def sole_reader(self, array: Array) -> Fusable | None:
         """The one reader, if no unit holds the Array and that one still does just its own work."""
