@@ -1,6 +1,6 @@
 // The windows of a max pooling that is fused with the convolution before it.
 //
-// Layout: the convolution's code, which need not exist, is (BATCH, CODE_Y, CODE_X, POOLED_CHANNELS).
+// Layout: the code, which need not be stored, is (BATCH, CODE_Y, CODE_X, POOLED_CHANNELS).
 // Windows of POOL_Y by POOL_X lie side by side on it. The last ones may overhang, or leave a rest.
 // Pooled values are (BATCH, POOLED_Y, POOLED_X, POOLED_CHANNELS), and so are `winners`: each is a
 // byte, the place in its window, counted row by row.

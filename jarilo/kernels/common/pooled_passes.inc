@@ -14,8 +14,10 @@ KERNEL void choose(GLOBAL const real* code, GLOBAL real* pooled, GLOBAL uchar* w
         const int image = window / (POOLED_Y * POOLED_X), i = window / POOLED_X % POOLED_Y;
         const int j = window % POOLED_X, count = POOLED_FROM(channel);
         Leader leader = {ZERO, (intv)0};
-        FOR_PLACES(place) if (has_place(i, j, place))
-            leader = challenge(leader, load(code + code_at(image, i, j, place) + channel, count), place);
+        FOR_PLACES(place) if (has_place(i, j, place)) {
+            const realv value = load(code + code_at(image, i, j, place) + channel, count);
+            leader = challenge(leader, value, place);
+        }
         store_leader(leader, pooled, winners, window * POOLED_CHANNELS + channel, count);
     }
 }

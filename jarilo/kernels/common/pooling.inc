@@ -48,6 +48,8 @@ FUNCTION int area(int i, int j) {
         for (int x = 0, tap = y * SX; x < (window).width; x++, tap++)
 
 FUNCTION realv merit(realv value) { return BY_MAGNITUDE ? fabs(value) : value; }
+// The first of equals wins, and so does the first NaN.
+#define BEATS(value, best) (!(merit(value) <= merit(best)) && (best) == (best))
 
 #if !STOCHASTIC
 KERNEL void pool(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winners) {
@@ -68,9 +70,8 @@ KERNEL void pool(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winn
             for (int x = 0; x < KX; x++) {
                 const int tap = min(y, window.height - 1) * SX + min(x, window.width - 1);
                 const realv value = load(input + corner + tap * N_CHANNELS, count);
-                // The first of equals wins, and so does the first NaN.
-                distance = !(merit(value) <= merit(result)) && result == result ? SPLAT(tap) : distance;
-                result = !(merit(value) <= merit(result)) && result == result ? value : result;
+                distance = BEATS(value, result) ? SPLAT(tap) : distance;
+                result = BEATS(value, result) ? value : result;
             }
         store_ints(corner + to_intv(distance) * N_CHANNELS + vector_indices(), winners + at, count);
 #endif
@@ -108,7 +109,7 @@ KERNEL void draw(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winn
         total += bonus * SPLAT(window.height * window.width);
         const realv mark = total < SPLAT(INFINITY) ? total * load_whole(uniforms) : SPLAT(-1);
 
-        // The chances lie end to end. The last that starts by the mark wins, or one that is not finite.
+        // The chances lie end to end. The last that starts by the mark wins, or one not finite.
         realv result = load(input + corner, count), distance = ZERO, start = ZERO;
         FOR_TAPS(tap, window) {
             const realv value = load(input + corner + tap * N_CHANNELS, count);

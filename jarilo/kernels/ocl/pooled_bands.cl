@@ -7,6 +7,7 @@
 #include "pooled.inc"
 
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
 // A hint to bring a value into the cache. Any address will do.
 #if defined(__x86_64__) || defined(__aarch64__)
 #define FETCH(address) __builtin_prefetch((const void*)(size_t)(address))
@@ -19,10 +20,14 @@
 #define CHANNEL_VECTORS CEIL_DIV(N_CHANNELS, VECTOR)
 #define CHANNELS_FROM(channel) (N_CHANNELS % VECTOR ? N_CHANNELS - (channel) : VECTOR)
 
+// The pixels from one pooling window to the next.
+#define STEP_Y (POOL_Y * SLIDE_Y)
+#define STEP_X (POOL_X * SLIDE_X)
 #define IMAGE_BANDS CEIL_DIV(POOLED_Y, BAND_ROWS)
 #define BANDS (BATCH * IMAGE_BANDS)
 #define BAND_Y ((BAND_ROWS * POOL_Y - 1) * SLIDE_Y + (KY - 1) * DILATION_Y + 1)
 #define BAND_X ((POOLED_X * POOL_X - 1) * SLIDE_X + (KX - 1) * DILATION_X + 1)
+#define INSIDE_X min(SX, BAND_X - PAD_LEFT)  // those of a row that are not padding
 
 // `first` and `rows` count windows. `top` is the image's row at the top of the band.
 typedef struct {
@@ -32,19 +37,16 @@ typedef struct {
 FUNCTION Band band_of(uint index) {
     const int first = index % IMAGE_BANDS * BAND_ROWS;
     const int rows = POOLED_Y % BAND_ROWS ? min(BAND_ROWS, POOLED_Y - first) : BAND_ROWS;
-    const Band band = {index / IMAGE_BANDS, first, rows, first * POOL_Y * SLIDE_Y - PAD_TOP};
+    const Band band = {index / IMAGE_BANDS, first, rows, first * STEP_Y - PAD_TOP};
     return band;
 }
 
 FUNCTION int pixel_at(int image, int y, int x) { return ((image * SY + y) * SX + x) * N_CHANNELS; }
 
-// `entry` counts a kernel's weights as (tap, channel).
-FUNCTION int weight_at(int kernel_index, int entry) {
-    return WEIGHTS_TRANSPOSED ? entry * POOLED_CHANNELS + kernel_index : kernel_index * PATCH + entry;
+// `entry` counts the weights of kernel `k` as (tap, channel).
+FUNCTION int weight_at(int k, int entry) {
+    return WEIGHTS_TRANSPOSED ? entry * POOLED_CHANNELS + k : k * PATCH + entry;
 }
-
-// Where share number `part` of `parts` begins. Shares differ by one at most.
-FUNCTION int share_start(int count, int part, int parts) { return (i64)count * part / parts; }
 
 // The place of the lowest bit that is set.
 FUNCTION size_t lowest_bit(u64 mask) { return popcount(~mask & (mask - 1)); }

@@ -4,8 +4,8 @@
 // Each pixel of the code has a mask of the live kernels that won there. It sums their weights, and
 // adds that to the pixels under it. The sums slide along a row in registers.
 //
-// Layout: here a band is BAND_ROWS rows of the image, and a block is BLOCK_BANDS of them. A slice is
-// one vector of channels, and is summed in a plane with a margin. A mask has MASK_KERNELS bits.
+// Layout: here a band is BAND_ROWS rows of the image, and a block is BLOCK_BANDS of them. A slice
+// is one vector of channels, and is summed in a plane with a margin. A mask has MASK_KERNELS bits.
 // `pack` turns the weights into (CHANNEL_VECTORS, kernels, TAPS), so that those of one slice and
 // mask fit the first cache.
 // Work: a group takes one block and GROUP_SLICES slices, TILE_ROWS rows of taps at a time.
@@ -28,7 +28,7 @@
 #define DEAD 127
 #define EACH_BYTE 0x0101010101010101UL
 
-// The code's rows from `begin` to `end` reach a band. Its masks and its plane start at row `origin`.
+// The code's rows from `begin` to `end` reach a band. Its masks and plane start at `origin`.
 typedef struct {
     int image, top, origin, begin, end;
 } Reach;
@@ -56,38 +56,44 @@ FUNCTION u64 mask_of(const u64* bytes, int place) {
     return mask;
 }
 
+FUNCTION void read_places(GLOBAL const real* deltas, GLOBAL const uchar* winners, int first,
+                          Places* places) {
+    UNROLLED(v, MASK_KERNELS / VECTOR) {
+        const int k = first + v * VECTOR, count = POOLED_FROM(k);
+        places->vectors[v] = DEAD;
+        if (POOLED_CHANNELS % MASK_KERNELS == 0 || k < POOLED_CHANNELS) {
+            const bytev is_zero = to_bytev(load(deltas + k, count) == ZERO);  // all ones, if so
+            places->vectors[v] = load_bytes(winners + k, count) | (is_zero & (uchar)DEAD);
+        }
+    }
+}
+
 FUNCTION void make_masks(GLOBAL const real* deltas, GLOBAL const uchar* winners, Reach reach,
                          u64* masks) {
     for (int i = reach.begin / POOL_Y; i * POOL_Y < reach.end; i++)
-#pragma unroll 1
-        for (int j = 0; j < POOLED_X; j++)
-#pragma unroll 1
-            for (int word = 0; word < WORDS; word++) {
-                Places places;
-                UNROLLED(v, MASK_KERNELS / VECTOR) {
-                    const int k = word * MASK_KERNELS + v * VECTOR, at = pooled_at(reach.image, i, j) + k;
-                    places.vectors[v] = DEAD;
-                    if (POOLED_CHANNELS % MASK_KERNELS == 0 || k < POOLED_CHANNELS)
-                        places.vectors[v] = load_bytes(winners + at, POOLED_FROM(k)) |
-                                            to_bytev(load(deltas + at, POOLED_FROM(k)) == ZERO) & (uchar)DEAD;
-                }
-                FOR_PLACES(place) {
-                    const int y = i * POOL_Y + place / POOL_X - reach.origin;
-                    if ((uint)y < MASKS_Y)
-                        masks[word * MASKS + y * MASKS_X + j * POOL_X + place % POOL_X] =
-                            mask_of(places.words, place);
-                }
+        ROLLED(j, POOLED_X) ROLLED(word, WORDS) {
+            const int at = pooled_at(reach.image, i, j);
+            Places places;
+            read_places(deltas + at, winners + at, word * MASK_KERNELS, &places);
+            FOR_PLACES(place) {
+                const int y = i * POOL_Y + place / POOL_X - reach.origin;
+                const int x = j * POOL_X + place % POOL_X;
+                if ((uint)y < MASKS_Y)
+                    masks[word * MASKS + y * MASKS_X + x] = mask_of(places.words, place);
             }
+        }
 }
+
+#define FOR_ROWS(y) UNROLLED(y, TILE_ROWS) if (y < rows)
 
 // Adds one row of the code to the `rows` rows of a plane under it.
 FUNCTION void add_row(GLOBAL const real* deltas, const u64* masks, GLOBAL const realv* weights,
                       int rows, realv* plane) {
     realv sums[TILE_ROWS][KX];
-    UNROLLED(y, TILE_ROWS) if (y < rows) UNROLLED(n, KX - 1) sums[y][n + 1] = plane[y * PLANE_X + n];
+    FOR_ROWS(y) UNROLLED(n, KX - 1) sums[y][n + 1] = plane[y * PLANE_X + n];
 #pragma unroll 1
     for (uint x = 0; x < MASKS_X; x++, plane++) {
-        UNROLLED(y, TILE_ROWS) if (y < rows) {
+        FOR_ROWS(y) {
             UNROLLED(n, KX - 1) sums[y][n] = sums[y][n + 1];
             sums[y][KX - 1] = plane[y * PLANE_X + KX - 1];
         }
@@ -95,21 +101,19 @@ FUNCTION void add_row(GLOBAL const real* deltas, const u64* masks, GLOBAL const 
 #pragma unroll 1
         for (u64 mask = masks[x]; mask; mask &= mask - 1) {
             const size_t k = lowest_bit(mask);
-            UNROLLED(y, TILE_ROWS) if (y < rows) UNROLLED(n, KX)
+            FOR_ROWS(y) UNROLLED(n, KX)
                 sums[y][n] = fma(SPLAT(window[k]), (weights + k * TAPS)[y * KX + n], sums[y][n]);
         }
-        UNROLLED(y, TILE_ROWS) if (y < rows) plane[y * PLANE_X] = sums[y][0];
+        FOR_ROWS(y) plane[y * PLANE_X] = sums[y][0];
     }
-    UNROLLED(y, TILE_ROWS) if (y < rows) UNROLLED(n, KX - 1) plane[y * PLANE_X + n] = sums[y][n + 1];
+    FOR_ROWS(y) UNROLLED(n, KX - 1) plane[y * PLANE_X + n] = sums[y][n + 1];
 }
 
 FUNCTION void sum_slice(GLOBAL const real* deltas, const u64* masks, GLOBAL const realv* weights,
                         int first, int bands, realv* plane) {
     for (int n = 0; n < PLANE; n++) plane[n] = ZERO;
-#pragma unroll 1
-    for (int word = 0; word < WORDS; word++) UNROLLED(pass, CEIL_DIV(KY, TILE_ROWS))
-#pragma unroll 1
-        for (int b = 0; b < bands; b++) {
+    ROLLED(word, WORDS) UNROLLED(pass, CEIL_DIV(KY, TILE_ROWS))
+        ROLLED(b, bands) {
             const Reach reach = reach_of(first + b);
             const int k = word * MASK_KERNELS, tap_row = pass * TILE_ROWS;
 #pragma unroll 1
@@ -124,11 +128,11 @@ FUNCTION void sum_slice(GLOBAL const real* deltas, const u64* masks, GLOBAL cons
 KERNEL void pack(GLOBAL const real* weights, GLOBAL realv* packed) {
     FOR_SHARE(item, CHANNEL_VECTORS * POOLED_CHANNELS, 1) {
         const int channel = item / POOLED_CHANNELS * VECTOR, k = item % POOLED_CHANNELS;
-#pragma unroll 1
-        for (int tap = 0; tap < TAPS; tap++) {
+        ROLLED(tap, TAPS) {
+            const int entry = tap * N_CHANNELS + channel;
             real values[VECTOR];
-            UNROLLED(c, VECTOR) values[c] =
-                c < CHANNELS_FROM(channel) ? weights[weight_at(k, tap * N_CHANNELS + channel + c)] : 0;
+            UNROLLED(c, VECTOR)
+                values[c] = c < CHANNELS_FROM(channel) ? weights[weight_at(k, entry + c)] : 0;
             packed[item * TAPS + tap] = load_whole(values);
         }
     }
@@ -140,25 +144,23 @@ KERNEL void sum_live_weights(GLOBAL const real* deltas, GLOBAL const uchar* winn
                              GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
     realv planes[SPAN * PLANE];
     u64 masks[WORDS * MASKS];
-    const int first = GROUP / SLICE_PARTS * BLOCK_BANDS, bands = min(BLOCK_BANDS, BATCH * STRIPS - first);
+    const int first = GROUP / SLICE_PARTS * BLOCK_BANDS;
+    const int bands = min(BLOCK_BANDS, BATCH * STRIPS - first);
     const int first_slice = GROUP % SLICE_PARTS * GROUP_SLICES;
     const int end_slice = min(first_slice + GROUP_SLICES, CHANNEL_VECTORS);
-#pragma unroll 1
-    for (int b = 0; b < bands; b++)
+    ROLLED(b, bands)
         make_masks(deltas, winners, reach_of(first + b), masks + b * MASKS_Y * MASKS_X);
 
 #pragma unroll 1
     for (int slice = first_slice; slice < end_slice; slice += SPAN) {
         const int span = min(SPAN, end_slice - slice);
-#pragma unroll 1
-        for (int s = 0; s < span; s++)
+        ROLLED(s, span)
             sum_slice(deltas, masks, packed + (slice + s) * POOLED_CHANNELS * TAPS, first, bands,
                       planes + s * PLANE);
         for (int b = 0; b < bands; b++) {
             const Reach reach = reach_of(first + b);
             for (int y = 0; y < min(BAND_ROWS, SY - reach.top); y++)
-#pragma unroll 1
-                for (int x = 0; x < SX; x++) UNROLLED(s, SPAN) if (s < span) {
+                ROLLED(x, SX) UNROLLED(s, SPAN) if (s < span) {
                     const int channel = (slice + s) * VECTOR;
                     finish(planes[s * PLANE + (b * PLANE_Y + KY - 1 + y) * PLANE_X + PAD_LEFT + x],
                            pixel_at(reach.image, reach.top + y, x) + channel, channel,

@@ -25,9 +25,9 @@ typedef struct {
     uint start;
 } Entry;
 
-// Appends the lists of one vector of kernels to the `length` entries there are, and notes their ends.
-FUNCTION int list_windows(GLOBAL const real* deltas, GLOBAL const uchar* winners, int first, int bands,
-                          int column, Entry* entries, int length, int* ends) {
+// Appends the lists of one vector of kernels to `length` earlier entries, and notes their ends.
+FUNCTION int list_windows(GLOBAL const real* deltas, GLOBAL const uchar* winners, int first,
+                          int bands, int column, Entry* entries, int length, int* ends) {
     realv values[BLOCK_WINDOWS];
     intv starts[BLOCK_WINDOWS], live[2 * WORDS], bits = 0;  // a bit for each window
     for (int n = 0; n < 2 * WORDS; n++) live[n] = 0;
@@ -38,7 +38,7 @@ FUNCTION int list_windows(GLOBAL const real* deltas, GLOBAL const uchar* winners
             for (int j = 0; j < POOLED_X; j++, n++) {
                 const int at = pooled_at(band.image, band.first + i, j) + column;
                 const intv place = load_places(winners + at, POOLED_FROM(column));
-                const int corner = (b * BAND_Y + i * POOL_Y * SLIDE_Y) * BAND_X + j * POOL_X * SLIDE_X;
+                const int corner = (b * BAND_Y + i * STEP_Y) * BAND_X + j * STEP_X;
                 const intv within = place / POOL_X * (SLIDE_Y * BAND_X) + place % POOL_X * SLIDE_X;
                 starts[n] = (corner + within) * (int)sizeof(realv);
                 values[n] = load(deltas + at, POOLED_FROM(column));
@@ -47,8 +47,7 @@ FUNCTION int list_windows(GLOBAL const real* deltas, GLOBAL const uchar* winners
             }
     }
     Entry* end = entries + length;
-#pragma unroll 1
-    for (int k = 0; k < VECTOR; k++) {
+    ROLLED(k, VECTOR) {
         for (int word = 0; word < WORDS; word++) {
             const uint* halves = (const uint*)(live + 2 * word) + k;
             for (u64 mask = upsample(halves[VECTOR], halves[0]); mask; mask &= mask - 1, end++) {
@@ -67,20 +66,18 @@ FUNCTION void copy_slices(GLOBAL const real* image, int first, int bands, int sl
     for (int row = 0; row < bands * BAND_Y; row++) {
         const Band band = band_of(first + row / BAND_Y);
         const int y = band.top + row % BAND_Y;
-#pragma unroll 1
-        for (int x = 0; x < min(SX, BAND_X - PAD_LEFT); x++)
+        ROLLED(x, INSIDE_X)
             UNROLLED(s, SPAN) if (slice + s < end) {
-                const int channel = (slice + s) * VECTOR;
+                const int channel = (slice + s) * VECTOR, at = pixel_at(band.image, y, x) + channel;
                 slices[s * SLICE + row * BAND_X + PAD_LEFT + x] =
-                    (uint)y < SY ? load(image + pixel_at(band.image, y, x) + channel, CHANNELS_FROM(channel))
-                                 : ZERO;
+                    (uint)y < SY ? load(image + at, CHANNELS_FROM(channel)) : ZERO;
             }
     }
 }
 
 // One list's sums for the taps from `first` on.
-FUNCTION void sum_list(const Entry* entry, const Entry* end, const realv* slice, int first, bool adding,
-                       GLOBAL realv* totals) {
+FUNCTION void sum_list(const Entry* entry, const Entry* end, const realv* slice, int first,
+                       bool adding, GLOBAL realv* totals) {
     realv sums[TILE_TAPS];
     UNROLLED(n, TILE_TAPS) sums[n] = ZERO;
 #pragma unroll 1
@@ -97,7 +94,8 @@ FUNCTION void sum_list(const Entry* entry, const Entry* end, const realv* slice,
 
 // Fetches the part of `count` values that falls to one of a block's turns.
 FUNCTION void fetch_part(GLOBAL const real* values, int count, int turn) {
-    const int line = 64 / sizeof_dtype, lines = CEIL_DIV(count, line * GROUP_SLICES * GROUP_KERNELS);
+    const int line = 64 / sizeof_dtype;
+    const int lines = CEIL_DIV(count, line * GROUP_SLICES * GROUP_KERNELS);
     for (int n = 0; n < lines; n++) FETCH(values + (turn * lines + n) * line);
 }
 
@@ -111,7 +109,7 @@ KERNEL void sum_live_patches(GLOBAL const real* image, GLOBAL const real* deltas
     const int kernels = min(GROUP_KERNELS, POOLED_CHANNELS - first_kernel);
     const int first_slice = GROUP / KERNEL_PARTS % SLICE_PARTS * GROUP_SLICES;
     const int end_slice = min(first_slice + GROUP_SLICES, CHANNEL_VECTORS);
-    const int begin = share_start(BANDS, chunk, CHUNKS), end = share_start(BANDS, chunk + 1, CHUNKS);
+    const int begin = (i64)BANDS * chunk / CHUNKS, end = (i64)BANDS * (chunk + 1) / CHUNKS;
     for (int n = 0; n < SPAN * SLICE; n++) slices[n] = ZERO;
     ends[0] = 0;
 
@@ -130,12 +128,11 @@ KERNEL void sum_live_patches(GLOBAL const real* image, GLOBAL const real* deltas
             if (s == 0) copy_slices(image, first, bands, slice, end_slice, slices);
             GLOBAL realv* totals =
                 partial + chunk * CHUNK_SIZE + (slice * POOLED_CHANNELS + first_kernel) * TAPS;
-#pragma unroll 1
-            for (int k = 0; k < kernels; k++) {
+            ROLLED(k, kernels) {
                 // Meanwhile the next block comes in, a little with each list.
                 const int turn = (slice - first_slice) * GROUP_KERNELS + k;
                 fetch_part(next_deltas, BLOCK_WINDOWS * POOLED_CHANNELS, turn);
-                fetch_part(next_pixels, BLOCK_BANDS * BAND_ROWS * POOL_Y * SLIDE_Y * SX * N_CHANNELS, turn);
+                fetch_part(next_pixels, BLOCK_BANDS * BAND_ROWS * STEP_Y * SX * N_CHANNELS, turn);
                 UNROLLED(pass, CEIL_DIV(TAPS, TILE_TAPS))
                     sum_list(entries + ends[k], entries + ends[k + 1], slices + s * SLICE,
                              pass * TILE_TAPS, first > begin, totals + k * TAPS);
@@ -149,11 +146,10 @@ KERNEL void add_chunks(GLOBAL const realv* partial, GLOBAL real* weights) {
         const int channel = item / POOLED_CHANNELS * VECTOR, k = item % POOLED_CHANNELS;
         realv totals[TAPS];
         for (int tap = 0; tap < TAPS; tap++) totals[tap] = ZERO;
-#pragma unroll 1
-        for (int chunk = 0; chunk < CHUNKS; chunk++)
-            for (int tap = 0; tap < TAPS; tap++) totals[tap] += partial[chunk * CHUNK_SIZE + item * TAPS + tap];
-#pragma unroll 1
-        for (int tap = 0; tap < TAPS; tap++) {
+        ROLLED(chunk, CHUNKS)
+            for (int tap = 0; tap < TAPS; tap++)
+                totals[tap] += partial[chunk * CHUNK_SIZE + item * TAPS + tap];
+        ROLLED(tap, TAPS) {
             const int entry = tap * N_CHANNELS + channel;
             if (WEIGHTS_TRANSPOSED)
                 for (int c = 0; c < min(VECTOR, N_CHANNELS - channel); c++)

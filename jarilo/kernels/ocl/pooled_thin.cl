@@ -13,26 +13,26 @@
 #define PANEL (TILE_VECTORS * VECTOR)
 #define PANELS CEIL_DIV(POOLED_CHANNELS, PANEL)
 #define PITCH (BAND_X * N_CHANNELS)
+#define RUN (KX * N_CHANNELS)  // a kernel's weights in one row of taps
 
 FUNCTION void pack_weights(GLOBAL const real* weights, real* packed) {
-#pragma unroll 1
-    for (int k = 0; k < PANELS * PANEL; k++)
-#pragma unroll 1
-        for (int entry = 0; entry < PATCH; entry++)
+    ROLLED(k, PANELS * PANEL)
+        ROLLED(entry, PATCH)
             packed[(k / PANEL * PATCH + entry) * PANEL + k % PANEL] =
                 k < POOLED_CHANNELS ? weights[weight_at(k, entry)] : 0;
 }
 
 // It leaves the padding on the left and right as it is.
 FUNCTION void copy_band(GLOBAL const real* image, Band band, real* pixels) {
-    const int length = min(SX, BAND_X - PAD_LEFT) * N_CHANNELS;
 #pragma unroll 1
-    for (int y = 0; y < BAND_Y; y++) {
-        real* row = pixels + y * PITCH + PAD_LEFT * N_CHANNELS;
-        if ((uint)(band.top + y) < SY)
-            for (int n = 0; n < length; n++) row[n] = image[pixel_at(band.image, band.top + y, 0) + n];
-        else
-            for (int n = 0; n < length; n++) row[n] = 0;
+    for (int y = band.top; y < band.top + BAND_Y; y++) {
+        real* row = pixels + (y - band.top) * PITCH + PAD_LEFT * N_CHANNELS;
+        if ((uint)y < SY) {
+            GLOBAL const real* from = image + pixel_at(band.image, y, 0);
+            for (int n = 0; n < INSIDE_X * N_CHANNELS; n++) row[n] = from[n];
+        } else {
+            for (int n = 0; n < INSIDE_X * N_CHANNELS; n++) row[n] = 0;
+        }
     }
 }
 
@@ -41,9 +41,9 @@ FUNCTION void convolve_window(const real* corner, const realv* panel, realv* tot
     realv sums[TILE_VECTORS * POOL_PLACES];
     UNROLLED(n, TILE_VECTORS * POOL_PLACES) sums[n] = ZERO;
 #pragma unroll TILE_ROWS
-    for (int y = 0; y < KY; y++, corner += DILATION_Y * PITCH, panel += KX * N_CHANNELS * TILE_VECTORS)
+    for (int y = 0; y < KY; y++, corner += DILATION_Y * PITCH, panel += RUN * TILE_VECTORS)
 #pragma unroll 16
-        for (int entry = 0; entry < KX * N_CHANNELS; entry++) FOR_PLACES(place) {
+        for (int entry = 0; entry < RUN; entry++) FOR_PLACES(place) {
             const int x = place % POOL_X * SLIDE_X + entry / N_CHANNELS * DILATION_X;
             const real value =
                 corner[place / POOL_X * SLIDE_Y * PITCH + x * N_CHANNELS + entry % N_CHANNELS];
@@ -54,36 +54,33 @@ FUNCTION void convolve_window(const real* corner, const realv* panel, realv* tot
     UNROLLED(n, TILE_VECTORS * POOL_PLACES) totals[n] = sums[n];
 }
 
+// Pooling is one long chain. In a loop of its own, it holds up no multiplications.
+FUNCTION void make_row(const real* pixels, const realv* packed, int image, int i, int panel,
+                       GLOBAL uchar* winners, OUTPUT_PARAMETERS) {
+    realv sums[POOLED_X][TILE_VECTORS * POOL_PLACES];
+    const realv* weights = packed + panel * PATCH * TILE_VECTORS;
+    ROLLED(j, POOLED_X) convolve_window(pixels + j * STEP_X * N_CHANNELS, weights, sums[j]);
+    ROLLED(j, POOLED_X) UNROLLED(v, TILE_VECTORS) {
+        const int column = panel * PANEL + v * VECTOR;
+        if (KERNEL_VECTORS % TILE_VECTORS == 0 || column < POOLED_CHANNELS)
+            finish_window(sums[j] + v * POOL_PLACES, POOL_X, image, i, j, column, winners, OUTPUT);
+    }
+}
+
 KERNEL void convolve_and_pool(GLOBAL const real* image, GLOBAL const real* weights,
-                              GLOBAL uchar* winners, GLOBAL const real* bias, GLOBAL const int* hits,
-                              GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
-                              real alpha, real beta) {
+                              GLOBAL uchar* winners, GLOBAL const real* bias,
+                              GLOBAL const int* hits, GLOBAL const real* addend,
+                              GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
     realv packed[PANELS * PATCH * TILE_VECTORS];
     real pixels[BAND_Y * PITCH];
-    alpha = 1;  // A pooled product has no other, and this saves multiplications.
+    alpha = 1;  // A layer has no other, and this saves multiplications.
     pack_weights(weights, (real*)packed);
     for (int n = 0; n < BAND_Y * PITCH; n++) pixels[n] = 0;
     FOR_SHARE(index, BANDS, 1) {
         const Band band = band_of(index);
         copy_band(image, band, pixels);
-#pragma unroll 1
-        for (int i = 0; i < band.rows; i++)
-#pragma unroll 1
-            for (int panel = 0; panel < PANELS; panel++) {
-                // Pooling is one long chain. In a loop of its own, it holds up no multiplications.
-                realv sums[POOLED_X][TILE_VECTORS * POOL_PLACES];
-#pragma unroll 1
-                for (int j = 0; j < POOLED_X; j++) {
-                    const int corner = i * POOL_Y * SLIDE_Y * PITCH + j * POOL_X * SLIDE_X * N_CHANNELS;
-                    convolve_window(pixels + corner, packed + panel * PATCH * TILE_VECTORS, sums[j]);
-                }
-#pragma unroll 1
-                for (int j = 0; j < POOLED_X; j++) UNROLLED(v, TILE_VECTORS) {
-                    const int column = panel * PANEL + v * VECTOR;
-                    if (KERNEL_VECTORS % TILE_VECTORS == 0 || column < POOLED_CHANNELS)
-                        finish_window(sums[j] + v * POOL_PLACES, POOL_X, band.image, band.first + i, j,
-                                      column, winners, OUTPUT);
-                }
-            }
+        ROLLED(i, band.rows) ROLLED(panel, PANELS)
+            make_row(pixels + i * STEP_Y * PITCH, packed, band.image, band.first + i, panel,
+                     winners, OUTPUT);
     }
 }

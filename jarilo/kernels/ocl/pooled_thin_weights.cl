@@ -7,7 +7,7 @@
 // Layout: a band is copied as (N_CHANNELS, STACK_ROWS, BAND_X, POOL_Y). The last axis stacks the
 // pixels that a column of a window's places sees, so that a tap's candidates lie close together.
 // `partial` is (GROUPS, KERNEL_VECTORS, PATCH + 1), with the bias last.
-// Work: a group sums its share of the bands, TILE_TAPS taps at a time. `add_chunks` adds the groups.
+// Work: a group sums its share of the bands, TILE_TAPS taps at a time. `add_chunks` adds those.
 // Defines: those of pooled_bands.cl and activation.inc; TILE_TAPS.
 #include "dialect.cl"
 #include "activation.inc"
@@ -23,7 +23,8 @@
 #if VECTOR == 8 && defined(__AVX2__)
 #define PERMUTE(four, indices) __builtin_ia32_vpermilvarps256((realv)(four, four), indices)
 #elif VECTOR == 16 && defined(__AVX512F__)
-#define PERMUTE(four, indices) __builtin_ia32_vpermilvarps512((realv)(four, four, four, four), indices)
+#define PERMUTE(four, indices) \
+    __builtin_ia32_vpermilvarps512((realv)(four, four, four, four), indices)
 #endif
 #endif
 
@@ -43,8 +44,7 @@ FUNCTION realv pick(const real* stacks, intv winners) {
 
 // It leaves the padding on the left and right as it is.
 FUNCTION void stack_band(GLOBAL const real* image, Band band, real* planes) {
-#pragma unroll 1
-    for (int row = 0; row < N_CHANNELS * STACK_ROWS; row++) {
+    ROLLED(row, N_CHANNELS * STACK_ROWS) {
         GLOBAL const real* from[POOL_Y];
         bool inside[POOL_Y];
         UNROLLED(level, POOL_Y) {
@@ -52,7 +52,7 @@ FUNCTION void stack_band(GLOBAL const real* image, Band band, real* planes) {
             inside[level] = (uint)y < SY;
             from[level] = image + pixel_at(band.image, inside[level] ? y : 0, 0) + row / STACK_ROWS;
         }
-        for (int x = 0; x < min(SX, BAND_X - PAD_LEFT); x++) UNROLLED(level, POOL_Y) {
+        for (int x = 0; x < INSIDE_X; x++) UNROLLED(level, POOL_Y) {
             const real value = from[level][x * N_CHANNELS];
             planes[row * PITCH + (PAD_LEFT + x) * POOL_Y + level] = inside[level] ? value : 0;
         }
@@ -60,16 +60,16 @@ FUNCTION void stack_band(GLOBAL const real* image, Band band, real* planes) {
 }
 
 // Adds to `totals` the sums of one channel's taps from `first` on. Returns the sum of the deltas.
-FUNCTION realv sum_taps(const real* plane, int first, Band band, int column, GLOBAL const real* errors,
-                        GLOBAL const real* pooled, GLOBAL const uchar* winners, GLOBAL realv* totals) {
+FUNCTION realv sum_taps(const real* plane, int first, Band band, int column,
+                        GLOBAL const real* errors, GLOBAL const real* pooled,
+                        GLOBAL const uchar* winners, GLOBAL realv* totals) {
     const int count = POOLED_FROM(column);
     realv sums[TILE_TAPS], deltas = ZERO;
     UNROLLED(n, TILE_TAPS) sums[n] = ZERO;
     int at = pooled_at(band.image, band.first, 0) + column;
     // The passes over a band jump about, so between them they fetch the next one in order.
     int ahead = pooled_at(band.image, band.first + band.rows, 0) + column * BAND_ROWS * POOLED_X;
-#pragma unroll 1
-    for (int i = 0; i < band.rows; i++)
+    ROLLED(i, band.rows)
 #pragma unroll 1
         for (int j = 0; j < POOLED_X; j++, at += POOLED_CHANNELS, ahead += VECTOR) {
             FETCH(errors + ahead);
@@ -78,7 +78,7 @@ FUNCTION realv sum_taps(const real* plane, int first, Band band, int column, GLO
             if (ACTIVATION != LINEAR) delta *= derivative(load(pooled + at, count));
             deltas += delta;
             const intv places = load_places(winners + at, count);
-            const real* corner = plane + (i * SLIDE_Y * PITCH + j * POOL_X * SLIDE_X) * POOL_Y;
+            const real* corner = plane + (i * SLIDE_Y * PITCH + j * STEP_X) * POOL_Y;
             UNROLLED(n, TILE_TAPS) if (first + n < TAPS) {
                 const int y = (first + n) / KX * DILATION_Y, x = (first + n) % KX * DILATION_X;
                 sums[n] = fma(delta, pick(corner + y * PITCH + x * POOL_Y, places), sums[n]);
@@ -88,8 +88,9 @@ FUNCTION realv sum_taps(const real* plane, int first, Band band, int column, GLO
     return deltas;
 }
 
-KERNEL void sum_picked(GLOBAL const real* image, GLOBAL const real* errors, GLOBAL const real* pooled,
-                       GLOBAL const uchar* winners, GLOBAL realv* partial) {
+KERNEL void sum_picked(GLOBAL const real* image, GLOBAL const real* errors,
+                       GLOBAL const real* pooled, GLOBAL const uchar* winners,
+                       GLOBAL realv* partial) {
     real planes[N_CHANNELS * PLANE];
     for (int n = 0; n < N_CHANNELS * PLANE; n++) planes[n] = 0;
     partial += GROUP * KERNEL_VECTORS * SUMS;
@@ -97,11 +98,9 @@ KERNEL void sum_picked(GLOBAL const real* image, GLOBAL const real* errors, GLOB
     FOR_SHARE(index, BANDS, 1) {
         const Band band = band_of(index);
         stack_band(image, band, planes);
-#pragma unroll 1
-        for (int v = 0; v < KERNEL_VECTORS; v++) {
+        ROLLED(v, KERNEL_VECTORS) {
             realv deltas = ZERO;
-#pragma unroll 1
-            for (int channel = 0; channel < N_CHANNELS; channel++)
+            ROLLED(channel, N_CHANNELS)
                 UNROLLED(pass, CEIL_DIV(TAPS, TILE_TAPS))
                     deltas = sum_taps(planes + channel * PLANE, pass * TILE_TAPS, band, v * VECTOR,
                                       errors, pooled, winners, partial + v * SUMS + channel);
@@ -114,7 +113,8 @@ KERNEL void add_chunks(GLOBAL const realv* partial, GLOBAL real* weights, GLOBAL
                        int chunks) {
     FOR_SHARE(n, KERNEL_VECTORS * SUMS, 1) {
         realv total = ZERO;
-        for (int chunk = 0; chunk < chunks; chunk++) total += partial[chunk * KERNEL_VECTORS * SUMS + n];
+        for (int chunk = 0; chunk < chunks; chunk++)
+            total += partial[chunk * KERNEL_VECTORS * SUMS + n];
         real totals[VECTOR];
         store_whole(total, totals);
         const int first = n / SUMS * VECTOR, entry = n % SUMS;

@@ -99,8 +99,8 @@ class Windows:
         if any(self.padding[:2]):  # It must not win, even among values of minus infinity.
             skipped = (np.maximum(-tops, 0) * width + np.maximum(-lefts, 0)) * channels
             np.add(winners, skipped[..., np.newaxis], out=winners, where=best == -np.inf)
-        images = np.arange(batch, dtype=np.int32).reshape(-1, 1, 1, 1) * (height * width * channels)
-        winners += images + np.arange(channels, dtype=np.int32)
+        images = np.arange(batch).reshape(-1, 1, 1, 1) * (height * width * channels)
+        winners += (images + np.arange(channels)).astype(np.int32)
         return winners
 
     def average(self, images: NDArray[Any]) -> NDArray[Any]:

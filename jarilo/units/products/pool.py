@@ -39,7 +39,7 @@ class Pool:
         windows = windows.reshape(batch, rows, self.ky, columns, self.kx, channels).swapaxes(2, 3)
         windows = windows.reshape(batch, rows, columns, self.places, channels)
         self.winners.assign(windows.argmax(3))
-        return windows.max(3)  # type: ignore[no-any-return]
+        return windows.max(3)
 
     def spread(self, pooled: NDArray[Any]) -> NDArray[Any]:
         """A code that has these values at the winners, and zeros elsewhere."""
@@ -47,7 +47,8 @@ class Pool:
         places = np.arange(self.places).reshape(self.ky, 1, self.kx, 1)
         shape = batch, rows, 1, columns, 1, channels
         code = np.where(self.winners.mem.reshape(shape) == places, pooled.reshape(shape), 0)
-        return _resized(code.reshape(batch, rows * self.ky, -1, channels), *self.code_shape[1:3], 0)
+        _, height, width, _ = self.code_shape
+        return _resized(code.reshape(batch, rows * self.ky, -1, channels), height, width, 0)
 
     def plan_choosing(self, device: KernelDevice, code: Array, pooled: Array) -> Launch:
         return self._plan(device, "choose", code, pooled, self.winners)

@@ -55,7 +55,7 @@ class ThinGradient(PooledProduct):
 
     def _deltas(self) -> NDArray[Any]:
         slopes = ACTIVATIONS[self.activation].derivative(self.pooled.mem)
-        return self.b.mem.reshape(slopes.shape) * slopes  # type: ignore[no-any-return]
+        return self.b.mem.reshape(slopes.shape) * slopes
 
 
 class Picking(Method[ThinGradient]):
