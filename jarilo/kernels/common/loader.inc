@@ -46,6 +46,13 @@ KERNEL void advance(GLOBAL int* cursor, GLOBAL const int* order, GLOBAL const in
     }
 }
 
+FUNCTION realv load_samples(GLOBAL const STORED* from, int count) {
+    if (VECTOR == 1 || count >= VECTOR) return to_realv(load_whole(from));
+    real each[VECTOR];
+    for (int i = 0; i < VECTOR; i++) each[i] = i < count ? from[i] : 0;
+    return load_whole(each);
+}
+
 KERNEL void gather(GLOBAL const STORED* samples, int is_streamed, GLOBAL const int* indices,
                    GLOBAL const real* mean, GLOBAL const real* scale, GLOBAL real* minibatch,
                    int rows, int width) {
@@ -55,12 +62,8 @@ KERNEL void gather(GLOBAL const STORED* samples, int is_streamed, GLOBAL const i
         if (indices[row] >= 0) {
             const i64 sample = is_streamed ? row : indices[row];
             GLOBAL const STORED* from = samples + sample * width + column;
-            real each[VECTOR];
-            if (count >= VECTOR)
-                for (int i = 0; i < VECTOR; i++) each[i] = from[i];
-            else
-                for (int i = 0; i < VECTOR; i++) each[i] = i < count ? from[i] : 0;
-            values = (load_whole(each) - load(mean + column, count)) * load(scale + column, count);
+            values = (load_samples(from, count) - load(mean + column, count)) *
+                     load(scale + column, count);
         }
         store(values, minibatch + row * width + column, count);
     }

@@ -1,9 +1,9 @@
 // A product of two matrices that skips the zeros of the first, for CPUs.
 //
 // Layout: a is (ROWS, DEPTH), b is (DEPTH, COLUMNS) and out is (ROWS, COLUMNS), but TRANSPOSE_A and
-// TRANSPOSE_B say which operands are stored transposed. The depth is cut into blocks of BLOCK steps,
-// the rows into strips of VECTOR, and the columns into panels of PANEL_VECTORS vectors. The last of
-// each backs up to stay inside, and leaves out what is done already.
+// TRANSPOSE_B say which are stored transposed. The depth is cut into blocks of BLOCK steps, the
+// rows into strips of VECTOR, and the columns into panels of TILE_VECTORS vectors. The last of each
+// backs up to stay inside, and leaves out what is done already.
 //   marks   (blocks, strips, 2, VECTOR): for each row a word, in two halves, with a bit for each
 //           step whose value is not zero. A NaN is not.
 //   copy    (blocks, strips, BLOCK, VECTOR): with TRANSPOSE_A, the values of a
@@ -15,18 +15,16 @@
 // Defines: those above, and those of finish.inc. BLOCK is whole vectors, and at most 64.
 #include "dialect.cl"
 #include "finish.inc"
-#include "transposing.cl"
+#include "registers.cl"
 
 #define BLOCKS CEIL_DIV(DEPTH, BLOCK)
 #define STRIPS CEIL_DIV(ROWS, VECTOR)
-#define PANEL (PANEL_VECTORS * VECTOR)
 #define PANELS CEIL_DIV(COLUMNS, PANEL)
 #define FIRST_STEP(block) min((block) * BLOCK, DEPTH - BLOCK)
 #define TOP_ROW(strip) min((strip) * VECTOR, ROWS - VECTOR)
 // A panel that has backed up by a part of a vector is read past its end.
-#define KEPT_VECTORS (PANEL_VECTORS + (COLUMNS % VECTOR != 0))
+#define KEPT_VECTORS (TILE_VECTORS + (COLUMNS % VECTOR != 0))
 #define HALF_WORD 32
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 // Half of each row's word, for `steps` steps of a strip from `corner` on.
 #if TRANSPOSE_A
@@ -43,14 +41,14 @@ FUNCTION intv half_words(GLOBAL const real* corner, int steps, GLOBAL real* copy
 #else
 FUNCTION intv half_words(GLOBAL const real* corner, int steps, intv places) {
     intv bits[VECTOR];
-    UNROLLED(i, VECTOR) bits[i] = 0;
+    EACH(i, VECTOR) bits[i] = 0;
 #pragma unroll 1
     for (int k = 0; k < steps; k += VECTOR)
-        UNROLLED(i, VECTOR) bits[i] |= to_intv(load_whole(corner + i * DEPTH + k) != 0) & (places << k);
+        EACH(i, VECTOR) bits[i] |= to_intv(load_whole(corner + i * DEPTH + k) != 0) & (places << k);
     // Joining neighbours, log2(VECTOR) times, leaves one value for each row.
 #pragma unroll
     for (int pairs = VECTOR / 2; pairs > 0; pairs /= 2) {
-        UNROLLED(i, pairs) {
+        EACH(i, pairs) {
             const intv upper = bits[2 * i], lower = bits[2 * i + 1];
             bits[i] = (intv)(upper.even, lower.even) | (intv)(upper.odd, lower.odd);
         }
@@ -66,8 +64,7 @@ KERNEL void mark_nonzeros(GLOBAL const real* a, GLOBAL int* marks, GLOBAL real* 
         const int block = TRANSPOSE_A ? cell / STRIPS : cell % BLOCKS;
         const int strip = TRANSPOSE_A ? cell % STRIPS : cell / BLOCKS;
         const int at = block * STRIPS + strip, top = TOP_ROW(strip);
-#pragma unroll 1
-        for (int part = 0; part < 2; part++) {
+        LOOP(part, 0, 2) {
             const int skipped = part * HALF_WORD, steps = min(BLOCK - skipped, HALF_WORD);
             const int first = FIRST_STEP(block) + skipped;
 #if TRANSPOSE_A
@@ -89,53 +86,45 @@ KERNEL void mark_nonzeros(GLOBAL const real* a, GLOBAL int* marks, GLOBAL real* 
 
 FUNCTION void pack_block(GLOBAL const real* corner, realv* packed) {
 #if TRANSPOSE_B
-#pragma unroll 1
-    for (int j = 0; j < PANEL_VECTORS; j++) {
+    LOOP(j, 0, TILE_VECTORS) {
 #pragma unroll 1
         for (int k = 0; k < BLOCK; k += VECTOR) {
             realv square[VECTOR];
-            UNROLLED(i, VECTOR) square[i] = load_whole(corner + B_INDEX(k, j * VECTOR + i));
+            EACH(i, VECTOR) square[i] = WHOLE(corner + B_INDEX(k, j * VECTOR + i));
             transpose_square(square);
-            UNROLLED(i, VECTOR) packed[(k + i) * PANEL_VECTORS + j] = square[i];
+            EACH(i, VECTOR) packed[(k + i) * TILE_VECTORS + j] = square[i];
         }
     }
 #else
-#pragma unroll 1
-    for (int k = 0; k < BLOCK; k++, corner += B_PITCH, packed += PANEL_VECTORS)
-        UNROLLED(j, PANEL_VECTORS) packed[j] = load_whole(corner + j * VECTOR);
+    LOOP(k, 0, BLOCK)
+        EACH(j, TILE_VECTORS) packed[k * TILE_VECTORS + j] = WHOLE(corner + B_INDEX(k, j * VECTOR));
 #endif
 }
 
 FUNCTION bool is_finite(const realv* packed) {
     realv zero_or_nan[VECTOR];
-    UNROLLED(i, VECTOR) zero_or_nan[i] = ZERO;
+    EACH(i, VECTOR) zero_or_nan[i] = ZERO;
 #pragma unroll 1
-    for (int at = 0; at < BLOCK * PANEL_VECTORS; at += VECTOR)
-        UNROLLED(i, VECTOR) zero_or_nan[i] = fma(ZERO, packed[at + i], zero_or_nan[i]);
+    for (int at = 0; at < BLOCK * TILE_VECTORS; at += VECTOR)
+        EACH(i, VECTOR) zero_or_nan[i] = fma(ZERO, packed[at + i], zero_or_nan[i]);
     realv all = ZERO;
-    UNROLLED(i, VECTOR) all += zero_or_nan[i];
+    EACH(i, VECTOR) all += zero_or_nan[i];
     return vector_sum(all) == 0;
 }
 
-// Asks for values that will be read soon. They need not exist.
-FUNCTION void fetch_ahead(GLOBAL const real* from, int count) {
-#if defined(__x86_64__) || defined(__aarch64__)
-    const int line = 64 / sizeof_dtype;
-    UNROLLED(i, CEIL_DIV(count, line)) __builtin_prefetch((const void*)(size_t)(from + i * line), 0, 2);
-#endif
-}
+#define FETCH_RUN(from, count) EACH(line, CEIL_DIV(count, LINE)) FETCH((from) + line * LINE)
 
 FUNCTION void add_row(GLOBAL const real* row, u64 word, const realv* packed, bool is_first,
                       realv* kept) {
-    realv sums[PANEL_VECTORS];
-    UNROLLED(j, PANEL_VECTORS) sums[j] = is_first ? ZERO : kept[j];
+    realv sums[TILE_VECTORS];
+    EACH(j, TILE_VECTORS) sums[j] = is_first ? ZERO : kept[j];
     for (; word; word &= word - 1) {
         const u64 k = popcount(~word & (word - 1));  // the place of the lowest bit
         const realv value = SPLAT(row[k * (TRANSPOSE_A ? VECTOR : 1)]);
-        UNROLLED(j, PANEL_VECTORS) sums[j] = fma(value, packed[k * PANEL_VECTORS + j], sums[j]);
+        EACH(j, TILE_VECTORS) sums[j] = fma(value, packed[k * TILE_VECTORS + j], sums[j]);
     }
-    UNROLLED(j, PANEL_VECTORS) kept[j] = sums[j];
-    if (KEPT_VECTORS > PANEL_VECTORS) kept[PANEL_VECTORS] = ZERO;
+    EACH(j, TILE_VECTORS) kept[j] = sums[j];
+    if (KEPT_VECTORS > TILE_VECTORS) kept[TILE_VECTORS] = ZERO;
 }
 
 // With TRANSPOSE_A, `a` is the copy.
@@ -145,7 +134,7 @@ KERNEL void multiply_sparse(GLOBAL const int* marks, GLOBAL const real* a, GLOBA
                             real alpha, real beta) {
     const int first_new = GROUP % PANELS * PANEL, left = min(first_new, COLUMNS - PANEL);
     const int band = GROUP / PANELS * BAND_STRIPS, band_end = min(band + BAND_STRIPS, STRIPS);
-    realv packed[BLOCK * PANEL_VECTORS];
+    realv packed[BLOCK * TILE_VECTORS];
     realv kept[BAND_STRIPS * VECTOR][KEPT_VECTORS];
 
     for (int block = 0; block < BLOCKS; block++) {
@@ -159,21 +148,28 @@ KERNEL void multiply_sparse(GLOBAL const int* marks, GLOBAL const real* a, GLOBA
         for (int strip = band; strip < band_end; strip++) {
             const int top = TOP_ROW(strip), at = block * STRIPS + strip;
             GLOBAL const int* halves = marks + 2 * at * VECTOR;
-#pragma unroll 1
-            for (int i = strip * VECTOR - top; i < VECTOR; i++) {
-                const int turn = (strip - band) * VECTOR + i;
-                GLOBAL const real* row =
-                    a + (TRANSPOSE_A ? at * BLOCK * VECTOR + i : (top + i) * DEPTH + first);
-                if (!TRANSPOSE_A) fetch_ahead(row + 2 * DEPTH, BLOCK);
-                if (!is_last && turn < B_RUNS)
-                    fetch_ahead(b + B_INDEX(first + BLOCK, left) + turn * B_PITCH, B_RUN);
+            GLOBAL const real* values =
+                a + (TRANSPOSE_A ? at * BLOCK * VECTOR : top * DEPTH + first);
+            LOOP(i, strip * VECTOR - top, VECTOR) {
+                const int turn = (strip - band) * VECTOR + i, start = (top + i) * COLUMNS;
+                GLOBAL const real* row = values + i * (TRANSPOSE_A ? 1 : DEPTH);
+
+                // Each row asks for a little of what the next strip, rows and block will need.
+                FETCH(halves + 4 * VECTOR);
+                FETCH_RUN(TRANSPOSE_A ? values + (VECTOR + i) * BLOCK : row + 2 * DEPTH, BLOCK);
+                if (is_last) {
+                    FETCH_RUN(out + start + 2 * COLUMNS + left, PANEL);
+                    if (GATED) FETCH_RUN(gate + start + 2 * COLUMNS + left, PANEL);
+                } else if (turn < B_RUNS) {
+                    FETCH_RUN(b + B_INDEX(first + BLOCK, left) + turn * B_PITCH, B_RUN);
+                }
 
                 const u64 word = upsample((uint)halves[VECTOR + i], (uint)halves[i]);
                 add_row(row, (word & fresh) | forced, packed, block == 0, kept[turn]);
                 for (int column = first_new; is_last && column < left + PANEL; column += VECTOR) {
                     const int count = COLUMNS % VECTOR ? min(COLUMNS - column, VECTOR) : VECTOR;
                     const realv sums = load_whole((const real*)kept[turn] + column - left);
-                    finish(sums, (top + i) * COLUMNS + column, column, count, OUTPUT);
+                    finish(sums, start + column, column, count, OUTPUT);
                 }
             }
         }

@@ -58,7 +58,7 @@ class Sparse(Method["Matmul"]):
         defines = {
             **{"ROWS": rows, "COLUMNS": columns, "DEPTH": depth},
             **{"TRANSPOSE_A": product.transpose_a, "TRANSPOSE_B": product.transpose_b},
-            **{"PANEL_VECTORS": vectors, "BLOCK": block, "BAND_STRIPS": band_strips},
+            **{"TILE_VECTORS": vectors, "BLOCK": block, "BAND_STRIPS": band_strips},
             **product.epilogue.defines(),
         }
         program = Program(device, "matmul_sparse", defines, dtype)
