@@ -19,7 +19,6 @@ from jarilo.units.products.pooled import (
     PooledWeightGradient,
     ThinGradient,
 )
-from jarilo.units.products.tuning import Choice
 
 VECTORS = {"neon": (16, 32), "avx2": (32, 16), "avx512": (64, 32)}  # bytes, registers
 PLAIN = Geometry((3, 7, 9, 1), 16, 3, 3, (1, 1, 1, 1), (1, 1), False)
@@ -64,7 +63,7 @@ def products(geometry, window=(), dtype=np.float32):
     }
 
 
-def made(product, device, knobs=None):
+def made(product, device, knobs=None, name=None):
     """Its results on `device`, where they start as garbage."""
     results = [*product.results(), *[product.pool.winners] * isinstance(product, PooledForward)]
     if device is None:
@@ -72,14 +71,15 @@ def made(product, device, knobs=None):
     else:
         for array in results:
             array.assign(np.full(array.shape, 99))
-        choice = Choice(product.default(device.traits).method, knobs or {})
-        for launch in product.plan_as(choice, device):
+        method = next(x for x in product.methods() if name in (None, x.name))
+        assert method.can_make(product, device.traits)
+        for launch in method.plan(product, device, knobs or {}):
             launch()
     return [array.numpy() for array in results]
 
 
-def assert_agrees(product, device, knobs=None):
-    for wanted, found in zip(made(product, None), made(product, device, knobs), strict=True):
+def assert_agrees(product, device, *way):
+    for wanted, found in zip(made(product, None), made(product, device, *way), strict=True):
         assert compare(str(product), found, wanted) is None
 
 
@@ -178,5 +178,4 @@ def test_winograds_tiles_end_with_the_pooling(ceil_mode):
     # Its sums are rounded, so they must not tie.
     product.a.assign(np.random.default_rng(0).standard_normal(product.a.shape))
     product = replace(product, epilogue=replace(product.epilogue, activation="leaky_relu"))
-    assert product.default(device.traits).method == "winograd"
-    assert_agrees(product, device)
+    assert_agrees(product, device, {"side": 6}, "winograd")
