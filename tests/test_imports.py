@@ -1,0 +1,26 @@
+"""`import jarilo` and `jarilo --help` load next to nothing."""
+
+import pytest
+
+import jarilo
+from tests.devices import processes
+
+
+def test_the_package_and_its_help_need_no_numpy():
+    script = """
+        import sys
+        from jarilo.cli import main
+        try:
+            main(["--help"])
+        except SystemExit:
+            print(sorted(x for x in sys.modules if x.startswith(("jarilo.", "numpy"))))
+        import jarilo
+        print(jarilo.units.Conv.__name__)
+    """
+    assert processes.run(script).endswith("['jarilo.cli', 'jarilo.errors']\nConv\n")
+
+
+def test_every_public_name_is_found_and_no_other():
+    assert [getattr(jarilo, name).__name__ for name in jarilo.__all__] == jarilo.__all__
+    with pytest.raises(AttributeError, match="no attribute 'Conv'"):
+        jarilo.Conv  # noqa: B018
