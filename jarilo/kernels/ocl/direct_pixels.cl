@@ -14,7 +14,9 @@
 #include "finish.inc"
 
 #define STEP (DOTS ? VECTOR : 1)
-#define LISTED (16 * TILE_ROWS)
+// How many pixels are listed at a time, and how far ahead their results are fetched.
+#define LISTED (64 * TILE_ROWS)
+#define AHEAD (4 * TILE_ROWS)
 
 FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source, const int* sources,
                             GLOBAL const real* panel, realv* sums) {
@@ -92,6 +94,16 @@ FUNCTION void finish_tile(const realv* sums, int rows, const int* targets, int c
 #endif
 }
 
+// A shallow product would wait for the lines that a tile is finished from and into.
+FUNCTION void fetch_results(const int* targets, int column, OUTPUT_PARAMETERS) {
+    EACH(i, TILE_ROWS) EACH(line, CEIL_DIV(PANEL, LINE)) {
+        const int at = targets[i] + column + line * LINE;
+        FETCH(out + at);
+        if (USE_ADDEND) FETCH(addend + at);
+        if (GATED) FETCH(gate + at);
+    }
+}
+
 KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL const real* weights,
                      int shares, int span_panels, GLOBAL const real* bias, GLOBAL const int* hits,
                      GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
@@ -116,9 +128,8 @@ KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL 
             for (int top = 0; top < count; top += TILE_ROWS) {
                 LOOP(panel, first_panel, min(first_panel + span_panels, panels)) {
                     const int column = part * walk.columns + panel * PANEL;
-                    // A shallow product would wait for the lines that it writes to.
-                    if (!DOTS && top + 2 * TILE_ROWS <= count)
-                        EACH(i, TILE_ROWS) FETCH(out + targets[top + TILE_ROWS + i] + column);
+                    if (!DOTS && top + AHEAD + TILE_ROWS <= count)
+                        fetch_results(targets + top + AHEAD, column, OUTPUT);
                     realv sums[TILE];
                     multiply_tile(walk, region, source, sources + top, weights + panel * panel_size,
                                   sums);
