@@ -1,4 +1,4 @@
-"""The rows for Winograd's method, which is asked for by name: shapes this small would not get it."""
+"""The rows for Winograd's method. They ask for it by name, since their shapes are too small."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

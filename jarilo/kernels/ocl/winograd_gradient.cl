@@ -5,11 +5,10 @@
 // Work: a group takes a slice of GROUP_TILES tiles, CHUNK vectors of rows and SPAN vectors of
 // columns. It transforms both sides block by block, and adds up their products for each point.
 // At the end it transforms those sums to the taps. `add_slices` adds the slices in order.
-// Defines: those of winograd_tiles.cl and those above; SOURCE_VECTORS and TARGET_VECTORS, of a
-// cell; WEIGHTS, their number.
+// Defines: those of winograd_tiles.cl and those above; WEIGHTS, their number.
 #include "winograd_tiles.cl"
 
-// Picks what belongs to the rows from what belongs to the source and the target, and vice versa.
+// The first if the rows are the source's, and the second if they are the target's.
 #define EITHER(first, second) (TARGET_STEP == 1 ? (first) : (second))
 #define ROW_VECTORS EITHER(SOURCE_VECTORS, TARGET_VECTORS)
 #define COLUMN_VECTORS EITHER(TARGET_VECTORS, SOURCE_VECTORS)
@@ -30,15 +29,35 @@
 DEFINE_READER(read_target, TARGET_GRID, TILE_Y, TILE_X, evaluate)
 DEFINE_PRODUCT(__private)
 
-// One point's products for the run of rows that starts at `row`.
-FUNCTION void multiply_run(const realv* left, int row, const realv* right, int columns, int tiles,
-                           realv* sums) {
-    const real* values = (const real*)left + row;
-    ROLLED(v, columns, SUM_VECTORS) {
-        if (RUN_ROWS(row) == SUM_ROWS)
-            multiply_rows(values, SUM_ROWS, 1, tiles, ROWS, right + v, true, sums + row * SPAN + v);
-        else
-            multiply_rows(values, SUM_ROWS - 1, 1, tiles, ROWS, right + v, true, sums + row * SPAN + v);
+// The products of all points, for `rows` and `columns` vectors. Meanwhile it fetches the lines of
+// the next block, from the source's vector `from` and the target's vector `to` on.
+FUNCTION void multiply_block(const realv* pixels, const realv* codes, int tile, int tiles, int rows,
+                             int columns, realv* sums, GLOBAL const real* source, int from,
+                             GLOBAL const real* target, int to) {
+    int source_lines[BLOCK * LINES(SOURCE_CUT)], target_lines[BLOCK * LINES(TARGET_CUT)];
+    list_lines(SOURCE_GRID, tile + BLOCK, from, LINES(SOURCE_CUT), source_lines);
+    list_lines(TARGET_GRID, tile + BLOCK, to, LINES(TARGET_CUT), target_lines);
+    const u64 needed = points_with_cells(tile, tiles, 0, 1) &
+                       points_with_taps(SOURCE_GRID, from, EITHER(rows, columns), SIDE - 1);
+
+    ROLLED(p, POINTS, 1) {
+        const realv *pixel = pixels + p * PIXELS_PITCH, *code = codes + p * CODES_PITCH;
+        int t = 0;
+        ROLLED(row, rows * VECTOR, RUN_ROWS(row)) {
+            FETCH_CELLS(source, SOURCE_GRID, source_lines, LINES(SOURCE_CUT), t, RUN_TILES, p);
+            if (IN_TILE(p))
+                FETCH_CELLS(target, TARGET_GRID, target_lines, LINES(TARGET_CUT), t, RUN_TILES, p);
+            t = min(t + RUN_TILES, BLOCK - RUN_TILES);
+            if (HAS(needed, p)) ROLLED(v, columns, SUM_VECTORS) {
+                const real* left = (const real*)EITHER(pixel, code) + row;
+                const realv* right = EITHER(code, pixel) + v;
+                realv* run = sums + p * SUMS_PITCH + row * SPAN + v;
+                if (RUN_ROWS(row) == SUM_ROWS)
+                    multiply_rows(left, SUM_ROWS, 1, tiles, ROWS, right, true, run);
+                else
+                    multiply_rows(left, SUM_ROWS - 1, 1, tiles, ROWS, right, true, run);
+            }
+        }
     }
 }
 
@@ -49,7 +68,8 @@ FUNCTION void write_taps(const realv* sums, int row, int lane, int column, GLOBA
     gradient += lane * EITHER(SOURCE_STEP, TARGET_STEP);
     realv square[POINTS];
     UNROLLED(j, SIDE) {
-        UNROLLED(i, SIDE) square[i * SIDE + j] = sums[(i * SIDE + j) * SUMS_PITCH] * correction(i, j);
+        UNROLLED(i, SIDE)
+            square[i * SIDE + j] = sums[(i * SIDE + j) * SUMS_PITCH] * correction(i, j);
         gather(square + j, SIDE, TAPS_Y);
     }
     UNROLLED(i, TAPS_Y) {
@@ -64,40 +84,28 @@ FUNCTION void write_taps(const realv* sums, int row, int lane, int column, GLOBA
 KERNEL void correlate(GLOBAL const real* source, GLOBAL const real* target, GLOBAL real* partial) {
     realv pixels[POINTS * PIXELS_PITCH] ALIGNED, codes[POINTS * CODES_PITCH] ALIGNED;
     realv sums[POINTS * SUMS_PITCH] ALIGNED;
-    int source_lines[BLOCK * LINES(SOURCE_CUT)], target_lines[BLOCK * LINES(TARGET_CUT)];
-    const int span = GROUP % SPANS, column = span * SPAN, columns = PART(span, SPAN, COLUMN_VECTORS);
-    const int chunk = GROUP / SPANS % CHUNKS, row = chunk * CHUNK, rows = PART(chunk, CHUNK, ROW_VECTORS);
-    // PoCL gives one thread the first groups in bulk, so those with fewer points come first.
-    const int slice = ACROSS ? SLICES - 1 - GROUP / (SPANS * CHUNKS) : GROUP / (SPANS * CHUNKS);
-    const int end = min((slice + 1) * GROUP_TILES, TILES);
+    const int span = GROUP % SPANS, chunk = GROUP / SPANS % CHUNKS, slice = GROUP / SPANS / CHUNKS;
+    const int row = chunk * CHUNK, rows = PART(chunk, CHUNK, ROW_VECTORS);
+    const int column = span * SPAN, columns = PART(span, SPAN, COLUMN_VECTORS);
+    const int from = EITHER(row, column), source_vectors = EITHER(rows, columns);
+    const int to = EITHER(column, row), target_vectors = EITHER(columns, rows);
     for (int i = 0; i < POINTS * SUMS_PITCH; i++) sums[i] = ZERO;
     if (rows < CHUNK || columns < SPAN) {  // Some channels past the last are multiplied too.
         for (int i = 0; i < POINTS * PIXELS_PITCH; i++) pixels[i] = ZERO;
         for (int i = 0; i < POINTS * CODES_PITCH; i++) codes[i] = ZERO;
     }
 
+    const int end = min((slice + 1) * GROUP_TILES, TILES);
     for (int tile = slice * GROUP_TILES; tile < end; tile += BLOCK) {
-        const int tiles = min(BLOCK, end - tile), from = EITHER(row, column), to = EITHER(column, row);
-        const u64 needed = needed_points(tile, tiles, 0, 1);
-        read_source(source, tile, tiles, from, EITHER(rows, columns), pixels, SOURCE_CUT, PIXELS_PITCH);
-        read_target(target, tile, tiles, to, EITHER(columns, rows), codes, TARGET_CUT, CODES_PITCH);
-        list_lines(SOURCE_GRID, tile + BLOCK, from, LINES(SOURCE_CUT), source_lines);
-        list_lines(TARGET_GRID, tile + BLOCK, to, LINES(TARGET_CUT), target_lines);
-        ROLLED(p, POINTS, 1) if (needed >> p & 1) {
-            const realv *pixel = pixels + p * PIXELS_PITCH, *code = codes + p * CODES_PITCH;
-            int t = 0;
-            ROLLED(r, rows * VECTOR, RUN_ROWS(r)) {
-                FETCH_CELL(source, SOURCE_GRID, source_lines + t * LINES(SOURCE_CUT), RUN_TILES * LINES(SOURCE_CUT), p);
-                if (IN_TILE(p))
-                    FETCH_CELL(target, TARGET_GRID, target_lines + t * LINES(TARGET_CUT), RUN_TILES * LINES(TARGET_CUT), p);
-                t = min(t + RUN_TILES, BLOCK - RUN_TILES);
-                multiply_run(EITHER(pixel, code), r, EITHER(code, pixel), columns, tiles, sums + p * SUMS_PITCH);
-            }
-        }
+        const int tiles = min(BLOCK, end - tile);
+        read_source(source, tile, tiles, from, source_vectors, pixels, SOURCE_CUT, PIXELS_PITCH);
+        read_target(target, tile, tiles, to, target_vectors, codes, TARGET_CUT, CODES_PITCH);
+        multiply_block(pixels, codes, tile, tiles, rows, columns, sums, source, from, target, to);
     }
 
+    partial += (i64)slice * WEIGHTS;
     ROLLED(r, rows * VECTOR, 1) ROLLED(v, columns, 1)
-        write_taps(sums + r * SPAN + v, row + r / VECTOR, r % VECTOR, column + v, partial + (i64)slice * WEIGHTS);
+        write_taps(sums + r * SPAN + v, row + r / VECTOR, r % VECTOR, column + v, partial);
 }
 
 KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const real* bias, GLOBAL const int* hits,

@@ -34,6 +34,7 @@ FUNCTION real excess(int p) {
     return product;
 }
 
+// The factor for the point in row i and column j. It goes with the weights, which are the fewest.
 FUNCTION real correction(int i, int j) { return 1 / (excess(i) * excess(j)); }
 
 // Filters the pixels with a polynomial that vanishes at two opposite points, and takes value i.
@@ -41,10 +42,11 @@ FUNCTION realv without(real pair, const realv* pixels, int i) {
     return plus(pixels[i + 2], -pair * pair, pixels[i]);
 }
 
-// B^T: for each point, filters SIDE pixels with the polynomial that vanishes at all the others.
+// B^T: for each point, filters the pixels with the polynomial that vanishes at all the others.
+// Their `count` is SIDE.
 FUNCTION void spread(realv* v, int step, int count) {
     realv pixels[SIDE], rest[4];
-    UNROLLED(i, SIDE) pixels[i] = v[i * step];
+    UP_TO(i, count, SIDE) pixels[i] = v[i * step];
 #if HAS_LONE
     UNROLLED(i, 4) if (i % 2) rest[i] = PAIRS == 2 ? without(FAR, pixels, i) : pixels[i];
     v[(SIDE - 2) * step] = without(NEAR, rest, 1);
@@ -75,7 +77,8 @@ FUNCTION void evaluate(realv* v, int step, int count) {
         const real x = point(2 * pair + 1);
         const realv even = horner(coefficients, 0, 2, count, x * x);
         const realv odd = horner(coefficients, 1, 2, count, x * x);
-        v[(2 * pair + 1) * step] = plus(even, x, odd), v[(2 * pair + 2) * step] = plus(even, -x, odd);
+        v[(2 * pair + 1) * step] = plus(even, x, odd);
+        v[(2 * pair + 2) * step] = plus(even, -x, odd);
     }
     if (HAS_LONE) v[(SIDE - 2) * step] = horner(coefficients, 0, 1, count, LONE);
     v[(SIDE - 1) * step] = coefficients[count - 1];
@@ -91,8 +94,8 @@ FUNCTION void gather(realv* v, int step, int count) {
     const realv lone = v[(SIDE - 2) * step];
     real near = 1, far = 1, lone_power = 1;
     UP_TO(i, count, SIDE) {
-        realv sum = near * folded[0][i % 2];
-        if (i == 0 || i == count - 1) sum = plus(v[i ? (SIDE - 1) * step : 0], near, folded[0][i % 2]);
+        const realv end = v[i ? (SIDE - 1) * step : 0], first = folded[0][i % 2];
+        realv sum = i == 0 || i == count - 1 ? plus(end, near, first) : near * first;
         if (PAIRS == 2) sum = plus(sum, far, folded[PAIRS - 1][i % 2]);
         v[i * step] = HAS_LONE ? plus(sum, lone_power, lone) : sum;
         near *= NEAR, far *= FAR, lone_power *= LONE;

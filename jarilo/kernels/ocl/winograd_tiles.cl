@@ -5,21 +5,27 @@
 // side of a convolution with strides, as many as the strides: its phases, which count as further
 // channels. That leaves a stride of one, and TAPS_Y by TAPS_X taps.
 //
-// Layout: a cell's vectors are numbered by (phase y, phase x, channel), and tiles by (image, y, x),
-// or with ACROSS by (y, x, image). A block of BLOCK transformed tiles is (point, tile, vector).
+// Layout: a cell's vectors are numbered by (phase y, phase x, channel), and tiles by (image, y, x).
+// With ACROSS it is (band of BLOCK images, y, x, image), so that a block has tiles of one place.
+// A block of BLOCK transformed tiles is (point, tile, vector).
 // Defines: those above, and
 //   SOURCE, TARGET           the fields of a Grid
 //   BATCH, TILES_Y, TILES_X  the images, and the tiles of each
 //   KY, KX; TAP_STEP, SOURCE_STEP, TARGET_STEP  the kernels' size, and how far apart weights lie
+//   SOURCE_VECTORS, TARGET_VECTORS  of a cell
 //   SUM_ROWS, SUM_VECTORS    the sums that are kept in registers
-//   SPAN                     the vectors in a row of sums, a multiple of SUM_VECTORS
+//   CHUNK, SPAN              the vectors that a product takes from its left side, and gives in a
+//                            row of sums. SPAN is a multiple of SUM_VECTORS.
 #include "dialect.cl"
 #include "finish.inc"
 #include "winograd_points.cl"
 
 #define TILE_Y (SIDE - TAPS_Y + 1)
 #define TILE_X (SIDE - TAPS_X + 1)
-#define TILES (BATCH * TILES_Y * TILES_X)
+#define PLACES (TILES_Y * TILES_X)
+#define TILES (BATCH * PLACES)
+#define BAND (ACROSS ? BLOCK : 1)
+#define LAST_BAND ((BATCH - 1) % BAND + 1)
 #define LINE_VECTORS CEIL_DIV(64, VECTOR * sizeof_dtype)
 #define LINES(vectors) CEIL_DIV(vectors, LINE_VECTORS)
 // An odd number of cache lines for each point keeps those of a tile out of each other's sets.
@@ -28,13 +34,6 @@
 // How much of `total` the part with this index has.
 #define PART(index, size, total) ((total) % (size) ? min(size, (total) - (index) * (size)) : (size))
 #define ROLLED(i, count, step) _Pragma("unroll 1") for (int i = 0; i < (count); i += (step))
-
-// A hint that may point anywhere.
-#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
-#define FETCH(address) __builtin_prefetch((const void*)(size_t)(address), 0, 2)
-#else
-#define FETCH(address) ((void)0)
-#endif
 
 // Images, cut into cells. The first cell starts `top` and `left` pixels before the first pixel.
 typedef struct {
@@ -55,14 +54,16 @@ FUNCTION uint phase_of(Grid grid, uint vector) {
 
 // With `whole`, a ragged last vector moves back over channels of the one before.
 FUNCTION int channel_of(Grid grid, uint vector, bool whole) {
-    const int channel = (vector - phase_of(grid, vector) * CEIL_DIV(grid.channels, VECTOR)) * VECTOR;
+    const int before = phase_of(grid, vector) * CEIL_DIV(grid.channels, VECTOR);
+    const int channel = (vector - before) * VECTOR;
     return whole && grid.channels % VECTOR ? min(channel, grid.channels - VECTOR) : channel;
 }
 
 FUNCTION Corner corner_of(Grid grid, uint tile, uint vector, bool whole) {
-    const uint place = ACROSS ? tile / BATCH : tile % (TILES_Y * TILES_X);
-    const uint phase = phase_of(grid, vector);
-    const int image = ACROSS ? tile % BATCH : tile / (TILES_Y * TILES_X);
+    const uint band = tile / (BAND * PLACES), rest = tile % (BAND * PLACES);
+    const bool full = BATCH % BAND == 0 || band < BATCH / BAND;
+    const uint place = full ? rest / BAND : rest / LAST_BAND, phase = phase_of(grid, vector);
+    const int image = band * BAND + rest - place * (full ? BAND : LAST_BAND);
     const int y = place / TILES_X * TILE_Y * grid.phases_y + phase / grid.phases_x - grid.top;
     const int x = place % TILES_X * TILE_X * grid.phases_x + phase % grid.phases_x - grid.left;
     const int channel = channel_of(grid, vector, whole);
@@ -91,20 +92,44 @@ FUNCTION int cell_offset(Grid grid, int i, int j) {
     return (i * grid.phases_y * grid.width + j * grid.phases_x) * grid.channels;
 }
 
-// The first and the last point of an axis serve only a tile's first and last cell. So tiles that
-// overhang the target need fewer points, if all in the block do: hence ACROSS. Bit p is point p.
-FUNCTION u64 needed_points(int tile, int tiles, int first, int vectors) {
-    const u64 all = ((u64)1 << POINTS) - 1, row = (1 << SIDE) - 1, column = all / row;
-    u64 unneeded = ACROSS ? all : 0;
-    const int start = tile - tile % BATCH;  // One image can speak for all.
-    ROLLED(t, ACROSS ? tile + tiles - start : 0, BATCH) ROLLED(v, vectors, 1) {
-        const Corner corner = corner_of(TARGET_GRID, start + t, first + v, false);
-        unneeded &= (has_row(TARGET_GRID, corner, 0) ? 0 : row) |
-                    (has_row(TARGET_GRID, corner, TILE_Y - 1) ? 0 : row << (POINTS - SIDE)) |
-                    (has_column(TARGET_GRID, corner, 0) ? 0 : column) |
-                    (has_column(TARGET_GRID, corner, TILE_X - 1) ? 0 : column << (SIDE - 1));
+// Where the weights lie for tap (i, j) and a vector of the image, or -1 beyond the kernel's edge.
+FUNCTION int tap_index(Grid image, int vector, int i, int j) {
+    const int y = i * image.phases_y + phase_of(image, vector) / image.phases_x;
+    const int x = j * image.phases_x + phase_of(image, vector) % image.phases_x;
+    const bool beyond = (KY % image.phases_y && y >= KY) || (KX % image.phases_x && x >= KX);
+    return beyond ? -1 : (y * KX + x) * TAP_STEP;
+}
+
+// Sets of points, with a bit for each. The first and the last point of an axis serve only a tile's
+// first and last cell, and only the first and last tap. Where those do not exist, they are skipped.
+#define ALL_POINTS (((u64)1 << POINTS) - 1)
+#define HAS(points, p) ((points) >> (p) & 1)
+#define POINT_ROW(i) ((((u64)1 << SIDE) - 1) << (i) * SIDE)
+#define POINT_COLUMN(j) (ALL_POINTS / POINT_ROW(0) << (j))
+
+// Those that some of the target's vectors in a block need. Only ACROSS makes whole blocks overhang.
+FUNCTION u64 points_with_cells(int tile, int tiles, int first, int vectors) {
+    if (!ACROSS) return ALL_POINTS;
+    const bool alike = tile < BATCH / BAND * BAND * PLACES;
+    u64 idle = ALL_POINTS;
+    ROLLED(t, alike ? 1 : tiles, 1) ROLLED(v, vectors, 1) {
+        const Corner corner = corner_of(TARGET_GRID, tile + t, first + v, false);
+        idle &= (has_row(TARGET_GRID, corner, 0) ? 0 : POINT_ROW(0)) |
+                (has_row(TARGET_GRID, corner, TILE_Y - 1) ? 0 : POINT_ROW(SIDE - 1)) |
+                (has_column(TARGET_GRID, corner, 0) ? 0 : POINT_COLUMN(0)) |
+                (has_column(TARGET_GRID, corner, TILE_X - 1) ? 0 : POINT_COLUMN(SIDE - 1));
     }
-    return ~unneeded;
+    return ALL_POINTS - idle;
+}
+
+// Those that some of the image's vectors need, if the kernel's last tap has the point `last`.
+FUNCTION u64 points_with_taps(Grid image, int first, int vectors, int last) {
+    if (KY % image.phases_y == 0 && KX % image.phases_x == 0) return ALL_POINTS;
+    u64 idle = ALL_POINTS;
+    ROLLED(v, vectors, 1)
+        idle &= (tap_index(image, first + v, TAPS_Y - 1, 0) >= 0 ? 0 : POINT_ROW(last)) |
+                (tap_index(image, first + v, 0, TAPS_X - 1) >= 0 ? 0 : POINT_COLUMN(last));
+    return ALL_POINTS - idle;
 }
 
 // Transforms do too little arithmetic to wait for memory, so the products fetch pixels for them.
@@ -114,9 +139,10 @@ FUNCTION void list_lines(Grid grid, int tile, int first, int lines, int* starts)
         starts[t * lines + line] = corner_of(grid, tile + t, first + line * LINE_VECTORS, true).at;
 }
 
-// Fetches `count` such lines, in the cell that stands where point p does.
-#define FETCH_CELL(images, grid, starts, count, p) \
-    UNROLLED(n, count) FETCH((images) + cell_offset(grid, (p) / SIDE, (p) % SIDE) + (starts)[n])
+// For `tiles` tiles from t on, fetches their `lines` in the cell that stands where point p does.
+#define FETCH_CELLS(images, grid, starts, lines, t, tiles, p) \
+    UNROLLED(n, (tiles) * (lines))                            \
+        FETCH((images) + cell_offset(grid, (p) / SIDE, (p) % SIDE) + (starts)[(t) * (lines) + n])
 #define IN_TILE(p) ((p) / SIDE < TILE_Y && (p) % SIDE < TILE_X)
 
 // Defines a function that transforms `vectors` vectors, from `first` on, of a block of tiles.
@@ -143,14 +169,6 @@ FUNCTION void list_lines(Grid grid, int tile, int first, int lines, int* starts)
         }                                                                                      \
     }
 DEFINE_READER(read_source, SOURCE_GRID, SIDE, SIDE, spread)
-
-// Where the weights lie for tap (i, j) and a vector of the image, or -1 beyond the kernel's edge.
-FUNCTION int tap_index(Grid image, int vector, int i, int j) {
-    const int y = i * image.phases_y + phase_of(image, vector) / image.phases_x;
-    const int x = j * image.phases_x + phase_of(image, vector) % image.phases_x;
-    const bool beyond = (KY % image.phases_y && y >= KY) || (KX % image.phases_x && x >= KX);
-    return beyond ? -1 : (y * KX + x) * TAP_STEP;
-}
 
 // For `rows` rows of SUM_VECTORS: sums(i) = the sum over k of left[i * row_step + k * depth_step] *
 // right(k), or that much more if `adding`. Short sums that are added up also round less.

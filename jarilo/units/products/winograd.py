@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 SIDES = 4, 5, 6, 7
 # What the direct method pays for a multiply-add. A near tie goes to it, as it builds less.
 DIRECT_COST = 1.05
+# What a pooling pays for one vector, in a pass of its own.
+POOL_COST = 14
 
 
 class Winograd(Method["Pass"]):
@@ -51,7 +54,11 @@ class Winograd(Method["Pass"]):
 
     def pays(self, product: Pass, traits: Traits) -> bool:
         best = self._ranked(product, traits, {})[0]
-        return best.cost() < _direct_cost(product.geometry, best.vector)
+        rival = _direct_cost(product.geometry, best.vector)
+        if self._pool is not None:  # Odd tiles and a pooling of its own may be cheaper.
+            pooling = POOL_COST * math.prod(product.geometry.code_shape) / best.vector
+            rival = min(rival, Winograd()._ranked(product, traits, {})[0].cost() + pooling)
+        return best.cost() <= rival
 
     def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
         best, *others = self._ranked(product, traits, {})

@@ -78,6 +78,13 @@ class Tiles:
         return share
 
     @cached_property
+    def tapped_share(self) -> float:
+        """Of the points. A phase that lacks its last tap needs one less along that axis."""
+        shape = self.geometry
+        axes = zip((shape.kx, shape.ky), shape.sliding, strict=True)
+        return math.prod(1 - -size % phases / (phases * self.side) for size, phases in axes)
+
+    @cached_property
     def weight_steps(self) -> tuple[int, int, int]:
         """How far apart the weights lie: for taps, the source's channels, and the target's."""
         shape = self.geometry

@@ -23,6 +23,7 @@ CPUS = {
 AVX2 = Traits("cpu", 2, 32, 16, 256, 1 << 15, 1 << 30, float64=True)
 PLAIN = Geometry((128, 14, 14, 32), 64, 3, 3, (1,) * 4, (1, 1), False)
 ODD = Geometry((7, 17, 15, 41), 70, 3, 3, (1, 3, 0, 1), (1, 1), False)
+HALVED = replace(ODD, sliding=(2, 2))
 # Its padding skips whole cells, and its last pixels lie under no window.
 STRIDED = Geometry((9, 16, 21, 21), 18, 5, 4, (4, 1, 0, 0), (3, 2), True)
 
@@ -55,6 +56,7 @@ def made(product, device, knobs):
         ("neon", ODD, {"side": 4, "chunk": 3}),
         ("avx2", STRIDED, {"across": 1}),
         ("avx2", replace(ODD, kx=5, ky=5), {"side": 7, "across": 1}),
+        ("avx2", HALVED, {"side": 5, "chunk": 3, "span": 2, "sum_vectors": 2}),
         ("avx512", ODD, {}),
     ],
 )
