@@ -155,3 +155,11 @@ def test_chunks_cover_the_tensors_and_not_the_gaps():
         [[3, 3, 0, 3, 0]],
     ]
     assert table.first_chunks.numpy().tolist() == [0, 2, 2, 3, 4]
+
+
+def test_an_array_takes_no_memory_until_it_is_used(device):
+    vast, small = Array.zeros(2**50, np.float32), Array.zeros(5, np.float32)
+    assert vast.view(2**49, (3,)).numpy().tolist() == [0, 0, 0]
+    small.move_to(device)
+    assert small.storage.host is None
+    assert small.numpy().tolist() == [0] * 5
