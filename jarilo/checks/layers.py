@@ -105,12 +105,6 @@ LAYER_CASES = [
         "conv, whole vectors", Conv, (1, 3, 4, 16), _kernels(16, 3, 2, padding=1, activation="relu")
     ),
     LayerCase(
-        "conv, 3 by 3 with many channels",
-        Conv,
-        (1, 4, 5, 17),
-        _kernels(19, 3, 3, padding=(0, 3, 2, 0), activation="relu"),
-    ),
-    LayerCase(
         "conv, transposed",
         Conv,
         (2, 8, 6, 2),

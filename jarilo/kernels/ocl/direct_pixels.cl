@@ -119,8 +119,10 @@ KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL 
     LOOP(index, 0, walk.y.stretches * walk.x.stretches) {
         const Region region = region_of(table, walk, index);
         const int tiles = CEIL_DIV(region.pixels, TILE_ROWS);
-        const int start = share_start(tiles, share, shares) * TILE_ROWS;
-        const int end = min(share_start(tiles, share + 1, shares) * TILE_ROWS, region.pixels);
+        // The small regions of a small batch would otherwise all fall to the same groups.
+        const int own = tiles < shares ? (share + index) % shares : share;
+        const int start = share_start(tiles, own, shares) * TILE_ROWS;
+        const int end = min(share_start(tiles, own + 1, shares) * TILE_ROWS, region.pixels);
         for (int first = start; first < end; first += LISTED) {
             const int count = min(end - first, LISTED);
             list_pixels(walk, region, first, count, targets, sources);
