@@ -65,7 +65,8 @@ FUNCTION void spread(realv* v, int step, int count) {
 FUNCTION realv horner(const realv* coefficients, int first, int skip, int count, real x) {
     const int last = count - 1 - (count - 1 - first) % skip;
     realv value = coefficients[last];
-    UP_TO(i, (last - first) / skip, SIDE) value = plus(coefficients[last - (i + 1) * skip], x, value);
+    UP_TO(i, (last - first) / skip, SIDE)
+        value = plus(coefficients[last - (i + 1) * skip], x, value);
     return value;
 }
 

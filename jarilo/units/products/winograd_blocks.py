@@ -146,8 +146,8 @@ class Blocks:
 
     @staticmethod
     def _heights(most_rows: int) -> list[int]:
-        """The blocks that are worth trying."""
-        return [most_rows * runs for runs in (1, 2, 3, 4, 6)]
+        """The blocks that are worth trying. With one run of rows, fetches come too late."""
+        return [most_rows * runs for runs in (2, 3, 4, 6)]
 
     def _row_cost(self, depth: int, passes: int) -> float:
         """Of one point's row of sums, whose `depth` is added up in `passes`."""
