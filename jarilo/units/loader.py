@@ -223,7 +223,7 @@ class FullBatchLoader(AcceleratedUnit):
             if self.is_streamed:
                 table.stream(self.max_minibatch_size)
             else:
-                table.store_all()
+                table.store_all(self.device)
 
     def _upload(self, place: Cursor) -> None:
         """Put the samples at `place` on the device, and have the following ones read meanwhile."""

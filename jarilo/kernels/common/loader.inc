@@ -9,6 +9,8 @@
 // share the minibatch. Defines: STORED, the type in which the samples are kept.
 #include "philox.inc"
 
+#define FETCHED 1024  // values of a sample; the processor sees by itself that more will follow
+
 KERNEL void advance(GLOBAL int* cursor, GLOBAL const int* order, GLOBAL const int* all_labels,
                     GLOBAL int* indices, GLOBAL int* labels, GLOBAL int* valid_rows,
                     GLOBAL int* global_rows, GLOBAL int* position, GLOBAL int* moves, int rows,
@@ -56,6 +58,10 @@ FUNCTION realv load_samples(GLOBAL const STORED* from, int count) {
 KERNEL void gather(GLOBAL const STORED* samples, int is_streamed, GLOBAL const int* indices,
                    GLOBAL const real* mean, GLOBAL const real* scale, GLOBAL real* minibatch,
                    int rows, int width) {
+    // The samples lie far apart, so a CPU would wait for the start of each in turn.
+    if (LANES == 1 && !is_streamed) FOR_SHARE(row, rows, 1)
+        for (int at = 0; at < min(width, FETCHED); at += 64 / sizeof(STORED))
+            FETCH(samples + (i64)max(indices[row], 0) * width + at);
     FOR_MATRIX(row, rows, column, width) {
         const int count = width - column;
         realv values = ZERO;

@@ -69,7 +69,8 @@ def _fault(product: Matmul, device: KernelDevice) -> str | None:
         return Array(random.uniform(-1, 1, like.shape).astype(dtype))
 
     arrays = {name: getattr(product.epilogue, name) for name in ("bias", "addend", "gate")}
-    epilogue = replace(product.epilogue, **{k: scratch(x) for k, x in arrays.items() if x})
+    copies: dict[str, Any] = {name: scratch(array) for name, array in arrays.items() if array}
+    epilogue = replace(product.epilogue, **copies)
     ours = replace(
         product,
         a=scratch(product.a),
