@@ -143,7 +143,7 @@ class OpenCLDevice(KernelDevice):
     def track(self, event: Any, commands: int = 1) -> None:
         """Keep the latest command's event, and with it its host memory, until that is done."""
         self._in_flight += [event] * commands
-        if len(self._in_flight) >= _MAX_IN_FLIGHT:
+        while len(self._in_flight) >= _MAX_IN_FLIGHT:
             self._in_flight[_MAX_IN_FLIGHT // 2].wait()
             del self._in_flight[: _MAX_IN_FLIGHT // 2]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -20,6 +21,9 @@ from jarilo.errors import BuildError, DeviceError
 
 if TYPE_CHECKING:
     from jarilo.devices.opencl import OpenCLDevice
+
+# pyopencl generates Python code for each new Kernel, which two threads cannot do at once.
+_making_kernels = threading.Lock()
 
 
 class OpenCLModule(Module):
@@ -81,9 +85,11 @@ class OpenCLModule(Module):
             warnings.simplefilter("ignore", cl.CompilerWarning)
             program = program.build(options, **settings)
         # Creating the kernels is part of the build: Apple's driver reports some failures only here.
+        with _making_kernels:
+            kernels = program.all_kernels()
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         self._max_lanes = min(
-            (kernel.get_work_group_info(query, device.handle) for kernel in program.all_kernels()),
+            (kernel.get_work_group_info(query, device.handle) for kernel in kernels),
             default=device.traits.max_lanes,
         )
         self._program = program
@@ -107,7 +113,7 @@ class OpenCLModule(Module):
             for value, parameter in zip(arguments, self._signatures[kernel].parameters, strict=True)
             if parameter.is_pointer
         ]
-        with device.reporting(f"setting the arguments of kernel {kernel}"):
+        with device.reporting(f"setting the arguments of kernel {kernel}"), _making_kernels:
             entry = device.cl.Kernel(self._program, kernel)
             for index, value in enumerate([*values, *offsets]):
                 entry.set_arg(index, value)

@@ -14,8 +14,8 @@ from jarilo.devices.source import without_comments
 SKIP_WHOLE = "-D_OPENCL_H_"  # The header's include guard.
 
 _ONE_LINE = re.compile(r"\w[\w ]*\b__ovld\b[\w *]*?(\w+) ?\([^()]*\);")
-# Macros paste such names together: convert_ float 8 _sat, vload 8.
-_PASTED = re.compile(r"(convert_|vload|vstore)[a-z]*\d*(\w*)")
+# Macros paste such names together: convert_ float 8 _sat, vload 8, vstore_half 8 _rte.
+_PASTED = re.compile(r"(convert_|v(?:load|store)(?:a?_half)?)[a-z]*\d*(\w*)")
 
 
 def declarations_for(text: str) -> str:

@@ -54,6 +54,12 @@ def test_a_body_that_is_set_apart_knows_its_group(device, program):
     assert [pocl_header.SKIP_WHOLE in options for options in device.builds] == [True]
 
 
+def test_the_short_header_has_the_names_that_macros_paste_together(device):
+    header = pocl_header.declarations_for("JOIN(JOIN(vstore_half, 8), _rte) JOIN(convert_, int8)")
+    names = ("vstore_half8_rte(", "convert_int8(", "convert_int8_sat(", " sinpi(")
+    assert [name in header for name in names] == [True, True, False, False]
+
+
 def test_a_function_that_the_short_header_lacks_costs_another_build(device, program):
     assert notes(program("JOIN(pop, count)(7)")) == [3, 7, 11]
     assert [pocl_header.SKIP_WHOLE in options for options in device.builds] == [True, False]
