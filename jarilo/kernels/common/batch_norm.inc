@@ -1,156 +1,181 @@
 // Batch normalization: two passes over the input forward, and two over it and the error backward.
 //
-// Layout: (samples * pixels, COLUMNS) matrices, of which the first *valid_rows samples are in use.
-// The others count in no sum, and get an output and a gradient of zero.
-// Work: as in columns.inc.
-// Defines: those of normalization.inc.
+// Layout: (samples * pixels, columns) matrices, of which the first *valid_rows samples are in use.
+// The others count in no sum, and get an output and a gradient of zero. err_input may take the
+// place of the input or of err_output.
+// Work: as in columns.inc. If a second pass is given the chunks' sums, each group totals them for
+// itself, which spares a launch. That takes groups of one lane.
+// Defines: those of normalization.inc. A kernel applies the activation only if told `activated`,
+// so that a whole ResNet needs one program.
 #include "normalization.inc"
+#include "column_moments.inc"
 
-FUNCTION int rows_in_use(GLOBAL const int* valid_rows, int samples, int pixels) {
-    return max(min(*valid_rows, samples), 0) * pixels;
-}
-
-// For the lane's columns, the activation's argument is (x - mean) * gain + shift.
+// For a vector of columns, the activation's argument is (x - mean) * gain + shift.
 typedef struct {
-    realv mean[LANE_VECTORS], inverse[LANE_VECTORS], gain[LANE_VECTORS], shift[LANE_VECTORS];
+    realv mean, inverse, gain, shift;
 } Line;
 
-FUNCTION void load_line(Line* line, GLOBAL const real* mean, GLOBAL const real* variance,
-                        GLOBAL const real* scale, GLOBAL const real* shift, real epsilon) {
-    FOR_COLUMNS(j, column, count) {
-        line->mean[j] = load(mean + column, count);
-        line->inverse[j] = SPLAT(1) / sqrt(load(variance + column, count) + epsilon);
-        line->gain[j] = load(scale + column, count) * line->inverse[j];
-        line->shift[j] = load(shift + column, count);
-    }
+FUNCTION Sums load_pair(GLOBAL const real* first, GLOBAL const real* second, int column) {
+    Sums pair;
+    pair.first = load_whole(first + column);
+    pair.second = load_whole(second + column);
+    return pair;
 }
 
-FUNCTION realv argument(realv centred, const Line* line, int j) {
-    return centred * line->gain[j] + line->shift[j];
-}
-
-// Each chunk's mean, and its sum of squares about that. Sums are taken about the chunk's first
-// row, so that a large mean does not cancel the variance's digits.
-KERNEL void measure_chunks(GLOBAL const real* input, GLOBAL real* chunk_moments,
-                           GLOBAL const int* valid_rows, int samples, int pixels) {
-    SHARED real scratch[2 * LANES];
-    const int rows = rows_in_use(valid_rows, samples, pixels);
-    const int start = chunk_start(CHUNK, CHUNKS, rows);
-    const int size = chunk_start(CHUNK + 1, CHUNKS, rows) - start;
-    realv pivot[LANE_VECTORS];
-    FOR_COLUMNS(j, column, count)
-        pivot[j] = size ? load(input + start * COLUMNS + column, count) : ZERO;
-    Sums sums;
-    clear_sums(&sums);
-    FOR_ROWS(row, rows) FOR_COLUMNS(j, column, count) {
-        const realv offset = load(input + row * COLUMNS + column, count) - pivot[j];
-        sums.first[j] += offset;
-        sums.second[j] += offset * offset;
-    }
-    gather_sums(&sums, scratch);
-    GLOBAL real* own = chunk_moments + 2 * CHUNK * COLUMNS;
-    if (IS_TOP_LANE) FOR_COLUMNS(j, column, count) {
-        const realv offset = sums.first[j] / SPLAT(max(size, 1));
-        store(pivot[j] + offset, own + column, count);
-        store(sums.second[j] - offset * sums.first[j], own + COLUMNS + column, count);
-    }
-}
-
-FUNCTION void move_towards(realv value, GLOBAL real* running, int count, real momentum) {
-    store((1 - momentum) * load(running, count) + momentum * value, running, count);
-}
-
-// The minibatch's moments from the chunks', after Chan, Golub and LeVeque (1979).
-KERNEL void merge_chunks(GLOBAL const real* chunk_moments, GLOBAL real* mean, GLOBAL real* variance,
-                         GLOBAL real* running_mean, GLOBAL real* running_variance, real momentum,
-                         int chunks, GLOBAL const int* valid_rows, int samples, int pixels) {
-    SHARED real scratch[2 * LANES];
-    const int rows = rows_in_use(valid_rows, samples, pixels);
-    Sums sums;
-    clear_sums(&sums);
-    FOR_ROWS(chunk, chunks) FOR_COLUMNS(j, column, count) {
-        const real size = chunk_start(chunk + 1, chunks, rows) - chunk_start(chunk, chunks, rows);
-        GLOBAL const real* own = chunk_moments + 2 * chunk * COLUMNS + column;
-        const realv offset = load(own, count) - load(chunk_moments + column, count);
-        sums.first[j] += size * offset;
-        sums.second[j] += size * offset * offset + load(own + COLUMNS, count);
-    }
-    gather_sums(&sums, scratch);
-    if (IS_TOP_LANE) FOR_COLUMNS(j, column, count) {
-        const realv offset = sums.first[j] / SPLAT(max(rows, 1));
-        const realv centre = load(chunk_moments + column, count) + offset;
-        realv squares = sums.second[j] - offset * sums.first[j];
-        squares = squares < ZERO ? ZERO : squares;  // Unlike fmax, this lets a NaN through.
-        store(centre, mean + column, count);
-        store(squares / SPLAT(max(rows, 1)), variance + column, count);
-        if (rows > 1) {
-            move_towards(centre, running_mean + column, count, momentum);
-            move_towards(squares / SPLAT(rows - 1), running_variance + column, count, momentum);
-        }
-    }
-}
-
-KERNEL void normalize_columns(GLOBAL const real* input, GLOBAL real* output,
-                              GLOBAL const real* mean, GLOBAL const real* variance,
-                              GLOBAL const real* scale, GLOBAL const real* shift, real epsilon,
-                              GLOBAL const int* valid_rows, int samples, int pixels) {
-    const int rows = rows_in_use(valid_rows, samples, pixels);
+FUNCTION Line line_for(Sums moments, GLOBAL const real* scale, GLOBAL const real* shift,
+                       real epsilon, int column) {
     Line line;
-    load_line(&line, mean, variance, scale, shift, epsilon);
-    FOR_ROWS(row, samples * pixels) FOR_COLUMNS(j, column, count) {
-        const int at = row * COLUMNS + column;
-        const realv centred = load(input + at, count) - line.mean[j];
-        const realv result = activate(argument(centred, &line, j));
-        store(row < rows ? result : ZERO, output + at, count);
+    line.mean = moments.first;
+    line.inverse = SPLAT(1) / sqrt(moments.second + epsilon);
+    line.gain = load_whole(scale + column) * line.inverse;
+    line.shift = load_whole(shift + column);
+    return line;
+}
+
+FUNCTION void load_lines(Line* lines, Part part, GLOBAL const real* mean,
+                         GLOBAL const real* variance, GLOBAL const real* scale,
+                         GLOBAL const real* shift, real epsilon) {
+    FOR_VECTORS(j, part) {
+        const int column = column_of(part, j);
+        lines[j] = line_for(load_pair(mean, variance, column), scale, shift, epsilon, column);
+    }
+}
+
+FUNCTION realv on_line(realv x, const Line* line) {
+    return fma(x - line->mean, line->gain, line->shift);
+}
+
+// An addend joins before the activation. If it has a mean and so on, it is normalized as well.
+KERNEL void normalize_columns(GLOBAL const real* input, GLOBAL real* output, int activated,
+                              GLOBAL const real* chunk_moments, GLOBAL real* running_mean,
+                              GLOBAL real* running_variance, real momentum, GLOBAL real* mean,
+                              GLOBAL real* variance, GLOBAL const real* scale,
+                              GLOBAL const real* shift, real epsilon, GLOBAL const real* addend,
+                              GLOBAL const real* addend_mean, GLOBAL const real* addend_variance,
+                              GLOBAL const real* addend_scale, GLOBAL const real* addend_shift,
+                              real addend_epsilon, GLOBAL const int* valid_rows, int samples,
+                              int pixels, int columns, int strips) {
+    const Part part = OWN_PART(columns, strips);
+    const int rows = rows_in_use(valid_rows, samples, pixels);
+    Line lines[LANE_VECTORS], addend_lines[LANE_VECTORS];
+    if (LANES == 1 && chunk_moments) {
+        Sums moments[LANE_VECTORS];
+        merge_moments(moments, part, chunk_moments, part.chunks, rows, 0);
+        if (part.chunk == 0)
+            keep_moments(moments, part, rows, mean, variance, running_mean, running_variance,
+                         momentum);
+        FOR_VECTORS(j, part)
+            lines[j] = line_for(moments[j], scale, shift, epsilon, column_of(part, j));
+    } else {
+        load_lines(lines, part, mean, variance, scale, shift, epsilon);
+    }
+    if (addend_mean)
+        load_lines(addend_lines, part, addend_mean, addend_variance, addend_scale, addend_shift,
+                   addend_epsilon);
+    FOR_CELLS(row, j, at, part, samples * pixels) {
+        realv value = on_line(load_whole(input + at), lines + j);
+        if (addend) {
+            const realv term = load_whole(addend + at);
+            value += addend_mean ? on_line(term, addend_lines + j) : term;
+        }
+        if (activated) value = activate(value);
+        store_whole(row < rows ? value : ZERO, output + at);
+    }
+}
+
+// The line as the scaled bias of finish.inc, for a product that has `bias`, or null, of its own.
+KERNEL void fold_line(GLOBAL const real* bias, GLOBAL real* scaled_bias, GLOBAL const real* mean,
+                      GLOBAL const real* variance, GLOBAL const real* scale,
+                      GLOBAL const real* shift, real epsilon, int columns, int strips) {
+    const Part part = OWN_PART(columns, strips);
+    Line lines[LANE_VECTORS];
+    load_lines(lines, part, mean, variance, scale, shift, epsilon);
+    if (IS_TOP_LANE) FOR_VECTORS(j, part) {
+        const int column = column_of(part, j);
+        const realv own = bias ? load_whole(bias + column) : ZERO;
+        store_whole(on_line(own, lines + j), scaled_bias + column);
+        store_whole(lines[j].gain, scaled_bias + columns + column);
     }
 }
 
 // Each chunk's part of the gradients of the scale and the shift.
 KERNEL void sum_errors(GLOBAL const real* input, GLOBAL const real* err_output,
-                       GLOBAL const real* slopes, GLOBAL real* chunk_sums, GLOBAL const real* mean,
-                       GLOBAL const real* variance, GLOBAL const real* scale,
-                       GLOBAL const real* shift, real epsilon, GLOBAL const int* valid_rows,
-                       int samples, int pixels) {
+                       GLOBAL const real* slopes, int activated, GLOBAL real* chunk_sums,
+                       GLOBAL const real* mean, GLOBAL const real* variance,
+                       GLOBAL const real* scale, GLOBAL const real* shift, real epsilon,
+                       GLOBAL const int* valid_rows, int samples, int pixels, int columns,
+                       int strips) {
     SHARED real scratch[2 * LANES];
+    const Part part = backwards(OWN_PART(columns, strips));
     const int rows = rows_in_use(valid_rows, samples, pixels);
-    Line line;
-    load_line(&line, mean, variance, scale, shift, epsilon);
-    Sums sums;
-    clear_sums(&sums);
-    FOR_ROWS(row, rows) FOR_COLUMNS(j, column, count) {
-        const int at = row * COLUMNS + column;
-        const realv centred = load(input + at, count) - line.mean[j];
-        const realv slope = slope_at(argument(centred, &line, j), slopes, at, count);
-        const realv error = load(err_output + at, count) * slope;
-        sums.first[j] += error * centred;
-        sums.second[j] += error;
+    Line lines[LANE_VECTORS];
+    load_lines(lines, part, mean, variance, scale, shift, epsilon);
+    Sums sums[LANE_VECTORS];
+    clear_sums(sums, part);
+    FOR_CELLS(row, j, at, part, rows) {
+        const realv x = load_whole(input + at);
+        realv error = load_whole(err_output + at);
+        if (activated) error *= slope_at(on_line(x, lines + j), slopes, at, VECTOR);
+        sums[j].first += error * (x - lines[j].mean);
+        sums[j].second += error;
     }
-    FOR_COLUMNS(j, column, count) sums.first[j] *= line.inverse[j];
-    store_chunk(&sums, scratch, chunk_sums);
+    FOR_VECTORS(j, part) sums[j].first *= lines[j].inverse;
+    gather_sums(sums, scratch);
+    store_chunk(sums, part, chunk_sums);
 }
 
-// The two gradients are null if the moments are the running ones, which no input has moved.
+FUNCTION void blend(realv gradient, GLOBAL real* err_input, real beta, Part part, int j) {
+    replace(beta == 0 ? gradient : gradient + beta * load_whole(err_input), err_input, part, j);
+}
+
+// The moments are `measured`, or else the running ones, which no input has moved.
 KERNEL void pass_errors(GLOBAL const real* input, GLOBAL const real* err_output,
-                        GLOBAL const real* slopes, GLOBAL const real* gradient_scale,
-                        GLOBAL const real* gradient_shift, GLOBAL real* err_input, real alpha,
-                        real beta, GLOBAL const real* mean, GLOBAL const real* variance,
-                        GLOBAL const real* scale, GLOBAL const real* shift, real epsilon,
-                        GLOBAL const int* valid_rows, int samples, int pixels) {
+                        GLOBAL const real* slopes, int activated, GLOBAL const real* chunk_sums,
+                        GLOBAL real* gradient_scale, GLOBAL real* gradient_shift, int measured,
+                        GLOBAL real* err_input, real alpha, real beta, GLOBAL const real* mean,
+                        GLOBAL const real* variance, GLOBAL const real* scale,
+                        GLOBAL const real* shift, real epsilon, GLOBAL const int* valid_rows,
+                        int samples, int pixels, int columns, int strips) {
+    const Part part = OWN_PART(columns, strips);
     const int rows = rows_in_use(valid_rows, samples, pixels);
-    Line line;
-    load_line(&line, mean, variance, scale, shift, epsilon);
-    Sums means;
-    clear_sums(&means);
-    if (gradient_scale && rows) FOR_COLUMNS(j, column, count) {
-        means.first[j] = load(gradient_scale + column, count) * line.inverse[j] / SPLAT(rows);
-        means.second[j] = load(gradient_shift + column, count) / SPLAT(rows);
+    Line lines[LANE_VECTORS];
+    load_lines(lines, part, mean, variance, scale, shift, epsilon);
+    Sums sums[LANE_VECTORS];
+    if (LANES == 1 && chunk_sums) {
+        total_sums(sums, part, chunk_sums, part.chunks, 0);
+        if (part.chunk == 0) store_sums(sums, part, gradient_scale, gradient_shift);
+    } else if (measured) {
+        FOR_VECTORS(j, part)
+            sums[j] = load_pair(gradient_scale, gradient_shift, column_of(part, j));
     }
-    FOR_ROWS(row, samples * pixels) FOR_COLUMNS(j, column, count) {
-        const int at = row * COLUMNS + column;
-        const realv centred = load(input + at, count) - line.mean[j];
-        const realv slope = slope_at(argument(centred, &line, j), slopes, at, count);
-        const realv error = load(err_output + at, count) * slope;
-        const realv gradient = line.gain[j] * (error - means.second[j] - centred * means.first[j]);
-        store_error(row < rows ? gradient : ZERO, err_input + at, count, alpha, beta);
+    // Each input has also moved the mean and the variance.
+    FOR_VECTORS(j, part) {
+        sums[j].first = measured ? sums[j].first * lines[j].inverse / SPLAT(max(rows, 1)) : ZERO;
+        sums[j].second = measured ? sums[j].second / SPLAT(max(rows, 1)) : ZERO;
+    }
+    FOR_CELLS(row, j, at, part, samples * pixels) {
+        const realv x = load_whole(input + at);
+        realv error = load_whole(err_output + at);
+        if (activated) error *= slope_at(on_line(x, lines + j), slopes, at, VECTOR);
+        error -= sums[j].second + (x - lines[j].mean) * sums[j].first;
+        blend(row < rows ? alpha * lines[j].gain * error : ZERO, err_input + at, beta, part, j);
+    }
+}
+
+// A frozen layer is a fixed line, and needs no input. `kept` is its output, or its late slopes, or
+// null if it has no activation.
+KERNEL void scale_errors(GLOBAL const real* kept, GLOBAL const real* err_output,
+                         GLOBAL real* err_input, real alpha, real beta, GLOBAL const real* mean,
+                         GLOBAL const real* variance, GLOBAL const real* scale,
+                         GLOBAL const real* shift, real epsilon, GLOBAL const int* valid_rows,
+                         int samples, int pixels, int columns, int strips) {
+    const Part part = OWN_PART(columns, strips);
+    const int rows = rows_in_use(valid_rows, samples, pixels);
+    Line lines[LANE_VECTORS];
+    load_lines(lines, part, mean, variance, scale, shift, epsilon);
+    FOR_CELLS(row, j, at, part, samples * pixels) {
+        realv error = alpha * lines[j].gain * load_whole(err_output + at);
+        if (kept) error *= derivative(load_whole(kept + at));
+        blend(row < rows ? error : ZERO, err_input + at, beta, part, j);
     }
 }

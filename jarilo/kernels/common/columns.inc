@@ -1,41 +1,83 @@
 // Walking down the columns of a matrix, and two sums for each column.
 //
-// Layout: (rows, COLUMNS) matrices. The chunks' sums are (chunks, 2, COLUMNS).
-// Work: a group takes one chunk of rows and one strip of columns. Its lanes form a grid
-// LANES_ACROSS wide, and each has LANE_VECTORS vectors of a row. A launch of STRIPS groups takes
-// all rows as one chunk, which is how the chunks' sums are added up.
-// Defines: COLUMNS, LANES_ACROSS, LANE_VECTORS, which is 1 if there are several lanes.
+// Layout: (rows, columns) matrices, at least a vector wide. Chunks' sums are (chunks, 2, columns).
+// Work: a group takes one chunk of rows and one of `strips` strips of columns. Its lanes form a
+// grid LANES_ACROSS wide, and each has up to LANE_VECTORS vectors of a row. A row's last vector
+// overlaps the one before it rather than being short, so that any width runs at full speed.
+// Defines: LANES_ACROSS, LANE_VECTORS, which is 1 if there are several lanes.
 #define LANES_DOWN (LANES / LANES_ACROSS)
-#define STRIP (LANES_ACROSS * LANE_VECTORS * VECTOR)
-#define STRIPS CEIL_DIV(COLUMNS, STRIP)
-#define CHUNK (GROUP / STRIPS)
-#define CHUNKS (GROUPS / STRIPS)
 #define IS_TOP_LANE (LANE < LANES_ACROSS)
+// A vector goes down a block of rows with its constants in registers. A CPU's blocks are short, so
+// that memory is still read nearly in order.
+#define BLOCK_ROWS (LANES == 1 ? 4 : 1 << 29)
 
-// The lane's vector `j` starts at `column`, and has `count` values or more.
-#define FOR_COLUMNS(j, column, count)                                                   \
-    _Pragma("unroll") for (int j = 0; j < LANE_VECTORS; j++)                            \
-        for (int column = GROUP % STRIPS * STRIP +                                      \
-                          (j * LANES_ACROSS + LANE % LANES_ACROSS) * VECTOR,            \
-                 count = COLUMNS % STRIP ? COLUMNS - column : VECTOR, j##_once = count > 0; \
-             j##_once; j##_once = 0)
+// The lane's part of the matrix: `vectors` vectors from column `first` on, in one of the chunks.
+typedef struct {
+    int columns, first, vectors, chunk, chunks;
+} Part;
+
+FUNCTION Part find_part(int columns, int strips, int group, int groups) {
+    const int steps = CEIL_DIV(columns, LANES_ACROSS * VECTOR), strip = group % strips;
+    const int start = strip * (steps / strips) + min(strip, steps % strips);
+    Part part;
+    part.columns = columns;
+    part.first = (start * LANES_ACROSS + LANE % LANES_ACROSS) * VECTOR;
+    part.vectors = part.first < columns ? steps / strips + (strip < steps % strips) : 0;
+    part.chunk = group / strips;
+    part.chunks = groups / strips;
+    return part;
+}
+#define OWN_PART(columns, strips) find_part(columns, strips, GROUP, GROUPS)
+
+// A pass that goes last chunk first begins with what the pass before it has left in the cache.
+FUNCTION Part backwards(Part part) {
+    part.chunk = part.chunks - 1 - part.chunk;
+    return part;
+}
+
+// The same columns, with all rows as one chunk.
+FUNCTION Part all_rows(Part part) {
+    part.chunk = 0;
+    part.chunks = 1;
+    return part;
+}
 
 FUNCTION int chunk_start(int chunk, int chunks, int rows) {
     return min(chunk * CEIL_DIV(rows, chunks), rows);
 }
 
-// The lane's rows of the group's chunk.
-#define FOR_ROWS(row, rows)                                                  \
-    for (int row = chunk_start(CHUNK, CHUNKS, rows) + LANE / LANES_ACROSS,   \
-             row##_end = chunk_start(CHUNK + 1, CHUNKS, rows);               \
-         row < row##_end; row += LANES_DOWN)
+FUNCTION int column_of(Part part, int j) {
+    return min(part.first + j * VECTOR, part.columns - VECTOR);
+}
+
+#define FOR_VECTORS(j, part) for (int j = 0; j < LANE_VECTORS && j < part.vectors; j++)
+
+// The lane's vectors `j` in its rows of the chunk. Each begins at the index `at`.
+#define FOR_CELLS(row, j, at, part, rows)                                                     \
+    for (int block = chunk_start(part.chunk, part.chunks, rows),                              \
+             chunk_end = chunk_start(part.chunk + 1, part.chunks, rows);                      \
+         block < chunk_end; block += BLOCK_ROWS)                                              \
+        FOR_VECTORS(j, part)                                                                  \
+        for (int row = block + LANE / LANES_ACROSS, at = row * part.columns + column_of(part, j); \
+             row < min(block + BLOCK_ROWS, chunk_end);                                        \
+             row += LANES_DOWN, at += LANES_DOWN * part.columns)
+
+// For values that were made from those they replace: where vector `j` overlaps the one before it,
+// the work has been done already.
+FUNCTION void replace(realv value, GLOBAL real* to, Part part, int j) {
+    const int overlap = part.first + j * VECTOR - column_of(part, j);
+    if (VECTOR > 1 && overlap)
+        value = to_realv(vector_indices()) < SPLAT(overlap) ? load_whole(to) : value;
+    store_whole(value, to);
+}
 
 typedef struct {
-    realv first[LANE_VECTORS], second[LANE_VECTORS];
+    realv first, second;
 } Sums;
 
-FUNCTION void clear_sums(Sums* sums) {
-    for (int j = 0; j < LANE_VECTORS; j++) sums->first[j] = sums->second[j] = ZERO;
+FUNCTION void clear_sums(Sums* sums, Part part) {
+    for (int j = 0; j < (LANE_VECTORS == 1 ? 1 : part.vectors); j++)
+        sums[j].first = sums[j].second = ZERO;
 }
 
 // Gives each top lane the sums of those below it too. `scratch` has 2 * LANES values.
@@ -43,40 +85,46 @@ FUNCTION void gather_sums(Sums* sums, SHARED_POINTER real* scratch) {
 #if LANES_DOWN > 1
     for (int reach = LANES / 2; reach >= LANES_ACROSS; reach /= 2) {
         if (LANE >= reach && LANE < 2 * reach) {
-            scratch[LANE] = sums->first[0];
-            scratch[LANES + LANE] = sums->second[0];
+            scratch[LANE] = sums->first;
+            scratch[LANES + LANE] = sums->second;
         }
         BARRIER();
         if (LANE < reach) {
-            sums->first[0] += scratch[LANE + reach];
-            sums->second[0] += scratch[LANES + LANE + reach];
+            sums->first += scratch[LANE + reach];
+            sums->second += scratch[LANES + LANE + reach];
         }
     }
 #endif
 }
 
-FUNCTION void store_sums(Sums* sums, SHARED_POINTER real* scratch, GLOBAL real* first,
-                         GLOBAL real* second) {
-    gather_sums(sums, scratch);
-    if (IS_TOP_LANE) FOR_COLUMNS(j, column, count) {
-        store(sums->first[j], first + column, count);
-        store(sums->second[j], second + column, count);
+FUNCTION void store_sums(const Sums* sums, Part part, GLOBAL real* first, GLOBAL real* second) {
+    if (IS_TOP_LANE) FOR_VECTORS(j, part) {
+        store_whole(sums[j].first, first + column_of(part, j));
+        store_whole(sums[j].second, second + column_of(part, j));
     }
 }
 
-FUNCTION void store_chunk(Sums* sums, SHARED_POINTER real* scratch, GLOBAL real* chunk_sums) {
-    GLOBAL real* own = chunk_sums + 2 * CHUNK * COLUMNS;
-    store_sums(sums, scratch, own, own + COLUMNS);
+FUNCTION void store_chunk(const Sums* sums, Part part, GLOBAL real* chunk_sums) {
+    GLOBAL real* own = chunk_sums + 2 * part.chunk * part.columns;
+    store_sums(sums, part, own, own + part.columns);
+}
+
+// The top lanes get the totals of all chunks.
+FUNCTION void total_sums(Sums* sums, Part part, GLOBAL const real* chunk_sums, int chunks,
+                         SHARED_POINTER real* scratch) {
+    clear_sums(sums, part);
+    FOR_CELLS(chunk, j, at, all_rows(part), chunks) {
+        sums[j].first += load_whole(chunk_sums + at + chunk * part.columns);
+        sums[j].second += load_whole(chunk_sums + at + (chunk + 1) * part.columns);
+    }
+    gather_sums(sums, scratch);
 }
 
 KERNEL void add_chunks(GLOBAL const real* chunk_sums, GLOBAL real* first, GLOBAL real* second,
-                       int chunks) {
+                       int chunks, int columns, int strips) {
     SHARED real scratch[2 * LANES];
-    Sums sums;
-    clear_sums(&sums);
-    FOR_ROWS(chunk, chunks) FOR_COLUMNS(j, column, count) {
-        sums.first[j] += load(chunk_sums + 2 * chunk * COLUMNS + column, count);
-        sums.second[j] += load(chunk_sums + (2 * chunk + 1) * COLUMNS + column, count);
-    }
-    store_sums(&sums, scratch, first, second);
+    const Part part = OWN_PART(columns, strips);
+    Sums sums[LANE_VECTORS];
+    total_sums(sums, part, chunk_sums, chunks, scratch);
+    store_sums(sums, part, first, second);
 }

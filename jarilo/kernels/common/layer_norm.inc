@@ -2,7 +2,8 @@
 //
 // Layout: (rows, COLUMNS) matrices. `moments` is (rows, 2): the mean, and 1 / deviation.
 // Work: a group takes a share of the rows, one at a time; `sum_errors` as in columns.inc.
-// Defines: those of normalization.inc.
+// Defines: COLUMNS, and those of normalization.inc.
+#include "err_input.inc"
 #include "normalization.inc"
 
 #define FOR_GROUP_ROWS(row, rows)                                                             \
@@ -55,8 +56,8 @@ typedef struct {
 FUNCTION Cell load_cell(GLOBAL const real* input, GLOBAL const real* scale,
                         GLOBAL const real* shift, GLOBAL const real* moments,
                         GLOBAL const real* err_output, GLOBAL const real* slopes, int row,
-                        int column) {
-    const int at = row * COLUMNS + column, count = COLUMNS - column;
+                        int column, int count) {
+    const int at = row * COLUMNS + column;
     Cell cell;
     cell.standard = (load(input + at, count) - moments[2 * row]) * moments[2 * row + 1];
     const realv scaled = cell.standard * load(scale + column, count);
@@ -68,16 +69,20 @@ FUNCTION Cell load_cell(GLOBAL const real* input, GLOBAL const real* scale,
 // Each chunk's part of the gradients of the scale and the shift.
 KERNEL void sum_errors(GLOBAL const real* input, GLOBAL const real* scale, GLOBAL const real* shift,
                        GLOBAL const real* moments, GLOBAL const real* err_output,
-                       GLOBAL const real* slopes, GLOBAL real* chunk_sums, int rows) {
+                       GLOBAL const real* slopes, GLOBAL real* chunk_sums, int rows, int columns,
+                       int strips) {
     SHARED real scratch[2 * LANES];
-    Sums sums;
-    clear_sums(&sums);
-    FOR_ROWS(row, rows) FOR_COLUMNS(j, column, count) {
-        const Cell cell = load_cell(input, scale, shift, moments, err_output, slopes, row, column);
-        sums.first[j] += cell.error * cell.standard;
-        sums.second[j] += cell.error;
+    const Part part = backwards(OWN_PART(columns, strips));
+    Sums sums[LANE_VECTORS];
+    clear_sums(sums, part);
+    FOR_CELLS(row, j, at, part, rows) {
+        const Cell cell = load_cell(input, scale, shift, moments, err_output, slopes, row,
+                                    column_of(part, j), VECTOR);
+        sums[j].first += cell.error * cell.standard;
+        sums[j].second += cell.error;
     }
-    store_chunk(&sums, scratch, chunk_sums);
+    gather_sums(sums, scratch);
+    store_chunk(sums, part, chunk_sums);
 }
 
 KERNEL void pass_errors(GLOBAL const real* input, GLOBAL const real* scale,
@@ -88,14 +93,16 @@ KERNEL void pass_errors(GLOBAL const real* input, GLOBAL const real* scale,
     FOR_GROUP_ROWS(row, rows) {
         realv sums = ZERO, products = ZERO;
         FOR_LANES(i, 0, COLUMNS, VECTOR) {
-            const Cell cell = load_cell(input, scale, shift, moments, err_output, slopes, row, i);
+            const Cell cell =
+                load_cell(input, scale, shift, moments, err_output, slopes, row, i, COLUMNS - i);
             const realv error = cell.error * load(scale + i, COLUMNS - i);
             sums += error;
             products += error * cell.standard;
         }
         const real level = row_mean(sums, scratch), slope = row_mean(products, scratch);
         FOR_LANES(i, 0, COLUMNS, VECTOR) {
-            const Cell cell = load_cell(input, scale, shift, moments, err_output, slopes, row, i);
+            const Cell cell =
+                load_cell(input, scale, shift, moments, err_output, slopes, row, i, COLUMNS - i);
             const realv error = cell.error * load(scale + i, COLUMNS - i);
             const realv gradient = (error - level - cell.standard * slope) * moments[2 * row + 1];
             store_error(gradient, err_input + row * COLUMNS + i, COLUMNS - i, alpha, beta);

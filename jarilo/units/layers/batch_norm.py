@@ -1,22 +1,17 @@
 """Batch normalization, of Ioffe and Szegedy (2015)."""
 
-import math
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.devices import Array, Launch
+from jarilo.devices import Array
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
+from jarilo.units.layers import batch_norm_passes as passes
 from jarilo.units.layers.minibatch import Minibatch
-from jarilo.units.layers.normalization import (
-    Columns,
-    Normalization,
-    NormalizationGradient,
-    as_rows,
-)
+from jarilo.units.layers.normalization import Normalization, NormalizationGradient, as_rows
 
 _RUNNING = ("running_mean", "running_variance")
 _MEASURED = ("batch_mean", "batch_variance")
@@ -30,6 +25,7 @@ class BatchNorm(Normalization):
     """
 
     compiled_in = (*Normalization.compiled_in, *_RUNNING, "momentum")
+    replayable = takes_ending = True
     initial_values: ClassVar[dict[str, float]] = {
         **Normalization.initial_values,
         "running_mean": 0,
@@ -77,20 +73,8 @@ class BatchNorm(Normalization):
                 running.assign((1 - self.momentum) * running.mem + self.momentum * value)
 
     def kernel_init(self) -> None:
-        columns = Columns(self.kernel_device, "batch_norm", self.input, self.activation)
-        measured, running, extent = _moments(self, True), _moments(self, False), _extent(self)
-
-        def normalize(moments: list[Array]) -> Launch:
-            line = *moments, self.scale, self.shift, self.epsilon
-            return columns.by_chunks("normalize_columns", self.input, self.output, *line, *extent)
-
-        merged = columns.sums, *measured, *running, self.momentum, columns.chunks
-        self.launches = [
-            columns.by_chunks("measure_chunks", self.input, columns.sums, *extent),
-            columns.program.plan("merge_chunks", *merged, *extent, groups=columns.strips),
-            normalize(measured),
-        ]
-        self._with_running = [normalize(running)]
+        self.launches = passes.forward(self.kernel_device, self, measured=True)
+        self._with_running = passes.forward(self.kernel_device, self, measured=False)
 
     def kernel_run(self) -> None:
         for launch in self.launches if _measures(self) else self._with_running:
@@ -103,6 +87,11 @@ class GDBatchNorm(NormalizationGradient, of=BatchNorm):
         *(*_MEASURED, *_RUNNING, "epsilon", "minibatch"),
     )
     compiled_in = (*NormalizationGradient.compiled_in, "epsilon", "minibatch")
+    replayable = True
+    batch_mean: Array
+    batch_variance: Array
+    running_mean: Array
+    running_variance: Array
     epsilon: float
     minibatch: Minibatch
 
@@ -118,23 +107,8 @@ class GDBatchNorm(NormalizationGradient, of=BatchNorm):
             self.blend_err_input(np.pad(error / deviation, ((0, spare), (0, 0))))
 
     def kernel_init(self) -> None:
-        columns = Columns(self.kernel_device, "batch_norm", self.input, self.activation)
-        sources = self.input, self.err_output, self.slopes or None
-        gradients = self.gradient_scale, self.gradient_shift
-
-        def plan(measured: bool) -> list[Launch]:
-            line = *_moments(self, measured), self.scale, self.shift, self.epsilon, *_extent(self)
-            launches = []
-            if not self.frozen:
-                launches.append(columns.by_chunks("sum_errors", *sources, columns.sums, *line))
-                launches.append(columns.add_chunks(*gradients))
-            if self.need_err_input:
-                moved = gradients if measured else (None, None)
-                result = self.err_input, self.err_input_alpha, self.err_input_beta
-                launches.append(columns.by_chunks("pass_errors", *sources, *moved, *result, *line))
-            return launches
-
-        self.launches, self._with_running = plan(not self.frozen), plan(False)
+        self.launches = passes.backward(self.kernel_device, self, measured=not self.frozen)
+        self._with_running = passes.backward(self.kernel_device, self, measured=False)
 
     def kernel_run(self) -> None:
         for launch in self.launches if _measures(self) else self._with_running:
@@ -145,24 +119,15 @@ def _measures(unit: BatchNorm | GDBatchNorm) -> bool:
     return bool(unit.minibatch.training) and not unit.frozen
 
 
-def _moments(unit: BatchNorm | GDBatchNorm, measured: bool) -> list[Array]:
-    return [getattr(unit, name) for name in (_MEASURED if measured else _RUNNING)]
-
-
-def _extent(unit: BatchNorm | GDBatchNorm) -> tuple[Array, int, int]:
-    """The samples in use, all samples, and the pixels of each."""
-    return unit.minibatch.valid_rows, unit.input.shape[0], math.prod(unit.input.shape[1:-1])
-
-
 def _rows_in_use(unit: BatchNorm | GDBatchNorm) -> NDArray[Any]:
-    _, samples, pixels = _extent(unit)
-    return as_rows(unit.input)[: unit.minibatch.rows_in_use(samples) * pixels]
+    samples = unit.minibatch.rows_in_use(unit.input.shape[0])
+    return unit.input.mem[:samples].reshape(-1, unit.input.shape[-1])
 
 
 def _standardize(
     unit: BatchNorm | GDBatchNorm, values: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The standardized values, and the deviation that they were divided by."""
-    mean, variance = (moment.mem for moment in _moments(unit, _measures(unit)))
+    mean, variance = (moment.mem for moment in passes.moments_of(unit, _measures(unit)))
     deviation = np.sqrt(variance + unit.epsilon)
     return (values - mean) / deviation, deviation

@@ -6,12 +6,8 @@ import numpy as np
 
 from jarilo.devices import Array, Launch
 from jarilo.graph import Workflow
-from jarilo.units.layers.normalization import (
-    Columns,
-    Normalization,
-    NormalizationGradient,
-    as_rows,
-)
+from jarilo.units.layers.columns import Columns
+from jarilo.units.layers.normalization import Normalization, NormalizationGradient, as_rows
 
 _MIN_LANES, _MAX_LANES = 32, 256
 
@@ -69,10 +65,11 @@ class GDLayerNorm(NormalizationGradient, of=LayerNorm):
 def _columns(unit: LayerNorm | GDLayerNorm) -> Columns:
     # A group takes a row, of which each lane should have a few values.
     lanes = min(max(unit.scale.size // 4, _MIN_LANES), _MAX_LANES)
-    return Columns(unit.kernel_device, "layer_norm", unit.input, unit.activation, lanes)
+    defines = {"ACTIVATION": unit.activation.upper(), "COLUMNS": unit.scale.size}
+    return Columns(unit.kernel_device, "layer_norm", defines, unit.input, lanes)
 
 
 def _by_rows(columns: Columns, kernel: str, *arguments: Any) -> Launch:
     program, rows = columns.program, columns.rows
-    groups = program.groups_for(rows * program.lanes, cost=columns.sums.shape[-1])
+    groups = program.groups_for(rows * program.lanes, cost=columns.count)
     return program.plan(kernel, *arguments, rows, groups=groups)

@@ -1,4 +1,4 @@
-"""What BatchNorm and LayerNorm share: a scale and a shift for each channel, and column sums."""
+"""What BatchNorm and LayerNorm share: a scale and a shift for each channel."""
 
 from typing import Any, ClassVar
 
@@ -6,19 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
-from jarilo.devices.program import DEFAULT_GPU_LANES
+from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.activations import ACTIVATIONS
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer, activation_name, array_in
-from jarilo.units.products.tiling import ceil_div
-
-_MAX_CPU_VECTORS = 8
-_MAX_LANES_ACROSS = 32
-# A sum in float32 loses digits as it grows longer.
-_MAX_LANE_ROWS = 2048
 
 
 class Normalization(Layer):
@@ -110,46 +103,6 @@ class NormalizationGradient(GradientUnit):
             self.gradient_scale.assign((error * standard).sum(0, dtype=float))
             self.gradient_shift.assign(error.sum(0, dtype=float))
         return error * self.scale.mem
-
-
-class Columns:
-    """A program that includes normalization.inc, for `values` as a matrix of rows by channels."""
-
-    def __init__(
-        self,
-        device: KernelDevice,
-        source: str,
-        values: Array,
-        activation: str,
-        lanes: int = DEFAULT_GPU_LANES,
-    ) -> None:
-        columns, vector = values.shape[-1], device.traits.vector(values.dtype)
-        on_cpu = device.traits.kernel_shape == "cpu"
-        vectors = min(ceil_div(columns, vector), _MAX_CPU_VECTORS) if on_cpu else 1
-        across = min(_MAX_LANES_ACROSS, 1 << (columns - 1).bit_length())
-        defines = {
-            "ACTIVATION": activation.upper(),
-            "USE_SLOPES": ACTIVATIONS[activation].is_late,
-            "COLUMNS": columns,
-            "LANE_VECTORS": vectors,
-            "LANES_ACROSS": f"(LANES < {across} ? LANES : {across})",
-        }
-        self.program = program = Program(device, source, defines, values.dtype, lanes=lanes)
-        across, self.rows = min(across, program.lanes), values.size // columns
-        self.strips = ceil_div(columns, across * vectors * vector)
-        # One group adds up the chunks of a strip, so they are long and few.
-        groups = program.groups_for(values.size // 8, cost=8)
-        groups = groups if on_cpu else min(groups, 4 * device.traits.compute_units)
-        fewest = ceil_div(self.rows * across, _MAX_LANE_ROWS * program.lanes)
-        self.chunks = min(max(ceil_div(groups, self.strips), fewest), self.rows)
-        self.sums = Array.zeros((self.chunks, 2, columns), values.dtype)
-
-    def by_chunks(self, kernel: str, *arguments: Any) -> Launch:
-        return self.program.plan(kernel, *arguments, groups=self.chunks * self.strips)
-
-    def add_chunks(self, first: Array, second: Array) -> Launch:
-        arguments = self.sums, first, second, self.chunks
-        return self.program.plan("add_chunks", *arguments, groups=self.strips)
 
 
 def channelled_shape(array: Array) -> Shape:

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from jarilo.devices import Device, KernelDevice
 from jarilo.graph import Unit, Workflow
 from jarilo.units import Layer
-from jarilo.workflows.fusion import endings, memory, pooling
+from jarilo.workflows.fusion import endings, memory, normalization, pooling
 from jarilo.workflows.fusion.wiring import Fusion
 
 RULES: tuple[Callable[[Fusion], None], ...] = (
     endings.end_layers,
     pooling.pool_convolutions,
+    normalization.fuse_batch_norms,
     endings.end_gradient_units,
     endings.work_in_place,
 )
