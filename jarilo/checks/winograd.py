@@ -12,19 +12,21 @@ from jarilo.units.products.winograd import Winograd
 
 
 def passes(geometry: Geometry, normal: Callable[..., Array]) -> Iterator[Pass]:
-    """All three, with the epilogues that they get in a residual net."""
+    """All three. A transposed gradient is added up, and any other is stored as it comes."""
     shapes = geometry.image_shape, geometry.code_shape, geometry.weights_shape
     image, code, weights = (normal(*shape) for shape in shapes)
     biased = Epilogue(bias=normal(geometry.n_kernels), activation="relu")
     gated = Epilogue(activation="relu", beta=1.0, addend=normal(*image.shape), gate=image)
+    stored = Epilogue(beta=float(geometry.weights_transposed))
     yield Forward(image, weights, normal(*code.shape), biased, geometry)
     yield InputGradient(code, weights, normal(*image.shape), gated, geometry)
-    yield WeightGradient(image, code, normal(*weights.shape), Epilogue(), geometry)
+    yield WeightGradient(image, code, normal(*weights.shape), stored, geometry)
 
 
 def _row(name: str, geometry: Geometry, knobs: Knobs, **more: Any) -> Case:
     def run(trial: Trial) -> Results:
-        device, method, results = trial.device, Winograd(), {}
+        device, method = trial.device, Winograd()
+        results: Results = {}
         for product in passes(geometry, trial.normal):
             if isinstance(device, KernelDevice) and method.can_make(product, device.traits):
                 for launch in method.plan(product, device, knobs):

@@ -120,13 +120,16 @@ FUNCTION void write_target(const realv* sums, int tile, int tiles, int first, in
     }
 }
 
-// Fetches what `finish` will touch, for SUM_ROWS tiles from t on.
-FUNCTION void fetch_target(const int* lines, int t, int p, OUTPUT_PARAMETERS) {
+// Fetches point p's share of what `finish` will touch, for SUM_ROWS tiles from t on. The shares are
+// even, since only so many fetches can be under way.
+FUNCTION void fetch_target(const int* lines, int t, uint p, OUTPUT_PARAMETERS) {
 #ifndef POOL_X
-    if (!IN_TILE(p)) return;
-    FETCH_CELLS(out, TARGET_GRID, lines, LINES(SPAN), t, SUM_ROWS, p);
-    if (USE_ADDEND) FETCH_CELLS(addend, TARGET_GRID, lines, LINES(SPAN), t, SUM_ROWS, p);
-    if (GATED) FETCH_CELLS(gate, TARGET_GRID, lines, LINES(SPAN), t, SUM_ROWS, p);
+    const uint cells = TILE_Y * TILE_X, all = (1 + GATED + USE_ADDEND) * cells;
+    for (uint turn = p * all / POINTS; turn < (p + 1) * all / POINTS; turn++) {
+        GLOBAL const real* images = turn < cells ? out : GATED && turn < 2 * cells ? gate : addend;
+        const uint cell = turn % cells / TILE_X * SIDE + turn % TILE_X;
+        FETCH_CELLS(images, TARGET_GRID, lines, LINES(SPAN), t, SUM_ROWS, cell);
+    }
 #endif
 }
 

@@ -45,7 +45,7 @@ FUNCTION void multiply_block(const realv* pixels, const realv* codes, int tile, 
         int t = 0;
         ROLLED(row, rows * VECTOR, RUN_ROWS(row)) {
             FETCH_CELLS(source, SOURCE_GRID, source_lines, LINES(SOURCE_CUT), t, RUN_TILES, p);
-            if (IN_TILE(p))
+            if (p / SIDE < TILE_Y && p % SIDE < TILE_X)
                 FETCH_CELLS(target, TARGET_GRID, target_lines, LINES(TARGET_CUT), t, RUN_TILES, p);
             t = min(t + RUN_TILES, BLOCK - RUN_TILES);
             if (HAS(needed, p)) ROLLED(v, columns, SUM_VECTORS) {

@@ -143,7 +143,6 @@ FUNCTION void list_lines(Grid grid, int tile, int first, int lines, int* starts)
 #define FETCH_CELLS(images, grid, starts, lines, t, tiles, p) \
     UNROLLED(n, (tiles) * (lines))                            \
         FETCH((images) + cell_offset(grid, (p) / SIDE, (p) % SIDE) + (starts)[(t) * (lines) + n])
-#define IN_TILE(p) ((p) / SIDE < TILE_Y && (p) % SIDE < TILE_X)
 
 // Defines a function that transforms `vectors` vectors, from `first` on, of a block of tiles.
 #define DEFINE_READER(name, grid, height, width, transform)                                    \

@@ -35,7 +35,8 @@ MIN_SUMS = 9
 # For each point and vector: transforming pixels, passing over sums, fetching a weight from afar,
 # and making a transformed weight or a slice's gradient.
 TRANSFORM_COST, SUM_COST, STREAM_COST, WEIGHT_COST, SLICE_COST = 7, 3, 1, 40, 16
-MAX_DISTANCE = 5
+# What a block's start costs for each point, and how much more the farthest weights cost.
+BLOCK_COST, MAX_DISTANCE = 48, 5
 # The weight gradient's groups do not depend on the cores, so that its sums do not either.
 GRADIENT_GROUPS, MIN_SLICE_TILES, MAX_SLICE_TILES = 32, 96, 512
 
@@ -121,12 +122,16 @@ class Blocks:
 
     def cost(self) -> float:
         weights, count = self.deep * self.vector * self.wide, self.tiles.count
-        rows = ceil_div(count, self.sum_rows) * self.sum_rows
+        # A core that has an odd block to itself keeps another waiting.
+        step = 2 * self.block if self.cuts == 1 else self.sum_rows
+        rows = ceil_div(count, step) * step
         products = rows * self._row_cost(self.deep * self.vector, self.chunks)
+        blocks = ceil_div(count, self.block)
+        products += BLOCK_COST * blocks
         if self.streams_weights:
             # The more there are, the farther away they lie.
             distance = min(max(math.sqrt(self.weights_bytes / KIB**2), 1), MAX_DISTANCE)
-            products += STREAM_COST * distance * weights * ceil_div(count, self.block)
+            products += STREAM_COST * distance * weights * blocks
         transforms = TRANSFORM_COST * count * (self.deep * self.cuts + self.wide)
         image_cut = self.span if self.tiles.backward else self.chunk
         return self._total(products, transforms + WEIGHT_COST * weights, image_cut)
