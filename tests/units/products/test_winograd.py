@@ -45,9 +45,13 @@ def empty_passes(geometry):
 
 
 def made(product, device, knobs):
+    """The result. `out` gets its values back, since an epilogue may add them."""
+    before = product.out.numpy()
     for launch in Winograd().plan(product, device, knobs):
         launch()
-    return product.out.numpy()
+    result = product.out.numpy()
+    product.out.assign(before)
+    return result
 
 
 @pytest.mark.parametrize(
@@ -79,11 +83,8 @@ def test_the_largest_tiles_keep_their_accuracy_with_many_channels():
 
 def test_slices_of_the_gradient_are_blended_and_do_not_depend_on_the_cores():
     geometry = Geometry((70, 8, 8, 9), 11, 3, 3, (1,) * 4, (1, 1), False)
-    results = []
-    for cores in 1, 64:
-        product = replace([*random_passes(geometry)][-1], epilogue=Epilogue(alpha=0.5, beta=2.0))
-        results.append(made(product, device_like("avx2", compute_units=cores), {}))
-    product = replace([*random_passes(geometry)][-1], epilogue=product.epilogue)
+    product = replace([*random_passes(geometry)][-1], epilogue=Epilogue(alpha=0.5, beta=2.0))
+    results = [made(product, device_like("avx2", compute_units=cores), {}) for cores in (1, 64)]
     product.compute()
     assert compare("gradient", results[0], product.out.numpy()) is None
     np.testing.assert_array_equal(*results)
