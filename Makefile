@@ -5,13 +5,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PREPARE := scripts/prepare.py --venv $(VENV)
+THIS_FILE := $(lastword $(MAKEFILE_LIST))
 
 .PHONY: help demo test test-cuda test-pycuda benchmark benchmark-link gpu-report format
+.PHONY: before-tests lint types test-tools
+# Two installers must not run at once.
+ifneq ($(MAKECMDGOALS),before-tests)
 .NOTPARALLEL:
+endif
 
 help:
 	@echo "make demo            train fashion_cnn on OpenCL, with compressed gradients"
 	@echo "make test            run the linters, the type checker and the tests"
+	@echo "make lint types      run the linters and the type checker alone"
 	@echo "make test-cuda       run the CUDA tests alone: on the GPU, or else on a stand-in driver"
 	@echo "make test-pycuda     build PyCUDA, and run the CUDA tests through it"
 	@echo "make benchmark       time a training step against PyTorch"
@@ -24,12 +30,23 @@ demo: $(VENV)/installed
 	$(BIN)/jarilo train fashion_cnn --backend ocl --compress 'topk(0.01)' --epochs 3
 
 test: $(VENV)/installed-dev
-	@$(BIN)/python $(PREPARE) opencl data oclgrind graphviz g++
+	@$(MAKE) --no-print-directory --file "$(THIS_FILE)" --jobs 3 before-tests
+	$(BIN)/pytest -n auto
+
+before-tests: lint types test-tools
+
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n auto
+
+types: $(VENV)/installed-dev
+	$(BIN)/mypy
+
+# Under PYTHONDONTWRITEBYTECODE, each of the tests' hundreds of processes would compile the package.
+test-tools: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q jarilo benchmarks tests
+	@$(BIN)/python $(PREPARE) opencl data oclgrind graphviz g++
 
 test-cuda: $(VENV)/installed-dev
 	@$(BIN)/python $(PREPARE) opencl g++
@@ -65,8 +82,10 @@ $(VENV)/installed: setup.py | $(BIN)/pip
 	$(BIN)/python -m pip install --editable .
 	@touch $@
 
+# pip compiles on one core, and the packages' own tests too. As with pip, a file may fail to compile.
 $(VENV)/installed-dev: setup.py | $(BIN)/pip
-	$(BIN)/python -m pip install --editable '.[dev]'
+	$(BIN)/python -m pip install --no-compile --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ $(VENV)/lib || true
 	@touch $@ $(VENV)/installed
 
 $(VENV)/pycuda/installed: tests/cuda/build_pycuda.py | $(VENV)/installed-dev

@@ -41,7 +41,9 @@ def test_demo_sets_up_without_the_dev_extras_and_trains(checkout):
 
 def test_it_installs_again_only_when_setup_py_changes(checkout):
     assert [make("test"), make("demo"), make("benchmark"), make("format")] == [0] * 4
-    assert checkout.calls("python -m pip") == ["python -m pip install --editable .[dev]"]
+    assert checkout.calls("python -m pip") == [
+        "python -m pip install --no-compile --editable .[dev]"
+    ]
     os.utime(".venv/installed-dev", (0, 0))
     assert make("test") == 0
     assert len(checkout.calls("python -m pip")) == 2
@@ -61,4 +63,22 @@ def test_a_failed_installation_is_tried_again(checkout):
 def test_each_check_can_fail_the_tests(checkout, tool):
     checkout.add(f"template/bin/{tool}", "exit 1")
     assert make("test") != 0
-    assert checkout.calls()[-1].startswith(tool)
+    assert checkout.calls(tool)
+    assert bool(checkout.calls("pytest")) == (tool == "pytest")
+
+
+def test_the_tests_come_after_the_tools_and_every_check(checkout):
+    assert make("test") == 0
+    *before, last = checkout.calls()
+    assert last == "pytest -n auto"
+    assert {
+        f"python {PREPARE} opencl data oclgrind graphviz g++",
+        "python -m compileall -q jarilo benchmarks tests",
+        *("ruff check", "ruff format --check", "mypy", "lint-imports"),
+    } <= set(map(str.strip, before))
+
+
+def test_a_missing_tool_stops_the_tests(checkout):
+    checkout.add("template/bin/python", 'case "$*" in *oclgrind*) exit 1;; esac')
+    assert make("test") != 0
+    assert not checkout.calls("pytest")
