@@ -17,6 +17,7 @@ EXTRAS = {
     "mpi": ["mpi4py", "mpich; sys_platform != 'win32'", "threadpoolctl"],
     "onnx": ["onnx"],
     "plot": ["matplotlib"],
+    "tensorboard": ["tensorboard"],
 }
 
 setup(
