@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike, NDArray
 
 MAX_SEED = 2**64 - 1
 
-_MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _FEW_BLOCKS = 64
-_LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+_WORD = 0xFFFFFFFF
 
 
 class Purpose(IntEnum):
@@ -36,31 +36,32 @@ class Purpose(IntEnum):
 
 def philox(seed: int, *counter: ArrayLike) -> NDArray[np.uint32]:
     """The four words of each counter, along a new last axis. The counter's parts broadcast."""
-    seed = operator.index(seed)  # One of numpy's integers would overflow below.
-    a, b, c, d = np.broadcast_arrays(*(np.asarray(part, np.uint64) for part in counter))
-    for turn in range(10):
-        low_key = np.uint64((seed + turn * _KEY_STEPS[0]) & 0xFFFFFFFF)
-        high_key = np.uint64(((seed >> 32) + turn * _KEY_STEPS[1]) & 0xFFFFFFFF)
-        first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
-        a, c = (second >> _HALF) ^ b ^ low_key, (first >> _HALF) ^ d ^ high_key
-        b, d = second & _LOW, first & _LOW
-    return np.stack([a, b, c, d], axis=-1).astype(np.uint32)
+    parts = np.broadcast_arrays(*(np.asarray(part, np.uint64) for part in counter))
+    words = _ten_rounds(seed, [part.ravel() for part in parts], ones=1)
+    return np.stack(words, axis=-1).astype(np.uint32).reshape(*parts[0].shape, 4)
 
 
-def _few_blocks(seed: int, blocks: NDArray[Any], *rest: int) -> NDArray[np.uint32]:
-    """`philox`, flat, on Python's integers with 64 bits a block: numpy's calls would cost more."""
-    seed, size = operator.index(seed), 8 * blocks.size
+def _philox_in_integers(seed: int, blocks: NDArray[Any], *rest: int) -> NDArray[np.uint32]:
+    """`philox`, flat, with all blocks in one integer. For a few, numpy's calls would cost more."""
     ones = int.from_bytes((1).to_bytes(8, "little") * blocks.size, "little")
-    low, a = ones * 0xFFFFFFFF, int.from_bytes(blocks.astype("<u8").tobytes(), "little")
-    b, c, d = (ones * (int(part) & 0xFFFFFFFF) for part in rest)
+    counter = [int.from_bytes(blocks.astype("<u8").tobytes(), "little")]
+    counter += [ones * (int(part) & _WORD) for part in rest]
+    a, b, c, d = _ten_rounds(seed, counter, ones)
+    pairs = [pair.to_bytes(8 * blocks.size, "little") for pair in (a | b << 32, c | d << 32)]
+    return np.frombuffer(b"".join(pairs), "<u8").reshape(2, -1).T.copy().view("<u4").ravel()
+
+
+def _ten_rounds(seed: int, counter: list[Any], ones: int) -> list[Any]:
+    """Each word has 64 bits to itself: in an array, or in an integer, where `ones` marks them."""
+    seed = operator.index(seed)  # One of numpy's integers would overflow below.
+    (a, b, c, d), mask = counter, ones * _WORD
     for turn in range(10):
-        low_key = ones * ((seed + turn * _KEY_STEPS[0]) & 0xFFFFFFFF)
-        high_key = ones * (((seed >> 32) + turn * _KEY_STEPS[1]) & 0xFFFFFFFF)
-        first, second = a * 0xD2511F53, c * 0xCD9E8D57
-        a, c = (second >> 32 & low) ^ b ^ low_key, (first >> 32 & low) ^ d ^ high_key
-        b, d = second & low, first & low
-    pairs = (a | b << 32).to_bytes(size, "little") + (c | d << 32).to_bytes(size, "little")
-    return np.frombuffer(pairs, "<u8").reshape(2, -1).T.copy().view("<u4").ravel()
+        low_key = ones * ((seed + turn * _KEY_STEPS[0]) & _WORD)
+        high_key = ones * (((seed >> 32) + turn * _KEY_STEPS[1]) & _WORD)
+        first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
+        a, c = (second >> 32 ^ b ^ low_key) & mask, (first >> 32 ^ d ^ high_key) & mask
+        b, d = second, first
+    return [a, b & mask, c, d & mask]
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,8 @@ class Stream:
 
     def words(self, count: int) -> NDArray[np.uint32]:
         blocks = self.first_block + np.arange(-(-count // 4))
-        if blocks.size <= _FEW_BLOCKS:
-            return _few_blocks(self.seed, blocks, self.tensor, self.step, self.purpose)[:count]
-        return philox(self.seed, blocks, self.tensor, self.step, self.purpose).ravel()[:count]
+        generate = _philox_in_integers if blocks.size <= _FEW_BLOCKS else philox
+        return generate(self.seed, blocks, self.tensor, self.step, self.purpose).ravel()[:count]
 
     def uniform(self, count: int) -> NDArray[np.float32]:
         """Multiples of 2^-24 in [0, 1), which every float type holds exactly."""
@@ -90,4 +90,4 @@ class Stream:
 
     def permutation(self, count: int) -> NDArray[Any]:
         high, low = self.words(2 * count).reshape(count, 2).T.astype(np.uint64)
-        return np.argsort(high << _HALF | low, kind="stable")
+        return np.argsort(high << 32 | low, kind="stable")

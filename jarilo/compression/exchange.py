@@ -16,7 +16,7 @@ from jarilo.devices import Array, Device, open_device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import Purpose, Stream
 
-Tensors = list[NDArray[Any]]
+Gradient = list[NDArray[Any]]  # one worker's tensors
 
 
 class Exchange(Counters):
@@ -57,7 +57,7 @@ class Exchange(Counters):
         self._count = None if workers is None else validation.integer("workers", workers)
         self._flats: list[Array] = []  # each worker's tensors, end to end
         self._dense_share = 1.0  # of MARINA's steps
-        self._last: list[Tensors] | None = None  # MARINA's last finite gradients
+        self._last: list[Gradient] | None = None  # MARINA's last finite gradients
 
     def step(self, gradients: Any, *, previous: Any = None) -> Any:
         """The mean gradient, as the workers' messages give it, in the form of the first worker's.
@@ -103,7 +103,7 @@ class Exchange(Counters):
                 memory.assign(tensors[index])
         return False
 
-    def _plan(self, workers: list[Tensors]) -> Aggregator:
+    def _plan(self, workers: list[Gradient]) -> Aggregator:
         first = workers[0]
         self._check_shapes("gradients", workers, like=first)
         dtype = np.result_type(np.float32, *(tensor for own in workers for tensor in own))
@@ -121,7 +121,7 @@ class Exchange(Counters):
         self._aggregator, self._flats, self._count = aggregator, flats, len(workers)
         return aggregator
 
-    def _read(self, name: str, workers: Any) -> list[Tensors]:
+    def _read(self, name: str, workers: Any) -> list[Gradient]:
         if not isinstance(workers, list | tuple) and not getattr(workers, "ndim", 0):
             raise JariloTypeError(f"{name} must be a list with an entry for each worker")
         if not len(workers) or len(workers) != (self._count or len(workers)):
@@ -134,7 +134,7 @@ class Exchange(Counters):
             for worker, own in enumerate(workers)
         ]
 
-    def _check_shapes(self, name: str, workers: list[Tensors], like: Any = None) -> None:
+    def _check_shapes(self, name: str, workers: list[Gradient], like: Any = None) -> None:
         expected = [x.shape for x in (self._aggregator.tensors if self._aggregator else like)]
         for worker, tensors in enumerate(workers):
             if (shapes := [tensor.shape for tensor in tensors]) != expected:

@@ -17,6 +17,7 @@ from jarilo.compression import mistakes
 from jarilo.compression.outputs import Output
 from jarilo.compression.params import Params
 from jarilo.devices import Launch, Shape
+from jarilo.errors import JariloValueError
 
 if TYPE_CHECKING:
     from jarilo.compression.planning.segments import Segments
@@ -72,6 +73,12 @@ class Stage(ABC):
     def _keep(self, field: str, value: Any) -> None:
         """For `__post_init__`: replace an argument by its checked form."""
         object.__setattr__(self, field, value)
+
+    def _needed(self, shape: Shape | None) -> Shape:
+        """For a `decode` that cannot do without its input's shape."""
+        if shape is None:
+            raise JariloValueError(f"{self.name} needs the shape of its input to decode")
+        return shape
 
     # What it is. A subclass may give any of these properties as a plain class attribute.
 

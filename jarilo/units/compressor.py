@@ -89,7 +89,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
     def kernel_init(self) -> None:
         self._plan(self.kernel_device)
 
-    def start_early(self, ready: Sequence[Array]) -> None:
+    def _start_early(self, ready: Sequence[Array]) -> None:
         """These gradients are final for this step. Send each bucket that they complete."""
         self._ready.update(ready)
         for bucket, indices in enumerate(self._planned.ranges):
@@ -193,7 +193,7 @@ class BucketStarter(Unit):
         self._compressor, self._gradients = compressor, gradients
 
     def run(self) -> None:
-        self._compressor.start_early(self._gradients)
+        self._compressor._start_early(self._gradients)
 
 
 def _check_gradients(gradients: Any) -> None:

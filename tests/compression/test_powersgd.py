@@ -96,13 +96,13 @@ class Sender:
         tree, shape = parse("powersgd(2)"), (self.values.size,)
         self.pipeline = Pipeline(Layout(tree, shape, self.values.shapes, arrays[0].dtype), device)
         self.pipeline.set_seed(7, index)
-        self.rounds = tree.stage.plan_rounds(
+        self.turns = tree.stage.plan_turns(
             self.pipeline.slot(self.pipeline.layout.root), self.values
         )
 
 
 def summed_in_rounds(senders):
-    for rounds in zip(*(sender.rounds for sender in senders), strict=True):
+    for rounds in zip(*(sender.turns for sender in senders), strict=True):
         for launch in (launch for own in rounds for launch in own.launches):
             launch()
         if rounds[0].summand is not None:

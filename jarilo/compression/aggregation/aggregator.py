@@ -33,7 +33,7 @@ from jarilo.compression.aggregation.feedback import (
     split_clips,
 )
 from jarilo.compression.aggregation.guard import open_guard
-from jarilo.compression.aggregation.mailbox import FOR_BUCKET, Site, derived, run
+from jarilo.compression.aggregation.mailbox import FOR_BUCKET, Site, derived_seed, run
 from jarilo.compression.aggregation.rounds import Channel, clipping_round
 from jarilo.compression.aggregation.routes import Route
 from jarilo.compression.aggregation.schedule import BucketRounds, Schedule
@@ -153,7 +153,7 @@ class Aggregator:
             if not chosen[0]:
                 return None
             values = [Segments(own, site.device, joined=scheme.is_joined) for own in chosen]
-            return Channel(values, rule, site, derived(scheme.seed, FOR_BUCKET, index))
+            return Channel(values, rule, site, derived_seed(scheme.seed, FOR_BUCKET, index))
 
         clipping = [] if self._clips is None else [clipping_round(self._clips, everything, site)]
         before = [launch for each in staged for launch in each.before]

@@ -28,7 +28,7 @@ class Site(NamedTuple):
     group: Group | None
 
 
-def derived(seed: int, purpose: int, index: int) -> int:
+def derived_seed(seed: int, purpose: int, index: int) -> int:
     """A seed for each index, so that equal tensors in two messages get different draws."""
     return (seed + index * (0x9FB21C651E98DF25 + 2 * purpose * 0x2545F4914F6CDD1D)) & MAX_SEED
 
@@ -67,7 +67,7 @@ class Mailbox:
         self._outgoing: Words | None = None
         rank = 0 if site.group is None else site.group.rank
         for worker, pipeline in enumerate(self.pipelines):
-            own_seed = seed if in_unison else derived(seed, FOR_WORKER, worker)
+            own_seed = seed if in_unison else derived_seed(seed, FOR_WORKER, worker)
             pipeline.set_seed(own_seed, rank + worker)
         self._header = cache(layout.header)
 

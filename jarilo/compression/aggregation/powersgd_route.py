@@ -38,13 +38,13 @@ class TwoSums(Route):
         root = mailbox.layout.root
         assert isinstance(root.stage, PowerSGD)
         workers = list(zip(mailbox.pipelines, load.values, mailbox.counts, strict=True))
-        rounds = []
+        by_worker = []
         for pipeline, values, counts in workers:
-            self.encoding += pipeline.passes.open(values, counts, None)
+            self.encoding += [*pipeline.passes.begin(counts), *pipeline.passes.inspect(values)]
             self.encoding.append(site.guard.heed(pipeline.message))
-            rounds.append(root.stage.plan_rounds(pipeline.slot(root), values))
+            by_worker.append(root.stage.plan_turns(pipeline.slot(root), values))
         summed_bytes = 0
-        for turns in zip(*rounds, strict=True):
+        for turns in zip(*by_worker, strict=True):
             self.encoding += [launch for turn in turns for launch in turn.launches]
             if summands := [turn.summand for turn in turns if turn.summand and turn.summand.size]:
                 summed_bytes += summands[0].nbytes

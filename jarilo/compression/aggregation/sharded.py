@@ -13,7 +13,7 @@ from jarilo.compression.aggregation.mailbox import (
     FOR_SHARD,
     Mailbox,
     Site,
-    derived,
+    derived_seed,
     run,
 )
 from jarilo.compression.aggregation.routes import Load, pause
@@ -38,7 +38,7 @@ class Sharded(Collective):
             load._replace(
                 tree=shard.tree,
                 values=[shard.of(load.values[0])],
-                seed=derived(load.seed, FOR_SHARD, index),
+                seed=derived_seed(load.seed, FOR_SHARD, index),
             ).mailbox(site)
             for index, shard in enumerate(shards)
         ]
@@ -50,7 +50,7 @@ class Sharded(Collective):
         self._inboxes = [np.empty(own.layout.words, np.uint32) for _ in range(size)]
         self._replies = [np.empty(mailbox.layout.words, np.uint32) for mailbox in self._shards]
         # The workers' shared draws would pick the same values again, and scale them twice.
-        self._reply_seeds = [derived(mailbox.seed, FOR_SERVER, 1) for mailbox in self._shards]
+        self._reply_seeds = [derived_seed(mailbox.seed, FOR_SERVER, 1) for mailbox in self._shards]
         self._decodings = [
             mailbox.pipelines[0].decode(Replaced(shard.of(load.total)))
             for mailbox, shard in zip(self._shards, shards, strict=True)

@@ -18,8 +18,6 @@ from jarilo.devices import Array
 from jarilo.errors import JariloValueError
 from jarilo.storage import State
 
-_ZERO_IF_ABSENT = "dense_steps", "dense_below"
-
 
 def save(aggregator: Aggregator) -> State:
     """It does not depend on the buckets, unless they are sharded."""
@@ -110,7 +108,6 @@ def _placed_server_residual(saved: Mapping[str, Any], size: int) -> NDArray[Any]
 
 
 def _check_settings(aggregator: Aggregator, saved: Mapping[str, Any]) -> None:
-    saved = {**dict.fromkeys(_ZERO_IF_ABSENT, 0), **saved}
     settings = aggregator.scheme.record()
     for name in (*settings, "shapes"):
         if name not in saved:

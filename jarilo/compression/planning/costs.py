@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from jarilo.compression.planning.codec_plan import CodecPlan
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Target
 from jarilo.compression.wire.layout import Layout, Node
 from jarilo.compression.wire.message import Words
 from jarilo.devices import Array, Device, Launch
@@ -31,12 +29,12 @@ def measure(
     layout: Layout, device: Device, values: NDArray[Any] | Array, seed: int, repeats: int
 ) -> list[StageCost]:
     """A row for each stage, and a last one for the rest of the message and of the work."""
-    pipeline = _TimedPipeline(layout, device)
-    plan = CodecPlan(pipeline)
+    clock = _StageClock(device)
+    plan = CodecPlan(Pipeline(layout, device, wrap=clock.around))
     words = plan.encode(values, seed)
     plan.decode(words)  # These first runs build the kernels.
-    encodings = [pipeline.time(lambda: plan.encode(values, seed)) for _ in range(repeats)]
-    decodings = [pipeline.time(lambda: plan.decode(words)) for _ in range(repeats)]
+    encodings = [clock.time(lambda: plan.encode(values, seed)) for _ in range(repeats)]
+    decodings = [clock.time(lambda: plan.decode(words)) for _ in range(repeats)]
 
     def row(index: int, name: str, size: int, nbytes: int) -> StageCost:
         least = (min(run[index] for run in runs) for runs in (encodings, decodings))
@@ -61,11 +59,11 @@ def _words_of(node: Node, layout: Layout, words: Words) -> int:
     return count
 
 
-class _TimedPipeline(Pipeline):
+class _StageClock:
     """It waits for the device wherever the work passes from one stage to another."""
 
-    def __init__(self, layout: Layout, device: Device) -> None:
-        super().__init__(layout, device)
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._seconds: dict[int, float] = defaultdict(float)
         self._working, self._since = [_NO_STAGE], 0.0
 
@@ -76,13 +74,8 @@ class _TimedPipeline(Pipeline):
         self._charge()
         return self._seconds
 
-    def _encode(self, node: Node, source: Segments) -> list[Launch]:
-        return [partial(self._enter, node), *super()._encode(node, source), self._leave]
-
-    def _decode(
-        self, node: Node, targets: Sequence[Target], last: Node | None = None
-    ) -> list[Launch]:
-        return [partial(self._enter, node), *super()._decode(node, targets, last), self._leave]
+    def around(self, node: Node, launches: list[Launch]) -> list[Launch]:
+        return [partial(self._enter, node), *launches, self._leave]
 
     def _enter(self, node: Node) -> None:
         self._charge()
@@ -93,7 +86,7 @@ class _TimedPipeline(Pipeline):
         self._working.pop()
 
     def _charge(self) -> None:
-        self.device.sync()
+        self._device.sync()
         now = time.perf_counter()
         self._seconds[self._working[-1]] += now - self._since
         self._since = now

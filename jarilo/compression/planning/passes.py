@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jarilo.compression.arithmetic import by_peak, scaled
 from jarilo.compression.planning.on_host import is_void
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Replaced, Target
-from jarilo.compression.stage_parts.sparse import scaled
 from jarilo.compression.wire import message as wire
 from jarilo.compression.wire.layout import Layout
 from jarilo.compression.wire.message import (
@@ -30,9 +30,6 @@ class Passes(ABC):
 
     def __init__(self, layout: Layout, message: Array) -> None:
         self.layout, self.message = layout, message
-
-    def open(self, source: Segments, sent: Array, plus: Array | None) -> list[Launch]:
-        return [*self.begin(sent), *self.inspect(source, plus)]
 
     @abstractmethod
     def begin(self, sent: Array) -> list[Launch]:
@@ -127,9 +124,8 @@ class NumpyPasses(Passes):
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         def launch() -> None:
             for x, whole, gain in zip(source.parts(), flat.parts(), gains.tensors, strict=True):
-                y = whole[: x.size]
-                peak = np.abs(y).max(initial=0).astype(np.float64)
-                gain.mem[:] = (x / peak) @ (y / peak) / np.square(y / peak).sum() if peak else 0
+                peak, y = by_peak(whole[: x.size])
+                gain.mem[:] = (x / np.float64(peak)) @ y / np.square(y).sum() if peak else 0
                 np.nan_to_num(gain.mem, copy=False)
 
         return [_quietly(launch)]

@@ -1,6 +1,6 @@
 """Pipeline: a tree planned on a device, around one message in that device's memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,9 @@ from jarilo.compression.wire.layout import GAIN, Layout, Node
 from jarilo.compression.wire.message import Words
 from jarilo.devices import Array, Device, KernelDevice, Launch
 
+# Given the launches of a node and its children, it returns those to run in their place.
+Wrapper = Callable[[Node, list[Launch]], list[Launch]]
+
 
 class Pipeline:
     """Its methods plan: each returns launches, which a feedback rule or a Codec puts in order.
@@ -26,9 +29,14 @@ class Pipeline:
     """
 
     def __init__(
-        self, layout: Layout, device: Device, state: Mapping[str, Array] | None = None
+        self,
+        layout: Layout,
+        device: Device,
+        state: Mapping[str, Array] | None = None,
+        *,
+        wrap: Wrapper = lambda node, launches: launches,
     ) -> None:
-        self.layout, self.device = layout, device
+        self.layout, self.device, self._wrap = layout, device, wrap
         self.message = Array.zeros(layout.words, np.uint32)
         self.state = initial_state(layout) if state is None else state
         self.passes: Passes = (
@@ -174,7 +182,7 @@ class Pipeline:
         if GAIN in node.sections:
             launches += self._decode_to_spare(node)
             launches += self.passes.fit(source, self._spare(node), slot.values(GAIN))
-        return launches
+        return self._wrap(node, launches)
 
     def _decode(
         self, node: Node, targets: Sequence[Target], last: Node | None = None
@@ -183,10 +191,10 @@ class Pipeline:
             return []
         has_gain = GAIN in node.sections
         if not has_gain and not any(self._needs_joining(node, t.values) for t in targets):
-            return self._decode_stage(node, targets, last)
+            return self._wrap(node, self._decode_stage(node, targets, last))
         gains = self._slots[node.index].values(GAIN) if has_gain else None
         adding = self.passes.add(self._spare(node), targets, gains)
-        return [*self._decode_to_spare(node, last), *adding]
+        return self._wrap(node, [*self._decode_to_spare(node, last), *adding])
 
     def _decode_to_spare(self, node: Node, last: Node | None = None) -> list[Launch]:
         return self._decode_stage(node, [Replaced(self._spare(node))], last)

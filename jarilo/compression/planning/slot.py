@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,13 @@ from jarilo.compression.wire.layout import COUNT, Layout, Node
 from jarilo.compression.wire.sections import CodeSection, PositionSection, ValueSection
 from jarilo.devices import Array, Device, KernelDevice, Program
 from jarilo.devices.source import Defines
+from jarilo.random import Purpose
 
 if TYPE_CHECKING:
     from jarilo.compression.planning.passes import Passes
+
+# Of every stage's kernels: their random stream, and that no float16 reaches them.
+_DEFINES = {"PURPOSE": int(Purpose.CODEC), "HALF": False}
 
 
 class Target(NamedTuple):
@@ -83,9 +87,9 @@ class Slot:
         assert isinstance(section, PositionSection)
         return self.words(key), section.code
 
-    def program(self, source: str, defines: Defines | None = None, **options: Any) -> Program:
+    def program(self, source: str, defines: Defines | None = None) -> Program:
         assert isinstance(self.device, KernelDevice)
-        return Program(self.device, source, defines, self.dtype, **options)
+        return Program(self.device, source, {**_DEFINES, **(defines or {})}, self.dtype)
 
     def _place_values(self, key: str) -> Segments:
         sizes, dtype = self.node.sections[key].sizes, self.node.sections[key].dtype

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression.arithmetic import by_peak, peak_of
 from jarilo.compression.planning.segments import Segments, spans
 from jarilo.devices import Array, Launch, Program
 
@@ -29,11 +30,10 @@ def mean_magnitude_of(x: NDArray[Any]) -> NDArray[Any]:
 
 
 def _peak_and_sum(x: NDArray[Any], p: float) -> tuple[float, float]:
-    sizes = np.abs(x)
-    peak = float(sizes.max(initial=0))
-    if not peak or p == math.inf:
-        return peak, 0.0
-    return peak, float(np.sum((sizes.astype(np.float64) / peak) ** p))
+    if p == math.inf:
+        return peak_of(x), 0.0
+    peak, shares = by_peak(np.abs(x))
+    return peak, float(np.sum(shares**p))
 
 
 def plan_ranges(program: Program, source: Segments, results: Array) -> list[Launch]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.stage_parts import walsh
+from jarilo.compression.arithmetic import norms, ratio, saturated, unit_scales
 from jarilo.devices import Array, Shape
 from jarilo.random import Stream
 
@@ -60,14 +60,14 @@ def guess(factor: NDArray[Any], stream: Stream) -> NDArray[Any]:
     if is_lost.any():
         draws = 2 * stream.uniform(4 * factor.size)[::4].reshape(factor.shape) - 1
         factor = np.where(is_lost, draws, factor)
-    factor = factor * walsh.unit_scales(factor)
-    small: NDArray[Any] = factor * walsh.ratio(_damping(factor.shape[1]), walsh.norms(factor))
+    factor = factor * unit_scales(factor)
+    small: NDArray[Any] = factor * ratio(_damping(factor.shape[1]), norms(factor))
     return small
 
 
 def orthonormal(left: NDArray[Any]) -> NDArray[Any]:
     """Gram-Schmidt, twice over. A column that those before it span becomes zero."""
-    basis: NDArray[Any] = left * walsh.unit_scales(left)
+    basis: NDArray[Any] = left * unit_scales(left)
     for index, column in enumerate(basis):
         before = math.sqrt(column @ column)
         for earlier in [*basis[:index]] * 2:
@@ -85,11 +85,11 @@ def project(basis: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
 
 def balanced(basis: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     """Both factors end to end, with one mean square in each pair of columns, for a quantizer."""
-    rows, columns, scales = basis.shape[1], right.shape[1], walsh.unit_scales(right)
+    rows, columns, scales = basis.shape[1], right.shape[1], unit_scales(right)
     right = right * scales
-    gains = np.sqrt(walsh.norms(right) * (2 * rows / math.sqrt(columns)))
+    gains = np.sqrt(norms(right) * (2 * rows / math.sqrt(columns)))
     roots = np.sqrt(scales)
-    right = right * (walsh.ratio(1 / _damping(rows), gains) / roots)
+    right = right * (ratio(1 / _damping(rows), gains) / roots)
     return np.concatenate([(basis * (gains / roots)).ravel(), right.ravel()])
 
 
@@ -97,7 +97,7 @@ def product(factors: NDArray[Any], matrix: Matrix) -> NDArray[Any]:
     """P R^T, held within the finite range."""
     left, right = (part.reshape(matrix.rank, -1) for part in np.split(factors, [matrix.left_size]))
     headroom = 2.0**20 if np.abs(left).max() > 1e9 else 1.0
-    return walsh.saturated((left.T / headroom) @ right, headroom)
+    return saturated((left.T / headroom) @ right, headroom)
 
 
 def _damping(count: int) -> float:

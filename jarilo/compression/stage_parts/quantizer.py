@@ -13,7 +13,6 @@ from jarilo.compression.planning.slot import Replaced, Slot, Target
 from jarilo.compression.stage import Stage
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.errors import JariloTypeError
-from jarilo.random import Purpose
 
 CODES = "quantized_values"
 
@@ -84,8 +83,7 @@ def _program(slot: Slot) -> Program:
     """A value's operations form a long chain, so a CPU works on two of its vectors at once."""
     assert isinstance(slot.device, KernelDevice)
     vector = slot.device.traits.vector(slot.dtype)
-    defines = {"PURPOSE": int(Purpose.CODEC), "VECTOR": 1 if vector == 1 else min(2 * vector, 16)}
-    return slot.program("quantize", defines)
+    return slot.program("quantize", {"VECTOR": 1 if vector == 1 else min(2 * vector, 16)})
 
 
 def _arguments(slot: Slot, grid: Grid) -> tuple[Any, ...]:

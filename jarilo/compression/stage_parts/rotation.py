@@ -12,9 +12,7 @@ from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage_parts.places import Placed, in_pairs, placed
 from jarilo.compression.stage_parts.walsh import PAGE
 from jarilo.devices import Array, Launch
-from jarilo.random import Purpose
 
-DEFINES = {"PURPOSE": int(Purpose.CODEC), "HALF": False}
 _RADIX = 8
 _NO_SIGNS = -1
 
@@ -44,7 +42,7 @@ class Rotation:
     """
 
     def __init__(self, slot: Slot, blocks: Sequence[int]) -> None:
-        self._slot, self._program = slot, slot.program("hadamard", DEFINES)
+        self._slot, self._program = slot, slot.program("hadamard")
         self._body: list[_Page] = []
         self._tail: list[_Page] = []
         # Where the part of each segment begins that takes more than one launch to rotate.

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
@@ -14,10 +14,8 @@ from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
-from jarilo.random import Purpose
 
 VALUES = "values"
-DEFINES = {"PURPOSE": int(Purpose.CODEC)}  # of the kernels that draw
 
 
 @dataclass(frozen=True)
@@ -58,15 +56,8 @@ class Selector(Stage):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        return scatter(encoded["indices"], encoded[self.compressible_tensors_keys[-1]], shape)
-
-
-def scaled(x: NDArray[Any], factors: ArrayLike) -> NDArray[Any]:
-    """The products. Those of finite values stop at the ends of their type's range."""
-    largest = np.finfo(x.dtype).max
-    with np.errstate(over="ignore"):
-        products = x * np.asarray(factors, np.promote_types(x.dtype, np.float32))
-    return np.where(np.isfinite(x), products.clip(-largest, largest), x).astype(x.dtype, copy=False)
+        picked = encoded[self.compressible_tensors_keys[-1]]
+        return scatter(encoded["indices"], picked, self._needed(shape))
 
 
 def plan_placing(program: Program, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
@@ -77,8 +68,7 @@ def plan_placing(program: Program, slot: Slot, targets: Sequence[Target]) -> lis
     return [unpacking, *plan_scatter(program, slot, positions, picked, targets)]
 
 
-def scatter(positions: NDArray[Any], picked: NDArray[Any], shape: Shape | None) -> NDArray[Any]:
-    assert shape is not None
+def scatter(positions: NDArray[Any], picked: NDArray[Any], shape: Shape) -> NDArray[Any]:
     dense = np.zeros(shape, picked.dtype)
     if positions.size and not 0 <= positions.min() <= positions.max() < dense.size:
         raise JariloValueError("the message is malformed: an index lies outside its tensor")

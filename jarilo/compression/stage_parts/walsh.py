@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jarilo.compression.arithmetic import as_floats, peak_of, saturated
 from jarilo.compression.params import Params
 from jarilo.devices import Shape
 from jarilo.errors import JariloValueError
@@ -26,7 +27,7 @@ def walsh_hadamard(matrix: ArrayLike) -> NDArray[Any]:
             "the Walsh-Hadamard transform takes a matrix whose rows have a power of two values, "
             f"not shape {rows.shape}"
         )
-    length, peak = rows.shape[1], float(np.abs(rows).max(initial=0))
+    length, peak = rows.shape[1], peak_of(rows)
     # Sums of subnormal values are exact, so only values that might overflow are scaled first.
     headroom = length if peak * length > float(np.finfo(rows.dtype).max) else 1
     return saturated(butterflies(rows / headroom), headroom / math.sqrt(length))
@@ -81,36 +82,3 @@ def padded(rows: NDArray[Any], length: int) -> NDArray[Any]:
     result = np.zeros((len(rows), length), rows.dtype)
     result[:, : rows.shape[1]] = rows
     return result
-
-
-def as_floats(values: ArrayLike) -> NDArray[Any]:
-    """float16 becomes float32, and integers a type that holds them."""
-    given = np.asarray(values)
-    return given.astype(np.promote_types(given.dtype, np.float32), copy=False)
-
-
-def unit_scales(rows: NDArray[Any]) -> NDArray[Any]:
-    """A column of factors that bring each row's peak near 1, as `unit_scale` in lengths.inc."""
-    limits, peaks = np.finfo(rows.dtype), np.abs(rows).max(axis=1, keepdims=True, initial=0)
-    scales: NDArray[Any] = 1 / np.clip(peaks, 16 * limits.tiny, limits.max / 16)
-    return scales
-
-
-def norms(rows: NDArray[Any]) -> NDArray[Any]:
-    """A column of the lengths of rows whose squares stay in range."""
-    lengths: NDArray[Any] = np.sqrt(np.square(rows).sum(axis=1, keepdims=True))
-    return lengths
-
-
-def ratio(dividends: Any, divisors: NDArray[Any]) -> NDArray[Any]:
-    """0 where the divisor is 0."""
-    quotients: NDArray[Any] = dividends / np.where(divisors == 0, np.inf, divisors)
-    return quotients
-
-
-def saturated(values: NDArray[Any], factor: Any) -> NDArray[Any]:
-    """The products, held within the finite range. What was not finite before becomes NaN."""
-    largest = np.finfo(values.dtype).max
-    with np.errstate(over="ignore", invalid="ignore"):
-        products: NDArray[Any] = np.clip(values * factor, -largest, largest) + values * 0
-    return products

@@ -13,7 +13,7 @@ from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Tensors
-from jarilo.compression.stage_parts.sparse import DEFINES, VALUES, Selector, plan_placing
+from jarilo.compression.stage_parts.sparse import VALUES, Selector, plan_placing
 from jarilo.devices import Array, Launch, Shape
 
 # Weights are whole numbers of up to this many bits, so that every backend finds the same sums.
@@ -43,7 +43,7 @@ class AdaptiveRandom(Selector):
         return {"indices": indices, VALUES: x.ravel()[indices]}
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
-        program, chunks = slot.program("sampling", DEFINES), source.chunk_count
+        program, chunks = slot.program("sampling"), source.chunk_count
         left, (string, code) = slot.values(VALUES), slot.positions("indices")
         exponents, weights = Array.zeros(chunks, np.int32), Array.zeros(chunks, np.uint64)
         positions = Array.zeros(left.size, np.int32)
@@ -57,4 +57,4 @@ class AdaptiveRandom(Selector):
         ]
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
-        return plan_placing(slot.program("sampling", DEFINES), slot, targets)
+        return plan_placing(slot.program("sampling"), slot, targets)

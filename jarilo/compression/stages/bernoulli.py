@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
+from jarilo.compression.arithmetic import scaled
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
-from jarilo.compression.stage_parts.sparse import DEFINES, scaled
 from jarilo.devices import Launch, Shape
 
 KEY = "values"
@@ -47,13 +47,13 @@ class Bernoulli(Stage):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        assert shape is not None
+        shape = self._needed(shape)
         values = encoded[KEY]
         is_sent = values.size == math.prod(shape)
         return values.reshape(shape) if is_sent else np.zeros(shape, values.dtype)
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
-        plan, counts = slot.program("sampling", DEFINES).plan, slot.counts
+        plan, counts = slot.program("sampling").plan, slot.counts
         coin = slot.message, slot.first_block, self._threshold
         values = source.buffer, source.chunks, self._factor(slot.contracts), slot.values(KEY).buffer
         return [
@@ -62,7 +62,7 @@ class Bernoulli(Stage):
         ]
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
-        plan, left = slot.program("sampling", DEFINES).plan, slot.values(KEY)
+        plan, left = slot.program("sampling").plan, slot.values(KEY)
         sent = slot.message, slot.counts, left.table, left.buffer
         return [
             plan("add_sent", *sent, weight, into.buffer, into.chunks, groups=into.chunk_count)

@@ -71,8 +71,7 @@ class Bitpack(Quantizer):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        if shape is None:
-            raise JariloValueError("bitpack needs the shape of its input to decode")
+        shape = self._needed(shape)
         words, size = np.ravel(encoded[WORDS]).astype(np.uint32), math.prod(shape)
         if words.size != self._word_count(size):
             raise JariloValueError(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
+from jarilo.compression.arithmetic import by_peak
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot
@@ -119,8 +120,8 @@ class AdaptiveClip(_Clip, AdaptiveStage):
 
 def _norm(x: NDArray[Any]) -> tuple[float, float]:
     """A unit, and the norm in that unit, so that no square leaves the range."""
-    unit = float(np.abs(x).max(initial=0))
-    return unit, float(np.linalg.norm(x.ravel() / np.float64(unit))) if unit else 0.0
+    unit, shares = by_peak(x.ravel())
+    return unit, float(np.linalg.norm(shares))
 
 
 def _within(dtype: np.dtype[Any], limit: float) -> Any:

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
+from jarilo.compression.arithmetic import as_floats, norms, ratio, saturated, unit_scales
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
-from jarilo.compression.stage_parts import rotation, walsh
+from jarilo.compression.stage_parts import walsh
 from jarilo.compression.stage_parts.lloyd_max import normal_codebook
 from jarilo.compression.stage_parts.places import in_pairs, placed
 from jarilo.compression.stage_parts.walsh import PAGE
 from jarilo.devices import Array, Launch, Shape
-from jarilo.errors import JariloValueError
 
 # One round of signs and butterflies leaves sparse input far from normal, and the result biased:
 # at 1 bit, (2, 1, 0, 0, ...) would always decode to (2.5, 0, 0, 0, ...).
@@ -28,12 +28,7 @@ LEAST_BLOCK = 32  # Shorter blocks have too few rotations to be unbiased.
 
 # Kernels find a code from a grid over [-REACH, REACH], whose cells hold at most one edge each.
 _REACH, _CELLS_PER_UNIT = 5, 128
-_DEFINES = {
-    **rotation.DEFINES,
-    "ROUNDS": ROUNDS,
-    "REACH": _REACH,
-    "CELLS_PER_UNIT": _CELLS_PER_UNIT,
-}
+_DEFINES = {"ROUNDS": ROUNDS, "REACH": _REACH, "CELLS_PER_UNIT": _CELLS_PER_UNIT}
 
 
 @dataclass(frozen=True)
@@ -63,21 +58,21 @@ class Eden(Stage):
         return error / (1 - error)
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
-        values = walsh.padded(walsh.as_floats(x).reshape(1, -1), _padded(x.size))[0]
+        values = walsh.padded(as_floats(x).reshape(1, -1), _padded(x.size))[0]
         centroids, edges = (part.astype(values.dtype) for part in normal_codebook(self.bits)[:2])
         scales, codes = [values[:0]], [np.zeros(0, np.intp)]
         for blocks, signs in _blocks(values, params):
-            units, length = walsh.unit_scales(blocks), blocks.shape[1]
+            units, length = unit_scales(blocks), blocks.shape[1]
             y = blocks * units
-            spreads = walsh.norms(y) / math.sqrt(length)
+            spreads = norms(y) / math.sqrt(length)
             for turn in range(ROUNDS):
                 y = walsh.butterflies(y * signs[:, turn])
-            y *= walsh.ratio(length ** (-ROUNDS / 2), spreads)
+            y *= ratio(length ** (-ROUNDS / 2), spreads)
             nearest = np.searchsorted(edges, y, side="right")
             q = centroids[nearest]
             cross = (y * q).sum(axis=1, keepdims=True)
-            gains = cross / walsh.norms(q) ** 2 if params.contracts else walsh.ratio(length, cross)
-            scales.append(walsh.saturated(gains * spreads, 1 / units).ravel())
+            gains = cross / norms(q) ** 2 if params.contracts else ratio(length, cross)
+            scales.append(saturated(gains * spreads, 1 / units).ravel())
             codes.append(nearest.ravel())
         return {
             "scales": np.concatenate(scales),
@@ -91,16 +86,15 @@ class Eden(Stage):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        if shape is None:
-            raise JariloValueError("eden needs the shape of the tensor to decode it")
-        scales = walsh.as_floats(encoded["scales"]).reshape(-1, 1)
+        shape = self._needed(shape)
+        scales = as_floats(encoded["scales"]).reshape(-1, 1)
         centroids = normal_codebook(self.bits).centroids.astype(scales.dtype)
         values = centroids[np.ravel(encoded["codes"]).astype(np.intp)]
         for blocks, signs in _blocks(values, params):
             y, own, scales = blocks, scales[: len(blocks)], scales[len(blocks) :]
             for turn in reversed(range(ROUNDS)):
                 y = walsh.butterflies(y) * signs[:, turn]
-            blocks[...] = walsh.saturated(y * blocks.shape[1] ** (-ROUNDS / 2), own) + own * 0
+            blocks[...] = saturated(y * blocks.shape[1] ** (-ROUNDS / 2), own) + own * 0
         return values[: math.prod(shape)].reshape(shape)
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:

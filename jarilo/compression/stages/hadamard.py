@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jarilo import validation
+from jarilo.compression.arithmetic import as_floats
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
@@ -54,7 +55,7 @@ class Hadamard(Stage):
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
         rows, size = walsh.rows_and_length(self.name, x.shape)
         block, (signs, tail_signs) = self._block(size), self._signs(params, size)
-        y = walsh.padded(walsh.as_floats(x).reshape(rows, size) * signs, self._padded(size))
+        y = walsh.padded(as_floats(x).reshape(rows, size) * signs, self._padded(size))
         _transform_whole_blocks(y, block)
         if tail_signs.size:
             y[:, -block:] = walsh.walsh_hadamard(y[:, -block:] * tail_signs)
@@ -69,7 +70,7 @@ class Hadamard(Stage):
     ) -> NDArray[Any]:
         rows, size = walsh.rows_and_length(self.name, shape)
         block, (signs, tail_signs) = self._block(size), self._signs(params, size)
-        y = walsh.as_floats(encoded[KEY]).reshape(rows, self._padded(size)).copy()
+        y = as_floats(encoded[KEY]).reshape(rows, self._padded(size)).copy()
         if tail_signs.size:
             y[:, -block:] = walsh.walsh_hadamard(y[:, -block:]) * tail_signs
         _transform_whole_blocks(y, block)

@@ -50,5 +50,4 @@ class Flatten(Identity):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        assert shape is not None
-        return encoded[self.key].reshape(shape)
+        return encoded[self.key].reshape(self._needed(shape))

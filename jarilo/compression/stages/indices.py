@@ -64,11 +64,8 @@ class DifferenceBetweenIntegers(_OnIntegers):
         return [slot.program("indices").plan("subtract", *arguments, groups=source.chunk_count)]
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
-        plan, steps, into = (
-            slot.program("indices").plan,
-            slot.values(DIFFERENCES),
-            targets[0].values,
-        )
+        plan = slot.program("indices").plan
+        steps, into = slot.values(DIFFERENCES), targets[0].values
         terms = steps.buffer, steps.chunks, Array.zeros(steps.chunk_count, np.uint32)
         return [
             plan("sum_chunks", *terms, groups=steps.chunk_count),
@@ -101,8 +98,7 @@ class PackIndices(_OnIntegers):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        assert shape is not None
-        words, indices = encoded[PACKED].astype(np.uint32), np.zeros(shape, np.int32)
+        words, indices = encoded[PACKED].astype(np.uint32), np.zeros(self._needed(shape), np.int32)
         code = EliasFano(*words[:_HEAD].tolist())
         if code.count:
             if code.count > min(code.size, indices.size) or words_for(code.bits) > words.size:

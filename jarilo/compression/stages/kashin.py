@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
+from jarilo.compression import arithmetic
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts import walsh
-from jarilo.compression.stage_parts.rotation import DEFINES, Rotation
+from jarilo.compression.stage_parts.rotation import Rotation
 from jarilo.devices import Array, Launch, Shape
 
 KEY = "kashin_hadamard_values"
@@ -70,12 +71,12 @@ class Kashin(Stage):
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
         count, size = walsh.rows_and_length(self.name, x.shape)
-        rows, length = walsh.as_floats(x).reshape(count, size), self._padded(size)
+        rows, length = arithmetic.as_floats(x).reshape(count, size), self._padded(size)
         if not size:
             return {KEY: rows}
-        signs, scales = walsh.shared_signs(params, size), walsh.unit_scales(rows)
+        signs, scales = walsh.shared_signs(params, size), arithmetic.unit_scales(rows)
         residual, y = rows * scales, np.zeros((count, length), rows.dtype)
-        norms = walsh.norms(residual)
+        norms = arithmetic.norms(residual)
         for turn, level in enumerate(self._levels(), 1):
             part = walsh.walsh_hadamard(walsh.padded(residual * signs, length))
             if level is not None:
@@ -84,9 +85,9 @@ class Kashin(Stage):
             if turn < self.num_iters:
                 residual -= walsh.walsh_hadamard(part)[:, :size] * signs
         if self.last_iter_clip:
-            y *= walsh.unit_scales(y)
-            y *= walsh.ratio(norms, walsh.norms(y))
-        return {KEY: walsh.saturated(y, 1 / scales)}
+            y *= arithmetic.unit_scales(y)
+            y *= arithmetic.ratio(norms, arithmetic.norms(y))
+        return {KEY: arithmetic.saturated(y, 1 / scales)}
 
     def decode(
         self,
@@ -96,18 +97,14 @@ class Kashin(Stage):
         shape: Shape | None = None,
     ) -> NDArray[Any]:
         count, size = walsh.rows_and_length(self.name, shape)
-        y = walsh.as_floats(encoded[KEY])
+        y = arithmetic.as_floats(encoded[KEY])
         if size:
             y = walsh.walsh_hadamard(y.reshape(count, self._padded(size)))
             y = y[:, :size] * walsh.shared_signs(params, size)
         return y.reshape(shape or ())
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
-        program, rotation, y = (
-            slot.program("kashin", DEFINES),
-            self._rotation(slot),
-            slot.values(KEY),
-        )
+        program, rotation, y = slot.program("kashin"), self._rotation(slot), slot.values(KEY)
         residual = Segments.zeros(source.sizes, slot.dtype, slot.device)
         part = Segments.zeros(y.sizes, slot.dtype, slot.device)
         x_lengths, y_lengths = (Array.zeros((len(y.sizes), 2), slot.dtype) for _ in range(2))

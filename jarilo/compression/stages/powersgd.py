@@ -8,25 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
+from jarilo.compression.arithmetic import as_floats
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning import on_host
 from jarilo.compression.planning.segments import Segments, spans
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import AdaptiveStage, StateAggregationMode, Tensors
-from jarilo.compression.stage_parts import power_step, rotation, walsh
+from jarilo.compression.stage_parts import power_step
 from jarilo.compression.stage_parts.places import in_pairs, placed
 from jarilo.compression.stage_parts.power_step import Matrix, Tables
 from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
-from jarilo.errors import JariloValueError
 
 KEY, FACTOR = "powersgd_values", "factor"
 
-_DEFINES = {**rotation.DEFINES, "NOISE": power_step.NOISE}
+_DEFINES = {"NOISE": power_step.NOISE}
 _CPU_TILE_WIDTH = 1024
 
 
-class Round(NamedTuple):
+class Turn(NamedTuple):
     """After its launches, a caller may replace the flat `summand` by its sum over the senders."""
 
     launches: list[Launch]
@@ -73,7 +73,7 @@ class PowerSGD(AdaptiveStage):
 
     def encode(self, x: NDArray[Any], params: Params) -> tuple[Tensors, Tensors]:
         matrix = Matrix.of(x.shape, self.rank)
-        values = walsh.as_floats(x).reshape(matrix.rows, matrix.columns)
+        values = as_floats(x).reshape(matrix.rows, matrix.columns)
         if not matrix.rank:
             return {KEY: values.ravel()}, {FACTOR: values[:0]}
         factor = np.zeros((matrix.rank, matrix.columns), values.dtype)
@@ -90,12 +90,11 @@ class PowerSGD(AdaptiveStage):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        if shape is None:
-            raise JariloValueError("powersgd needs the shape of the tensor to decode it")
+        shape = self._needed(shape)
         matrix, values = Matrix.of(shape, self.rank), np.ravel(encoded[KEY])
         return (power_step.product(values, matrix) if matrix.rank else values).reshape(shape)
 
-    def plan_rounds(self, slot: Slot, source: Segments) -> list[Round]:
+    def plan_turns(self, slot: Slot, source: Segments) -> list[Turn]:
         """Encoding in three parts, on any device. A lone sender runs them one after the other.
 
         Senders with one seed and step that sum the first two summands all get the factors of the
@@ -104,10 +103,10 @@ class PowerSGD(AdaptiveStage):
         """
         left = Array.zeros(sum(matrix.left_size for matrix in self._matrices(slot)), slot.dtype)
         plan = self._in_kernels if isinstance(slot.device, KernelDevice) else self._on_numpy
-        return list(map(Round, plan(slot, source, left), [left, slot.reports[FACTOR], None]))
+        return list(map(Turn, plan(slot, source, left), [left, slot.reports[FACTOR], None]))
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
-        return [launch for part in self.plan_rounds(slot, source) for launch in part.launches]
+        return [launch for part in self.plan_turns(slot, source) for launch in part.launches]
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
         program, tables = slot.program("powersgd", _DEFINES), Tables(self._matrices(slot))

@@ -12,19 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression.arithmetic import scaled
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Tensors
-from jarilo.compression.stage_parts.sparse import (
-    DEFINES,
-    VALUES,
-    Sparsifier,
-    plan_scatter,
-    scaled,
-    scatter,
-)
+from jarilo.compression.stage_parts.sparse import VALUES, Sparsifier, plan_scatter, scatter
 from jarilo.compression.wire.message import Words, scramble
 from jarilo.devices import Array, Launch, Program, Shape
 
@@ -54,13 +48,13 @@ class RandK(Sparsifier):
         num_summands: int | None = None,
         shape: Shape | None = None,
     ) -> NDArray[Any]:
-        assert shape is not None
+        shape = self._needed(shape)
         return scatter(self._positions(math.prod(shape), params), encoded[VALUES], shape)
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
         left = slot.values(VALUES)
         factors = np.array([self._factor(size, slot.contracts) for size in slot.sizes], slot.dtype)
-        program, positions = slot.program("randk", DEFINES), Array.zeros(left.size, np.int32)
+        program, positions = slot.program("randk"), Array.zeros(left.size, np.int32)
         picks = positions, Array(factors), left.chunks, left.buffer
         return [
             _plan_draw(program, slot, source, left, positions),
@@ -71,7 +65,7 @@ class RandK(Sparsifier):
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
         left = slot.values(VALUES)
-        program, positions = slot.program("randk", DEFINES), Array.zeros(left.size, np.int32)
+        program, positions = slot.program("randk"), Array.zeros(left.size, np.int32)
         return [
             _plan_draw(program, slot, targets[0].values, left, positions),
             *plan_scatter(program, slot, positions, left, targets),
