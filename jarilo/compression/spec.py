@@ -23,7 +23,7 @@ _TOKEN = re.compile(
     re.ASCII,
 )
 _CONSTANTS = {"true": True, "false": False, "inf": float("inf")}
-_MAX_LENGTH = 1000
+MAX_LENGTH = 1000
 
 
 class _Token(NamedTuple):
@@ -35,8 +35,8 @@ class _Token(NamedTuple):
 def parse(spec: str) -> Tree:
     if not isinstance(spec, str):
         raise JariloTypeError(f'a codec is a string such as "topk(0.01)", not {spec!r}')
-    if len(spec) > _MAX_LENGTH:
-        raise JariloValueError(f"a codec has at most {_MAX_LENGTH} characters, not {len(spec)}")
+    if len(spec) > MAX_LENGTH:
+        raise JariloValueError(f"a codec has at most {MAX_LENGTH} characters, not {len(spec)}")
     return _Parser(spec).whole()
 
 

@@ -1,22 +1,18 @@
-"""Arrays in NPY, NPZ and IDX files. No pickle is ever loaded."""
+"""Data sets in NPY, NPZ and IDX files: which array is what."""
 
-import gzip
 import logging
-import tokenize
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data.dataset import SPLIT_ALIASES, SPLIT_NAMES, Dataset, Split, full_scale_of
-from jarilo.data.files import as_path, first_bytes, unpacked
+from jarilo.data.files import as_path, first_bytes
 from jarilo.data.idx import is_idx, read_idx
-from jarilo.data.lazy import memory_budget
 from jarilo.data.names import listed
+from jarilo.data.npy import open_npz, read_npy
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike
 
@@ -71,35 +67,30 @@ def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
     if start.startswith(_ZIP_MAGIC):
         return _read_npz(path)
     if start.startswith(_NPY_MAGIC):
-        return {("train", "inputs"): _read_npy(path)}
+        return {("train", "inputs"): read_npy(path)}
     if is_idx(start):
         return {("train", "inputs"): read_idx(path)}
     raise JariloValueError(f"{path} is not an NPY, NPZ or IDX file: it starts with {start!r}")
 
 
-def _read_npy(path: Path) -> NDArray[Any]:
-    with unpacked(path) as contents, _blaming(path):
-        if isinstance(contents, gzip.GzipFile) or path.stat().st_size <= memory_budget():
-            return np.lib.format.read_array(contents, allow_pickle=False)
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-
-
 def _read_npz(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
-    with unpacked(path) as contents, _blaming(path), np.load(contents, allow_pickle=False) as file:
-        if not all(name.endswith(".npy") for name in file.zip.namelist()):
-            raise JariloValueError("this zip archive is no NPZ file; save a workbook as CSV")
-        meanings = {name: _meaning(name) for name in file.files}
+    with open_npz(path) as file:
+        meanings = {name: _meaning(name) for name in file.names}
         if len(meanings) == 1:
-            return {("train", "inputs"): file[file.files[0]]}
+            return {("train", "inputs"): file.read(file.names[0])}
         names: dict[tuple[str, str], str] = {}
         for name, meaning in meanings.items():
             if meaning and names.setdefault(meaning, name) != name:
-                raise JariloValueError(f"both {names[meaning]} and {name} may be the {meaning[1]}")
+                raise JariloValueError(
+                    f"{path}: both {names[meaning]} and {name} may be the {meaning[1]}"
+                )
         if not names:
-            raise JariloValueError(f"it is not clear what {listed(meanings)} are: {_NAMING}")
+            raise JariloValueError(
+                f"{path}: it is not clear what {listed(meanings)} are: {_NAMING}"
+            )
         if unused := [name for name, meaning in meanings.items() if not meaning]:
             logger.warning("%s: left out %s; to use arrays, %s", path, listed(unused), _NAMING)
-        return {meaning: file[name] for meaning, name in names.items()}
+        return {meaning: file.read(name) for meaning, name in names.items()}
 
 
 def _meaning(name: str) -> tuple[str, str] | None:
@@ -115,8 +106,3 @@ def _blaming(path: Path) -> Iterator[None]:
         yield
     except JariloError as error:
         raise type(error)(f"{path}: {error}") from None
-    except (ValueError, MemoryError, zipfile.BadZipFile, tokenize.TokenError) as error:
-        if "pickle" in str(error) or "Python objects" in str(error):
-            cause = "it holds pickled objects, which could run code: save numbers or text"
-            raise JariloValueError(f"{path} is not loaded, as {cause}") from None
-        raise JariloValueError(f"{path} cannot be read as arrays: {error}") from error

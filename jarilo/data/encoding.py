@@ -48,14 +48,21 @@ class Normalizer:
     def apply(self, samples: Samples, dtype: DTypeLike) -> NDArray[Any]:
         result = np.empty(samples.shape, dtype)
         for rows, raw in in_blocks(samples):
-            block = (raw - self.mean) / self.deviation
+            with np.errstate(over="ignore"):
+                block = (raw - self.mean) / self.deviation
             if (largest := np.abs(block).max()) > np.finfo(result.dtype).max:
                 raise JariloValueError(f"the data hold {largest:g}, too large for {result.dtype}")
             result[rows] = block
         return result
 
     def invert(self, values: NDArray[Any]) -> NDArray[Any]:
-        return (values * self.deviation + self.mean).astype(values.dtype)
+        restored = values * self.deviation + self.mean
+        largest = np.abs(restored).max(initial=0, where=np.isfinite(restored))
+        if largest > np.finfo(values.dtype).max:
+            raise JariloValueError(
+                f"a prediction is {largest:g}, too large for {values.dtype}: train in float64"
+            )
+        return restored.astype(values.dtype)
 
 
 def _channels(samples: Samples) -> int:

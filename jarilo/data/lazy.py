@@ -72,12 +72,17 @@ def in_blocks(samples: Samples) -> Iterator[tuple[slice, NDArray[Any]]]:
         yield rows, samples[rows]
 
 
-def memory_budget() -> int:
-    """The most bytes of samples to hold at once: a set is copied a few times on its way."""
-    memory = _ASSUMED_MEMORY
+def machine_memory() -> int | None:
+    """In bytes, or the container's if that is less. None where the system does not tell."""
+    sizes = []
     with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for limit in _CONTAINER_LIMITS:
         with suppress(ValueError, OSError):
-            memory = min(memory, int(Path(limit).read_bytes()))
-    return memory // 8
+            sizes.append(int(Path(limit).read_bytes()))
+    return min(sizes, default=None)
+
+
+def memory_budget() -> int:
+    """The most bytes of samples to hold at once: a set is copied a few times on its way."""
+    return (machine_memory() or _ASSUMED_MEMORY) // 8

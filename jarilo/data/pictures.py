@@ -54,8 +54,7 @@ def look_at(path: Path) -> Picture | None:
                 return None
             raise ValueError(f"it is empty, damaged, or none of {', '.join(_FORMATS)}") from None
         width, height = image.size
-        if width * height > (most := pillow.MAX_IMAGE_PIXELS or np.inf):
-            raise ValueError(f"its {width} x {height} pixels are over the limit of {most:,}")
+        _check_size(width, height)
         # Asking a PNG file for metadata that its header lacks would decode it.
         is_sideways = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
         size = (width, height) if is_sideways else (height, width)
@@ -64,6 +63,7 @@ def look_at(path: Path) -> Picture | None:
 
 def as_pixels(paths: Sequence[Path], shape: tuple[int, ...], *, crop: bool) -> LazySamples:
     """The images with this height, width and number of channels: stretched, unless cropped."""
+    _check_size(shape[1], shape[0])
 
     def read(places: NDArray[Any]) -> NDArray[Any]:
         pixels = np.empty((len(places), *shape), np.uint8)
@@ -78,6 +78,14 @@ def as_pixels(paths: Sequence[Path], shape: tuple[int, ...], *, crop: bool) -> L
         return pixels
 
     return LazySamples(read, np.arange(len(paths)), shape, np.uint8)
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > (most := _pillow().MAX_IMAGE_PIXELS or np.inf):
+        raise JariloValueError(
+            f"{width} x {height} pixels are over the limit of {most:,}, "
+            "which is PIL.Image.MAX_IMAGE_PIXELS"
+        )
 
 
 def _decode(path: Path, shape: tuple[int, ...], crop: bool) -> NDArray[Any]:

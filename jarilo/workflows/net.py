@@ -2,15 +2,20 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units import Layer
+
+# Of a saved net. Wiring takes time that grows with their square.
+MAX_LAYERS = 4096
 
 
 class UnknownLayerError(JariloValueError):
@@ -48,8 +53,10 @@ def in_order(layers: Sequence[Layer]) -> list[Layer]:
     """Those of `layers` that the input leads to, each after its sources."""
     ordered: list[Layer] = [layer for layer in layers if isinstance(layer, Input)]
     waiting = [layer for layer in layers if layer.sources]
-    while ready := next((x for x in waiting if set(x.sources) <= set(ordered)), None):
+    placed = set(ordered)
+    while ready := next((x for x in waiting if placed.issuperset(x.sources)), None):
         ordered.append(ready)
+        placed.add(ready)
         waiting.remove(ready)
     return ordered
 
@@ -101,6 +108,7 @@ def summarize(layers: Sequence[Layer]) -> str:
 
 def describe(layers: Sequence[Layer]) -> list[dict[str, Any]]:
     """The graph as JSON values, from which `rebuild` makes it again."""
+    _check_count(len(layers))
     owners: dict[Array, tuple[int, str]] = {}
     records = []
     for index, layer in enumerate(layers):
@@ -150,12 +158,36 @@ def unknown_layers(records: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def rebuild(workflow: Workflow, start: Input, records: Sequence[dict[str, Any]]) -> list[Layer]:
+    _check_count(len(records))
     layers: list[Layer] = [start]
     for record in records[1:]:
         if record["type"] not in Layer.classes:
             raise JariloValueError(f"the model has a layer {record['type']}: upgrade Jarilo")
         layer = Layer.classes[record["type"]](workflow, **record["settings"])
         for name, (index, theirs) in record["tied"].items():
-            layer.link_attrs(layers[index], (name, theirs))
-        layers.append(layer(*(layers[index] for index in record["sources"])))
+            layer.link_attrs(_earlier(layers, index), (name, theirs))
+        layers.append(layer(*(_earlier(layers, index) for index in record["sources"])))
     return layers
+
+
+def check_backed(layers: Sequence[Layer], saved: Mapping[str, Any]) -> None:
+    """Parameters get memory only if the file has values for them, whatever its JSON claims."""
+    sizes = {
+        getattr(layer, name): math.prod(shape)
+        for layer in layers
+        for name, shape in layer.parameter_shapes().items()
+    }
+    held = sum(value.size for value in saved.values() if isinstance(value, np.ndarray))
+    if (needed := sum(sizes.values())) > 2 * held:  # A smaller lack is left to name its tensor.
+        raise JariloValueError(
+            f"its layers have {needed:,} parameters, but it holds {held:,} values"
+        )
+
+
+def _earlier(layers: Sequence[Layer], index: int) -> Layer:
+    return layers[validation.integer("a saved layer's index", index, least=0, most=len(layers) - 1)]
+
+
+def _check_count(count: int) -> None:
+    if count - 1 > MAX_LAYERS:
+        raise JariloValueError(f"a saved net has at most {MAX_LAYERS:,} layers, not {count - 1:,}")

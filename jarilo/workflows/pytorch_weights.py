@@ -91,9 +91,11 @@ def _checked_names(rename: Mapping[str, str], leave_out: str | Iterable[str]) ->
 
 def _read(path: Path) -> dict[str, Tensor]:
     try:
-        tensors = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+        # The second checks the header, so that another kind of file is not read whole first.
+        with path.open("rb") as file, safetensors.safe_open(path, framework="numpy"):
+            tensors = safetensors.deserialize(file.read())  # type: ignore[no-untyped-call]
     except OSError as error:
-        raise JariloValueError(f"cannot read {path}: {error.strerror}") from error
+        raise JariloValueError(f"cannot read {path}: {error.strerror or error}") from error
     except safetensors.SafetensorError as error:
         raise JariloValueError(
             f"{path} is not a whole safetensors file ({error}): in PyTorch, write one with "

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from jarilo.compression.outputs import Integers, Values
-from jarilo.compression.planning.segments import Sizes
 from jarilo.compression.stage import STAGES, Stage
 from jarilo.compression.tree import Tree
 from jarilo.compression.wire import message
@@ -23,6 +22,7 @@ from jarilo.compression.wire.sections import (
     ValueSection,
     section_for,
 )
+from jarilo.compression.wire.sizes import Sizes
 from jarilo.devices import Shape
 from jarilo.errors import JariloValueError
 
@@ -116,7 +116,7 @@ class Layout:
             )
         if any(length > piece.words for length, piece in zip(lengths, self.pieces, strict=True)):
             raise JariloValueError("the message is malformed: a part is longer than its tensor")
-        if not words[message.FORMAT_WORD] & message.VOID_FLAG:
+        if not message.is_void(words):
             for node in self.nodes:
                 for key, place in node.places.items():
                     if isinstance(section := node.sections[key], PositionSection):
@@ -132,11 +132,10 @@ class Layout:
         return words[place]
 
     def _add(self, tree: Tree, shapes: tuple[Shape, ...], contracts: bool, varies: bool) -> Node:
-        stage, sizes = tree.stage, tuple(map(math.prod, shapes))
-        index = self._skipped + len(self.nodes)
-        node = Node(stage, index, shapes if stage.sees_shape else _flat(sizes))
+        stage, index = tree.stage, self._skipped + len(self.nodes)
+        node = Node(stage, index, shapes if stage.sees_shape else _flat(shapes))
         self.nodes.append(node)
-        if not any(sizes):
+        if not any(node.sizes):
             return node
         outputs = [stage.outputs(shape) for shape in node.shapes]
         if any(output.varies for output in outputs[0].values()):
@@ -144,7 +143,7 @@ class Layout:
         if contracts and self._needs_gain(stage):
             outputs, contracts = [{GAIN: Values(1), **own} for own in outputs], False
         for key, output in outputs[0].items():
-            section = section_for([own[key] for own in outputs], sizes, self.dtype)
+            section = section_for([own[key] for own in outputs], node.sizes, self.dtype)
             message.check_padded_size(sum(section.sizes), stage)
             node.sections[key], in_tail = section, varies or output.varies
             if key in tree.children:
@@ -176,8 +175,8 @@ class Layout:
             if node.stage.uses_shape:
                 return self.root.shapes
             node = next(iter(node.children.values()), None)
-        return _flat(self.root.sizes)
+        return _flat(self.root.shapes)
 
 
-def _flat(sizes: Sizes) -> tuple[Shape, ...]:
-    return tuple((size,) for size in sizes)
+def _flat(shapes: Sequence[Shape]) -> tuple[Shape, ...]:
+    return tuple((math.prod(shape),) for shape in shapes)

@@ -42,6 +42,10 @@ def scramble(words: NDArray[Any]) -> NDArray[Any]:
     return words ^ words >> 16
 
 
+def is_void(words: Words) -> bool:
+    return bool(words[FORMAT_WORD] & VOID_FLAG)
+
+
 def checksum(words: Words) -> int:
     """A sum, so that a device can share it out. A change to any one word changes it."""
     salted = np.arange(1, words.size + 1, dtype=np.uint32) * np.uint32(0x9E3779B9)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.outputs import Codes, Integers, Output, Positions, Values
-from jarilo.compression.planning.segments import Sizes, spans
 from jarilo.compression.wire.elias_fano import EliasFano
 from jarilo.compression.wire.message import Words, words_for
+from jarilo.compression.wire.sizes import Sizes, spans
 from jarilo.errors import JariloTypeError, JariloValueError
 
 Parts = Sequence[NDArray[Any]]  # a flat array for each segment

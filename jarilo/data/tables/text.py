@@ -14,6 +14,7 @@ from jarilo.data.files import first_bytes, unpacked
 from jarilo.errors import JariloValueError
 
 SPACES = " "  # As a separator, this stands for any run of them.
+MAX_LINE = 1 << 25
 
 # UTF-32's little-endian mark starts as UTF-16's does.
 _MARKS = {
@@ -102,9 +103,20 @@ def _first_undecodable(path: Path, encoding: str) -> int | None:
     return None
 
 
+class _Lines(io.TextIOWrapper):
+    """A line is held whole, and a small gzip file may hold one of any length."""
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        if len(line := super().readline(MAX_LINE + 1 if size < 0 else size)) > MAX_LINE:
+            raise JariloValueError(
+                f"{self.name} has a line of over {MAX_LINE:,} characters, which no table has"
+            )
+        return line
+
+
 @contextmanager
 def opened(path: Path, encoding: str, errors: str = "strict") -> Iterator[TextIO]:
-    with unpacked(path) as contents, io.TextIOWrapper(contents, encoding, errors) as text:  # type: ignore[type-var]
+    with unpacked(path) as contents, _Lines(contents, encoding, errors) as text:  # type: ignore[arg-type]
         yield text
 
 
