@@ -42,6 +42,6 @@ def serve(request: str) -> None:
     for file in sorted(Path(folder).glob("*.json")):
         if os.name == "posix" and os.getppid() != parent:
             return
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # Another child has taken it.
             taken = file.rename(file.with_suffix(".taken"))
             device.compile(Source(**json.loads(taken.read_text("utf-8"))))

@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo import host_memory
+from jarilo.errors import DeviceError
+
 if TYPE_CHECKING:
     from jarilo.devices.array import Array, Storage
     from jarilo.devices.program import Bound
@@ -25,6 +28,7 @@ class Device:
 
     backend: ClassVar[str]
     name: str
+    own_memory: int | None = None  # in bytes, unless it uses the host's
 
     def flush(self) -> None:
         """Start the work that has been enqueued, without waiting. Call it after each step."""
@@ -35,6 +39,13 @@ class Device:
     def building_together(self) -> AbstractContextManager[None]:
         """The builds of the programs made within may wait for the end, and then share the cores."""
         return nullcontext()
+
+    def check_room(self, nbytes: int, advice: str) -> None:
+        """Refuse a net that needs so many bytes in all, if the device lacks them."""
+        own = self.own_memory
+        if nbytes > (room := own or host_memory.available() or nbytes):
+            where = f"{self} has {room:,}" if own else f"this machine has {room:,} available"
+            raise DeviceError(f"the net needs at least {nbytes:,} bytes, and {where}: {advice}")
 
     def __repr__(self) -> str:
         return f"{self.backend} ({self.name})"

@@ -61,6 +61,7 @@ class OpenCLDevice(KernelDevice):
 
         is_cpu = _kind(self.cl, handle) == "CPU"
         self.is_pocl = is_cpu and "pocl" in handle.platform.version.lower()
+        self.own_memory = None if is_cpu else handle.global_mem_size
         self.has_compiled, self._address = False, f"ocl:{platform_index}:{index}"
         vector_bytes = 4 * min(max(handle.native_vector_width_float, 4), 16)
         is_narrow_x86 = vector_bytes < 64 and re.match("x86|amd64|i.86", platform.machine().lower())

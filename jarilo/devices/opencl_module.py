@@ -7,7 +7,7 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -61,23 +61,29 @@ class OpenCLModule(Module):
             return
         device, cl = self._device, self._device.cl
         device.has_compiled = True
-        if self._takes_shortcuts:
-            header = pocl_header.declarations_for(self._text)
-            options = f"{self._options} {pocl_header.SKIP_WHOLE}" if header else self._options
-            with suppress(cl.Error):
-                self._compile(header + self._text, options)
-        try:
-            if not self.is_built:
-                self._compile(opencl_text.rewritten(self.source), self._options)
-        except cl.Error as error:
+        for text, options in self._attempts():
+            try:
+                self._adopt(cl.Program(device.context, text), options, cache_dir=False)
+                break
+            except cl.Error as error:
+                report = explained(error)
+        else:
             # pyopencl puts its own headings before the compiler's log.
-            log = re.sub(r"\A.*?\nBuild on <[^\n]*\s*(?=\S)", "", explained(error), flags=re.S)
-            raise BuildError(f"{self.source.title} does not build for {device}:\n{log}") from None
+            log = re.sub(r"\A.*?\nBuild on <[^\n]*\s*(?=\S)", "", report, flags=re.S)
+            raise BuildError(f"{self.source.title} does not build for {device}:\n{log}")
         with suppress(cl.Error):
             cache.write_entry(self._entry, bytes(self._program.binaries[0]))
 
-    def _compile(self, text: str, options: str) -> None:
-        self._adopt(self._device.cl.Program(self._device.context, text), options, cache_dir=False)
+    def _attempts(self) -> Iterator[tuple[str, str]]:
+        """Texts with their options. Each asks less of the compiler than the one before."""
+        if self._takes_shortcuts:
+            header = pocl_header.declarations_for(self._text)
+            skipping = f" {pocl_header.SKIP_WHOLE}" if header else ""
+            yield header + self._text, self._options + skipping
+        text = opencl_text.rewritten(self.source)
+        yield text, self._options
+        if self.source.is_ours:
+            yield text, f"{self._options} -DPORTABLE"
 
     def _adopt(self, program: Any, options: str, **settings: Any) -> None:
         device, cl = self._device, self._device.cl

@@ -119,7 +119,8 @@ class Storage:
         if target is not None and self.nbytes > target.traits.max_allocation:
             raise DeviceError(
                 f"an Array of {self.nbytes:,} bytes does not fit {target}, "
-                f"whose largest buffer has {target.traits.max_allocation:,}"
+                f"whose largest buffer has {target.traits.max_allocation:,}: "
+                "use a smaller batch or net"
             )
 
 

@@ -35,6 +35,8 @@ class AcceleratedUnit(Unit):
     # Whether a run only launches kernels, which its attributes and Bools choose. A workflow then
     # makes those launches without calling it. A class with code of its own must say so again.
     replayable = True
+    # Where units share memory, this refuses a run that is out of turn.
+    _check_turn: Callable[[Unit], None] | None = None
 
     def __init__(
         self, workflow: Workflow | None, *, name: str | None = None, force_numpy: bool = False
@@ -89,6 +91,8 @@ class AcceleratedUnit(Unit):
                     f"{self.label}.{name} has changed since initialize: call that again "
                     "(to give an Array new values, use its assign method)"
                 )
+        if self._check_turn is not None:
+            self._check_turn(self)
         self._run()
 
     def kernel_run(self) -> None:

@@ -38,7 +38,7 @@ class Workflow(Unit):
         # While set, it runs each unit, as a profiler does, and nothing is replayed.
         self.runner: Callable[[Unit], None] | None = None
         self.workspace = Workspace()
-        self._stopping = False
+        self._stopping, self._is_running = False, False
 
     def _initialize(self, device: Device) -> None:
         self.prepare()
@@ -63,14 +63,16 @@ class Workflow(Unit):
         assert device is not None
         lineage = self._lineage()
         take_turns = self._turn_taker(device, lineage)
-        self._stopping = False
+        self._stopping, self._is_running = False, True
         started = time.perf_counter()
         turn: Turn | None = Turn(self.start_point)
-        while turn is not None and not self._ends_before(turn.unit):
-            turn = take_turns(turn)
-            if _is_stopping(lineage):
-                break
-        self._stopping = False
+        try:
+            while turn is not None and not self._ends_before(turn.unit):
+                turn = take_turns(turn)
+                if _is_stopping(lineage):
+                    break
+        finally:
+            self._stopping, self._is_running = False, False
         if self.workflow is None:
             device.flush()
             self.total_run_time += time.perf_counter() - started
@@ -83,14 +85,13 @@ class Workflow(Unit):
     def _turn_taker(self, device: Device, lineage: list[Workflow]) -> TakeTurn:
         schedule = self._schedule()
         synchronous = any(workflow.sync_run for workflow in lineage)
-        runner = next((workflow.runner for workflow in lineage if workflow.runner), None)
 
         def take_turn(turn: Turn) -> Turn | None:
             unit = turn.unit
             if unit.ignores_gate:
                 device.flush()  # A loop starts over, so a device can replay the turn as a whole.
             if not unit.gate_skip:
-                started = time.perf_counter()
+                started, runner = time.perf_counter(), _runner(lineage)
                 unit.run() if runner is None else runner(unit)
                 if synchronous:
                     device.sync()
@@ -99,9 +100,10 @@ class Workflow(Unit):
                 attributes["run_count"] += 1
             return None if _is_stopping(lineage) else schedule.following(turn)
 
-        if synchronous or runner is not None or not isinstance(device, KernelDevice):
+        if synchronous or not isinstance(device, KernelDevice):
             return take_turn
-        return Player(device, take_turn).take_turns
+        player = Player(device, take_turn)
+        return lambda turn: take_turn(turn) if _runner(lineage) else player.take_turns(turn)
 
     def stop(self) -> None:
         """End the present run when the unit that is running returns."""
@@ -189,6 +191,10 @@ class Workflow(Unit):
             labels = ", ".join(unit.label for unit in self.units)
             raise JariloValueError(f"{self.label} has no unit {key!r}, only {labels}")
         return found[0] if len(found) == 1 else found
+
+
+def _runner(lineage: list[Workflow]) -> Callable[[Unit], None] | None:
+    return next((workflow.runner for workflow in lineage if workflow.runner), None)
 
 
 def _is_stopping(lineage: list[Workflow]) -> bool:

@@ -91,6 +91,7 @@ class CUDADevice(KernelDevice):
         self.target = load_compiler().target(10 * major + minor)
         cuda, libraries_used = driver.version(), "with" if vendor_libraries else "without"
         self.driver = f"CUDA {cuda[0]}.{cuda[1]}, {load_compiler()}, {libraries_used} cuBLAS"
+        self.own_memory = driver.memory(index)
         self.traits = Traits(
             kernel_shape="gpu",
             compute_units=driver.attribute(index, "MULTIPROCESSOR_COUNT"),
@@ -98,7 +99,7 @@ class CUDADevice(KernelDevice):
             vector_registers=32,
             max_lanes=driver.attribute(index, "MAX_THREADS_PER_BLOCK"),
             local_memory=driver.attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK"),
-            max_allocation=driver.memory(index),
+            max_allocation=self.own_memory,
             float64=True,
         )
         self._garbage: list[Any] = []

@@ -10,7 +10,7 @@
 // multiple of SLIDE_X.
 #include "finish.inc"
 
-#define UNROLLED(i, first, end) _Pragma("unroll") for (int i = (first); i < (end); i++)
+#include "loops.inc"
 #define REACH ((KX - 1) * DILATION_X)
 // Whether a tap lies this many pixels from the start of a window.
 #define IS_TAP(distance) ((distance) >= 0 && (distance) <= REACH && (distance) % DILATION_X == 0)
@@ -49,7 +49,8 @@ FUNCTION int source_line(uint line, int row) {
 
 FUNCTION realv pixel_of(GLOBAL const real* values, int line, int width, int x, int channel) {
     const int count = N_CHANNELS % VECTOR ? N_CHANNELS - channel : VECTOR;
-    return (uint)x < (uint)width ? load(values + (line * width + x) * N_CHANNELS + channel, count) : ZERO;
+    const int at = (line * width + x) * N_CHANNELS + channel;
+    return (uint)x < (uint)width ? load(values + at, count) : ZERO;
 }
 
 KERNEL void convolve(GLOBAL const real* source, GLOBAL const real* taps, GLOBAL const real* bias,
@@ -59,20 +60,20 @@ KERNEL void convolve(GLOBAL const real* source, GLOBAL const real* taps, GLOBAL 
         const int line = (uint)run / LINE_RUNS, left = (uint)run % LINE_RUNS * RUN;
         const int count = N_CHANNELS % VECTOR ? N_CHANNELS - channel : VECTOR;
         realv sums[RUN];
-        UNROLLED(r, 0, RUN) sums[r] = ZERO;
+        UNROLLED(r, RUN) sums[r] = ZERO;
         for (int row = 0; row < KY; row++) {
             const int from = source_line(line, row);
             if (from < 0) continue;
             realv weights[KX];
-            UNROLLED(q, 0, KX) weights[q] = pixel_of(taps, row, KX, q, channel);
-            UNROLLED(s, FIRST, LAST + 1) {
+            UNROLLED(q, KX) weights[q] = pixel_of(taps, row, KX, q, channel);
+            UNROLLED_FROM(s, FIRST, LAST + 1) {
                 const realv value = pixel_of(source, from, SOURCE_X, ORIGIN(left) + s, channel);
-                UNROLLED(r, 0, RUN) if (IS_TAP(DISTANCE(r, s)))
+                UNROLLED(r, RUN) if (IS_TAP(DISTANCE(r, s)))
                     sums[r] = fma(value, weights[DISTANCE(r, s) / DILATION_X], sums[r]);
             }
         }
         const int at = (line * TARGET_X + left) * N_CHANNELS + channel;
-        UNROLLED(r, 0, RUN) if (left + r < TARGET_X)
+        UNROLLED(r, RUN) if (left + r < TARGET_X)
             finish(sums[r], at + r * N_CHANNELS, channel, count, OUTPUT);
     }
 }
@@ -84,20 +85,20 @@ KERNEL void correlate(GLOBAL const real* image, GLOBAL const real* code, GLOBAL 
     FOR_MATRIX(item, CEIL_DIV(RUNS, slice_runs) * KY, channel, N_CHANNELS) {
         const int first = item / KY * slice_runs, end = min(first + slice_runs, RUNS);
         realv sums[KX];
-        UNROLLED(q, 0, KX) sums[q] = ZERO;
+        UNROLLED(q, KX) sums[q] = ZERO;
         for (int run = first; run < end; run++) {
             const int line = (uint)run / LINE_RUNS, left = (uint)run % LINE_RUNS * RUN;
             const int from = source_line(line, item % KY);
             if (from < 0) continue;
             realv errors[RUN];
-            UNROLLED(r, 0, RUN) errors[r] = pixel_of(code, line, OX, left + r, channel);
-            UNROLLED(s, FIRST, LAST + 1) {
+            UNROLLED(r, RUN) errors[r] = pixel_of(code, line, OX, left + r, channel);
+            UNROLLED_FROM(s, FIRST, LAST + 1) {
                 const realv value = pixel_of(image, from, SX, ORIGIN(left) + s, channel);
-                UNROLLED(r, 0, RUN) if (IS_TAP(DISTANCE(r, s)))
+                UNROLLED(r, RUN) if (IS_TAP(DISTANCE(r, s)))
                     sums[DISTANCE(r, s) / DILATION_X] += value * errors[r];
             }
         }
-        UNROLLED(q, 0, KX)
+        UNROLLED(q, KX)
             store(sums[q], partial + (item * KX + q) * N_CHANNELS + channel, N_CHANNELS - channel);
     }
 }

@@ -5,8 +5,10 @@
 // Pooled values are (BATCH, POOLED_Y, POOLED_X, POOLED_CHANNELS), and so are `winners`: each is a
 // byte, the place in its window, counted row by row.
 // Defines: those above.
+#include "loops.inc"
+
 #define POOL_PLACES (POOL_Y * POOL_X)
-#define FOR_PLACES(place) _Pragma("unroll") for (int place = 0; place < POOL_PLACES; place++)
+#define FOR_PLACES(place) UNROLLED(place, POOL_PLACES)
 // For `load` and `store`. If all vectors are whole, it is a constant, and they need no test.
 #define POOLED_FROM(channel) (POOLED_CHANNELS % VECTOR ? POOLED_CHANNELS - (channel) : VECTOR)
 

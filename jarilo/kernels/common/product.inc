@@ -1,6 +1,6 @@
 // The one matrix product behind dense layers, and on GPUs behind all three convolution passes:
 //
-//     sum(row, column) = the sum over k < DEPTH of a[a_row(row) + a_depth(k)] * b[b_index(k, column)]
+//   sum(row, column) = the sum over k < DEPTH of a[a_row(row) + a_depth(k)] * b[b_index(k, column)]
 //
 // finish.inc stores that at out_index(row, column).
 //

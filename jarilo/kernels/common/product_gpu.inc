@@ -57,7 +57,8 @@ FUNCTION int past_holes(int first, int end, int left) {
 
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
                      GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
-                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta, int first_group) {
+                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta,
+                     int first_group) {
     // The spare values spread a column over the memory banks, and keep the runs aligned.
     SHARED real a_tile[TILE_DEPTH][TILE_ROWS + 4] __attribute__((aligned(16)));
     SHARED real b_tile[TILE_DEPTH][TILE_COLUMNS + 4] __attribute__((aligned(16)));
@@ -91,7 +92,8 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
             for (int i = 0; i < LANE_ROWS; i++) {
 #pragma unroll
                 for (int j = 0; j < LANE_COLUMNS; j++)
-                    sums[i * LANE_COLUMNS + j] = fma(a_tile[k][OWN_ROW(i)], b_tile[k][OWN_COLUMN(j)],
+                    sums[i * LANE_COLUMNS + j] = fma(a_tile[k][OWN_ROW(i)],
+                                                     b_tile[k][OWN_COLUMN(j)],
                                                      sums[i * LANE_COLUMNS + j]);
             }
         }
@@ -100,7 +102,8 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
 
 #pragma unroll
     for (int i = 0; i < LANE_ROWS * LANE_COLUMNS; i++) {
-        const int row = top + OWN_ROW(i / LANE_COLUMNS), column = left + OWN_COLUMN(i % LANE_COLUMNS);
+        const int row = top + OWN_ROW(i / LANE_COLUMNS);
+        const int column = left + OWN_COLUMN(i % LANE_COLUMNS);
         if (row >= ROWS || column >= COLUMNS) continue;
 #if PARTIAL
         partial[(slice * ROWS + row) * PITCH + column] = sums[i];

@@ -39,8 +39,13 @@ enum { is_body_ = 0, group_ = 0, groups_ = 0 };
 #endif
 #define LANE (LANES == 1 ? 0 : (int)get_local_id(0))
 
+// Clang's own builtins are only ever quicker ways. If a build fails, the backend defines PORTABLE.
+#if defined(__clang__) && !defined(PORTABLE)
+#define HAS_BUILTINS
+#endif
+
 // Asks for the cache line of an address that will be read soon. Any address may be given.
-#if defined(__x86_64__) || defined(__aarch64__)
+#if defined(HAS_BUILTINS) && (defined(__x86_64__) || defined(__aarch64__))
 #define FETCH(address) __builtin_prefetch((const void*)(size_t)(address), 0, 2)
 #else
 #define FETCH(address) ((void)0)

@@ -54,12 +54,12 @@ KERNEL void pack(GLOBAL const int* table, GLOBAL const real* weights, GLOBAL rea
         const int lines = across ? square.channels : square.columns;
         const int length = across ? square.columns : square.channels;
         realv values[VECTOR];
-        LOOP(i, 0, VECTOR) {
+        ROLLED(i, VECTOR) {
             const bool exists = i < lines && length > 0;
             values[i] = exists ? load(weights + square.weights + i * step, length) : ZERO;
         }
         if (!across) transpose_square(values);
-        LOOP(i, 0, square.channels)
+        ROLLED(i, square.channels)
             store_whole(values[i], panels + square.panels + i * layout.width * VECTOR);
     }
 }
@@ -75,14 +75,14 @@ KERNEL void add_slices(GLOBAL const int* table, GLOBAL const real* partial, int 
         const Square square = square_at(layout, n);
         if (square.columns <= 0) continue;
         realv sums[VECTOR];
-        LOOP(i, 0, VECTOR) {
+        ROLLED(i, VECTOR) {
             GLOBAL const real* from = partial + square.panels + i * layout.width * VECTOR;
             realv sum = ZERO;
-            LOOP(slice, 0, i < square.channels ? slices : 0) sum += load_whole(from + slice * pitch);
+            ROLLED(slice, i < square.channels ? slices : 0) sum += load_whole(from + slice * pitch);
             sums[i] = sum;
         }
         if (!across) transpose_square(sums);
-        LOOP(i, 0, across ? square.channels : square.columns) {
+        ROLLED(i, across ? square.channels : square.columns) {
             const int at = square.weights + i * step;
             finish(sums[i], at, at, across ? square.columns : square.channels, OUTPUT);
         }

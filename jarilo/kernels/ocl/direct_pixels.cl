@@ -27,19 +27,19 @@ FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source,
     const i64 tap_size = DOTS ? PANEL : walk.channels * PANEL;
     const i64 step_size = DOTS ? walk.taps * PANEL : PANEL;
     GLOBAL const real* rows[TILE_ROWS];
-    EACH(i, TILE_ROWS) rows[i] = source + sources[i];
-    EACH(n, TILE) sums[n] = ZERO;
-    LOOP(y, 0, region.y.taps) LOOP(x, 0, runs) {
+    UNROLLED(i, TILE_ROWS) rows[i] = source + sources[i];
+    UNROLLED(n, TILE) sums[n] = ZERO;
+    ROLLED(y, region.y.taps) ROLLED(x, runs) {
         const int tap = region.y.tap + y * walk.y.tap + region.x.tap + x * walk.x.tap;
         GLOBAL const real* b = panel + tap * tap_size;
         const i64 start = y * walk.y.tap_source + x * walk.x.tap_source;
 #pragma unroll 1
-        for (i64 k = start; k < start + run; k += STEPS * STEP) EACH(step, STEPS) {
-            EACH(i, TILE_ROWS) {
+        for (i64 k = start; k < start + run; k += STEPS * STEP) UNROLLED(step, STEPS) {
+            UNROLLED(i, TILE_ROWS) {
                 GLOBAL const real* from = rows[i] + k + step * STEP;
                 const realv a = DOTS ? load_whole(from) : SPLAT(*from);
                 realv* row = sums + i * TILE_VECTORS;
-                EACH(j, TILE_VECTORS) row[j] = fma(a, load_whole(b + j * VECTOR), row[j]);
+                UNROLLED(j, TILE_VECTORS) row[j] = fma(a, load_whole(b + j * VECTOR), row[j]);
             }
             b += step_size;
         }
@@ -49,11 +49,11 @@ FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source,
 #if DOTS
 // Adds up each of the tile's vectors, VECTOR of them at a time.
 FUNCTION void fold(const realv* sums, real* totals) {
-    EACH(n, CEIL_DIV(TILE, VECTOR)) {
+    UNROLLED(n, CEIL_DIV(TILE, VECTOR)) {
         realv v[VECTOR];
-        EACH(i, VECTOR) v[i] = n * VECTOR + i < TILE ? sums[n * VECTOR + i] : ZERO;
+        UNROLLED(i, VECTOR) v[i] = n * VECTOR + i < TILE ? sums[n * VECTOR + i] : ZERO;
 #pragma unroll
-        for (int turn = 1; turn < VECTOR; turn *= 2) EACH(i, VECTOR / 2) {
+        for (int turn = 1; turn < VECTOR; turn *= 2) UNROLLED(i, VECTOR / 2) {
             if (2 * i * turn >= VECTOR) continue;
             realv first, second;
             deal(v[2 * i], v[2 * i + 1], turn, &first, &second);
@@ -70,21 +70,21 @@ FUNCTION void finish_tile(const realv* sums, int rows, const int* targets, int c
 #if DOTS
     real totals[(CEIL_DIV(TILE, VECTOR) + 1) * VECTOR] = {0};
     fold(sums, totals);
-    LOOP(i, 0, rows) {
+    ROLLED(i, rows) {
         const realv row = load_whole(totals + i * TILE_VECTORS);
         finish(row, targets[i] + column, column, TILE_VECTORS, OUTPUT);
     }
 #else
     if (CHEAP_FINISH && left == PANEL && rows == TILE_ROWS) {
-        EACH(i, TILE_ROWS) EACH(j, TILE_VECTORS) {
+        UNROLLED(i, TILE_ROWS) UNROLLED(j, TILE_VECTORS) {
             const int own = column + j * VECTOR;
             finish(sums[i * TILE_VECTORS + j], targets[i] + own, own, VECTOR, OUTPUT);
         }
         return;
     }
     realv tile[TILE];
-    EACH(n, TILE) tile[n] = sums[n];
-    LOOP(j, 0, CEIL_DIV(left, VECTOR)) LOOP(i, 0, rows) {
+    UNROLLED(n, TILE) tile[n] = sums[n];
+    ROLLED(j, CEIL_DIV(left, VECTOR)) ROLLED(i, rows) {
         const int own = column + j * VECTOR;
         if (TAIL && left < (j + 1) * VECTOR)
             finish(tile[i * TILE_VECTORS + j], targets[i] + own, own, TAIL, OUTPUT);
@@ -96,7 +96,7 @@ FUNCTION void finish_tile(const realv* sums, int rows, const int* targets, int c
 
 // A shallow product would wait for the lines that a tile is finished from and into.
 FUNCTION void fetch_results(const int* targets, int column, OUTPUT_PARAMETERS) {
-    EACH(i, TILE_ROWS) EACH(line, CEIL_DIV(PANEL, LINE)) {
+    UNROLLED(i, TILE_ROWS) UNROLLED(line, CEIL_DIV(PANEL, LINE)) {
         const int at = targets[i] + column + line * LINE;
         FETCH(out + at);
         if (USE_ADDEND) FETCH(addend + at);
@@ -116,7 +116,7 @@ KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL 
     source += part * walk.channels, weights += part * panels * panel_size;
     int targets[LISTED], sources[LISTED + TILE_ROWS];
 
-    LOOP(index, 0, walk.y.stretches * walk.x.stretches) {
+    ROLLED(index, walk.y.stretches * walk.x.stretches) {
         const Region region = region_of(table, walk, index);
         const int tiles = CEIL_DIV(region.pixels, TILE_ROWS);
         // The small regions of a small batch would otherwise all fall to the same groups.
@@ -126,9 +126,9 @@ KERNEL void convolve(GLOBAL const int* table, GLOBAL const real* source, GLOBAL 
         for (int first = start; first < end; first += LISTED) {
             const int count = min(end - first, LISTED);
             list_pixels(walk, region, first, count, targets, sources);
-            EACH(i, TILE_ROWS) sources[count + i] = sources[0];  // These fill the last tile.
+            UNROLLED(i, TILE_ROWS) sources[count + i] = sources[0];  // These fill the last tile.
             for (int top = 0; top < count; top += TILE_ROWS) {
-                LOOP(panel, first_panel, min(first_panel + span_panels, panels)) {
+                ROLLED_FROM(panel, first_panel, min(first_panel + span_panels, panels)) {
                     const int column = part * walk.columns + panel * PANEL;
                     if (!DOTS && top + AHEAD + TILE_ROWS <= count)
                         fetch_results(targets + top + AHEAD, column, OUTPUT);

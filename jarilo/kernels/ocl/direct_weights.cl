@@ -39,13 +39,13 @@ FUNCTION void list_entries(Walk walk, Region region, uint channels, uint first, 
         }
         if (++x == region.x.taps) x = 0, y++;
     }
-    LOOP(n, chunk->count, CHUNK) chunk->reads[n] = chunk->reads[0];
+    ROLLED_FROM(n, chunk->count, CHUNK) chunk->reads[n] = chunk->reads[0];
 }
 
 // Only `left` columns exist.
 FUNCTION void copy_code(GLOBAL const real* code, const Block* block, int panels, int left,
                         realv* to) {
-    LOOP(k, 0, block->count) LOOP(panel, 0, panels) EACH(j, TILE_VECTORS) {
+    ROLLED(k, block->count) ROLLED(panel, panels) UNROLLED(j, TILE_VECTORS) {
         const int column = panel * PANEL + j * VECTOR;
         GLOBAL const real* from = code + block->targets[k] + column;
         to[(panel * BLOCK_PIXELS + k) * TILE_VECTORS + j] =
@@ -58,8 +58,8 @@ FUNCTION void copy_code(GLOBAL const real* code, const Block* block, int panels,
 FUNCTION void copy_image(GLOBAL const real* image, const Block* block, const Chunk* chunk,
                          realv* to) {
     GLOBAL const real* from[TILE_ROWS];
-    EACH(i, TILE_ROWS) from[i] = image + chunk->reads[i * VECTOR];
-    LOOP(k, 0, block->count) EACH(i, TILE_ROWS) *to++ = WHOLE(from[i] + block->sources[k]);
+    UNROLLED(i, TILE_ROWS) from[i] = image + chunk->reads[i * VECTOR];
+    ROLLED(k, block->count) UNROLLED(i, TILE_ROWS) *to++ = WHOLE(from[i] + block->sources[k]);
 }
 
 // Adds the block's sums for the chunk's entries from `top` on to one `panel` of sums.
@@ -67,19 +67,19 @@ FUNCTION void add_tile(GLOBAL const real* image, const real* copy, const realv* 
                        const Block* block, const Chunk* chunk, int top, GLOBAL real* panel) {
     realv sums[TILE_ROWS][TILE_VECTORS];
     GLOBAL const real* rows[TILE_ROWS];
-    EACH(i, TILE_ROWS) {
+    UNROLLED(i, TILE_ROWS) {
         rows[i] = image + chunk->reads[top + i];
-        EACH(j, TILE_VECTORS) sums[i][j] = ZERO;
+        UNROLLED(j, TILE_VECTORS) sums[i][j] = ZERO;
     }
     copy += top;
 #pragma unroll 4
     for (i64 k = 0; k < block->count; k++, code += TILE_VECTORS, copy += CHUNK) {
-        EACH(i, TILE_ROWS) {
+        UNROLLED(i, TILE_ROWS) {
             const realv value = SPLAT(COPIED ? copy[i] : rows[i][block->sources[k]]);
-            EACH(j, TILE_VECTORS) sums[i][j] = fma(value, code[j], sums[i][j]);
+            UNROLLED(j, TILE_VECTORS) sums[i][j] = fma(value, code[j], sums[i][j]);
         }
     }
-    EACH(i, TILE_ROWS) if (top + i < chunk->count) EACH(j, TILE_VECTORS) {
+    UNROLLED(i, TILE_ROWS) if (top + i < chunk->count) UNROLLED(j, TILE_VECTORS) {
         GLOBAL real* to = panel + chunk->places[top + i] + j * VECTOR;
         store_whole(load_whole(to) + sums[i][j], to);
     }
@@ -105,16 +105,16 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
     realv code_copy[MAX_SPAN_PANELS * BLOCK_PIXELS * TILE_VECTORS];
     realv image_copy[BLOCK_PIXELS * TILE_ROWS];
 
-    LOOP(line, 0, panels * walk.taps) LOOP(n, 0, channels * TILE_VECTORS)
+    ROLLED(line, panels * walk.taps) ROLLED(n, channels * TILE_VECTORS)
         store_whole(ZERO, partial + line * tap_size + n * VECTOR);
 
-    LOOP(index, 0, walk.y.stretches * walk.x.stretches) {
+    ROLLED(index, walk.y.stretches * walk.x.stretches) {
         const Region region = region_of(table, walk, index);
         const int entries = region.y.taps * region.x.taps * channels;
         const int start = share_start(region.pixels, slice, slices);
         const int pixels = share_start(region.pixels, slice + 1, slices) - start;
         const int blocks = CEIL_DIV(pixels, BLOCK_PIXELS);
-        LOOP(n, 0, blocks) {
+        ROLLED(n, blocks) {
             const int first = share_start(pixels, n, blocks);
             block.count = share_start(pixels, n + 1, blocks) - first;
             list_pixels(walk, region, start + first, block.count, block.targets, block.sources);
@@ -126,8 +126,8 @@ KERNEL void correlate(GLOBAL const int* table, GLOBAL const real* image, GLOBAL 
             for (int entry = 0; entry < entries; entry += CHUNK) {
                 list_entries(walk, region, channels, entry, &chunk);
                 if (COPIED) copy_image(image, &block, &chunk, image_copy);
-                LOOP(panel, 0, panels) for (int top = 0; top < chunk.count; top += TILE_ROWS) {
-                    LOOP(i, 0, burst) FETCH(ahead += LINE);
+                ROLLED(panel, panels) for (int top = 0; top < chunk.count; top += TILE_ROWS) {
+                    ROLLED(i, burst) FETCH(ahead += LINE);
                     add_tile(image, (const real*)image_copy,
                              code_copy + panel * BLOCK_PIXELS * TILE_VECTORS, &block, &chunk, top,
                              partial + panel * panel_size);

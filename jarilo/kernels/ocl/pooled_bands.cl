@@ -6,14 +6,6 @@
 // PAD_TOP, PAD_LEFT; WEIGHTS_TRANSPOSED.
 #include "pooled.inc"
 
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
-#define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
-// A hint to bring a value into the cache. Any address will do.
-#if defined(__x86_64__) || defined(__aarch64__)
-#define FETCH(address) __builtin_prefetch((const void*)(size_t)(address))
-#else
-#define FETCH(address) ((void)0)
-#endif
 #define TAPS (KY * KX)
 #define PATCH (TAPS * N_CHANNELS)
 #define KERNEL_VECTORS CEIL_DIV(POOLED_CHANNELS, VECTOR)

@@ -19,7 +19,7 @@
 #define SUMS (PATCH + 1)
 
 // OpenCL's `shuffle` would say this, but compilers take it apart value by value.
-#if POOL_Y == 2 && POOL_X == 2 && SLIDE_X == 1 && sizeof_dtype == 4
+#if defined(HAS_BUILTINS) && POOL_Y == 2 && POOL_X == 2 && SLIDE_X == 1 && sizeof_dtype == 4
 #if VECTOR == 8 && defined(__AVX2__)
 #define PERMUTE(four, indices) __builtin_ia32_vpermilvarps256((realv)(four, four), indices)
 #elif VECTOR == 16 && defined(__AVX512F__)

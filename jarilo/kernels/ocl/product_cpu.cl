@@ -25,28 +25,27 @@ FUNCTION realv b_vector(GLOBAL const real* b, int k, int column) {
     if (column >= COLUMNS) return ZERO;
     if (!B_ALONG_DEPTH) return load(b + b_index(k, column), COLUMNS % VECTOR);
     real each[VECTOR];
-    LOOP(i, 0, VECTOR) each[i] = column + i < COLUMNS ? b[b_index(k, column + i)] : 0;
+    ROLLED(i, VECTOR) each[i] = column + i < COLUMNS ? b[b_index(k, column + i)] : 0;
     return load_whole(each);
 }
 
 FUNCTION void copy_block(GLOBAL const real* b, int first, int depth, int left, int panels,
                          realv* packed) {
 #if B_ALONG_DEPTH
-    LOOP(j, 0, panels * TILE_VECTORS) {
+    ROLLED(j, panels * TILE_VECTORS) {
         const int column = left + j * VECTOR;
         const int whole = column + VECTOR <= COLUMNS ? depth / VECTOR * VECTOR : 0;
-#pragma unroll 1
-        for (int k = 0; k < whole; k += VECTOR) {
+        ROLLED_BY(k, whole, VECTOR) {
             GLOBAL const real* corner = b + b_index(first + k, column);
             realv square[VECTOR];
-            EACH(i, VECTOR) square[i] = WHOLE(corner + (i64)i * DEPTH);
+            UNROLLED(i, VECTOR) square[i] = WHOLE(corner + (i64)i * DEPTH);
             transpose_square(square);
-            EACH(i, VECTOR) *PACKED(k + i, j) = square[i];
+            UNROLLED(i, VECTOR) *PACKED(k + i, j) = square[i];
         }
-        LOOP(k, whole, depth) *PACKED(k, j) = b_vector(b, first + k, column);
+        ROLLED_FROM(k, whole, depth) *PACKED(k, j) = b_vector(b, first + k, column);
     }
 #else
-    LOOP(k, 0, depth) LOOP(panel, 0, panels) EACH(j, TILE_VECTORS) {
+    ROLLED(k, depth) ROLLED(panel, panels) UNROLLED(j, TILE_VECTORS) {
         const int column = left + panel * PANEL + j * VECTOR;
         PACKED(k, panel * TILE_VECTORS)[j] = b_vector(b, first + k, column);
     }
@@ -55,13 +54,13 @@ FUNCTION void copy_block(GLOBAL const real* b, int first, int depth, int left, i
 
 FUNCTION void multiply_tile(GLOBAL const real* a, const real* copy, int depth, const realv* panel,
                             realv* sums) {
-    EACH(n, TILE) sums[n] = ZERO;
+    UNROLLED(n, TILE) sums[n] = ZERO;
 #pragma unroll 4
     for (int k = 0; k < depth; k++, a += DEPTH_STEP, copy += CHUNK, panel += TILE_VECTORS) {
-        EACH(i, TILE_ROWS) {
+        UNROLLED(i, TILE_ROWS) {
             const realv value = SPLAT(COPIED ? copy[i] : a[(i64)i * ROW_STEP]);
             realv* row = sums + i * TILE_VECTORS;
-            EACH(j, TILE_VECTORS) row[j] = fma(value, panel[j], row[j]);
+            UNROLLED(j, TILE_VECTORS) row[j] = fma(value, panel[j], row[j]);
         }
     }
 }
@@ -97,21 +96,21 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
             // The last chunk and tile back up to stay inside, and store only the rows that are new.
             const int chunk = min(row, ROWS - CHUNK);
             bottom = min(chunk + CHUNK, band + BAND_ROWS);
-            if (COPIED) LOOP(k, 0, depth) EACH(i, TILE_ROWS)
+            if (COPIED) ROLLED(k, depth) UNROLLED(i, TILE_ROWS)
                 copy[k * TILE_ROWS + i] = WHOLE(a + a_row(chunk + i * VECTOR) + a_depth(first + k));
-            LOOP(panel, 0, panels) for (int fresh = row; fresh < bottom; fresh += TILE_ROWS) {
+            ROLLED(panel, panels) for (int fresh = row; fresh < bottom; fresh += TILE_ROWS) {
                 const int top = min(fresh, ROWS - TILE_ROWS), done = (fresh - top) * TILE_VECTORS;
                 const int column = left + panel * PANEL;
                 realv sums[TILE];
                 multiply_tile(a + a_row(top) + a_depth(first), (const real*)copy + top - chunk,
                               depth, PACKED(0, panel * TILE_VECTORS), sums);
 #if PARTIAL || (CHEAP_FINISH && COLUMNS % VECTOR == 0)
-                EACH(n, TILE)
+                UNROLLED(n, TILE)
                     if (n >= done) put(sums[n], n, top, column, partial, first > start, OUTPUT);
 #else
                 realv tile[TILE];
-                EACH(n, TILE) tile[n] = sums[n];
-                LOOP(n, done, TILE) put(tile[n], n, top, column, partial, false, OUTPUT);
+                UNROLLED(n, TILE) tile[n] = sums[n];
+                ROLLED_FROM(n, done, TILE) put(tile[n], n, top, column, partial, false, OUTPUT);
 #endif
             }
         }

@@ -2,7 +2,7 @@
 
 // Dealing the values out to two hands, log2(VECTOR) times, does it.
 FUNCTION void deal(realv a, realv b, int turn, realv* first, realv* second) {
-#if VECTOR == 8 && defined(__clang__)
+#if VECTOR == 8 && defined(HAS_BUILTINS)
     // AVX2 shuffles quickly only within halves, so those change places last.
     *first = turn < 4 ? __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14)
                       : __builtin_shufflevector(a, b, 0, 1, 2, 3, 8, 9, 10, 11);

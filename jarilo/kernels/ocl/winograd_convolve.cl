@@ -49,11 +49,11 @@ KERNEL void transform_weights(GLOBAL const real* weights, GLOBAL realv* transfor
     FOR_SHARE(item, SPANS * SOURCE_VECTORS, 1) {
         const int span = item / SOURCE_VECTORS, from = item % SOURCE_VECTORS;
         GLOBAL realv* part = transformed + WEIGHTS_AT(span, from / CHUNK);
-        ROLLED(lane, VECTOR, 1) ROLLED(v, SPAN, 1) {
+        ROLLED(lane, VECTOR) ROLLED(v, SPAN) {
             const int to = min(span * SPAN + v, TARGET_VECTORS - 1);
             GLOBAL realv* first = part + (from % CHUNK * VECTOR + lane) * SPAN + v;
             realv square[POINTS], line[SIDE];
-            ROLLED(i, TAPS_Y, 1) {
+            ROLLED(i, TAPS_Y) {
                 UNROLLED(j, TAPS_X) square[i * SIDE + j] = tap_of(weights, from, lane, to, i, j);
                 evaluate(square + i * SIDE, 1, TAPS_X);
             }
@@ -71,7 +71,7 @@ KERNEL void transform_weights(GLOBAL const real* weights, GLOBAL realv* transfor
 FUNCTION void multiply_span(const realv* pixels, int depth, GLOBAL const realv* weights,
                             int vectors, GLOBAL const realv* ahead, bool adding, realv* sums) {
     const real* values = (const real*)pixels;
-    ROLLED(v, vectors, SUM_VECTORS) {
+    ROLLED_BY(v, vectors, SUM_VECTORS) {
         UNROLLED(line, STREAMED ? LINES(CEIL_DIV(DEPTH * SUM_VECTORS * SUM_ROWS, BLOCK)) : 0)
             FETCH(ahead + v * DEPTH * SUM_ROWS / BLOCK + line * LINE_VECTORS);
         multiply_rows(values, SUM_ROWS, DEPTH, depth, 1, weights + v, adding, sums + v);
@@ -82,13 +82,13 @@ FUNCTION void multiply_span(const realv* pixels, int depth, GLOBAL const realv* 
 FUNCTION void write_vector(const realv* sums, Corner corner, int count, GLOBAL uchar* winners,
                            OUTPUT_PARAMETERS) {
     realv square[POINTS], line[SIDE];
-    ROLLED(j, SIDE, 1) {
+    ROLLED(j, SIDE) {
         UNROLLED(i, SIDE) line[i] = sums[(i * SIDE + j) * SUMS_PITCH];
         gather(line, 1, TILE_Y);
         UNROLLED(i, TILE_Y) square[i * SIDE + j] = line[i];
     }
 #ifdef POOL_X
-    ROLLED(i, TILE_Y, 2) {
+    ROLLED_BY(i, TILE_Y, 2) {
         realv rows[2 * SIDE];
         UNROLLED(n, 2 * SIDE) rows[n] = square[i * SIDE + n];
         UNROLLED(n, 2) gather(rows + n * SIDE, 1, TILE_X);
@@ -97,7 +97,7 @@ FUNCTION void write_vector(const realv* sums, Corner corner, int count, GLOBAL u
                           (corner.x >> 1) + j, corner.channel, winners, OUTPUT);
     }
 #else
-    ROLLED(i, TILE_Y, 1) if (has_row(TARGET_GRID, corner, i)) {
+    ROLLED(i, TILE_Y) if (has_row(TARGET_GRID, corner, i)) {
         UNROLLED(j, SIDE) line[j] = square[i * SIDE + j];
         gather(line, 1, TILE_X);
         UNROLLED(j, TILE_X) if (has_column(TARGET_GRID, corner, j)) {
@@ -111,7 +111,7 @@ FUNCTION void write_vector(const realv* sums, Corner corner, int count, GLOBAL u
 FUNCTION void write_target(const realv* sums, int tile, int tiles, int first, int vectors,
                            GLOBAL uchar* winners, OUTPUT_PARAMETERS) {
     const int ragged = TARGET_GRID.channels % VECTOR;
-    ROLLED(t, tiles, 1) ROLLED(v, vectors, 1) {
+    ROLLED(t, tiles) ROLLED(v, vectors) {
         const Corner corner = corner_of(TARGET_GRID, tile + t, first + v, false);
         if (ragged && corner.channel + ragged == TARGET_GRID.channels)
             write_vector(sums + t * SPAN + v, corner, ragged, winners, OUTPUT);
@@ -146,12 +146,12 @@ FUNCTION void multiply_chunk(const realv* pixels, GLOBAL const realv* transforme
     needed &= BACKWARD ? points_with_taps(TARGET_GRID, span * SPAN, wide, 0)
                        : points_with_taps(SOURCE_GRID, chunk * CHUNK, deep, SIDE - 1);
 
-    ROLLED(p, POINTS, 1) {
+    ROLLED(p, POINTS) {
         GLOBAL const realv* weights = transformed + WEIGHTS_AT(span, chunk) + p * WEIGHTS_PITCH;
         GLOBAL const realv* ahead = weights + (HAS(needed, p + 1) ? 1 : 2) * WEIGHTS_PITCH;
         realv* to = sums + p * SUMS_PITCH;
         for (int i = 0; !HAS(needed, p) && chunk == 0 && i < BLOCK * SPAN; i++) to[i] = ZERO;
-        ROLLED(t, tiles, SUM_ROWS) {
+        ROLLED_BY(t, tiles, SUM_ROWS) {
             if (fetching)
                 FETCH_CELLS(source, SOURCE_GRID, source_lines, LINES(CHUNK), t, SUM_ROWS, p);
             if (next == 0) fetch_target(target_lines, t, p, OUTPUT);
@@ -171,11 +171,11 @@ KERNEL void convolve(GLOBAL const real* source, GLOBAL const realv* transformed,
     // Rows past the last tile are multiplied too, so they must be numbers.
     for (int i = 0; end - start < BLOCK && i < POINTS * PIXELS_PITCH; i++) pixels[i] = ZERO;
 
-    for (int tile = start; tile < end; tile += BLOCK) ROLLED(turn, GROUP_SPANS, 1) {
+    for (int tile = start; tile < end; tile += BLOCK) ROLLED(turn, GROUP_SPANS) {
         const int tiles = min(BLOCK, end - tile), span = GROUP / RUNS + turn;
         const int wide = PART(span, SPAN, TARGET_VECTORS);
         const u64 needed = points_with_cells(tile, tiles, span * SPAN, wide);
-        ROLLED(chunk, CHUNKS, 1) {
+        ROLLED(chunk, CHUNKS) {
             const int deep = PART(chunk, CHUNK, SOURCE_VECTORS);
             if (turn == 0)
                 read_source(source, tile, tiles, chunk * CHUNK, deep, pixels, CHUNK, PIXELS_PITCH);

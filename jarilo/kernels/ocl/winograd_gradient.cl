@@ -40,15 +40,15 @@ FUNCTION void multiply_block(const realv* pixels, const realv* codes, int tile, 
     const u64 needed = points_with_cells(tile, tiles, 0, 1) &
                        points_with_taps(SOURCE_GRID, from, EITHER(rows, columns), SIDE - 1);
 
-    ROLLED(p, POINTS, 1) {
+    ROLLED(p, POINTS) {
         const realv *pixel = pixels + p * PIXELS_PITCH, *code = codes + p * CODES_PITCH;
         int t = 0;
-        ROLLED(row, rows * VECTOR, RUN_ROWS(row)) {
+        ROLLED_BY(row, rows * VECTOR, RUN_ROWS(row)) {
             FETCH_CELLS(source, SOURCE_GRID, source_lines, LINES(SOURCE_CUT), t, RUN_TILES, p);
             if (p / SIDE < TILE_Y && p % SIDE < TILE_X)
                 FETCH_CELLS(target, TARGET_GRID, target_lines, LINES(TARGET_CUT), t, RUN_TILES, p);
             t = min(t + RUN_TILES, BLOCK - RUN_TILES);
-            if (HAS(needed, p)) ROLLED(v, columns, SUM_VECTORS) {
+            if (HAS(needed, p)) ROLLED_BY(v, columns, SUM_VECTORS) {
                 const real* left = (const real*)EITHER(pixel, code) + row;
                 const realv* right = EITHER(code, pixel) + v;
                 realv* run = sums + p * SUMS_PITCH + row * SPAN + v;
@@ -104,7 +104,7 @@ KERNEL void correlate(GLOBAL const real* source, GLOBAL const real* target, GLOB
     }
 
     partial += (i64)slice * WEIGHTS;
-    ROLLED(r, rows * VECTOR, 1) ROLLED(v, columns, 1)
+    ROLLED(r, rows * VECTOR) ROLLED(v, columns)
         write_taps(sums + r * SPAN + v, row + r / VECTOR, r % VECTOR, column + v, partial);
 }
 
@@ -114,7 +114,7 @@ KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const real* bias, GLOB
     FOR_SHARE(at, WEIGHTS, VECTOR) {
         const int count = WEIGHTS % VECTOR ? min(WEIGHTS - at, VECTOR) : VECTOR;
         realv sums = ZERO;
-        ROLLED(slice, SLICES, 1) sums += load(partial + (i64)slice * WEIGHTS + at, count);
+        ROLLED(slice, SLICES) sums += load(partial + (i64)slice * WEIGHTS + at, count);
         finish(sums, at, at, count, OUTPUT);
     }
 }

@@ -8,6 +8,7 @@
 // Layout: a `square` is SIDE by SIDE vectors, row by row; a smaller block stands in its top left
 // corner. Each transform maps one line of it, v[0], v[step], ..., in place.
 // Defines: SIDE, from 4 to 7.
+#include "loops.inc"
 
 #define POINTS (SIDE * SIDE)
 #define PAIRS (SIDE / 2 - 1)
@@ -15,7 +16,6 @@
 #define NEAR (SIDE == 4 ? REAL(1.0) : SIDE == 5 ? REAL(0.75) : REAL(0.625))
 #define FAR (SIDE == 6 ? REAL(1.625) : REAL(1.0))
 #define LONE (SIDE == 5 ? REAL(1.625) : REAL(2.5))
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 // For a count that is a parameter: the compiler unrolls a function before it knows the arguments.
 #define UP_TO(i, count, most) UNROLLED(i, most) if (i < (count))
 

@@ -33,7 +33,6 @@
 #define ALIGNED __attribute__((aligned(64)))
 // How much of `total` the part with this index has.
 #define PART(index, size, total) ((total) % (size) ? min(size, (total) - (index) * (size)) : (size))
-#define ROLLED(i, count, step) _Pragma("unroll 1") for (int i = 0; i < (count); i += (step))
 
 // Images, cut into cells. The first cell starts `top` and `left` pixels before the first pixel.
 typedef struct {
@@ -112,7 +111,7 @@ FUNCTION u64 points_with_cells(int tile, int tiles, int first, int vectors) {
     if (!ACROSS) return ALL_POINTS;
     const bool alike = tile < BATCH / BAND * BAND * PLACES;
     u64 idle = ALL_POINTS;
-    ROLLED(t, alike ? 1 : tiles, 1) ROLLED(v, vectors, 1) {
+    ROLLED(t, alike ? 1 : tiles) ROLLED(v, vectors) {
         const Corner corner = corner_of(TARGET_GRID, tile + t, first + v, false);
         idle &= (has_row(TARGET_GRID, corner, 0) ? 0 : POINT_ROW(0)) |
                 (has_row(TARGET_GRID, corner, TILE_Y - 1) ? 0 : POINT_ROW(SIDE - 1)) |
@@ -126,7 +125,7 @@ FUNCTION u64 points_with_cells(int tile, int tiles, int first, int vectors) {
 FUNCTION u64 points_with_taps(Grid image, int first, int vectors, int last) {
     if (KY % image.phases_y == 0 && KX % image.phases_x == 0) return ALL_POINTS;
     u64 idle = ALL_POINTS;
-    ROLLED(v, vectors, 1)
+    ROLLED(v, vectors)
         idle &= (tap_index(image, first + v, TAPS_Y - 1, 0) >= 0 ? 0 : POINT_ROW(last)) |
                 (tap_index(image, first + v, 0, TAPS_X - 1) >= 0 ? 0 : POINT_COLUMN(last));
     return ALL_POINTS - idle;
@@ -135,7 +134,7 @@ FUNCTION u64 points_with_taps(Grid image, int first, int vectors, int last) {
 // Transforms do too little arithmetic to wait for memory, so the products fetch pixels for them.
 // This lists where a block's first cells have their cache lines, from the vector `first` on.
 FUNCTION void list_lines(Grid grid, int tile, int first, int lines, int* starts) {
-    ROLLED(t, BLOCK, 1) UP_TO(line, lines, LINES(CHUNK > SPAN ? CHUNK : SPAN))
+    ROLLED(t, BLOCK) UP_TO(line, lines, LINES(CHUNK > SPAN ? CHUNK : SPAN))
         starts[t * lines + line] = corner_of(grid, tile + t, first + line * LINE_VECTORS, true).at;
 }
 
@@ -148,10 +147,10 @@ FUNCTION void list_lines(Grid grid, int tile, int first, int lines, int* starts)
 #define DEFINE_READER(name, grid, height, width, transform)                                    \
     FUNCTION void name(GLOBAL const real* images, int tile, int tiles, int first, int vectors, \
                        realv* block, int tile_pitch, int point_pitch) {                        \
-        ROLLED(t, tiles, 1) ROLLED(v, vectors, 1) {                                            \
+        ROLLED(t, tiles) ROLLED(v, vectors) {                                                  \
             const Corner corner = corner_of(grid, tile + t, first + v, true);                  \
             realv square[POINTS], line[SIDE], *to = block + t * tile_pitch + v;                \
-            ROLLED(i, height, 1) {                                                             \
+            ROLLED(i, height) {                                                                \
                 UNROLLED(j, SIDE) line[j] = ZERO;                                              \
                 if (has_row(grid, corner, i)) {                                                \
                     UNROLLED(j, width) if (has_column(grid, corner, j))                        \
@@ -160,7 +159,7 @@ FUNCTION void list_lines(Grid grid, int tile, int first, int lines, int* starts)
                 }                                                                              \
                 UNROLLED(j, SIDE) square[i * SIDE + j] = line[j];                              \
             }                                                                                  \
-            ROLLED(j, SIDE, 1) {                                                               \
+            ROLLED(j, SIDE) {                                                                  \
                 UNROLLED(i, height) line[i] = square[i * SIDE + j];                            \
                 transform(line, 1, height);                                                    \
                 UNROLLED(i, SIDE) to[(i * SIDE + j) * point_pitch] = line[i];                  \

@@ -73,7 +73,7 @@ class Product(ABC):
 
     @abstractmethod
     def methods(self) -> Sequence[Method[Any]]:
-        """In order of preference. The last one makes every product of this kind."""
+        """In order of preference. The first that can make it, and pays, is the default."""
 
     def default(self, traits: Traits) -> Choice:
         return Choice(next(x.name for x in self._able(traits) if x.pays(self, traits)), {})

@@ -11,6 +11,7 @@ from jarilo.devices import Device, KernelDevice
 from jarilo.graph import Unit, Workflow
 from jarilo.units import Layer
 from jarilo.workflows.fusion import endings, memory, normalization, pooling
+from jarilo.workflows.fusion.turns import Turns
 from jarilo.workflows.fusion.wiring import Fusion
 
 RULES: tuple[Callable[[Fusion], None], ...] = (
@@ -47,6 +48,9 @@ class Binder:
                 rule(fusion)
             with memory.sharing(fusion):
                 yield
+            turns = Turns(self._workflow, fusion.ours)
+            for unit in fusion.ours:
+                fusion.set(unit, _check_turn=turns.check)
         except BaseException:
             self.undo()
             raise

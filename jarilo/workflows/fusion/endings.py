@@ -16,7 +16,7 @@ def end_layers(fusion: Fusion) -> None:
     for unit in fusion.ours:
         if isinstance(unit, Add) and unit.sources:
             _take_sum(fusion, unit)
-        elif isinstance(unit, Activation) and unit.factor is None:
+        elif isinstance(unit, Activation) and unit.factor is None and unit.activation != "linear":
             _take_activation(fusion, unit)
 
 

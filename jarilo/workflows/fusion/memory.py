@@ -8,12 +8,14 @@ import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from jarilo.devices import Array
 from jarilo.devices.device import Pointer
 from jarilo.devices.storage import Storage, deferring
 from jarilo.errors import GraphError
 from jarilo.graph.unit import arrays_in
+from jarilo.workflows import footprint
 from jarilo.workflows.fusion.wiring import Fusion
 
 # In each step, our units write all of these before anything reads them.
@@ -60,8 +62,10 @@ def make_blank(array: Array) -> None:
 def sharing(fusion: Fusion) -> Iterator[None]:
     """Note what the units that are initialized within use, and then give it its memory."""
     turns: dict[Storage, list[int]] = {}
+    used: WeakSet[Storage] = WeakSet()  # by any unit
 
     def note(storage: Storage) -> bool:
+        used.add(storage)
         unit = next((unit for unit in fusion.ours if unit._initializing), None)
         if unit is not None:
             turns.setdefault(storage, []).append(fusion.turn[unit])
@@ -69,12 +73,12 @@ def sharing(fusion: Fusion) -> Iterator[None]:
 
     with deferring(note):
         yield
-    _share(fusion, turns)
+    _share(fusion, turns, set(used))
     for storage in (storage for storage in turns if storage.device is None):
         storage.move_to(fusion.device)
 
 
-def _share(fusion: Fusion, turns: dict[Storage, list[int]]) -> None:
+def _share(fusion: Fusion, turns: dict[Storage, list[int]], used: set[Storage]) -> None:
     device, held = fusion.device, {array.storage for array in fusion.find_held() if array}
     names = {x.storage: name for x, name in reversed(passing_arrays(fusion).items()) if x}
     for storage in (array.storage for array in fusion.removed if array):
@@ -86,6 +90,11 @@ def _share(fusion: Fusion, turns: dict[Storage, list[int]]) -> None:
 
     blocks = _blocks(fusion, {storage: turns[storage] for storage in free if storage in turns})
     sizes = lay_out(blocks, min(device.traits.max_allocation, _ARENA_BYTES))
+    apart = sum(storage.nbytes for storage in used.difference(free))
+    fewer_rows = footprint.SMALLER_BATCH if fusion.trains else footprint.SMALLER_PREDICTIONS
+    device.check_room(
+        sum(sizes) + apart, fewer_rows if sum(sizes) > apart else footprint.SMALLER_NET
+    )
     if sum(sizes) > _WORTH_COLLECTING:
         gc.collect()  # An earlier fit's units refer to one another, and to as much memory.
     arenas = [device.allocate(nbytes) for nbytes in sizes]
