@@ -7,19 +7,8 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
+from jarilo.cli.commands import COMMANDS
 from jarilo.errors import JariloError, JariloValueError
-
-# Each has a module here, which is imported only if it is named: --help answers at once.
-_COMMANDS = {
-    "train": "Train a workflow.",
-    "predict": "Print a trained model's predictions as CSV.",
-    "export": "Write a trained model as an ONNX file.",
-    "compare": "Train a workflow under several codecs and seeds, for a table and a plot.",
-    "tune": "Find and remember the fastest kernels for a workflow on your device.",
-    "devices": "List each device, or why a backend cannot be used and how to mend that.",
-    "check": "Compare every unit with numpy on your own device.",
-    "graph": "Print a workflow's graph as Graphviz text.",
-}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,9 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(arguments: list[str]) -> tuple[Callable[[argparse.Namespace], int], argparse.Namespace]:
     """A bad command line gives a command that fails, since other ranks may wait for this one."""
-    named = next((word for word in arguments if word in _COMMANDS), None)
     try:
-        options = _parser(named).parse_args(arguments, argparse.Namespace(arguments=arguments))
+        options = _parser().parse_args(arguments, argparse.Namespace(arguments=arguments))
     except JariloError as error:
         return _refuse, argparse.Namespace(mistake=error, workers=None, deadline=None)
     return import_module(f"jarilo.cli.{options.command}").run, options
@@ -63,8 +51,7 @@ def _refuse(options: argparse.Namespace) -> NoReturn:
     raise options.mistake
 
 
-def _parser(named: str | None) -> argparse.ArgumentParser:
-    """It knows the flags of the `named` command only."""
+def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="jarilo", description="Train neural networks on numpy, OpenCL or CUDA.")
     parser.add_argument(
         "--version",
@@ -74,10 +61,8 @@ def _parser(named: str | None) -> argparse.ArgumentParser:
         help="show the version and exit",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, allow_abbrev=False)
-        if name == named:
-            module = import_module(f"jarilo.cli.{name}")
-            command.description = module.__doc__
-            module.add_arguments(command)
+    for name, (add_arguments, summary) in COMMANDS.items():
+        add_arguments(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
     return parser

@@ -11,32 +11,8 @@ from jarilo.cluster.launcher import launched_as
 from jarilo.errors import JariloError
 from jarilo.workflows import TrainingWorkflow
 from jarilo.workflows.comparison import compare, folder, plot
-from jarilo.workflows.comparison.runner import DEFAULT_SEEDS
 
 logger = logging.getLogger("jarilo")
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    workflow_file.add_arguments(parser)
-    parser.add_argument(
-        "--compress",
-        action="append",
-        required=True,
-        dest="codecs",
-        metavar="SPEC",
-        help="a row of the table: none, 'topk(0.01)' or 'topk(0.01) with ef21'; repeat it",
-    )
-    flags.add_training(parser)
-    parser.add_argument(
-        "--seeds", type=int, default=DEFAULT_SEEDS, metavar="N", help="runs for each codec (3)"
-    )
-    parser.add_argument("--seed", type=int, metavar="N", help="the first of them")
-    parser.add_argument("--out", metavar="DIR", help="for the runs, the table and the plot")
-    parser.add_argument("--plot", metavar="FILE", help=f"by default DIR/{folder.PLOT}")
-    parser.add_argument("--snapshot-every", type=int, metavar="STEPS", help="as well as each epoch")
-    parser.add_argument(
-        "--resume", action="store_true", default=None, help="go on with the comparison in DIR"
-    )
 
 
 def run(options: argparse.Namespace) -> int:

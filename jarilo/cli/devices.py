@@ -3,15 +3,6 @@
 import argparse
 
 from jarilo.devices import list_devices
-from jarilo.devices.backends import BACKENDS
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--require",
-        choices=BACKENDS,
-        help="exit with status 1 unless a device of this backend works",
-    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -4,15 +4,6 @@ import argparse
 
 from jarilo.cli import flags, workflow_file
 from jarilo.workflows import TrainingWorkflow
-from jarilo.workflows.settings import OPTIMIZERS
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    workflow_file.add_arguments(parser)
-    parser.add_argument("--optimizer", choices=OPTIMIZERS)
-    parser.add_argument("--compress", metavar="SPEC", help="show the graph with this codec")
-    flags.add_no_fuse(parser)
-    parser.add_argument("--data-links", action="store_true", help="draw the data links too")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -9,7 +9,7 @@ from contextlib import nullcontext, redirect_stdout
 import numpy as np
 
 from jarilo import validation
-from jarilo.cli import flags, workflow_file
+from jarilo.cli import workflow_file
 from jarilo.data import read_samples, write_csv
 from jarilo.data.new_samples import NamedSamples
 from jarilo.devices import Device, open_device
@@ -18,19 +18,6 @@ from jarilo.workflows import StandardWorkflow, load, prediction, task
 from jarilo.workflows.net import UnknownLayerError
 
 _LARGEST_DEFAULT_BATCH = 512
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="DIR", help="a run's folder, or a model's file")
-    parser.add_argument(
-        "input", metavar="INPUT", help="a CSV, NPY, NPZ or IDX file, an image, or a folder of them"
-    )
-    flags.add_backend(parser)
-    parser.add_argument("--batch-size", type=int, metavar="N", help="the samples taken at a time")
-    flags.add_no_fuse(parser)
-    parser.add_argument(
-        "--workflow", metavar="FILE", help="the file or sample that defines layers of your own"
-    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -10,23 +10,6 @@ from jarilo.graph import Workflow
 from jarilo.workflows import TrainingWorkflow
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    workflow_file.add_arguments(parser)
-    flags.add_training(parser)
-    parser.add_argument("--compress", metavar="SPEC", help="a codec, such as 'topk(0.01)', or none")
-    parser.add_argument(
-        "--seed", type=int, metavar="N", help="of the weights, the order and codecs"
-    )
-    parser.add_argument("--out", metavar="DIR", help="where snapshots and results are written")
-    parser.add_argument("--snapshot-every", type=int, metavar="STEPS", help="as well as each epoch")
-    parser.add_argument(
-        "--resume", action="store_true", default=None, help="go on with the run in DIR"
-    )
-    parser.add_argument(
-        "--profile", action="store_true", default=None, help="time each unit and kernel"
-    )
-
-
 def run(options: argparse.Namespace) -> int:
     settings = flags.given_settings(options)
     with workflow_file.opened(options) as workflow:

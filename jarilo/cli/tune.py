@@ -13,20 +13,6 @@ from jarilo.workflows.tuner import Tuner
 logger = logging.getLogger("jarilo")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    workflow_file.add_arguments(parser, required=False)
-    flags.add_backend(parser)
-    parser.add_argument(
-        "--batch-size", type=int, metavar="N", help="one worker's samples in a step"
-    )
-    parser.add_argument("--accumulate", type=int, metavar="K", help="as for train")
-    parser.add_argument("--dtype", choices=("float32", "float64"))
-    flags.add_no_fuse(parser)
-    parser.add_argument(
-        "--forget", action="store_true", help="drop all of the device's tuning; takes no WORKFLOW"
-    )
-
-
 def run(options: argparse.Namespace) -> int:
     if options.forget == (options.workflow is not None):
         raise JariloValueError("give either a WORKFLOW to tune, or --forget")

@@ -11,36 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jarilo.cli.samples import SAMPLES, sample_names
 from jarilo.cluster import RankError
 from jarilo.devices.selection import probe_meanwhile
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package when it is installed, and beside it in a checkout.
-SAMPLES = next(filter(Path.is_dir, [_PACKAGE / "samples"]), _PACKAGE.parent / "samples")
-
-
-def sample_names() -> list[str]:
-    """Not every file there is a workflow."""
-    return sorted(x.stem for x in SAMPLES.glob("*.py") if b"\ndef workflow(" in x.read_bytes())
-
-
-def add_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
-    parser.add_argument(
-        "workflow",
-        nargs=None if required else "?",
-        metavar="WORKFLOW",
-        help=f"a Python file, or one of {', '.join(sample_names())}",
-    )
-    parser.add_argument("--data", metavar="PATH", help="the workflow's data, such as a folder")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a keyword of the file's workflow function; may be repeated",
-    )
 
 
 @contextmanager
