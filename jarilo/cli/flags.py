@@ -8,7 +8,7 @@ from jarilo.workflows.settings import COLLECTIVES, COMPRESSOR_OPTIONS, FEEDBACKS
 _SETTINGS = (
     *("backend", "epochs", "steps", "batch_size", "optimizer", "lr", "compress", "feedback"),
     *("workers", "dtype", "seed", "out", "snapshot_every", "resume", "accumulate", "max_grad_norm"),
-    *("collective", "deadline", "profile", "fuse", *COMPRESSOR_OPTIONS),
+    *("collective", "deadline", "profile", "tensorboard", "fuse", *COMPRESSOR_OPTIONS),
 )
 
 
@@ -49,6 +49,9 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         "--deadline", type=float, metavar="SECONDS", help="for which a worker may be silent"
     )
     parser.add_argument("--dtype", choices=("float32", "float64"))
+    parser.add_argument(
+        "--tensorboard", action="store_true", default=None, help="log scalars beside the snapshots"
+    )
     add_no_fuse(parser)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import importlib.util
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from jarilo.compression.aggregation import collectives
 from jarilo.compression.aggregation.feedback import RULES
 from jarilo.compression.codec import as_tree
 from jarilo.devices import Device
-from jarilo.errors import JariloTypeError, JariloValueError
+from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 from jarilo.storage import PathLike
 from jarilo.units.rates import Schedule, WarmupConstantDecay
@@ -74,6 +75,7 @@ class Settings:
     resume: bool = False
     progress: bool = True
     profile: bool = False  # time each unit and kernel
+    tensorboard: bool = False  # scalars go into the folder "tensorboard" in out
     fuse: bool = True  # units do their neighbours' work, and Arrays share memory
 
     def __post_init__(self) -> None:
@@ -117,8 +119,13 @@ class Settings:
                 validation.number(f"{name} for {optimizer}", value, least=0)
             self._for_optimizer(name, 0.0)
         keep("momentum", validation.number("momentum", self.momentum, least=0, below=1))
-        for name in ("shuffle", "resume", "progress", "profile", "fuse"):
+        for name in ("shuffle", "resume", "progress", "profile", "tensorboard", "fuse"):
             keep(name, bool(validation.choice(name, getattr(self, name), (True, False))))
+        if self.tensorboard and importlib.util.find_spec("tensorboard") is None:
+            raise JariloError(
+                "tensorboard needs the package of that name: in Jarilo's checkout, run "
+                "pip install '.[tensorboard]'"
+            )
         if self.compress is not None:
             keep("compress", None if self.compress == "none" else as_tree(self.compress).spec)
         if self.out is not None:

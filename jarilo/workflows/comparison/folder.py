@@ -17,7 +17,7 @@ SETTINGS, TABLE, PLOT, DIVERGED = "comparison.json", "table.md", "plot.png", "di
 # What differs between runs, does not bear on a result, or cannot be written down.
 _UNSHARED = (
     *("compress", "feedback", "seed"),
-    *("out", "resume", "snapshot_every", "progress", "deadline"),
+    *("out", "resume", "snapshot_every", "progress", "tensorboard", "deadline"),
     "schedule",
 )
 

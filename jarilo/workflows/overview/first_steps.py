@@ -1,0 +1,51 @@
+"""The device's time for each unit, from two steps of the warm-up, which `step_ms` leaves out."""
+
+from contextlib import ExitStack
+
+from jarilo.graph import Unit
+from jarilo.profiling.figures import Phase
+from jarilo.profiling.recorder import Moment, Recorder
+from jarilo.profiling.trace import Trace
+from jarilo.workflows.overview.contents import Json
+from jarilo.workflows.training_graph import TrainingGraph
+
+# The first step loads the kernels, and the fourth and fifth record what later ones replay.
+_AFTER_STEP, _STEPS = 1, 2
+
+
+def times_of(phase: Phase) -> Json:
+    units = [{"name": unit.name, "kind": unit.kind, "ms": unit.ms} for unit in phase.units]
+    return {"steps": phase.count, "units": units}
+
+
+class FirstSteps:
+    """Is told of the end of each step, and profiles the right ones."""
+
+    def __init__(self, workflow: TrainingGraph) -> None:
+        self._workflow, self._start = workflow, workflow.loader.step + _AFTER_STEP
+        self._recorder: Recorder | None = None
+        self._recording = ExitStack()
+        self._moment = Moment("other", 0, True)
+
+    def step_ended(self) -> Json | None:
+        """The times, when they have just been taken."""
+        workflow, step = self._workflow, self._workflow.loader.step
+        is_watched = workflow.runner or getattr(workflow.device, "watcher", None)
+        if step == self._start and not is_watched:
+            self._recorder = Recorder(workflow, self._moment_of, Trace())
+            self._recording.enter_context(self._recorder.recording())
+        return self.close() if step == self._start + _STEPS else None
+
+    def close(self) -> Json | None:
+        recorder, self._recorder = self._recorder, None
+        self._recording.close()
+        phases = [] if recorder is None else recorder.phases()
+        return next((times_of(phase) for phase in phases if phase.name == "training"), None)
+
+    def _moment_of(self, unit: Unit) -> Moment:
+        """A step is what lies between the loader and the Decision."""
+        loader = self._workflow.loader
+        if unit is loader or unit is self._workflow.decision:
+            phase = "training" if unit is loader and loader.training else "other"
+            self._moment = Moment(phase, loader.step, True)
+        return self._moment

@@ -1,0 +1,142 @@
+"""Observer: follows a run, and keeps its overview and its TensorBoard file up to date."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jarilo.errors import DivergenceError, JariloError, JariloValueError
+from jarilo.units import Snapshotter
+from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.workflows.overview import outline, pictures
+from jarilo.workflows.overview.contents import Overview
+from jarilo.workflows.overview.findings import Examiner
+from jarilo.workflows.overview.first_steps import FirstSteps
+from jarilo.workflows.overview.tensorboard import EventFile
+from jarilo.workflows.training_graph import TrainingGraph
+
+# Reading the loss waits for the device, so a point of the curve stands for many steps.
+_POINTS, _LEAST_STRIDE, _LONGEST_STRIDE = 250, 20, 500
+_SECONDS_BETWEEN_WRITES = 10.0
+
+logger = logging.getLogger("jarilo")
+
+
+@contextmanager
+def observed(workflow: TrainingGraph) -> Iterator[None]:
+    """If the run within has a folder, leave there what a report needs. All ranks take part."""
+    if workflow.settings.out is None:
+        if workflow.settings.tensorboard:
+            raise JariloValueError("tensorboard needs out, the folder of the run")
+        yield
+        return
+    observer = Observer(workflow, Path(workflow.settings.out))
+    workflow.decision.observer = observer.look
+    try:
+        yield
+    except DivergenceError as error:
+        observer.note_fault(str(error))
+        raise
+    finally:
+        workflow.decision.observer = None
+        observer.close()
+
+
+class Observer:
+    """It changes nothing in the run, and has no part in its snapshots.
+
+    It writes before each snapshot, so a resumed run finds all up to its step, and drops the rest.
+    """
+
+    def __init__(self, workflow: TrainingGraph, folder: Path) -> None:
+        self._workflow, self._folder = workflow, folder
+        self._loader, self._decision = workflow.loader, workflow.decision
+        self._stride = min(max(workflow.total_steps // _POINTS, _LEAST_STRIDE), _LONGEST_STRIDE)
+        self._snapshots_every = [x.every for x in workflow.units_of(Snapshotter) if x.every]
+        self._examiner, self._first_steps = Examiner(self._decision), FirstSteps(workflow)
+        self._writes, self._written, self._has_warned = not self._loader.rank, 0.0, False
+        self._events = EventFile(folder) if workflow.settings.tensorboard else None
+        self._overview = self._resumed() if self._writes and self._loader.step else Overview()
+        self._overview.graph = outline.graph(workflow)
+        self._write()
+
+    def look(self) -> None:
+        """After each minibatch."""
+        loader, overview = self._loader, self._overview
+        if loader.step_ended:
+            overview.times = self._first_steps.step_ended() or overview.times
+        if loader.step_ended and not loader.last_minibatch:
+            self._between_steps()
+        if self._examiner.can_examine and loader.minibatch_class == self._examiner.split:
+            self._examiner.look()
+            if loader.last_minibatch:
+                overview.findings = self._examiner.conclude()
+        if loader.epoch_ended:
+            self._end_epoch()
+
+    def note_fault(self, cause: str) -> None:
+        self._overview.fault = cause
+        self._write()
+
+    def close(self) -> None:
+        if times := self._first_steps.close():  # The run was too short for all of those steps.
+            self._overview.times = times
+            self._write()
+
+    def _resumed(self) -> Overview:
+        step = self._loader.step
+        try:
+            saved = Overview.read(self._folder)
+        except JariloError as error:
+            logger.warning("A report will lack the finer losses up to step %d: %s", step, error)
+            return Overview()
+        saved.curve, saved.fault = [x for x in saved.curve if x["step"] <= step], None
+        return saved
+
+    def _between_steps(self) -> None:
+        decision, step = self._decision, self._loader.step
+        must_write = any(step % every == 0 for every in self._snapshots_every)
+        if step % self._stride == 0:
+            # As the mean over one minibatch, this is the sum of the pass's losses.
+            total = decision.evaluator.scores(1, 1, decision.group)["loss"]
+            self._add_point(total, decision.history[-1]["step"] if decision.history else 0)
+            must_write |= time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES
+        if must_write and self._writes:
+            assert decision.device is not None
+            decision.stopwatch.stop(decision.device)
+            self._write()
+
+    def _end_epoch(self) -> None:
+        *earlier, record = self._decision.history
+        start = earlier[-1]["step"] if earlier else 0
+        self._add_point(record.get("train_loss", math.nan) * (record["step"] - start), start)
+        if self._writes and (layers := self._workflow.units_of(WeightedLayer)):
+            self._overview.filters = pictures.filters(layers[0], self._loader)
+        self._write()
+
+    def _add_point(self, total: float, pass_start: int) -> None:
+        curve, step = self._overview.curve, self._loader.step
+        since, before = pass_start, 0.0
+        if curve and curve[-1]["step"] > pass_start:
+            since, before = curve[-1]["step"], curve[-1]["sum"]
+        if step > since and math.isfinite(total):
+            loss = (total - before) / (step - since)
+            curve.append({"step": step, "loss": loss, "sum": total, "time": time.time()})
+
+    def _write(self) -> None:
+        """A file that cannot be written must not end the run."""
+        if not self._writes:
+            return
+        self._overview.facts, self._written = outline.facts(self._workflow), time.monotonic()
+        try:
+            self._overview.write(self._folder)
+            if self._events is not None:
+                self._events.update(self._overview.curve, self._decision.history)
+        except (JariloError, OSError) as error:
+            if not self._has_warned:
+                logger.warning("The run goes on, but its report may lag: %s", error)
+            self._has_warned = True
+            if self._events is not None:  # Half an event may have been added.
+                self._events = EventFile(self._folder)

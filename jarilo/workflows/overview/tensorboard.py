@@ -1,0 +1,58 @@
+"""Scalars for TensorBoard, in the files of its own writer."""
+
+import io
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jarilo.storage import PathLike, write_atomically
+from jarilo.workflows.overview.contents import Json
+
+FOLDER = "tensorboard"
+_FILES = "events.out.tfevents.{}.jarilo"
+
+
+class EventFile:
+    """Each process writes the whole run into a new file and removes the older ones.
+
+    So what a killed run has logged beyond its snapshot does not come twice.
+    """
+
+    def __init__(self, out: PathLike) -> None:
+        self._path = Path(out, FOLDER, _FILES.format(f"{time.time():.6f}"))
+        self._points, self._records, self._is_begun = 0, 0, False
+
+    def update(self, curve: Sequence[Json], history: Sequence[Json]) -> None:
+        """Add what is new in the run's curve and history."""
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        times = {point["step"]: point["time"] for point in curve}
+        contents = io.BytesIO()
+        writer = RecordWriter(contents)
+        if not self._is_begun:
+            header = Event(wall_time=time.time(), file_version="brain.Event:2")
+            writer.write(header.SerializeToString())
+        for step, tag, value in sorted(_scalars(curve[self._points :], history[self._records :])):
+            summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
+            event = Event(wall_time=times.get(step, time.time()), step=step, summary=summary)
+            writer.write(event.SerializeToString())
+        if self._is_begun:
+            with self._path.open("ab") as file:
+                file.write(contents.getvalue())
+        else:
+            for older in self._path.parent.glob(_FILES.format("*")):
+                older.unlink()
+            write_atomically(self._path, contents.getvalue(), durable=False)
+        self._points, self._records, self._is_begun = len(curve), len(history), True
+
+
+def _scalars(curve: Sequence[Json], history: Sequence[Json]) -> Iterator[tuple[int, str, float]]:
+    for point in curve:
+        yield point["step"], "loss/steps", point["loss"]
+    for record in history:
+        for name, value in record.items():
+            split, _, metric = name.partition("_")
+            if metric:
+                yield record["step"], f"{metric}/{split}", value
