@@ -43,6 +43,11 @@ def _export(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE.onnx", help="the file to write")
 
 
+def _report(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="DIR", nargs="+", help="a run's folder, or a comparison's")
+    parser.add_argument("--out", metavar="FILE", default="report.html", help="default: report.html")
+
+
 def _compare(parser: ArgumentParser) -> None:
     _workflow(parser)
     parser.add_argument(
@@ -139,6 +144,7 @@ COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], str]] = {
     "predict": (_predict, "Print a trained model's predictions as CSV."),
     "export": (_export, "Write a trained model as an ONNX file."),
     "compare": (_compare, "Train under several codecs and seeds, for a table and a plot."),
+    "report": (_report, "Write an HTML page that shows one run, or several together."),
     "tune": (_tune, "Find and remember the fastest kernels for a workflow on your device."),
     "devices": (_devices, "List each device, or why a backend is unusable and how to mend that."),
     "check": (_check, "Compare every unit with numpy on your own device."),

@@ -3,7 +3,11 @@
 import argparse
 from typing import Any
 
-from jarilo.workflows.settings import COLLECTIVES, COMPRESSOR_OPTIONS, FEEDBACKS, OPTIMIZERS
+# Spelt out, since their homes import numpy. A test compares them.
+OPTIMIZERS = ("sgd", "adamw", "lamb", "lans")
+FEEDBACKS = ("auto", "none", "ef", "ef21", "diana")
+COLLECTIVES = ("auto", "allreduce", "allgather", "sharded")
+COMPRESSOR_OPTIONS = ("scope", "dense_steps", "dense_below")
 
 _SETTINGS = (
     *("backend", "epochs", "steps", "batch_size", "optimizer", "lr", "compress", "feedback"),

@@ -1,0 +1,179 @@
+"""The report: first the runs together, then each by itself."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element, tostring
+
+from jarilo.report import charts, predictions
+from jarilo.report.charts import Bar, Line, number, percent, size
+from jarilo.report.graph import graph
+from jarilo.report.markup import Child, card, note, picture, table, tag
+from jarilo.report.runs import Run, read_runs, reading
+from jarilo.report.style import COLOURS, STYLE
+from jarilo.storage import PathLike
+from jarilo.workflows.overview.contents import Json
+
+# Whatever the page holds, a browser is to fetch nothing for it, and run nothing.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_SPLITS = {"test": "", "validation": " dashed", "train": " dotted"}
+_METRICS = {"loss": "Loss", "accuracy": "Accuracy", "rmse": "RMSE"}
+_MOST_BARS = 16
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    **{f"{split}_accuracy": (f"{split} accuracy", "{:.2%}".format) for split in _SPLITS},
+    **{f"{split}_rmse": (f"{split} RMSE", number) for split in _SPLITS},
+    "compress": ("codec", str),
+    "bytes_per_step": ("sent a step", size),
+    "step_ms": ("ms a step", "{:.3g}".format),
+}
+_SETTINGS = ("device", "workers", "parameters", "optimizer", "lr", "batch_size", "dtype", "seed")
+
+
+def page(folders: Sequence[PathLike]) -> str:
+    runs = read_runs(folders)
+    sections = []
+    for run in runs:
+        with reading(run.folder):
+            # Alone first, so that a damaged run is named.
+            _summary([run]), list(_shared_cards([run]))
+            sections.append(_section(run))
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("title", f"Jarilo: {', '.join(run.name for run in runs)}"),
+        tag("style", STYLE),
+    )
+    together = _summary(runs), tag("div", *_shared_cards(runs), class_="cards")
+    body = tag("body", tag("h1", "Jarilo report"), *together, *sections)
+    html = tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
+    return f"<!DOCTYPE html>\n{html}\n"
+
+
+def _style(run: Run) -> str:
+    return f"run{run.number % COLOURS}"
+
+
+def _badge(run: Run) -> Element:
+    return tag("span", tag("i", class_=f"swatch {_style(run)}"), run.name)
+
+
+# The runs together
+
+
+def _summary(runs: Sequence[Run]) -> Element:
+    keys = [key for key in _COLUMNS if any(key in run.facts for run in runs)]
+
+    def row(run: Run) -> list[Child]:
+        steps = f"{run.step:,}"
+        if not run.result:
+            planned = run.facts.get("planned_steps")
+            steps += f" of {planned:,}" if planned else ""
+            steps += ", diverged" if run.overview.fault else ", unfinished"
+        cells = (_COLUMNS[key][1](run.facts[key]) if key in run.facts else "" for key in keys)
+        return [tag("a", _badge(run), href=f"#run{run.number}"), steps, *cells]
+
+    return table(["run", "steps", *(_COLUMNS[key][0] for key in keys)], map(row, runs))
+
+
+def _shared_cards(runs: Sequence[Run]) -> Iterator[Element]:
+    losses = [Line(x.name, _style(x), _losses(x)) for x in runs if x.step]
+    if not losses:
+        yield card("Training loss", note("No step has been recorded yet."))
+    else:
+        hint = note("Each point is the mean since the one before.")
+        yield card("Training loss", charts.lines("Training loss", losses), hint)
+    for metric in _METRICS:
+        if any(_scores(run, f"{split}_{metric}") for run in runs for split in _SPLITS):
+            yield _epochs(runs, metric)
+    if senders := [run for run in runs if "bytes_per_step" in run.facts]:
+        yield _bytes_sent(senders)
+
+
+def _losses(run: Run) -> list[charts.Point]:
+    """Where the overview has no finer ones, those of the epochs."""
+    fine = [(point["step"], point["loss"]) for point in run.overview.curve]
+    return [x for x in _scores(run, "train_loss") if not fine or x[0] < fine[0][0]] + fine
+
+
+def _scores(run: Run, key: str) -> list[charts.Point]:
+    return [(record["step"], record[key]) for record in run.history if key in record]
+
+
+def _epochs(runs: Sequence[Run], metric: str) -> Element:
+    title = f"{_METRICS[metric]} after each epoch"
+    splits = [x for x in _SPLITS if any(_scores(run, f"{x}_{metric}") for run in runs)]
+    strokes = dict(zip(splits, _SPLITS.values(), strict=False))
+    drawn = [
+        Line(f"{run.name}, {split}", _style(run) + stroke, points)
+        for split, stroke in strokes.items()
+        for run in runs
+        if (points := _scores(run, f"{split}_{metric}"))
+    ]
+    chart = charts.lines(title, drawn, percent if metric == "accuracy" else number)
+    keys = (tag("span", tag("i", class_=f"stroke{x}"), split) for split, x in strokes.items())
+    return card(title, chart, tag("p", *keys, class_="note"))
+
+
+def _bytes_sent(runs: Sequence[Run]) -> Element:
+    drawn = []
+    for run in runs:
+        each, dense = run.facts["bytes_per_step"], run.facts.get("dense_bytes")
+        saving = f" ({each / dense:.2%} of dense)" if dense and each != dense else ""
+        drawn.append(Bar(run.name, _style(run), each * run.step, size(each * run.step) + saving))
+    hint = note("One worker's gradient messages in all steps. A lone worker only counts them.")
+    return card("Bytes sent", charts.bars(drawn), hint)
+
+
+# One run
+
+
+def _section(run: Run) -> Element:
+    overview, facts = run.overview, run.facts | run.overview.facts
+    settings = (f"{key.replace('_', ' ')} {facts[key]}" for key in _SETTINGS if key in facts)
+    fault = tag("p", overview.fault, class_="wrong") if overview.fault else None
+    cards = tag("div", class_="cards")
+    if overview.findings is not None:
+        cards.extend(predictions.cards(overview.findings, _style(run)))
+    else:
+        need = "They need a whole pass through a test or validation set, with a built-in evaluator."
+        cards.append(card("Predictions", note(f"This run has left none. {need}")))
+    if overview.filters is not None:
+        cards.append(_filters(overview.filters))
+    cards.append(_times(run))
+    if overview.graph:
+        cards.append(card("Workflow", tag("div", graph(overview.graph), class_="scroll tall")))
+    heading = tag("h2", _badge(run), id=f"run{run.number}")
+    return tag("section", heading, note(" · ".join(settings)), fault, cards)
+
+
+def _filters(filters: Json) -> Element:
+    pictures = (picture(png, "weights") for png in filters["pictures"])
+    text = f"{filters['layer']} at step {filters['step']:,}: {filters['shown']} of its "
+    text += f"{filters['count']:,} outputs. Grey is zero, and lighter is more."
+    if filters["is_matrix"]:
+        text += " A row is an output, and a column one of the first inputs."
+    layout = "matrix" if filters["is_matrix"] else "gallery small"
+    return card("First-layer filters", tag("div", *pictures, class_=layout), note(text))
+
+
+def _times(run: Run) -> Element:
+    title, times = "Time per unit", run.profiled_times or run.overview.times
+    if times is None:
+        return card(title, note("Train with --profile, or fit(profile=True), to see it."))
+    units, key = times["units"], "name"
+    text = f"The mean of {times['steps']:,} training steps."
+    if run.profiled_times is None:
+        text = f"From {times['steps']} of the first steps. --profile gives steadier figures."
+    if len(units) > 2 * _MOST_BARS:
+        key, text = "kind", f"{text} The {len(units)} units are summed by kind."
+    sums: Counter[str] = Counter()
+    for unit in units:
+        sums[unit[key]] += unit["ms"]
+    ranked, total = sums.most_common(), sum(sums.values()) or 1
+    if len(ranked) > _MOST_BARS:
+        rest = ranked[_MOST_BARS - 1 :]
+        ranked[_MOST_BARS - 1 :] = [(f"{len(rest)} others", sum(ms for _, ms in rest))]
+    drawn = [Bar(name, _style(run), ms, f"{ms:.3f} ms, {ms / total:.0%}") for name, ms in ranked]
+    return card(title, charts.bars(drawn), note(text))

@@ -1,0 +1,51 @@
+"""The report's style sheet."""
+
+# Each is clear on both backgrounds.
+_RUNS = ("#2f7ed8", "#e8772e", "#1fa37a", "#c9509f", "#8a6fdf", "#b39a12", "#1aa7c4", "#8b8f98")
+COLOURS = len(_RUNS)
+
+STYLE = """
+:root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1c2128; --faint: #5d6673;
+  --rule: #dfe3e8; --wrong: #c0392b }
+@media (prefers-color-scheme: dark) {
+  :root { --page: #14171c; --card: #1e232b; --ink: #e6e9ee; --faint: #9ba5b3; --rule: #343b46;
+    --wrong: #ff8a7a }
+}
+body { max-width: 1280px; margin: auto; padding: 8px 16px 32px; background: var(--page);
+  color: var(--ink); font: 14px/1.4 system-ui, sans-serif; overflow-wrap: anywhere }
+h1 { font-size: 22px; margin: 12px 0 } h2 { font-size: 18px; margin: 28px 0 0 }
+h3 { font-size: 14px; margin: 0 0 8px } a { color: inherit }
+.note { color: var(--faint); font-size: 12px; margin: 6px 0 0 } .wrong { color: var(--wrong) }
+.cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(340px, 100%), 1fr));
+  grid-auto-flow: dense; gap: 12px; margin-top: 12px }
+figure, body > .scroll { margin: 0; padding: 12px; min-width: 0; background: var(--card);
+  border: 1px solid var(--rule); border-radius: 8px }
+@media (min-width: 760px) { .double { grid-column: span 2 } .tall { max-height: 440px } }
+.scroll { overflow: auto }
+table { border-collapse: collapse; width: 100%; font-size: 13px; white-space: nowrap }
+th, td { padding: 3px 16px 3px 0; text-align: left; font-variant-numeric: tabular-nums }
+th { color: var(--faint); font-weight: 500 } td { border-top: 1px solid var(--rule) }
+.swatch { display: inline-block; width: .75em; height: .75em; margin-right: .45em;
+  border-radius: 50%; background: var(--run) }
+.stroke { display: inline-block; width: 22px; margin: 0 5px 3px 10px; border-top: 2px solid }
+.stroke.dashed { border-top-style: dashed } .stroke.dotted { border-top-style: dotted }
+.bars { display: grid; grid-template-columns: fit-content(45%) minmax(15%, 1fr) fit-content(35%);
+  gap: 4px 8px; align-items: center; font-size: 12px }
+.bars i { display: block; height: 12px; min-width: 1px; border-radius: 2px; background: var(--run) }
+img { display: block; width: 100%; image-rendering: pixelated; border-radius: 2px }
+.matrix img { height: 280px }
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(72px, 1fr)); gap: 8px;
+  font-size: 11px; line-height: 1.25 }
+.gallery.small { grid-template-columns: repeat(6, 1fr); gap: 4px }
+.gallery span { display: block } .gallery div img { margin-bottom: 2px }
+svg { display: block; width: 100%; font-size: 11px } text { fill: var(--faint) }
+polyline { fill: none; stroke: var(--run); stroke-width: 1.7; stroke-linejoin: round }
+.dashed polyline { stroke-dasharray: 5 4 } .dotted polyline { stroke-dasharray: 1.5 3 }
+circle { fill: var(--run) } .dashed circle, .dotted circle { fill: var(--card); stroke: var(--run) }
+.rule { fill: none; stroke: var(--rule) } .link { fill: none; stroke: var(--faint) }
+.hit rect { fill: #2f7ed8 } .miss rect { fill: #e0492f } .ink { fill: var(--ink) }
+.hit text, .miss text { fill: var(--ink); text-anchor: middle }
+.unit rect { fill: var(--group, #8b8f98); fill-opacity: .22 }
+[data-group=LOADER] { --group: #1aa7c4 } [data-group=WORKER] { --group: #1fa37a }
+[data-group=TRAINER] { --group: #e8772e } [data-group=EVALUATOR] { --group: #8a6fdf }
+""" + "".join(f".run{index} {{ --run: {colour} }}\n" for index, colour in enumerate(_RUNS))
