@@ -1,24 +1,30 @@
 """Files that Jarilo writes: atomic replacement, the user's cache, and snapshots.
 
 A snapshot is a safetensors file. Its arrays have names, and the rest of the state is one JSON
-object under the metadata key "jarilo". Reading one runs no code.
+object under the metadata key "jarilo". A checksum covers both. Reading one runs no code.
 """
 
 import json
 import os
 import sys
 import uuid
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 
 SNAPSHOT_VERSION = 1
+MAX_HEADER_BYTES = 100_000_000  # the JSON and the arrays' names, as safetensors has it
+_HEADER_LIMIT = f"all that is not an array must fit in {MAX_HEADER_BYTES:,} bytes"
+_CHECKSUM_KEY = ', "checksum": '
 
 PathLike = str | os.PathLike[str]
 # Values are numpy arrays or anything that JSON holds.
@@ -39,14 +45,15 @@ def cache_directory() -> Path:
 def write_atomically(path: PathLike, contents: bytes, *, durable: bool = True) -> None:
     """Replace a file so that any reader, at any moment, finds it whole: old or new.
 
-    A `durable` file is on the disk before it takes the old one's place.
+    A `durable` file is on the disk before it takes the old one's place, and so is that move before
+    this returns.
     """
     path = Path(path)
     if path.name in ("", ".."):
         raise JariloValueError(f"cannot write {path}: it is a folder")
     # Not made from the file's name, which may be as long as a name can be.
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -57,11 +64,38 @@ def write_atomically(path: PathLike, contents: bytes, *, durable: bool = True) -
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+    if durable:
+        _sync_folder(path.parent)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear up after a process that was killed in `write_atomically`."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal into an error that names the file and the cause."""
+    try:
+        yield
+    except JariloError:
+        raise
     except (OSError, ValueError) as error:  # The second is for a name that no file can have.
         cause = getattr(error, "strerror", None) or error
         if in_the_way := next(filter(os.path.isfile, path.parents), None):
             cause = f"{in_the_way} is a file, and not a folder"
         raise JariloError(f"cannot write {path}: {cause}") from error
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network disks cannot.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_snapshot(path: PathLike, state: Mapping[str, Any]) -> None:
@@ -77,8 +111,26 @@ def write_snapshot(path: PathLike, state: Mapping[str, Any]) -> None:
             values[name] = json.loads(json.dumps(value, default=_as_plain))
         except (TypeError, ValueError, RecursionError) as error:
             raise JariloTypeError(f"cannot write {name} to {path}: {error}") from error
-    header = json.dumps({"version": SNAPSHOT_VERSION, "values": values})
-    write_atomically(path, safetensors.numpy.save(arrays, metadata={"jarilo": header}))
+    text = json.dumps({"version": SNAPSHOT_VERSION, "values": values}).removesuffix("}")
+    header = f'{text}{_CHECKSUM_KEY}"{_checksum(text, arrays)}"}}'
+    try:
+        contents = safetensors.numpy.save(arrays, metadata={"jarilo": header})
+    except safetensors.SafetensorError as error:
+        raise JariloValueError(f"cannot write {path}: {error}; {_HEADER_LIMIT}") from error
+    # Older versions of safetensors would write a file that they cannot read.
+    if int.from_bytes(contents[:8], "little") > MAX_HEADER_BYTES:
+        raise JariloValueError(f"cannot write {path}: {_HEADER_LIMIT}")
+    write_atomically(path, contents)
+
+
+def _checksum(text: str, arrays: Mapping[str, NDArray[Any]]) -> str:
+    """The CRC-32 of the JSON so far, and of each array's name, type, shape and bytes."""
+    checksum = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        array = np.require(arrays[name], arrays[name].dtype.newbyteorder("<"), "C")
+        checksum = zlib.crc32(json.dumps([name, array.dtype.str, array.shape]).encode(), checksum)
+        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
+    return f"{checksum:08x}"
 
 
 def _as_plain(value: object) -> Any:
@@ -104,7 +156,13 @@ def read_snapshot(path: PathLike) -> State:
                     f"{SNAPSHOT_VERSION}: upgrade it"
                 )
             names = file.keys()
-            return {**header["values"], **{name: file.get_tensor(name) for name in names}}
+            arrays = {name: file.get_tensor(name) for name in names}
+        text = metadata["jarilo"].rpartition(_CHECKSUM_KEY)[0]
+        if header["checksum"] != _checksum(text, arrays):
+            raise JariloValueError(
+                f"{path} is not a readable snapshot: it is damaged, and fails its checksum"
+            )
+        return {**header["values"], **arrays}
     except JariloError:
         raise
     except Exception as error:  # Three libraries read it, and each has many ways to refuse.

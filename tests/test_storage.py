@@ -64,6 +64,14 @@ def test_a_failed_write_leaves_the_former_file_whole(path, monkeypatch, mishap, 
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot sync a folder")
+def test_the_file_is_synced_before_the_move_and_its_folder_after(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda x: synced.append((os.fstat(x).st_ino, path.exists())))
+    storage.write_atomically(path, b"contents")
+    assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
+
+
 def test_a_folder_in_the_way_is_reported(path):
     path.mkdir()
     with pytest.raises(JariloError, match="cannot write"):
@@ -134,6 +142,29 @@ def test_a_snapshot_cut_anywhere_is_refused(path):
         path.write_bytes(whole[:length])
         with pytest.raises(JariloValueError, match=r"last\.safetensors is not a readable snapshot"):
             storage.read_snapshot(path)
+
+
+def test_no_flipped_bit_gets_through(path):
+    storage.write_snapshot(path, {"a": np.ones((1, 2), np.int16), "step": 3})
+    whole = path.read_bytes()
+    for bit in range(8 * len(whole)):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        with pytest.raises(JariloValueError, match=r"damaged|upgrade|did not write"):
+            storage.read_snapshot(path)
+
+
+def test_any_reader_of_safetensors_gets_the_arrays(path):
+    storage.write_snapshot(path, {"weights": np.arange(3.0), "step": 3})
+    assert safetensors.numpy.load_file(path)["weights"].tolist() == [0, 1, 2]
+
+
+def test_a_header_that_could_not_be_read_is_not_written(path, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_HEADER_BYTES", 100)
+    with pytest.raises(JariloValueError, match="must fit in"):
+        storage.write_snapshot(path, {"text": "x" * 100})
+    assert not path.exists()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 
-from jarilo.cluster import job, launcher, supervisor
+from jarilo.cluster import job, launcher, signals, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE
 from jarilo.workflows import workers
 
@@ -14,7 +14,16 @@ Command = Callable[[argparse.Namespace], int]
 
 
 def run(command: Command, options: argparse.Namespace) -> int:
-    """Run a command that takes `--workers`."""
+    """Run a command that takes `--workers`. Its runs save before a signal ends them."""
+    try:
+        with signals.as_command():
+            return _run(command, options)
+    except signals.Interrupted as interruption:
+        job.report(str(interruption), interruption.status)
+        return interruption.status
+
+
+def _run(command: Command, options: argparse.Namespace) -> int:
     rank, size = launcher.launched_as()
     if size == 1:
         return launch(options.workers, options) if (options.workers or 1) > 1 else command(options)

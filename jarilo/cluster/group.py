@@ -130,5 +130,5 @@ def describe(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"it exited early, with status {error.code or 0}"
     if isinstance(error, KeyboardInterrupt):
-        return "it was interrupted"
+        return str(error) or "it was interrupted"
     return str(error) if isinstance(error, JariloError) else f"{type(error).__name__}: {error}"

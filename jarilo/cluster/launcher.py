@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -33,6 +34,8 @@ _ON_THIS_MACHINE = {
 }
 _LAUNCHED_BY = "JARILO_LAUNCHED_BY"
 _PR_SET_PDEATHSIG = 1
+# Programs such as `timeout` send one signal twice: to the process, and to its group.
+ECHO_SECONDS = 0.1
 
 
 def launched_as() -> tuple[int, int]:
@@ -49,7 +52,10 @@ def own_name() -> str:
 
 
 def launch(ranks: int, command: Sequence[str]) -> int:
-    """Run `command` as a job on this machine, and give its exit status."""
+    """Run `command` as a job on this machine, and give its exit status.
+
+    The ranks get a first signal, so that they can save. A second one kills the job.
+    """
     if _LAUNCHED_BY in os.environ:  # Each would start as many again, without end.
         raise JariloError(
             f"{os.environ[_LAUNCHED_BY]} does not tell its processes their ranks: use the mpiexec "
@@ -66,23 +72,33 @@ def launch(ranks: int, command: Sequence[str]) -> int:
         start_new_session=True,  # Ctrl-C must reach it once, through us: twice is a kill.
         preexec_fn=_ending_with_us() if sys.platform == "linux" else None,
     ) as job:
+        received: list[tuple[int, float]] = []
+
+        def pass_on(number: int, _: object) -> None:
+            received.append((number, time.monotonic()))
+            if len(received) == 1:
+                job.send_signal(number)
+            elif received[-1][1] - received[0][1] > ECHO_SECONDS:
+                job.kill()
+
         names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-        former = {
-            number: signal.signal(number, lambda number, _: job.send_signal(number))
-            for number in (getattr(signal, name) for name in names)
-        }
+        numbers = [getattr(signal, name) for name in names]
+        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+        former = {number: signal.signal(number, pass_on) for number in heeded}
         try:
             status = job.wait()
         finally:
             for number, handler in former.items():
                 signal.signal(number, handler)
+    if received:  # A launcher's own status may then be anything, even 0.
+        return 128 + received[0][0]
     return status if status >= 0 else 128 - status
 
 
 def _ending_with_us() -> Callable[[], object]:
     """For a child to call, so that no job outlives a launcher that is killed."""
     prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def mpiexec() -> str:

@@ -43,6 +43,8 @@ class Decision(Unit):
             raise JariloTypeError(f"it takes a loader and an evaluator, not {loader}, {evaluator}")
         self.loader, self.evaluator, self.group = loader, evaluator, group
         self.before_judging: Callable[[], None] | None = None  # after each training pass
+        self.observer: Callable[[], None] | None = None  # after each minibatch is scored
+        self.has_diverged = False  # as all ranks have found together
         self.link_attrs(evaluator, "totals").demand("totals")
         self.max_epochs = (
             None if max_epochs is None else validation.integer("max_epochs", max_epochs)
@@ -105,6 +107,8 @@ class Decision(Unit):
             self.improved <<= self._epochs_since_best() == 0
             # Another unit may have declared it complete.
             self.complete <<= bool(self.complete) or self._is_complete()
+        if self.observer is not None:
+            self.observer()
 
     def scores(self) -> dict[str, float]:
         """The figures of the present pass so far, which all ranks must ask for together.
@@ -117,6 +121,7 @@ class Decision(Unit):
         minibatches = self._minibatches if self.loader.training else None
         scores = self.evaluator.scores(self._samples, minibatches, self.group)
         if not math.isfinite(scores["loss"]):
+            self.has_diverged = True
             raise DivergenceError(
                 f"the {self.loader.minibatch_class} loss is {scores['loss']} by step "
                 f"{self.loader.step}: try a lower learning rate"

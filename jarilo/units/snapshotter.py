@@ -41,16 +41,28 @@ class Snapshotter(Unit):
         self.every = None if every is None else validation.integer("every", every)
         self.collect: Callable[[], State] = lambda: on_host(self.root.state())
 
+    @property
+    def can_save(self) -> bool:
+        """The last step of a pass is saved with its epoch, once that has been evaluated."""
+        loader = self.decision.loader
+        return bool(loader.epoch_ended or (loader.step_ended and not loader.last_minibatch))
+
+    @property
+    def is_due(self) -> bool:
+        loader = self.decision.loader
+        is_asked = loader.epoch_ended or (self.every and loader.step % self.every == 0)
+        return bool(is_asked) and self.can_save
+
     def run(self) -> None:
+        if self.folder is not None and self.is_due:
+            self.save()
+
+    def save(self) -> None:
+        """Whichever file a kill falls after, a resumed run makes the following ones again."""
         decision, loader = self.decision, self.decision.loader
-        # The last step of a pass is saved with its epoch, once that has been evaluated.
-        between_steps = loader.step_ended and not loader.last_minibatch
-        is_due = between_steps and self.every and loader.step % self.every == 0
-        if self.folder is None or not (loader.epoch_ended or is_due):
-            return
-        assert self.device is not None
+        assert self.device is not None and self.folder is not None
         decision.stopwatch.stop(self.device)
-        if between_steps:
+        if not loader.epoch_ended:
             decision.scores()  # A run that has diverged must not replace a good snapshot.
         state = self.collect()
         if not loader.rank:

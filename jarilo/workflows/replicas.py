@@ -49,8 +49,7 @@ class Replicas:
         self._repair(shared, f"After step {workflow.loader.step}")
 
     def _collect(self) -> State:
-        if not self._workflow.loader.epoch_ended:
-            self._average_statistics()
+        """Statistics are not averaged for this, so that saving has no effect on the run."""
         return rank_states.collect(self._group, on_host(self._workflow.state()))
 
     def _repair(self, arrays: dict[str, Array], when: str) -> None:
@@ -89,18 +88,20 @@ class StopVote:
     """Whether to stop, asked before each minibatch, without making ranks wait for each other.
 
     A rank that wants to go on reads the count one minibatch later. So all stop at once if all want
-    to, and otherwise after the next minibatch.
+    to, and otherwise after the next minibatch. All learn together that any `is_signalled`.
     """
 
     def __init__(self, group: Group) -> None:
-        self._group, self._count = group, np.zeros(1, np.int32)
+        self._group, self._count = group, np.zeros(2, np.int32)
+        self.is_signalled = False
         self._counting: Transfer[None] | None = None
 
-    def carries(self, wants_to_stop: bool) -> bool:
+    def carries(self, wants_to_stop: bool, has_signal: bool) -> bool:
         self.close()
+        self.is_signalled = bool(self._count[1])
         if self._count[0]:
             return True
-        self._count[0] = wants_to_stop
+        self._count[:] = wants_to_stop, has_signal
         self._counting = self._group.allreduce(self._count)
         if wants_to_stop:
             self.close()

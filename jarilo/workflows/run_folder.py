@@ -10,17 +10,34 @@ from typing import Any
 
 import numpy as np
 
+from jarilo import locks, storage
 from jarilo.data import Dataset, Split
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike, State, read_snapshot, write_atomically
-from jarilo.units.snapshotter import BEST, LAST, METRICS
+from jarilo.units.snapshotter import BEST, LAST, METRICS, Snapshotter
 from jarilo.workflows.settings import Settings
 
 RESULT = "result.json"
 _FIXED_SETTINGS = ("batch_size", "optimizer", "compress", "dtype", "seed", "shuffle")
 _ROWS_AT_ONCE = 1024
+_ILL_FORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 logger = logging.getLogger("jarilo")
+
+
+@contextmanager
+def claimed(out: PathLike | None) -> Iterator[None]:
+    """No other run can use the folder within this block."""
+    if out is None:
+        yield
+        return
+    with _reaching(out):
+        if Path(out).is_file():
+            raise JariloValueError(f"out must be a folder, but {out} is a file")
+    with locks.holding(Path(out)) as is_locked:
+        if not is_locked:
+            logger.warning("The disk of %s has no locks: start no second run there", out)
+        yield
 
 
 def saved_run(settings: Settings, *, has_fitted: bool = False) -> State | None:
@@ -32,8 +49,6 @@ def saved_run(settings: Settings, *, has_fitted: bool = False) -> State | None:
         return None
     folder = Path(settings.out)
     with _reaching(folder):
-        if folder.is_file():
-            raise JariloValueError(f"out must be a folder, but {folder} is a file")
         found = [name for name in (LAST, BEST, RESULT) if (folder / name).exists()]
         # A run that was stopped before its first snapshot leaves this file empty.
         if (folder / METRICS).is_file() and (folder / METRICS).stat().st_size:
@@ -54,10 +69,18 @@ def saved_run(settings: Settings, *, has_fitted: bool = False) -> State | None:
     return read_snapshot(folder / (BEST if found[0] == BEST else LAST))
 
 
-def remove_result(folder: PathLike) -> None:
-    """A result stands for a run that has ended."""
+def begin(folder: PathLike, snapshotter: Snapshotter, saved: State | None) -> None:
+    """Make the folder that of a run under way, wherever a kill has left it.
+
+    This also finds a disk that is full now, and not after the first epoch.
+    """
+    folder = Path(folder)
     with _reaching(folder):
-        Path(folder, RESULT).unlink(missing_ok=True)
+        storage.remove_partial_files(folder)
+        if saved is not None and not (folder / LAST).exists():
+            write_atomically(folder / LAST, (folder / BEST).read_bytes())
+        snapshotter.write_metrics()
+        (folder / RESULT).unlink(missing_ok=True)
 
 
 def write_result(folder: PathLike, result: Mapping[str, Any]) -> None:
@@ -92,10 +115,11 @@ def check_same(saved: Mapping[str, Any], present: Mapping[str, Any]) -> None:
 def reading_snapshot(action: str) -> Iterator[None]:
     """Errors say which `action` failed, and a snapshot's ill-formed values become one of ours."""
     try:
-        yield
+        with np.errstate(over="ignore"):  # What overflows is refused as not finite.
+            yield
     except JariloError as error:
         raise JariloValueError(f"cannot {action}: {error}") from error
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except _ILL_FORMED as error:
         raise JariloValueError(f"cannot {action}: the snapshot is damaged ({error!r})") from error
 
 

@@ -1,13 +1,14 @@
 """TrainingWorkflow: turns a graph of units into a run with settings, a folder and a result."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jarilo.cluster import signals
 from jarilo.data import Dataset
 from jarilo.data.encoding import Encoding
 from jarilo.devices import Array, KernelDevice, open_device
@@ -19,7 +20,8 @@ from jarilo.storage import State, nest, unnest
 from jarilo.units import Layer, Snapshotter
 from jarilo.units.progress import Progress
 from jarilo.validation import integer
-from jarilo.workflows import rank_states, result, run_folder, task, weights, workers
+from jarilo.workflows import divergence, rank_states, result, run_folder, task, weights, workers
+from jarilo.workflows.overview import observed
 from jarilo.workflows.profiled import profiled
 from jarilo.workflows.replicas import Replicas, StopVote
 from jarilo.workflows.settings import Settings
@@ -45,6 +47,7 @@ class TrainingWorkflow(TrainingGraph):
         self._tuning: str | None = None
         self._stop_asked, self._winding_up = False, False
         self._vote: StopVote | None = None
+        self._waiting_signal: Callable[[], int] | None = None
 
     def fit(
         self,
@@ -68,7 +71,11 @@ class TrainingWorkflow(TrainingGraph):
         with nullcontext() if group is None else group.guard():
             given = task.as_dataset(inputs, targets, validation, test, self.data, seed=chosen.seed)
             data = self._chosen_data(given)
-            self._fit(data, chosen if group is None else workers.seated(chosen, group))
+            chosen = chosen if group is None else workers.seated(chosen, group)
+            with run_folder.claimed(chosen.out if self.is_reporter else None):
+                self._fit(data, chosen)
+            if group is not None:
+                group.share(None)  # No rank goes on before the files are there.
         return History(self.decision.history)
 
     @property
@@ -99,7 +106,26 @@ class TrainingWorkflow(TrainingGraph):
         if unit is not self.loader or self._winding_up:
             return False
         is_over = self._stop_asked or bool(self.decision.complete)
-        return is_over if self._vote is None else self._vote.carries(is_over)
+        number = 0 if self._waiting_signal is None else self._waiting_signal()
+        is_signalled = bool(number)
+        if self._vote is not None:
+            is_over = self._vote.carries(is_over, is_signalled)
+            is_signalled = self._vote.is_signalled
+        if is_signalled and not is_over and self.units_of(Snapshotter)[0].can_save:
+            self._break_off(number)
+        return is_over
+
+    def _break_off(self, number: int) -> NoReturn:
+        """Unlike `stop`, this judges nothing, so a resumed run is as one that was never stopped."""
+        if self._vote is not None and self.group is not None:
+            self._vote.close()
+            number = max(self.group.share(number))
+        for snapshotter in self.units_of(Snapshotter):
+            if not snapshotter.is_due:  # Otherwise it has just saved.
+                snapshotter.save()
+        raise signals.Interrupted(
+            number, f"step {self.loader.step} is saved in {self.settings.out}: go on with --resume"
+        )
 
     def _wind_up(self) -> None:
         decision, self._winding_up = self.decision, True
@@ -118,7 +144,7 @@ class TrainingWorkflow(TrainingGraph):
     # Snapshots
 
     def state(self) -> State:
-        self._check_weights()
+        divergence.check_weights(self)
         run = {"run": {**self._identity, **self._tensors()}, "plan": self._plan()}
         return {**self._model_state(), **run, **nest("units", super().state())}
 
@@ -162,14 +188,14 @@ class TrainingWorkflow(TrainingGraph):
             with self._undone_by(BaseException):
                 self._start(data, settings)
             self.result, self.defaults = {}, self.defaults.override({"dtype": settings.dtype})
-            if not self.decision.complete:
-                self._train()
-        self.result = result.report(self.decision, list(self.parameters().values()))
-        self._finished_fits += 1
-        if settings.out is not None and self.is_reporter:
-            run_folder.write_result(settings.out, self.result)
-        if self.group is not None:
-            self.group.share(None)  # No rank goes on before the files are there.
+            deferring = nullcontext() if settings.out is None else signals.deferred()
+            with deferring as self._waiting_signal:
+                if not self.decision.complete:
+                    self._train()
+                self.result = result.report(self.decision, list(self.parameters().values()))
+                self._finished_fits += 1
+                if settings.out is not None and self.is_reporter:
+                    run_folder.write_result(settings.out, self.result)
 
     def _start(self, data: Dataset, settings: Settings) -> None:
         """All that may refuse the run comes before anything is written."""
@@ -203,9 +229,7 @@ class TrainingWorkflow(TrainingGraph):
         if group is not None:
             Replicas(self, group).start(is_resumed=saved is not None)
         if settings.out is not None and self.is_reporter:
-            # This also finds a folder that cannot be written now, and not after the first epoch.
-            self.units_of(Snapshotter)[0].write_metrics()
-            run_folder.remove_result(settings.out)
+            run_folder.begin(settings.out, self.units_of(Snapshotter)[0], saved)
 
     def _resume(self, saved: State) -> None:
         own, note = rank_states.own_part(self, saved)
@@ -221,9 +245,16 @@ class TrainingWorkflow(TrainingGraph):
             self._announce()
         display = next(iter(self.units_of(Progress)), nullcontext())
         # Overflow is reported once, as divergence, and not by every numpy call that meets it.
-        with profiled(self) as self.profile, display, np.errstate(over="ignore", invalid="ignore"):
-            self.run()
-        self._check_weights()
+        with observed(self), np.errstate(over="ignore", invalid="ignore"):
+            try:
+                with profiled(self) as self.profile, display:
+                    self.run()
+            except DivergenceError as error:
+                self._winding_up = True  # The loop is to heed no vote and no signal.
+                if cause := divergence.explain(self, error, super().run):
+                    raise DivergenceError(cause) from error
+                raise
+            divergence.check_weights(self)
 
     def _announce(self) -> None:
         out, done = self.settings.out, self.loader.step
@@ -244,10 +275,3 @@ class TrainingWorkflow(TrainingGraph):
             for layer in self.units_of(Layer):
                 layer.device = None  # Its kernels were bound to the values that are gone.
             raise
-
-    def _check_weights(self) -> None:
-        """An update that overflows shows in the next gradient, which the last one never has."""
-        if name := weights.first_not_finite(self._learnt()):
-            raise DivergenceError(
-                f"{name} is not finite after step {self.loader.step}: try a lower learning rate"
-            )

@@ -1,5 +1,3 @@
-import signal
-import sys
 from pathlib import Path
 
 import pytest
@@ -59,32 +57,6 @@ def test_the_flags_are_the_keywords_of_fit(jarilo, result_in):
 def test_without_out_nothing_is_written(jarilo):
     assert "nothing is saved" in jarilo("train", "tiny.py", "--compress", "none").err
     assert [path.name for path in Path().iterdir()] == ["tiny.py"]
-
-
-@pytest.mark.parametrize("codec", ["topk(0.3)", "randk(0.3)"])
-def test_a_killed_run_resumes_bit_for_bit(jarilo, start, result_in, codec):
-    command = ["train", "tiny.py", "--steps", 10, "--compress", codec, "--snapshot-every", 5]
-    jarilo(*command, "--out", "whole")
-    killed = start(*command, "--out", "parts", "--set", "die_at=7")
-    killed.communicate()
-    assert killed.returncode == 9
-    assert "Resuming after step 5" in jarilo(*command, "--out", "parts", "--resume").err
-    assert result_in("parts")["weights_sha256"] == result_in("whole")["weights_sha256"]
-    assert Path("parts/metrics.jsonl").read_text() == Path("whole/metrics.jsonl").read_text()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send a child SIGINT")
-def test_ctrl_c_ends_quietly_and_leaves_a_snapshot(start):
-    def heed_ctrl_c():  # A shell makes its background jobs ignore it.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    process = start("train", "tiny.py", "--epochs", 10**6, "--out", "run", preexec_fn=heed_ctrl_c)
-    next(line for line in process.stderr if line.startswith(b"epoch 2"))
-    process.send_signal(signal.SIGINT)
-    _, err = process.communicate()
-    assert (process.returncode, b"Traceback" in err) == (130, False)
-    assert err.endswith(b"jarilo: interrupted\n")
-    assert read_snapshot("run/last.safetensors")["units/FullBatchLoader/step"] >= 4
 
 
 def test_divergence_is_not_a_users_mistake(jarilo):

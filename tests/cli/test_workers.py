@@ -113,7 +113,7 @@ def test_a_killed_rank_is_named_and_the_job_resumes_exactly(result_in):
         (2, "os._exit(0)", None, r"rank 1 on \S+ exited early, with status 0"),
         (3, "time.sleep(99)", 1, "ranks? .*: rank 1 sent nothing for 3 s, the deadline"),
         (2, "os.kill(os.getpid(), signal.SIGSTOP)", 1, "rank 0: rank 1 sent nothing for 3 s.*"),
-        (2, "wf.input.output.mem[0] = np.nan", 1, ".*at step 6, the gradient .* not finite.*"),
+        (2, "wf.input.output.mem[0] = np.nan", 1, "on rank 1 at step 6, Spy, .* not finite.*"),
     ],
     ids=["exception", "exit", "hard exit", "silence", "frozen", "not finite"],
 )

@@ -1,5 +1,6 @@
 """Resuming a run: bit for bit, or not at all."""
 
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jarilo import JariloError
+from jarilo import JariloError, load, locks
 from jarilo.storage import read_snapshot, write_snapshot
 from jarilo.units import All2All
 from tests.workflows.nets import (
@@ -25,6 +26,7 @@ from tests.workflows.nets import (
 
 X, Y = blobs(37)  # five steps an epoch
 HELD_OUT = blobs(9, seed=1)
+FILES = ("best.safetensors", "last.safetensors", "metrics.jsonl", "result.json")
 
 
 def outcome(folder):
@@ -119,13 +121,58 @@ def test_a_finished_run_can_be_made_longer_and_loses_its_result_at_once(tmp_path
     assert caplog.messages == ["Going on although the saved run has steps 3, and this one 10"]
 
 
-def test_a_run_that_was_killed_between_its_first_two_files_resumes(tmp_path):
-    run = {"epochs": 2, "validation": HELD_OUT}
+def test_whichever_file_finds_the_disk_full_the_run_resumes(tmp_path, monkeypatch):
+    """So it also does after a kill between any two files."""
+    run, replace = {"steps": 7, "snapshot_every": 3, "validation": HELD_OUT}, Path.replace
     dense().fit(X, Y, out=tmp_path / "whole", **run)
-    stop_early(dense(), X, Y, step=6, out=tmp_path / "parts", **run)
-    (tmp_path / "parts" / "last.safetensors").unlink()
-    dense().fit(X, Y, out=tmp_path / "parts", resume=True, **run)
-    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+    room = 0
+
+    def replace_while_there_is_room(partial, path):
+        nonlocal room
+        if path.name in FILES and (room := room - 1) < 0:
+            raise OSError(errno.ENOSPC, "No space left")
+        return replace(partial, path)
+
+    monkeypatch.setattr(Path, "replace", replace_while_there_is_room)
+    for files in range(12):  # metrics; twice (last, metrics, best, last, metrics); result
+        folder, room = tmp_path / str(files), files
+        with pytest.raises(JariloError, match="No space left"):
+            dense().fit(X, Y, out=folder, **run)
+        room = 99
+        dense().fit(X, Y, out=folder, resume=True, **run)
+        assert outcome(folder) == outcome(tmp_path / "whole")
+        for name in FILES[:2]:
+            ours, theirs = (weights_of(load(x / name)) for x in (folder, tmp_path / "whole"))
+            np.testing.assert_equal(ours, theirs)
+
+
+def test_a_run_that_left_only_its_best_snapshot_gets_its_last(tmp_path):
+    dense().fit(X, Y, out=tmp_path, validation=HELD_OUT)
+    files = files_of(tmp_path)
+    for name in FILES[1:]:
+        (tmp_path / name).unlink()
+    dense().fit(X, Y, out=tmp_path, validation=HELD_OUT, resume=True)
+    assert files_of(tmp_path) == files
+
+
+def test_what_a_kill_has_left_is_cleared_away(tmp_path):
+    left = [tmp_path / name for name in (f".{'0a' * 16}.partial", ".lock", ".notes.partial")]
+    for path in left:
+        path.touch()
+    dense().fit(X, Y, out=tmp_path)
+    assert [path.exists() for path in left] == [False, False, True]
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_second_run_cannot_enter_the_folder(tmp_path, monkeypatch, resume):
+    def intrude(loader):
+        with pytest.raises(JariloError, match="is in use by another run"):
+            dense().fit(X, Y, out=tmp_path, resume=resume)
+
+    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0)
+    spy = Spy(workflow := dense(), intrude)
+    workflow.fit(X, Y, steps=6, out=tmp_path)
+    assert spy.run_count == 6
 
 
 def test_a_run_of_format_1_always_resumes(tmp_path):
@@ -242,7 +289,7 @@ def test_a_refused_fit_makes_no_folder(tmp_path):
 
 def test_a_folder_that_cannot_be_written_is_found_before_training(tmp_path):
     (tmp_path / "file").touch()
-    workflow = dense()
+    spy = Spy(workflow := dense(), lambda _: None)
     with pytest.raises(JariloError, match="cannot write"):
         workflow.fit(X, Y, out=tmp_path / "file" / "run")
-    assert workflow.loader.step == 0
+    assert spy.run_count == 0

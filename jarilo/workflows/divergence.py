@@ -1,0 +1,205 @@
+"""Finding where a run that has diverged first made a value that is not finite.
+
+The host hears of it many steps later, and fusion has kept few of the values. But no update is made
+from the bad step on, and samples and random draws depend on the step's number alone. So that step
+can be made again, unfused, with a look at each unit's results. A healthy run pays nothing for this.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from jarilo.devices import Array
+from jarilo.errors import DivergenceError, JariloError
+from jarilo.graph import AcceleratedUnit, Unit, Workflow
+from jarilo.graph.unit import arrays_in
+from jarilo.units import Decision, GradientCompressor, Layer, LearningRateAdjust, Snapshotter
+from jarilo.units.compressor import BucketStarter
+from jarilo.units.evaluators import Evaluator
+from jarilo.units.layers.weighted_gradient import WeightedGradient
+from jarilo.units.progress import Progress
+from jarilo.units.updates import Update
+from jarilo.workflows import weights
+from jarilo.workflows.training_graph import TrainingGraph
+
+# These would change the run, write it, or wait for other ranks.
+_LEFT_OUT = (
+    *(Update, LearningRateAdjust, GradientCompressor, BucketStarter),
+    *(Decision, Snapshotter, Progress),
+)
+_LOWER_THE_RATE = "try a lower learning rate"
+_OUTLIER = 1e6  # Samples of this size are a likelier cause than the rate.
+
+
+class Stretch(NamedTuple):
+    """The training steps from `first` to `last`, or the pass over another set that follows them."""
+
+    split: str
+    first: int
+    last: int
+    is_exact: bool  # whether the weights are still those that it was made with
+
+
+class _Finding(NamedTuple):
+    is_finite: bool  # A value may also be too large for an optimizer to square.
+    moment: int  # how many units had run before
+    text: str
+
+
+class _OverError(Exception):
+    """Leaves the workflow's loop."""
+
+
+def check_weights(workflow: TrainingGraph) -> None:
+    """An update that overflows shows in the next gradient, which the last one never has."""
+    if name := weights.first_not_finite(weights.learnt(workflow.units_of(Layer))):
+        raise DivergenceError(
+            f"{name} is not finite after step {workflow.loader.step}: {_LOWER_THE_RATE}"
+        )
+
+
+def explain(workflow: TrainingGraph, error: DivergenceError, run: Callable[[], None]) -> str | None:
+    """A better message than the error's, if one is found. All ranks ask, and get the same.
+
+    `run` runs the workflow's loop, which is of no use afterwards until it is wired again.
+    """
+    loader, group = workflow.loader, workflow.group
+    updates = [*workflow.units_of(Update), *_own_updates(workflow)]
+    made = min((update.step_count for update in updates), default=loader.step)
+    if made == loader.step and not workflow.decision.has_diverged:
+        return None
+    if made and updates and (name := weights.first_not_finite(workflow.parameters())):
+        return f"at step {made}, the update made {name} not finite: {_LOWER_THE_RATE}"
+    if made < loader.step:  # Gradient units that update by themselves halt one by one.
+        stretch = Stretch("train", made + 1, made + 1, not any(_own_updates(workflow)))
+    elif loader.training:  # The loss has overflowed with finite gradients, so updates went on.
+        first = (loader.epoch_number - 1) * loader.steps_per_epoch + 1
+        stretch = Stretch("train", first, loader.step, is_exact=False)
+    else:
+        stretch = Stretch(loader.minibatch_class, made, made, is_exact=True)
+
+    probe = _Probe(workflow, stretch)
+    # The unfused net may not fit the device, and the first error is then the one to tell.
+    with suppress(JariloError, MemoryError, _OverError), np.errstate(all="ignore"):
+        probe.repeat(run)
+    findings = [probe.finding] if group is None else group.share(probe.finding)
+    found = [(_Finding(*x), rank) for rank, x in enumerate(findings) if x is not None]
+    if not found:
+        return None
+    finding, rank = min(found, key=lambda pair: pair[0][:2])
+    text = finding.text if group is None else f"on rank {rank} {finding.text}"
+    return text if stretch.is_exact else f"{error}. With the latest weights, {text}"
+
+
+def _own_updates(workflow: TrainingGraph) -> Iterator[Update]:
+    for unit in workflow.units_of(WeightedGradient):
+        if unit.apply_gradient:
+            yield from (value for value in vars(unit).values() if isinstance(value, Update))
+
+
+class _Probe:
+    """Runs each unit in the workflow's place, and reads its results."""
+
+    def __init__(self, workflow: TrainingGraph, stretch: Stretch) -> None:
+        self._workflow, self._loader, self._stretch = workflow, workflow.loader, stretch
+        self.finding: _Finding | None = None
+        self._moment = 0
+        self._is_inside, self._is_judged = False, False
+        self._seen: dict[Array, str] = {}  # in the present minibatch
+        self._largest = math.sqrt(np.finfo(workflow.settings.dtype).max)
+
+    def repeat(self, run: Callable[[], None]) -> None:
+        workflow, device = self._workflow, self._workflow.device
+        assert device is not None
+        workflow.settings = workflow.settings.override({"fuse": False})
+        workflow.initialize(device)
+        self._loader.max_steps = self._stretch.last
+        self._loader.restore({"step": self._stretch.first - 1})
+        workflow.decision.complete <<= False
+        workflow.decision.evaluator.reset()
+        former, workflow.runner = workflow.runner, self._take_turn
+        try:
+            run()
+        finally:
+            workflow.runner = former
+
+    def _take_turn(self, unit: Unit) -> None:
+        loader = self._loader
+        if unit is loader:
+            if self._is_inside and loader.last_minibatch:
+                raise _OverError
+            loader.run()
+            self._is_inside = loader.minibatch_class == self._stretch.split
+            self._seen, self._is_judged = {}, False
+        elif self._is_inside and self._takes_part(unit):
+            unit.run()
+        else:
+            return
+        self._moment += 1
+        if self._is_inside:
+            self._look_at(unit)
+
+    def _takes_part(self, unit: Unit) -> bool:
+        """A user's unit on the host may change the samples, or, after the Decision, plot them."""
+        self._is_judged |= isinstance(unit, Decision)
+        only_watches = self._is_judged and not isinstance(unit, AcceleratedUnit | Workflow)
+        return not only_watches and not isinstance(unit, _LEFT_OUT)
+
+    def _look_at(self, unit: Unit) -> None:
+        results = _results(unit)
+        if unit.result_attrs is None and not type(unit).__module__.startswith("jarilo."):
+            results |= self._seen  # It may have written to any of them.
+        for array, name in _results(unit).items():
+            self._seen[array] = name.replace("its ", f"{unit.label}'s ")
+        for array, name in results.items():
+            peak = float(np.abs(array.numpy()).max(initial=0))
+            if not math.isfinite(peak):
+                self._note(unit, f"the first value that is not finite: {peak} in {name}", False)
+                raise _OverError
+            if peak > self._largest and self.finding is None:
+                self._note(unit, f"the first value that is too large: {peak:.0e} in {name}", True)
+
+    def _note(self, unit: Unit, what: str, is_finite: bool) -> None:
+        loader = self._loader
+        when = f"at step {loader.step}"
+        if not loader.training:
+            when = f"on the {loader.minibatch_class} set after step {loader.step}"
+        is_backward = loader.training and self._workflow.decision.evaluator.err_output in self._seen
+        stage = "backward" if is_backward and not isinstance(unit, Evaluator) else "forward"
+        place = "" if unit is loader else f", in the {stage} pass,"
+        advice = self._blame_data() or _LOWER_THE_RATE
+        text = f"{when}, {unit.label}{place} made {what}; {advice}"
+        self.finding = _Finding(is_finite, self._moment, text)
+
+    def _blame_data(self) -> str | None:
+        loader, lengths = self._loader, self._loader.class_lengths
+        before = sum(list(lengths.values())[: list(lengths).index(loader.minibatch_class)])
+        for kind, array in (("input", loader.minibatch_data), ("target", loader.minibatch_targets)):
+            if not array:
+                continue
+            peaks = np.abs(array.numpy()).reshape(array.shape[0], -1).max(1)
+            row = int(peaks.argmax())  # or that of the first NaN
+            if not peaks[row] <= _OUTLIER:
+                sample = loader.minibatch_indices.numpy()[row] - before
+                return (
+                    f"check the data, since the {kind} of {loader.minibatch_class} sample {sample} "
+                    f"reaches the net with a value of size {peaks[row]:.3g}"
+                )
+        return None
+
+
+def _results(unit: Unit) -> dict[Array, str]:
+    """The Arrays of real numbers that a unit has just written, with their names."""
+    names = {name: f"its {name}" for name in unit.result_attrs or ("output",)}
+    names |= {name: f"its {name}" for name in vars(unit) if name.startswith("gradient_")}
+    if isinstance(unit, Evaluator):
+        names = {"totals": "the loss", "err_output": "the loss's gradient"}
+    return {
+        array: text
+        for name, text in names.items()
+        for array in arrays_in(getattr(unit, name, None))
+        if array and array.dtype.kind == "f"
+    }
