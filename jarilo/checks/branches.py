@@ -1,6 +1,7 @@
 """The rows for Activation, Multiply, Concat and Cutter."""
 
-from jarilo.checks.layers import BLEND, SINGLE, LayerCase
+from jarilo.checks.case import SINGLE
+from jarilo.checks.layers import BLEND, LayerCase
 from jarilo.units import Activation, Concat, Cutter, Multiply
 
 _SHAPE = (3, 7, 5)

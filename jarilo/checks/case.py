@@ -14,6 +14,8 @@ Results = dict[str, NDArray[Any]]
 
 # The largest error that is allowed, as a share of the largest magnitude in the result.
 TOLERANCES = {"float16": 1e-3, "float32": 2e-5, "float64": 1e-12}
+# The `dtypes` of a row whose float64 another row proves.
+SINGLE = ("float32",)
 
 
 class Trial:

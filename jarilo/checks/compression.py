@@ -1,22 +1,40 @@
-"""Cases for GradientCompressor. Its messages must agree with numpy's byte for byte."""
+"""The rows for GradientCompressor. Its messages must agree with numpy's byte for byte."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jarilo.checks.case import Case, Results, Trial
-from jarilo.devices import Array, pack
+from jarilo.checks.case import SINGLE, Case, Results, Trial
+from jarilo.devices import Array, Shape, pack
 from jarilo.units.compressor import GradientCompressor
 
-_SHAPES = [(3, 5, 7), (1,), (0,), (4201,), (33,)]
+SHAPES = [(3, 5, 7), (1,), (0,), (4201,), (33,)]
 
 
-def _normal(trial: Trial, shape: tuple[int, ...]) -> Array:
+def compressor_for(
+    trial: Trial,
+    shapes: Sequence[Shape],
+    *,
+    half: bool = False,
+    packed: bool = True,
+    seed: int = 2**40 + 7,
+    **settings: Any,
+) -> GradientCompressor:
+    """One that is ready to run, on gradients of these shapes."""
+    unit = GradientCompressor(None, seed=seed, **settings)
+    unit.gradients = [Array.zeros(shape, np.float16 if half else trial.dtype) for shape in shapes]
+    if packed:
+        pack(unit.gradients)
+    unit.initialize(trial.device)
+    return unit
+
+
+def _normal(trial: Trial, shape: Shape) -> Array:
     return trial.normal(*shape)
 
 
-def _few_magnitudes(trial: Trial, shape: tuple[int, ...]) -> Array:
+def _few_magnitudes(trial: Trial, shape: Shape) -> Array:
     return Array(trial.random.integers(-2, 3, shape).astype(trial.dtype))
 
 
@@ -25,8 +43,7 @@ def _case(
     feedback: str = "auto",
     scope: str = "tensor",
     *,
-    draw: Callable[[Trial, tuple[int, ...]], Array] = _normal,
-    packed: bool = True,
+    draw: Callable[[Trial, Shape], Array] = _normal,
     half: bool = False,
     spoil: bool = False,
     note: str = "",
@@ -34,15 +51,10 @@ def _case(
     **settings: Any,
 ) -> Case:
     def run(trial: Trial) -> Results:
-        gradients = [Array.zeros(shape, np.float16 if half else trial.dtype) for shape in _SHAPES]
-        if packed:
-            pack(gradients)
-        unit = GradientCompressor(
-            None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7, **settings
+        unit = compressor_for(
+            trial, SHAPES, half=half, codec=codec, feedback=feedback, scope=scope, **settings
         )
-        unit.gradients = gradients
-        unit.initialize(trial.device)
-        results = {}
+        gradients, results = unit.gradients, {}
         for step in range(2):
             for gradient in gradients:
                 gradient.assign(draw(trial, gradient.shape))
@@ -54,7 +66,7 @@ def _case(
         state = unit.state().items()
         return results | {name: value for name, value in state if isinstance(value, np.ndarray)}
 
-    dtypes = ("float32",) if half else ("float32", "float64")
+    dtypes = SINGLE if half else Case.dtypes
     return Case(f"compressor {codec} {feedback} {scope} {note}".strip(), run, dtypes, primary)
 
 

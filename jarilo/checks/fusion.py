@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.units import Activation, Add, All2All
 from jarilo.workflows import StandardWorkflow
 
@@ -22,4 +22,4 @@ def _residual_net(trial: Trial) -> Results:
     return {**learnt, "predictions": workflow.predict(inputs)}
 
 
-CASES = [Case("fusion and shared memory", _residual_net, ("float32",))]
+CASES = [Case("fusion and shared memory", _residual_net, SINGLE)]

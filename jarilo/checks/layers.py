@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.devices import Array, Shape
 from jarilo.graph import Workflow
 from jarilo.units import Add, All2All, Conv, Deconv, GradientUnit, Layer
@@ -68,7 +68,6 @@ def _kernels(n_kernels: int, kx: int, ky: int, **more: Any) -> dict[str, Any]:
     return {"n_kernels": n_kernels, "kx": kx, "ky": ky, **more}
 
 
-SINGLE = ("float32",)
 BLEND: dict[str, Any] = {"err_input_alpha": 0.5, "err_input_beta": -2.0}
 _WHOLE_RULE = {
     "learning_rate": 0.01,

@@ -1,10 +1,31 @@
-"""The row for the loader's shares, flips, shifts and streaming."""
+"""The rows for the loader."""
+
+from functools import partial
 
 import numpy as np
 
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.data import Dataset, Split
 from jarilo.units import FullBatchLoader
+
+
+def _loader(trial: Trial, *, pictures: bool) -> Results:
+    def split(count: int) -> Split:
+        if pictures:
+            images = trial.random.integers(0, 256, (count, 5, 3, 3), np.uint8)
+            return Split(images, np.arange(count) % 3)
+        return Split(trial.random.normal(5, 2, (count, 19)), trial.random.normal(size=(count, 2)))
+
+    data = Dataset(split(17), test=split(9))
+    loader = FullBatchLoader(None, data=data, minibatch_size=7, dtype=trial.dtype)
+    loader.initialize(trial.device)
+    names = ("minibatch_data", "minibatch_labels" if pictures else "minibatch_targets")
+    results = {}
+    for turn in range(6):  # Three of training and two of test, each ending short, and one more.
+        loader.run()
+        for name in (*names, "minibatch_indices", "valid_rows"):
+            results[f"{name} {turn}"] = getattr(loader, name).numpy()
+    return results
 
 
 def _moved_shares(trial: Trial) -> Results:
@@ -22,4 +43,8 @@ def _moved_shares(trial: Trial) -> Results:
     return results
 
 
-CASES = [Case("loader, moved shares", _moved_shares, ("float32",), primary=True)]
+CASES = [
+    Case("loader, pictures and labels", partial(_loader, pictures=True)),
+    Case("loader, a table and targets", partial(_loader, pictures=False)),
+    Case("loader, moved shares", _moved_shares, SINGLE, primary=True),
+]

@@ -1,19 +1,14 @@
-"""The rows for normalizing layers, dropout and the cross-entropies' options."""
+"""The rows for normalizing layers and dropout."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from jarilo.checks.case import Case, Results, Trial
-from jarilo.checks.layers import SINGLE
+from jarilo.checks.case import SINGLE, Case, Results, Trial
+from jarilo.checks.layers import BLEND
 from jarilo.devices import Array, Shape
 from jarilo.units import (
     BatchNorm,
     Dropout,
-    EvaluatorBCE,
-    EvaluatorSoftmax,
     Layer,
     LayerNorm,
     LocalResponseNorm,
@@ -26,10 +21,6 @@ _RESULTS = (
 )
 
 
-def _count(value: int) -> Array:
-    return Array(np.array([value], np.int32))
-
-
 def _layer(
     trial: Trial, kind: Callable[..., Layer], shape: Shape, *, blend: bool = False, **settings: Any
 ) -> Results:
@@ -40,8 +31,7 @@ def _layer(
     layer.initialize(trial.device)
     for name in layer.parameter_names():
         getattr(layer, name).assign(trial.normal(shape[-1]))
-    factors: dict[str, Any] = {"err_input_alpha": 0.5, "err_input_beta": -2.0} if blend else {}
-    unit = layer.gradient_unit(None, layer, **factors)
+    unit = layer.gradient_unit(None, layer, **BLEND if blend else {})
     unit.err_output, unit.err_input = trial.normal(*shape), trial.normal(*shape)
     unit.initialize(trial.device)
     results = {}
@@ -63,23 +53,6 @@ def _row(name: str, *arguments: Any, primary: bool = False, **settings: Any) -> 
     return Case(name, lambda trial: _layer(trial, *arguments, **settings), dtypes, primary)
 
 
-def _entropy(trial: Trial, kind: type[EvaluatorBCE | EvaluatorSoftmax], width: int) -> Results:
-    evaluator = kind(None, label_smoothing=0.1)
-    evaluator.output = Array(30 * trial.normal(7, width).mem)
-    if isinstance(evaluator, EvaluatorBCE) and width > 1:
-        evaluator.target = Array(trial.random.random((7, width)).astype(trial.dtype))
-    else:
-        evaluator.labels = Array(np.array([1, 0, -1, 1, 0, 1, 1], np.int32))
-    evaluator.valid_rows, evaluator.global_rows = _count(0), _count(11)
-    evaluator.initialize(trial.device)
-    results = {}
-    for rows in (7, 0, 4):
-        evaluator.valid_rows.assign(rows)
-        evaluator.run()
-        results[f"err_output of {rows} rows"] = evaluator.err_output.numpy()
-    return results | {f"totals {column}": x for column, x in enumerate(evaluator.totals.numpy().T)}
-
-
 CASES = [
     _row("batch norm, images", BatchNorm, (7, 13, 11, 11), activation="relu", primary=True),
     _row("batch norm, wide vectors", BatchNorm, (9, 77), activation="gelu", blend=True),
@@ -87,7 +60,4 @@ CASES = [
     _row("response norm", LocalResponseNorm, (3, 2, 5, 19), alpha=0.1, primary=True),
     _row("response norm, any power", LocalResponseNorm, (5, 3), n=8, alpha=2, beta=0.6, blend=True),
     _row("dropout", Dropout, (5, 3, 25), ratio=0.3, blend=True, primary=True),
-    Case("softmax evaluator, smoothed", partial(_entropy, kind=EvaluatorSoftmax, width=67)),
-    Case("binary evaluator, targets", partial(_entropy, kind=EvaluatorBCE, width=67)),
-    Case("binary evaluator, labels", partial(_entropy, kind=EvaluatorBCE, width=1)),
 ]

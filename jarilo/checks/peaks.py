@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.devices import Array, KernelDevice
 from jarilo.profiling import peaks
 
@@ -26,4 +26,4 @@ def _peaks(trial: Trial) -> Results:
     return {"copy": copy.numpy(), "sums": sums.numpy()[:2]}
 
 
-CASES = [Case("the kernels of the peaks", _peaks, dtypes=("float32",), primary=True)]
+CASES = [Case("the kernels of the peaks", _peaks, dtypes=SINGLE, primary=True)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.units import Conv, GlobalAvgPooling, MaxPooling
 from jarilo.workflows import StandardWorkflow
 
@@ -20,4 +20,4 @@ def _two_stages(trial: Trial) -> Results:
     return {name: array.numpy() for name, array in workflow.parameters().items()}
 
 
-CASES = [Case("convolutions fused with poolings", _two_stages, ("float32",), primary=True)]
+CASES = [Case("convolutions fused with poolings", _two_stages, SINGLE, primary=True)]

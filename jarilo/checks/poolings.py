@@ -1,7 +1,7 @@
 """The rows for poolings and Depooling."""
 
-from jarilo.checks.case import Case, Results, Trial
-from jarilo.checks.layers import BLEND, SINGLE, LayerCase
+from jarilo.checks.case import SINGLE, Case, Results, Trial
+from jarilo.checks.layers import BLEND, LayerCase
 from jarilo.devices import Array
 from jarilo.graph import Workflow
 from jarilo.units import (

@@ -1,10 +1,9 @@
-"""Cases for the quantizers, which share one program."""
+"""The rows for the quantizers, which share one program."""
 
 import numpy as np
 
 from jarilo.checks.case import Case, Results, Trial
-from jarilo.devices import Array, pack
-from jarilo.units.compressor import GradientCompressor
+from jarilo.checks.compression import compressor_for
 
 _SHAPES = [(3, 5, 7), (1,), (0,), (1367, 3), (2, 41)]
 
@@ -22,13 +21,8 @@ def _case(
     def run(trial: Trial) -> Results:
         results = {}
         for codec in codecs:
-            gradients = [Array.zeros(shape, trial.dtype) for shape in _SHAPES]
-            pack(gradients)
-            unit = GradientCompressor(
-                None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7
-            )
-            unit.gradients = gradients
-            unit.initialize(trial.device)
+            unit = compressor_for(trial, _SHAPES, codec=codec, feedback=feedback, scope=scope)
+            gradients = unit.gradients
             for step in range(steps):
                 for gradient in gradients:
                     values = trial.random.standard_normal(gradient.shape)

@@ -1,8 +1,8 @@
-"""Cases for the stages that rotate, and for PowerSGD."""
+"""The rows for the stages that rotate, and for PowerSGD."""
 
 from jarilo.checks.case import Case, Results, Trial
-from jarilo.devices import Array, Shape, pack
-from jarilo.units.compressor import GradientCompressor
+from jarilo.checks.compression import compressor_for
+from jarilo.devices import Shape
 
 _SMALL: tuple[Shape, ...] = ((3, 5, 7), (1,), (0,), (19, 23))
 _OVER_A_PAGE: tuple[Shape, ...] = ((3, 5, 7), (0,), (71, 61))
@@ -18,11 +18,8 @@ def _case(
     primary: bool = False,
 ) -> Case:
     def run(trial: Trial) -> Results:
-        gradients = [Array.zeros(shape, trial.dtype) for shape in shapes]
-        pack(gradients)
-        unit = GradientCompressor(None, codec=codec, feedback=feedback, scope=scope, seed=2**40 + 7)
-        unit.gradients = gradients
-        unit.initialize(trial.device)
+        unit = compressor_for(trial, shapes, codec=codec, feedback=feedback, scope=scope)
+        gradients = unit.gradients
         results: Results = {}
         for step in range(steps):
             for gradient in gradients:

@@ -1,20 +1,14 @@
-"""Cases for the codec stages that clip values, or keep a varying or drawn part of them."""
+"""The rows for the codec stages that clip values, or keep a varying or drawn part of them."""
 
 import numpy as np
 
 from jarilo.checks.case import Case, Results, Trial
-from jarilo.devices import Array, pack
-from jarilo.units.compressor import GradientCompressor
-
-_SHAPES = [(3, 5, 7), (1,), (0,), (4201,), (33,)]
+from jarilo.checks.compression import SHAPES, compressor_for
 
 
 def _case(codec: str, feedback: str, scope: str = "tensor", *, primary: bool = False) -> Case:
     def run(trial: Trial) -> Results:
-        unit = GradientCompressor(None, codec=codec, feedback=feedback, scope=scope, seed=5)
-        unit.gradients = [Array.zeros(shape, trial.dtype) for shape in _SHAPES]
-        pack(unit.gradients)
-        unit.initialize(trial.device)
+        unit = compressor_for(trial, SHAPES, codec=codec, feedback=feedback, scope=scope, seed=5)
         results: Results = {}
         for step, scale in enumerate([1, np.inf, 0.6]):
             for gradient in unit.gradients:

@@ -1,4 +1,4 @@
-"""Cases for the optimizers, the units before them, and the learning-rate schedule."""
+"""The rows for the optimizers, the units before them, and the learning-rate schedule."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.devices import Array, pack
 from jarilo.errors import DivergenceError
 from jarilo.units.rates import LearningRateAdjust, WarmupConstantDecay
@@ -128,20 +128,20 @@ CASES = [
     Case(
         "accumulation and clipping with float16",
         partial(_accumulate_and_clip, halves=(1, 3)),
-        ("float32",),
+        SINGLE,
     ),
     Case(
         "lamb update on tiny, zero and huge gradients",
         partial(_steps, partial(LAMBUpdate, None, learning_rate=_RATES), scales=(1e-30, 0, 1e18)),
-        ("float32",),
+        SINGLE,
     ),
     *(Case(f"{name} update", partial(_steps, make)) for name, make in _UPDATES.items()),
     *(
-        Case(f"{name} update with float16", partial(_steps, make, halves=(1, 3)), ("float32",))
+        Case(f"{name} update with float16", partial(_steps, make, halves=(1, 3)), SINGLE)
         for name, make in _UPDATES.items()
     ),
     *(
-        Case(f"{name} update after NaN", partial(_steps, make, scales=(1, np.nan, 1)), ("float32",))
+        Case(f"{name} update after NaN", partial(_steps, make, scales=(1, np.nan, 1)), SINGLE)
         for name, make in _UPDATES.items()
     ),
     Case(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jarilo.checks.case import Case, Results, Trial
+from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.devices import Array, KernelDevice
 from jarilo.units.products import Epilogue, Forward, Geometry, InputGradient, WeightGradient
 from jarilo.units.products.convolution import Pass
@@ -49,6 +49,6 @@ CASES = [
         "winograd, strides",
         Geometry((1, 7, 8, 16), 16, 4, 3, (1, 1, 1, 1), (2, 2), weights_transposed=True),
         {"side": 5, "block": 4},
-        dtypes=("float32",),
+        dtypes=SINGLE,
     ),
 ]

@@ -9,27 +9,19 @@ from jarilo import validation
 from jarilo.devices import Array
 from jarilo.errors import JariloValueError
 from jarilo.units import SGDUpdate
+from jarilo.units.layers.in_place import FACTORS, PER_PART, SWITCHES
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.updates import Update
 from jarilo.workflows.settings import Settings
 
-_AMOUNT, _SHARE = partial(validation.number, least=0), partial(validation.number, least=0, most=1)
-# The bias has these for itself too.
-_PER_PART = {
-    "learning_rate": _AMOUNT,
-    "weights_decay": _AMOUNT,
-    "l1_vs_l2": _SHARE,
-    "gradient_moment": _SHARE,
-}
 RULE_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    **_PER_PART,
-    **{f"{name}_bias": check for name, check in _PER_PART.items()},
-    **dict.fromkeys(
-        ("factor_ortho", "acc_alpha", "acc_beta", "gd_alpha", "gd_beta"), validation.number
-    ),
-    **dict.fromkeys(
-        ("accumulate_gradient", "apply_gradient", "need_gradient_weights"), validation.switch
-    ),
+    **{
+        f"{name}{part}": partial(validation.number, least=0, most=most)
+        for part in ("", "_bias")
+        for name, most in PER_PART.items()
+    },
+    **dict.fromkeys(FACTORS, validation.number),
+    **dict.fromkeys((*SWITCHES, "need_gradient_weights"), validation.switch),
 }
 _FOR_ANY_OPTIMIZER = ("learning_rate", "weights_decay")
 
@@ -49,7 +41,9 @@ class Rules:
         owner = self._owners.setdefault(layer.weights, layer)
         layer.frozen = not given.pop("need_gradient_weights", not owner.frozen)
         for_weights = {name: x for name, x in given.items() if not name.endswith("_bias")}
-        for_bias = {name[:-5]: x for name, x in given.items() if name.endswith("_bias")}
+        for_bias = {
+            name.removesuffix("_bias"): x for name, x in given.items() if name not in for_weights
+        }
         known = self._settings.setdefault(layer.weights, {})
         for name, value in for_weights.items():
             if known.setdefault(name, value) != value:

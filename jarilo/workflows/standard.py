@@ -19,6 +19,7 @@ from jarilo.units.evaluators import Evaluator
 from jarilo.units.snapshotter import on_host
 from jarilo.workflows import (
     backward,
+    footprint,
     fusion,
     model_file,
     net,
@@ -131,7 +132,9 @@ class StandardWorkflow(TrainingWorkflow):
     def _initialize(self, device: Device) -> None:
         if not self._created:
             raise JariloValueError("there is no training graph yet: call fit, or build")
-        self._shape_net(self.loader.max_minibatch_size)
+        rows = self.loader.max_minibatch_size
+        footprint.check_training(self._net(), rows, device, self.settings)
+        self._shape_net(rows)
         if self.settings.out is not None:
             net.describe(self._net())  # A net that cannot be saved is refused before it trains.
         self._backward.pack()
@@ -168,6 +171,7 @@ class StandardWorkflow(TrainingWorkflow):
         fuse = self.settings.fuse if fuse is None else validation.switch("fuse", fuse)
         fits = rows <= source.shape[0] <= batch_size
         if not fits or not self._binder.is_ready(layers, device, fuse):
+            footprint.check_predicting(layers, rows, device, self.settings.dtype, fuse)
             self._shape_net(rows)
             with self._binder.binding(layers, layers, device, fuse), device.building_together():
                 for layer in layers:
@@ -284,6 +288,7 @@ def load(path: PathLike) -> StandardWorkflow:
             **{name: model[name] for name in Loss().keywords() if name in model},
         )
         layers = net.rebuild(workflow, workflow.input, model["layers"])
+        net.check_backed(layers, state)
         workflow._shape_net(1)
         for layer, label in zip(layers, model["labels"], strict=True):
             with layer.blamed():

@@ -22,9 +22,8 @@ from jarilo.units import (
 from jarilo.units.evaluators import Evaluator, EvaluatorMSE
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
-from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
-from jarilo.workflows import gate_checks, overlap, weights
+from jarilo.workflows import graph_checks, overlap, weights
 from jarilo.workflows.settings import OPTIMIZERS, Settings
 
 Parents = tuple[Unit, ...]
@@ -199,10 +198,10 @@ class TrainingGraph(Workflow):
         weights.put({name: created[name] for name in created.keys() & self._carried}, self._carried)
         weights.convert(created, settings.dtype)
         self._seed_layers()
-        self._check_settings_are_used()
+        graph_checks.check_units(self)
         self._share_minibatch()
-        gate_checks.check_ending(self._schedule(), self.decision)
-        gate_checks.check_judging(self, self.loader)
+        graph_checks.check_ending(self._schedule(), self.decision)
+        graph_checks.check_judging(self, self.loader)
 
     def _are_targets(self, array: Array | None) -> bool:
         """Whether the loader's `target_units` apply. A target that is yet to be linked counts."""
@@ -227,48 +226,3 @@ class TrainingGraph(Workflow):
     def _run_seed(self) -> int:
         """A second `fit` must not repeat the first one's order and draws."""
         return (self.settings.seed + self._finished_fits * 0x9E3779B97F4A7C15) & MAX_SEED
-
-    def _check_exchange(self, has_own_rule: bool) -> None:
-        if has_own_rule:
-            raise GraphError(
-                f"{self.label} cannot have several workers, since a gradient unit changes the "
-                "weights before their gradients are summed: give it apply_gradient=False, and "
-                "call link_update"
-            )
-        if self.loader.ranks == 1 or self.decision.group is not self.group:
-            raise GraphError(
-                f"{self.label} has a loader or a Decision that knows nothing of the other "
-                "workers: make them with link_loader and link_decision"
-            )
-        if not any(unit.group is self.group for unit in self.units_of(GradientCompressor)):
-            raise GraphError(
-                f"{self.label} is wired without a unit that sums the workers' gradients: call "
-                "link_update, or give a GradientCompressor group=self.group"
-            )
-
-    def _check_settings_are_used(self) -> None:
-        """A hand-wired graph must not ignore what the user has asked for."""
-        settings = self.settings
-        for name in ("loader", "decision"):
-            if getattr(self, name, None) not in self.units:
-                raise GraphError(f"{self.label}: create_workflow must call link_{name}")
-        has_own_rule = any(unit.apply_gradient for unit in self.units_of(WeightedGradient))
-        if self.group is not None:
-            self._check_exchange(has_own_rule)
-        is_served = {
-            "compress": settings.compress is None or self.units_of(GradientCompressor),
-            "accumulate": settings.accumulate == 1 or self.units_of(GradientAccumulator),
-            "max_grad_norm": settings.max_grad_norm is None or self.units_of(GradientClipper),
-            "out": settings.out is None or self.units_of(Snapshotter),
-            "optimizer": (has_own_rule and settings.optimizer == "sgd")
-            or self.units_of(OPTIMIZERS[settings.optimizer]),
-        }
-        for name, served in is_served.items():
-            if not served:
-                raise GraphError(
-                    f"{self.label} is wired without a unit for {name} {getattr(settings, name)}"
-                )
-        rule = {} if settings.feedback in ("auto", "none") else {"feedback": settings.feedback}
-        for name, value in (rule | settings.compressor_options).items():
-            if settings.compress is None and value:
-                raise JariloValueError(f"{name} {value} needs a codec: set compress")

@@ -186,3 +186,20 @@ def test_running_the_sample_checks_it(folder, monkeypatch, capsys):
     monkeypatch.setattr(Layer, "classes", Layer.classes.copy())
     runpy.run_path(str(folder / "own_layer.py"), run_name="__main__")
     assert "finite differences" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("activation", ["gelu", "swish"])
+def test_a_setting_named_activation_is_the_layers_own_business(activation, monkeypatch):
+    monkeypatch.setattr(Layer, "classes", Layer.classes.copy())
+
+    class Negated(Layer):
+        def __init__(self, workflow, *, activation):
+            super().__init__(workflow)
+            self.activation = activation
+
+        def numpy_run(self):
+            self.output.assign(-self.input.mem)
+
+    wf = StandardWorkflow(input_shape=2, backend="numpy")
+    Negated(wf, activation=activation)(wf.input)
+    assert wf.predict([[1, -2]]).tolist() == [[-1, 2]]

@@ -1,26 +1,26 @@
 """An activation as a layer of its own."""
 
-from functools import partial
 from typing import Any
 
 from jarilo import validation
 from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
-from jarilo.units.activations import ACTIVATIONS, WITH_FACTOR, Activate, curve_for, program_for
+from jarilo.units.activations import WITH_FACTOR, Activate, curve_for, program_for
+from jarilo.units.layers.activated import ActivatedLayer, activation_name, checked_activation
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer, activation_name
+from jarilo.units.layers.layer import Layer, shaped_array
 
 _MAX_FACTOR = 1e30  # It becomes a literal in float32.
 
 
-class Activation(Layer):
+class Activation(ActivatedLayer):
     """output = activation(input)
 
     `factor` is the slope of "linear", which makes it Veles' mul, or of "leaky_relu" below zero.
     """
 
-    compiled_in = (*Layer.compiled_in, "factor")
+    compiled_in = (*ActivatedLayer.compiled_in, "factor")
 
     def __init__(
         self,
@@ -30,8 +30,7 @@ class Activation(Layer):
         factor: float | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(workflow, name=name)
-        self.activation = activation_name(activation)
+        super().__init__(workflow, activation=activation, name=name)
         self.factor = _checked_factor(self.activation, factor)
 
     def output_shape(self) -> Shape:
@@ -65,7 +64,7 @@ class GDActivation(GradientUnit, of=Activation):
         **settings: Any,
     ) -> None:
         super().__init__(workflow, forward, **settings)
-        self.take_given(partial(validation.choice, options=ACTIVATIONS), activation=activation)
+        self.take_given(checked_activation, activation=activation)
         self.take_given(validation.number, factor=factor)
 
     def declare(self) -> None:
@@ -76,15 +75,12 @@ class GDActivation(GradientUnit, of=Activation):
         self.slopes = Array()
 
     def prepare(self) -> None:
-        validation.real_dtype("the input", self.require_array("input").dtype)
+        self._check_input()
         self.match_forward("activation", "factor")
         self.check_err_output(shape := self.input.shape)
         activation = activation_name(self.activation)
         self._curve = curve_for(activation, _checked_factor(activation, self.factor))
-        name = self._curve.derived_from
-        self._kept = self.require_array(name, like=self.input)
-        if self._kept.shape != shape:
-            raise JariloValueError(f"{name} must have shape {shape}, not {self._kept.shape}")
+        self._kept = shaped_array(self, self._curve.derived_from, shape, like=self.input)
         self.allocate_err_input()
 
     def numpy_run(self) -> None:

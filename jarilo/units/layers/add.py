@@ -1,6 +1,5 @@
 """The sum of several branches."""
 
-from functools import partial
 from typing import Any
 
 from jarilo import validation
@@ -9,24 +8,15 @@ from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.activations import ACTIVATIONS
 from jarilo.units.layers import wiring
+from jarilo.units.layers.activated import ActivatedLayer, checked_activation
 from jarilo.units.layers.delta import Delta
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.join import Join, common_shape
-from jarilo.units.layers.layer import Layer, activation_name, array_in
+from jarilo.units.layers.layer import Layer, array_in, shaped_array
 
 
-class Add(Join):
+class Add(ActivatedLayer, Join):
     """output = activation(the sum of `inputs`), a list of two or more Arrays of one shape."""
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        activation: str | None = "linear",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.activation = activation_name(activation)
 
     def output_shape(self) -> Shape:
         return common_shape(self.inputs)
@@ -61,7 +51,7 @@ class GDAdd(GradientUnit, of=Add):
         **settings: Any,
     ) -> None:
         super().__init__(workflow, forward, **settings)
-        self.take_given(partial(validation.choice, options=ACTIVATIONS), activation=activation)
+        self.take_given(checked_activation, activation=activation)
 
     def declare(self) -> None:
         self.demand("output", "err_output")
@@ -74,10 +64,8 @@ class GDAdd(GradientUnit, of=Add):
         validation.real_dtype("output", output.dtype)
         self.match_forward("activation")
         self.check_err_output(output.shape, like="output")
-        activation = validation.choice("activation", self.activation, ACTIVATIONS)
-        kept = self.require_array(name := ACTIVATIONS[activation].derived_from, like=output)
-        if kept.shape != output.shape:
-            raise JariloValueError(f"{name} must have shape {output.shape}, not {kept.shape}")
+        activation = checked_activation("activation", self.activation)
+        kept = shaped_array(self, ACTIVATIONS[activation].derived_from, output.shape, like=output)
         if wiring.overlap(err_input := array_in(self, "err_input"), self.err_output):
             err_input.clear()  # It had no activation before.
         self._delta = Delta(self.err_output, kept, activation, into=err_input)

@@ -97,7 +97,7 @@ class GDBatchNorm(NormalizationGradient, of=BatchNorm):
 
     def numpy_run(self) -> None:
         standard, deviation = _standardize(self, _rows_in_use(self))
-        error = self.pass_line(standard)
+        error = self.pass_back(standard)
         if _measures(self) and (count := len(standard)):
             # Each input has also moved the mean and the variance.
             moved = self.gradient_shift.mem + standard * self.gradient_scale.mem

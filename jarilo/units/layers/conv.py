@@ -186,10 +186,6 @@ class GDConv(ConvolutionalGradient, of=Conv):
     def shapes(self) -> tuple[Shape, Shape]:
         return self.geometry().code_shape, self.geometry().weights_shape
 
-    def learned_parts(self) -> tuple[str, ...]:
-        """Which of "weights" and "bias" get a gradient, once it is prepared."""
-        return tuple(self._parts)
-
     def input_product(self, delta: Array, epilogue: Epilogue) -> Product:
         return InputGradient(delta, self.weights, self.err_input, epilogue, self.geometry())
 

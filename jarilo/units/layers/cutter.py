@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from jarilo import validation
 from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
@@ -47,7 +46,7 @@ class GDCutter(GradientUnit, of=Cutter):
         self.demand("padding")
 
     def prepare(self) -> None:
-        validation.real_dtype("the input", self.require_array("input").dtype)
+        self._check_input()
         self.match_forward("padding")
         self.check_err_output(_cut_shape(self.input, self.padding))
         self.allocate_err_input()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
@@ -72,7 +71,7 @@ class GDDepooling(GradientUnit, of=Depooling):
         return None if source else self.err_input  # The pooling only lends its winners.
 
     def prepare(self) -> None:
-        validation.real_dtype("the input", self.require_array("input").dtype)
+        self._check_input()
         self._windows = Windows.of(self, self.require_array("err_output", like=self.input))
         if (forward := self.match_forward(*WINDOW_ATTRS)) is not None and forward.output:
             self.check_err_output(forward.output.shape)

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 
 from jarilo.devices import Array, KernelDevice, Launch
 from jarilo.graph import AcceleratedUnit, Workflow
-from jarilo.units.products import Product
+from jarilo.units.products import Epilogue, Product
 
 Plan = Callable[[KernelDevice], list[Launch]]
 AnyProduct = TypeVar("AnyProduct", bound=Product)
@@ -24,17 +24,15 @@ class Ending:
     activation: str = "linear"
     gate: Array | None = None
 
-    def applied_to(self, product: AnyProduct) -> AnyProduct:
-        """`product`, which has no activation and no addend yet, with this ending."""
+    def after(self, epilogue: Epilogue) -> Epilogue:
+        """`epilogue`, which has no activation and no addend yet, with this ending's."""
         beta = 0.0 if self.addend is None else 1.0
-        epilogue = replace(
-            product.epilogue,
-            activation=self.activation,
-            beta=beta,
-            addend=self.addend,
-            gate=self.gate,
+        return replace(
+            epilogue, activation=self.activation, beta=beta, addend=self.addend, gate=self.gate
         )
-        return replace(product, out=self.out, epilogue=epilogue)
+
+    def applied_to(self, product: AnyProduct) -> AnyProduct:
+        return replace(product, out=self.out, epilogue=self.after(product.epilogue))
 
 
 class Fusable(AcceleratedUnit):

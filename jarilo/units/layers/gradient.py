@@ -13,7 +13,7 @@ from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.layers import wiring
 from jarilo.units.layers.fusable import Fusable
-from jarilo.units.layers.layer import Layer, array_in
+from jarilo.units.layers.layer import Layer, array_in, shaped_array
 
 _FACTORS = ("err_input_alpha", "err_input_beta")
 
@@ -110,17 +110,16 @@ class GradientUnit(Fusable):
                 self.data_links.pop(name, None)
                 setattr(self, name, check(name, value))
 
+    def _check_input(self) -> None:
+        validation.real_dtype("the input", self.require_array("input").dtype)
+
     def check_err_output(self, shape: Shape, *, like: str = "input") -> None:
-        if self.require_array("err_output", like=self.require_array(like)).shape != shape:
-            raise JariloValueError(
-                f"err_output must have shape {shape}, not {self.err_output.shape}"
-            )
+        shaped_array(self, "err_output", shape, like=self.require_array(like))
 
     def check_indices(self, name: str, shape: Shape) -> None:
         if (array := self.require_array(name)).dtype != np.int32:
             raise JariloTypeError(f"{name} must hold int32, not {array.dtype}")
-        if array.shape != shape:
-            raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
+        shaped_array(self, name, shape)
 
     def allocate_err_input(self) -> None:
         if not validation.switch("need_err_input", self.need_err_input):

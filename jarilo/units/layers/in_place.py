@@ -9,9 +9,9 @@ from jarilo.units.layers.layer import array_in
 from jarilo.units.updates import SGDUpdate
 
 SWITCHES = ("apply_gradient", "accumulate_gradient")
-_FACTORS = ("factor_ortho", "acc_alpha", "acc_beta", "gd_alpha", "gd_beta")
+FACTORS = ("factor_ortho", "acc_alpha", "acc_beta", "gd_alpha", "gd_beta")
 # The settings that the bias has for itself, each with its upper bound.
-_PER_PART = {"learning_rate": None, "weights_decay": None, "l1_vs_l2": 1, "gradient_moment": 1}
+PER_PART = {"learning_rate": None, "weights_decay": None, "l1_vs_l2": 1, "gradient_moment": 1}
 
 
 class InPlaceUpdate(SGDUpdate):
@@ -20,7 +20,7 @@ class InPlaceUpdate(SGDUpdate):
     def __init__(self, owner: Unit) -> None:
         super().__init__(None)
         self.owner = owner
-        self.link_attrs(owner, *SWITCHES, *_FACTORS)
+        self.link_attrs(owner, *SWITCHES, *FACTORS)
         self.link_attrs(owner, "weights_transposed", "rate_scale", "force_numpy")
 
     @property
@@ -33,9 +33,9 @@ class InPlaceUpdate(SGDUpdate):
         """Check the owner's settings under its names, and take those of these parameters."""
         for name in SWITCHES:
             validation.switch(name, getattr(self, name))
-        for name in _FACTORS:
+        for name in FACTORS:
             validation.number(name, getattr(self, name))
-        for name, most in _PER_PART.items():
+        for name, most in PER_PART.items():
             for_bias = name if getattr(self.owner, f"{name}_bias") is None else f"{name}_bias"
             values = {
                 part: validation.number(own, getattr(self.owner, own), least=0, most=most)

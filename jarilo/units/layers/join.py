@@ -7,7 +7,7 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.layer import Layer, shaped_array
 
 
 class Join(Layer):
@@ -53,10 +53,7 @@ class JoinGradient(GradientUnit):
             raise JariloValueError("it has an error for each input, and takes no alpha or beta")
         first = checked_inputs(self.inputs)[0]
         validation.real_dtype("the input", first.dtype)
-        if self.require_array("err_output", like=first).shape != (shape := self.output_shape()):
-            raise JariloValueError(
-                f"err_output must have shape {shape}, not {self.err_output.shape}"
-            )
+        shaped_array(self, "err_output", self.output_shape(), like=first)
         if validation.switch("need_err_input", self.need_err_input):
             for index, array in enumerate(self.inputs):
                 self.err_input_for(index).allocate(array.shape, array.dtype)

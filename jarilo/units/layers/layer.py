@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from jarilo import validation
-from jarilo.devices import Array, Launch, Shape
+from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.units.activations import ACTIVATIONS, Activate
 from jarilo.units.layers.fusable import Fusable
 from jarilo.units.layers.minibatch import Minibatch
 
@@ -30,20 +29,18 @@ class Layer(Fusable):
     Training leaves a layer as it is while `frozen` is set.
     """
 
-    compiled_in: ClassVar[tuple[str, ...]] = ("output", "activation", "minibatch")
+    compiled_in: ClassVar[tuple[str, ...]] = ("output", "minibatch")
     result_attrs: ClassVar[tuple[str, ...]] = ("output",)
-    replayable = True
     gradient_unit: type[GradientUnit]
     input: Array
     classes: ClassVar[dict[str, type[Layer]]] = {}
 
     def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
         super().__init__(workflow, name=name)
-        self.output, self.activation = Array(), "linear"
+        self.output = Array()
+        self.activation = "linear"  # It only describes the layer, unless that is an ActivatedLayer.
         self.sources: tuple[Layer, ...] = ()
         self.minibatch, self.frozen = Minibatch(), False
-        self.slopes = Array()  # the activation's, if its output does not tell them
-        self._late_steps: list[Launch] = []
         self.demand("input")
 
     def __init_subclass__(cls) -> None:
@@ -109,26 +106,8 @@ class Layer(Fusable):
         self._allocate_output()
         self.create_parameters()
 
-    def late_steps(self) -> list[Launch]:
-        """What finishes an activation whose derivative needs its input."""
-        if not ACTIVATIONS[self.activation].is_late:
-            return []
-        step = Activate(self.activation, self.output, self.output, self.slopes)
-        return step.launches(None if self.force_numpy else self.device)
-
-    def _bind_backend(self) -> None:
-        super()._bind_backend()
-        works = self._does_own_work(True) or self._does_own_work(False)
-        self._late_steps = self.late_steps() if works else []
-
     def _is_training(self) -> bool:
         return bool(self.minibatch.training)
-
-    def run(self) -> None:
-        super().run()
-        if self._late_steps and self._does_own_work(self._is_training()):
-            for step in self._late_steps:
-                step()
 
     def state(self) -> dict[str, Any]:
         names = *self.parameter_names(), *self.statistic_names()
@@ -155,15 +134,12 @@ class Layer(Fusable):
         dtype = validation.real_dtype("the input", source.dtype)
         if not source.shape or not source.size:
             raise JariloValueError(f"the input has shape {source.shape}, and so no samples")
-        validation.choice("activation", self.activation, ACTIVATIONS)
         shape = self.output_shape()
         shapes = {"input": source.shape, "output": shape, **self.parameter_shapes()}
         for name, checked in shapes.items():
             if math.prod(checked) > MAX_VALUES:
                 raise JariloValueError(f"{name} of shape {checked} has over {MAX_VALUES:,} values")
         array_in(self, "output").allocate(shape, dtype)
-        if ACTIVATIONS[self.activation].is_late:
-            array_in(self, "slopes").allocate(shape, dtype)
 
 
 def _keywords(kind: type[Layer]) -> Iterator[str]:
@@ -177,14 +153,17 @@ def _keywords(kind: type[Layer]) -> Iterator[str]:
                 return
 
 
-def activation_name(given: str | None) -> str:
-    return "linear" if given is None else validation.choice("activation", given, ACTIVATIONS)
-
-
 def array_in(unit: Unit, name: str) -> Array:
     """The attribute `name`, which must be an Array, though it may be empty."""
     if not isinstance(array := getattr(unit, name), Array):
         raise JariloTypeError(f"{name} must be an Array, not {type(array).__name__}")
+    return array
+
+
+def shaped_array(unit: Fusable, name: str, shape: Shape, *, like: Array | None = None) -> Array:
+    """As `require_array`, and it must have this shape."""
+    if (array := unit.require_array(name, like=like)).shape != shape:
+        raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
     return array
 
 

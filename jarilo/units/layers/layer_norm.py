@@ -42,7 +42,7 @@ class GDLayerNorm(NormalizationGradient, of=LayerNorm):
     def numpy_run(self) -> None:
         mean, inverse = self.moments.mem[:, :1], self.moments.mem[:, 1:]
         standard = (as_rows(self.input) - mean) * inverse
-        error = self.pass_line(standard)
+        error = self.pass_back(standard)
         if self.need_err_input:
             # Each input has also moved its row's mean and variance.
             level, slope = (x.mean(1, keepdims=True) for x in (error, error * standard))

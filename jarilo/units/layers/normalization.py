@@ -10,17 +10,21 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units.activations import ACTIVATIONS
+from jarilo.units.layers.activated import ActivatedLayer, checked_activation
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer, activation_name, array_in
+from jarilo.units.layers.layer import array_in, shaped_array
 
 
-class Normalization(Layer):
+class Normalization(ActivatedLayer):
     """output = activation((input - mean) / sqrt(variance + epsilon) * scale + shift)
 
     `scale` and `shift` have a value for each channel or feature: the last axis.
     """
 
-    compiled_in: ClassVar[tuple[str, ...]] = (*Layer.compiled_in, "scale", "shift", "epsilon")
+    compiled_in: ClassVar[tuple[str, ...]] = (
+        *ActivatedLayer.compiled_in,
+        *("scale", "shift", "epsilon"),
+    )
     initial_values: ClassVar[dict[str, float]] = {"scale": 1, "shift": 0}
 
     def __init__(
@@ -31,9 +35,8 @@ class Normalization(Layer):
         activation: str | None = "linear",
         name: str | None = None,
     ) -> None:
-        super().__init__(workflow, name=name)
+        super().__init__(workflow, activation=activation, name=name)
         self.epsilon = validation.number("epsilon", epsilon, above=0)
-        self.activation = activation_name(activation)
         self.scale, self.shift = Array(), Array()
 
     def output_shape(self) -> Shape:
@@ -51,8 +54,7 @@ class Normalization(Layer):
         for name, value in self.initial_values.items():
             if not (array := array_in(self, name)):
                 array.assign(np.full(shape, value, self.output.dtype))
-            if self.require_array(name, like=self.output).shape != shape:
-                raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
+            shaped_array(self, name, shape, like=self.output)
 
     def finish(self, standard: NDArray[Any]) -> NDArray[Any]:
         """The output for standardized inputs."""
@@ -84,14 +86,14 @@ class NormalizationGradient(GradientUnit):
 
     def prepare(self) -> None:
         self.check_err_output(self.require_array("input").shape)
-        if ACTIVATIONS[validation.choice("activation", self.activation, ACTIVATIONS)].is_late:
+        if ACTIVATIONS[checked_activation("activation", self.activation)].is_late:
             self.require_array("slopes", like=self.input)
         self.allocate_err_input()
         for name in () if self.frozen else ("gradient_scale", "gradient_shift"):
             array_in(self, name).allocate(self.scale.shape, self.input.dtype)
 
-    def pass_line(self, standard: NDArray[Any]) -> NDArray[Any]:
-        """For the leading rows: make the gradients, and return the error of `standard`."""
+    def pass_back(self, standard: NDArray[Any]) -> NDArray[Any]:
+        """The reverse of `finish`: make the gradients, and return the error of `standard`."""
         activation = ACTIVATIONS[self.activation]
         if activation.is_late:
             slopes = as_rows(self.slopes)[: len(standard)]

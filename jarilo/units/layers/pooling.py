@@ -1,5 +1,6 @@
 """Pooling: one value of each window, or their mean."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -147,7 +148,7 @@ class _Spreading(GradientUnit):
         return None
 
     def prepare(self) -> None:
-        validation.real_dtype("the input", self.require_array("input").dtype)
+        self._check_input()
         self.check_err_output(self.pooled_shape())
         self.allocate_err_input()
 
@@ -165,11 +166,11 @@ class _Spreading(GradientUnit):
         out, pooled_gate = self.err_input, False
         epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)
         if (ending := self.fused_ending) is not None:
-            out, addend, gate = ending.out, ending.addend, ending.gate
             # Only winners get an error, and the output has their values in less memory.
-            pooled_gate = self.winners() is not None and addend is None and gate is self.input
-            gate, beta = self.output if pooled_gate else gate, float(addend is not None)
-            epilogue = Epilogue(activation=ending.activation, beta=beta, addend=addend, gate=gate)
+            is_gate_alone = ending.addend is None and ending.gate is self.input
+            if pooled_gate := is_gate_alone and self.winners() is not None:
+                ending = replace(ending, gate=self.output)
+            out, epilogue = ending.out, ending.after(epilogue)
         arguments = self.kernel_device, self.err_output, self.winners(), out, epilogue
         self.launches = [self.windows().plan_spreading(*arguments, pooled_gate=pooled_gate)]
 

@@ -11,13 +11,14 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.random import MAX_SEED, Purpose, Stream
-from jarilo.units.layers.layer import Layer, activation_name, array_in
+from jarilo.units.layers.activated import ActivatedLayer
+from jarilo.units.layers.layer import array_in, shaped_array
 from jarilo.units.products import Divisor, Epilogue, Product
 
 FILLINGS = ("uniform", "gaussian", "constant")
 
 
-class WeightedLayer(Layer):
+class WeightedLayer(ActivatedLayer):
     """output = activation(product(input, weights) + bias)
 
     Weights and a bias that are still empty at `initialize` are drawn from `seed`: uniform within
@@ -25,7 +26,10 @@ class WeightedLayer(Layer):
     are random have the variance 1 / (3 * fan-in).
     """
 
-    compiled_in = (*Layer.compiled_in, "weights", "bias", "include_bias", "weights_transposed")
+    compiled_in = (
+        *ActivatedLayer.compiled_in,
+        *("weights", "bias", "include_bias", "weights_transposed"),
+    )
     takes_ending = True
 
     def __init__(
@@ -41,8 +45,7 @@ class WeightedLayer(Layer):
         bias_stddev: float | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(workflow, name=name)
-        self.activation = activation_name(activation)
+        super().__init__(workflow, activation=activation, name=name)
         self.include_bias, self.weights_transposed = include_bias, weights_transposed
         self.weights_filling, self.weights_stddev = weights_filling, weights_stddev
         self.bias_filling, self.bias_stddev = bias_filling, bias_stddev
@@ -81,8 +84,7 @@ class WeightedLayer(Layer):
         for index, (name, shape) in enumerate(self.parameter_shapes().items()):
             if not (array := array_in(self, name)):
                 array.assign(self._draw(name, index, shape).astype(self.output.dtype))
-            if self.require_array(name, like=self.output).shape != shape:
-                raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
+            shaped_array(self, name, shape, like=self.output)
 
     def numpy_init(self) -> None:
         self._product = self.product()
@@ -114,13 +116,14 @@ class WeightedLayer(Layer):
         if filling == "constant":
             return np.full(shape, spread)
         seed = validation.integer("seed", self.seed, least=0, most=MAX_SEED)
-        stream, count = Stream(seed, Purpose.WEIGHTS, index, self._place()), math.prod(shape)
+        stream = Stream(seed, Purpose.WEIGHTS, index, self._place_among_weighted())
+        count = math.prod(shape)
         values = stream.normal(count) if filling == "gaussian" else 2.0 * stream.uniform(count) - 1
         values = spread * values.astype(np.float64)
         # Drawn kernel by kernel, so that the layout does not change the net.
         transposed = self.weights_transposed and name == "weights"
         return values.reshape(shape[::-1]).T if transposed else values.reshape(shape)
 
-    def _place(self) -> int:
-        """This layer's place among the weighted ones of the outermost workflow."""
+    def _place_among_weighted(self) -> int:
+        """Unlike `place`, it stays when a layer without weights joins the net."""
         return 0 if self.workflow is None else self.root.units_of(WeightedLayer).index(self)

@@ -1,21 +1,21 @@
 """WeightedGradient: the backward pass of a layer with weights."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, ClassVar
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
-from jarilo.errors import GraphError, JariloValueError
+from jarilo.errors import GraphError
 from jarilo.graph import Workflow
 from jarilo.graph.unit import arrays_in
 from jarilo.storage import State
 from jarilo.units.activations import ACTIVATIONS
 from jarilo.units.layers import wiring
+from jarilo.units.layers.activated import checked_activation
 from jarilo.units.layers.delta import Delta
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.in_place import SWITCHES, InPlaceUpdate
-from jarilo.units.layers.layer import Layer, array_in
+from jarilo.units.layers.layer import Layer, array_in, shaped_array
 from jarilo.units.layers.rivals import refuse_rivals
 from jarilo.units.products import Divisor, Epilogue, Product
 
@@ -86,7 +86,7 @@ class WeightedGradient(GradientUnit):
             err_input_beta=err_input_beta,
             name=name,
         )
-        self.take_given(partial(validation.choice, options=ACTIVATIONS), activation=activation)
+        self.take_given(checked_activation, activation=activation)
         self.take_given(
             validation.switch, include_bias=include_bias, weights_transposed=weights_transposed
         )
@@ -148,7 +148,7 @@ class WeightedGradient(GradientUnit):
         ]
 
     def prepare(self) -> None:
-        validation.real_dtype("the input", self.require_array("input").dtype)
+        self._check_input()
         self.require_array("weights", like=self.input)
         validation.switch("need_gradient_weights", self.need_gradient_weights)
         self._update.take_settings(())
@@ -162,17 +162,16 @@ class WeightedGradient(GradientUnit):
             expected["bias"] = (self.bias_size(),)
         learns = self.need_gradient_weights and not (forward is not None and forward.frozen)
         self._parts = parts = list(expected) if learns else []
-        curve = ACTIVATIONS[validation.choice("activation", self.activation, ACTIVATIONS)]
+        curve = ACTIVATIONS[checked_activation("activation", self.activation)]
         if self.activation != "linear":
             expected[curve.derived_from] = output_shape
         for name, shape in expected.items():
-            if (array := self.require_array(name, like=self.input)).shape != shape:
-                raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
+            shaped_array(self, name, shape, like=self.input)
 
         self.allocate_err_input()
         for part in parts:
             self._allocate_gradient(f"gradient_{part}", expected[part])
-        delta = self._first_step()
+        delta = self._delta_step()
         self._steps: list[Delta | Product] = [delta]
         if self.need_err_input:
             epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)
@@ -197,6 +196,10 @@ class WeightedGradient(GradientUnit):
         if self._updating:
             self._update.run()
 
+    def learned_parts(self) -> tuple[str, ...]:
+        """Which of "weights" and "bias" get a gradient, once it is prepared."""
+        return tuple(self._parts)
+
     def check_finite(self) -> None:
         """Raise DivergenceError if this unit's own update has met a non-finite gradient."""
         if self._updating:
@@ -212,7 +215,7 @@ class WeightedGradient(GradientUnit):
         if self._updating:
             self._update.restore(state)
 
-    def _first_step(self) -> Delta:
+    def _delta_step(self) -> Delta:
         error, activation = self.err_output, self.activation
         if self.fused_error is not None:
             error, activation = self.fused_error, "linear"
