@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 Child = Element | str | None
 
 
-def tag(name: str, *children: Child, **attributes: str | float) -> Element:
+def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
     """In an attribute's name, "_" stands for "-", and a last one is dropped, as in class_."""
     element = Element(name)
     for key, value in attributes.items():
