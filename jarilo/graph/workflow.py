@@ -38,7 +38,8 @@ class Workflow(Unit):
         # While set, it runs each unit, as a profiler does, and nothing is replayed.
         self.runner: Callable[[Unit], None] | None = None
         self.workspace = Workspace()
-        self._stopping, self._is_running = False, False
+        self._stopping = False
+        self._running: Unit | None = None  # within `run`, the latest unit that was not replayed
 
     def _initialize(self, device: Device) -> None:
         self.prepare()
@@ -63,7 +64,7 @@ class Workflow(Unit):
         assert device is not None
         lineage = self._lineage()
         take_turns = self._turn_taker(device, lineage)
-        self._stopping, self._is_running = False, True
+        self._stopping, self._running = False, self.start_point
         started = time.perf_counter()
         turn: Turn | None = Turn(self.start_point)
         try:
@@ -72,7 +73,7 @@ class Workflow(Unit):
                 if _is_stopping(lineage):
                     break
         finally:
-            self._stopping, self._is_running = False, False
+            self._stopping, self._running = False, None
         if self.workflow is None:
             device.flush()
             self.total_run_time += time.perf_counter() - started
@@ -87,7 +88,7 @@ class Workflow(Unit):
         synchronous = any(workflow.sync_run for workflow in lineage)
 
         def take_turn(turn: Turn) -> Turn | None:
-            unit = turn.unit
+            unit = vars(self)["_running"] = turn.unit
             if unit.ignores_gate:
                 device.flush()  # A loop starts over, so a device can replay the turn as a whole.
             if not unit.gate_skip:

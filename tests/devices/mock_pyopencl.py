@@ -44,6 +44,7 @@ def _device(name):
         max_work_group_size=64,
         max_work_item_sizes=[64],
         local_mem_size=1 << 15,
+        global_mem_size=1 << 22,
         max_mem_alloc_size=1 << 20,
         extensions="",
         single_fp_config=0,

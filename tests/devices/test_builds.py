@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from jarilo.devices import Array, Program, children, list_devices, opencl, pocl_header, source
+from jarilo.devices import Array, Program, children, opencl, pocl_header, source
 from jarilo.devices.backends import construct
 from jarilo.errors import BuildError
+from tests.devices.likenesses import cpu_address
 
 BODY = """
 #include "dialect.cl"
@@ -21,7 +22,7 @@ KERNEL void note(GLOBAL int* out) {
 @pytest.fixture
 def device(tmp_path, monkeypatch):
     """A new device with an empty cache. It keeps the options of its builds from source."""
-    address = list_devices("ocl")[0].address
+    address = cpu_address()
     monkeypatch.setenv("JARILO_CACHE", str(tmp_path / "cache"))
     device = construct(address, "cpu")
     device.builds, build = [], device.cl.Program.build
@@ -63,6 +64,12 @@ def test_the_short_header_has_the_names_that_macros_paste_together(device):
 def test_a_function_that_the_short_header_lacks_costs_another_build(device, program):
     assert notes(program("JOIN(pop, count)(7)")) == [3, 7, 11]
     assert [pocl_header.SKIP_WHOLE in options for options in device.builds] == [True, False]
+
+
+def test_a_builtin_that_the_compiler_lacks_is_done_without(program, tmp_path):
+    lacking = "#ifdef HAS_BUILTINS\n__builtin_nonesuch();\n#endif\n"
+    (tmp_path / "note.cl").write_text(BODY.replace("    seen[0] =", f"{lacking}seen[0] ="))
+    assert notes(program(0)) == [0, 4, 8]
 
 
 @pytest.mark.parametrize("trouble", [None, "children fail", "no cache"])

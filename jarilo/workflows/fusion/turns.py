@@ -18,7 +18,7 @@ class Turns:
         self._latest: Unit | None = None
 
     def check(self, unit: Unit) -> None:
-        if self._workflow._is_running:
+        if self._workflow._running is not None:
             self._latest = None
             return
         if (earlier := self._before.get(unit)) is not None and earlier is not self._latest:

@@ -1,15 +1,13 @@
 """The products of a convolution with its pooling: other CPUs' tiles, edges, ties and NaNs."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 
 from jarilo import Workflow
 from jarilo.checks.case import compare
-from jarilo.devices import Array, list_devices, open_device
-from jarilo.devices.backends import construct
+from jarilo.devices import Array, open_device
 from jarilo.units import GDMaxPooling, MaxPooling
 from jarilo.units.products import Epilogue, Geometry
 from jarilo.units.products.pool import Pool
@@ -19,17 +17,9 @@ from jarilo.units.products.pooled import (
     PooledWeightGradient,
     ThinGradient,
 )
+from tests.devices.likenesses import device_like
 
-VECTORS = {"neon": (16, 32), "avx2": (32, 16), "avx512": (64, 32)}  # bytes, registers
 PLAIN = Geometry((3, 7, 9, 1), 16, 3, 3, (1, 1, 1, 1), (1, 1), False)
-
-
-@cache
-def device_like(name, threads=2):
-    device, (width, registers) = construct(list_devices("ocl")[0].address), VECTORS[name]
-    vectors = {"vector_bytes": width, "vector_registers": registers}
-    device.traits = replace(device.traits, kernel_shape="cpu", compute_units=threads, **vectors)
-    return device
 
 
 def pool_over(code_shape, kx=2, ky=2, ceil_mode=True):
@@ -167,7 +157,7 @@ def test_a_nan_gets_through(name):
 def test_sums_do_not_depend_on_the_threads(name):
     product = products(replace(PLAIN, image_shape=(150, 7, 9, 1)))[name]
     product.b.mem[...] *= np.random.default_rng(0).random(product.b.shape)
-    few, many = (made(product, device_like("avx2", threads))[0] for threads in (2, 64))
+    few, many = (made(product, device_like("avx2", compute_units=cores))[0] for cores in (2, 64))
     np.testing.assert_array_equal(few, many)
 
 

@@ -1,14 +1,10 @@
 """Products large enough to be cut into groups, with the tiles of other devices than this one."""
 
-from dataclasses import replace
-from functools import cache
-
 import numpy as np
 import pytest
 
 from jarilo.checks.case import compare
-from jarilo.devices import Array, list_devices
-from jarilo.devices.backends import construct
+from jarilo.devices import Array
 from jarilo.units.products import (
     Epilogue,
     Forward,
@@ -22,24 +18,11 @@ from jarilo.units.products.bordered import Bordered
 from jarilo.units.products.direct import Direct
 from jarilo.units.products.matmul import Dense
 from tests.cuda.gpu import new_cuda_device
+from tests.devices.likenesses import device_like
 
-TRAITS = {
-    "neon": {"kernel_shape": "cpu", "vector_bytes": 16, "vector_registers": 32},
-    "avx2": {"kernel_shape": "cpu", "vector_bytes": 32, "vector_registers": 16},
-    "avx512": {"kernel_shape": "cpu", "vector_bytes": 64, "vector_registers": 32},
-    "large gpu": {"kernel_shape": "gpu", "compute_units": 132},
-    "small gpu": {"kernel_shape": "gpu", "compute_units": 1},
-}
 STRIDED = Geometry((5, 45, 41, 5), 37, 4, 3, (1, 0, 2, 1), (2, 1), False)
 WIDE = Geometry((9, 31, 27, 64), 48, 3, 3, (1, 1, 1, 1), (2, 2), False)
 THIN = Geometry((3, 9, 11, 4), 32, 4, 3, (3, 0, 5, 2), (2, 3), True, groups=2, dilation=(2, 2))
-
-
-@cache
-def device_like(name):
-    device = construct(list_devices("ocl")[0].address)
-    device.traits = replace(device.traits, **TRAITS[name])
-    return device
 
 
 def products(geometry):

@@ -1,38 +1,25 @@
 """Winograd's method: its tiles on several kinds of CPU, its accuracy, and when it is chosen."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 
 from jarilo.checks.case import compare
 from jarilo.checks.winograd import passes
-from jarilo.devices import Array, list_devices
-from jarilo.devices.backends import construct
+from jarilo.devices import Array
 from jarilo.devices.device import Traits
 from jarilo.errors import JariloError
 from jarilo.units.products import Epilogue, Geometry
 from jarilo.units.products.winograd import Winograd
+from tests.devices.likenesses import device_like
 
-CPUS = {
-    "neon": {"vector_bytes": 16, "vector_registers": 32},
-    "avx2": {"vector_bytes": 32, "vector_registers": 16},
-    "avx512": {"vector_bytes": 64, "vector_registers": 32},
-}
 AVX2 = Traits("cpu", 2, 32, 16, 256, 1 << 15, 1 << 30, float64=True)
 PLAIN = Geometry((128, 14, 14, 32), 64, 3, 3, (1,) * 4, (1, 1), False)
 ODD = Geometry((7, 17, 15, 41), 70, 3, 3, (1, 3, 0, 1), (1, 1), False)
 HALVED = replace(ODD, sliding=(2, 2))
 # Its padding skips whole cells, and its last pixels lie under no window.
 STRIDED = Geometry((9, 16, 21, 21), 18, 5, 4, (4, 1, 0, 0), (3, 2), True)
-
-
-@cache
-def device_like(name, **more):
-    device = construct(list_devices("ocl")[0].address)
-    device.traits = replace(device.traits, kernel_shape="cpu", **CPUS[name], **more)
-    return device
 
 
 def random_passes(geometry):
