@@ -11,7 +11,7 @@ from jarilo.compression.aggregation.aggregator import Aggregator
 from jarilo.compression.aggregation.counters import Counters
 from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.codec import CodecLike
-from jarilo.compression.planning.segments import spans
+from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array, Device, open_device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import Purpose, Stream

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from jarilo.cluster import Transfer
 from jarilo.compression.aggregation.guard import open_guard
 from jarilo.compression.aggregation.mailbox import Mailbox, Site
-from jarilo.compression.planning.segments import Segments, spans
+from jarilo.compression.planning.segments import Segments
+from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array, Launch
 
 

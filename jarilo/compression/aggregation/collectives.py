@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from jarilo.cluster import Group, Transfer
-from jarilo.compression.aggregation.mailbox import Mailbox, Site, is_void, run
+from jarilo.compression.aggregation.mailbox import Mailbox, Site, run
 from jarilo.compression.aggregation.routes import Load, Route, pause
 from jarilo.compression.planning.pipeline import Pipeline
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Replaced, Target
-from jarilo.compression.wire.message import Words
+from jarilo.compression.wire.message import Words, is_void
 
 COLLECTIVES = ("allreduce", "allgather", "sharded")
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.planning.on_host import is_void
 from jarilo.compression.planning.segments import Segments
+from jarilo.compression.wire.message import is_void
 from jarilo.devices import Array, Device, KernelDevice, Launch, Program
 
 Rates = float | Sequence[float]  # one for all, or one for each segment
@@ -66,7 +66,7 @@ class _NumpyGuard(Guard):
         return lambda: self._faults.mem.fill(0)
 
     def heed(self, message: Array) -> Launch:
-        return lambda: self.raise_fault() if is_void(message) else None
+        return lambda: self.raise_fault() if is_void(message.mem) else None
 
     def check(self, values: Segments, rates: Rates = 1, base: Segments | None = None) -> Launch:
         factors = _by_tensor(values, rates)

@@ -115,11 +115,7 @@ class Mailbox:
                 raise JariloValueError(f"it is of step {theirs}, and this rank is at {ours}")
             # Decoders stay in bounds whatever a message of the right length holds, and to unpack
             # its positions here would take longer than to decode it.
-            if not is_void(words) and (self.layout.varies or words.size != self.layout.words):
+            if not wire.is_void(words) and (self.layout.varies or words.size != self.layout.words):
                 self.layout.check(words)
         except JariloValueError as error:
             raise RankError(f"rank {rank} sent a message that is refused: {error}") from None
-
-
-def is_void(words: Words) -> bool:
-    return bool(words[wire.FORMAT_WORD] & wire.VOID_FLAG)

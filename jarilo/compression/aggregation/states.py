@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from jarilo.compression.aggregation.aggregator import Aggregator
 from jarilo.compression.aggregation.sharded import SERVER_RESIDUAL, Sharded
-from jarilo.compression.planning.segments import spans
+from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array
 from jarilo.errors import JariloValueError
 from jarilo.storage import State

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jarilo.compression.outputs import Output
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments, spans
+from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import AdaptiveStage, Tensors
 from jarilo.compression.wire.layout import COUNT, GAIN
@@ -20,18 +20,16 @@ from jarilo.compression.wire.message import (
     SENDER_WORD,
     STEP_WORD,
     VOID_FLAG,
+    is_void,
 )
 from jarilo.compression.wire.sections import CodeSection, Parts, Section
-from jarilo.devices import Array, Shape
+from jarilo.compression.wire.sizes import spans
+from jarilo.devices import Shape
 from jarilo.errors import JariloValueError
 
 
-def is_void(message: Array) -> bool:
-    return bool(message.mem[FORMAT_WORD] & VOID_FLAG)
-
-
 def encode(slot: Slot, source: Segments) -> None:
-    if is_void(slot.message):
+    if is_void(slot.message.mem):
         return
     stage, sections = slot.stage, _sections(slot)
     outputs: dict[str, list[NDArray[Any]]] = {key: [] for key in sections}
@@ -71,7 +69,7 @@ def encode(slot: Slot, source: Segments) -> None:
 
 
 def decode(slot: Slot, targets: Sequence[Target]) -> None:
-    if is_void(slot.message):
+    if is_void(slot.message.mem):
         return
     sections, decoded = _sections(slot), np.zeros(sum(slot.sizes), targets[0].values.dtype)
     outputs = {key: _read(slot, key) for key in sections}

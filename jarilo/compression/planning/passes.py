@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from jarilo.compression.arithmetic import by_peak, scaled
-from jarilo.compression.planning.on_host import is_void
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Replaced, Target
 from jarilo.compression.wire import message as wire
@@ -17,6 +16,7 @@ from jarilo.compression.wire.message import (
     LENGTH_WORD,
     STEP_WORD,
     VOID_FLAG,
+    is_void,
 )
 from jarilo.devices import Array, KernelDevice, Launch, Program
 
@@ -89,7 +89,7 @@ class NumpyPasses(Passes):
     def seal(self) -> list[Launch]:
         def launch() -> None:
             words = self.message.mem[: self.layout.lengths.stop]
-            if is_void(self.message):
+            if is_void(self.message.mem):
                 words[self.layout.header_words :] = 0
             words[CHECKSUM_WORD] = wire.checksum(words)
 
@@ -97,10 +97,10 @@ class NumpyPasses(Passes):
 
     def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
         def launch() -> None:
-            if saving_to is not None and not is_void(self.message):
+            if saving_to is not None and not is_void(self.message.mem):
                 saving_to.mem[:] += values.numpy()
             for tensor in values.tensors:
-                tensor.mem[...] = np.nan if is_void(self.message) else 0
+                tensor.mem[...] = np.nan if is_void(self.message.mem) else 0
 
         return [launch]
 
@@ -111,7 +111,7 @@ class NumpyPasses(Passes):
         self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
     ) -> list[Launch]:
         def launch() -> None:
-            if not is_void(self.message):
+            if not is_void(self.message.mem):
                 terms = flat.numpy()
                 if gains is not None:
                     terms = scaled(terms, np.repeat(gains.numpy(), flat.sizes))

@@ -14,7 +14,7 @@ from jarilo.compression.planning.slot import Replaced, Slot, Target, initial_sta
 from jarilo.compression.planning.tail import Tail
 from jarilo.compression.stage import AdaptiveStage
 from jarilo.compression.wire.layout import GAIN, Layout, Node
-from jarilo.compression.wire.message import Words
+from jarilo.compression.wire.message import Words, is_void
 from jarilo.devices import Array, Device, KernelDevice, Launch
 
 # Given the launches of a node and its children, it returns those to run in their place.
@@ -131,7 +131,7 @@ class Pipeline:
         """Follow the reports of the last encoding, unless its message is void."""
 
         def on_the_host(slot: Slot) -> None:
-            if not on_host.is_void(self.message):
+            if not is_void(self.message.mem):
                 on_host.update_state(slot, [{n: a.numpy() for n, a in slot.reports.items()}])
 
         launches: list[Launch] = []

@@ -5,24 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression.wire.sizes import Sizes, spans
 from jarilo.devices import Array, Device, KernelDevice
-
-Sizes = tuple[int, ...]
 
 _LEAST_CHUNK = 4096
 # By kernel shape. The largest GPUs run about a thousand groups at once.
 _MOST_CHUNKS = {"cpu": 512, "gpu": 2048}
-
-
-def spans(sizes: Sequence[int]) -> list[slice]:
-    """Where each segment lies when all are laid end to end."""
-    return [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 class Segments:

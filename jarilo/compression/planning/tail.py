@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jarilo.compression.planning.on_host import is_void
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.wire import message as wire
 from jarilo.compression.wire.layout import Layout
-from jarilo.compression.wire.message import CHECKSUM_WORD, LENGTH_WORD, Words
+from jarilo.compression.wire.message import CHECKSUM_WORD, LENGTH_WORD, Words, is_void
 from jarilo.devices import Array, Device, KernelDevice, Launch, Program
 
 
@@ -48,7 +47,7 @@ class Tail:
         """Find the pieces' lengths, and add them to the bytes and payload bits in `sent`."""
 
         def on_numpy() -> None:
-            rooms, is_used = self._rooms.parts(), not is_void(self._message)
+            rooms, is_used = self._rooms.parts(), not is_void(self._message.mem)
             lengths = np.array([is_used * np.trim_zeros(room, "b").size for room in rooms])
             self._lengths.mem[:] = lengths
             sent.mem[1:] += 4 * lengths.sum(), np.minimum(32 * lengths, self._bits.mem).sum()

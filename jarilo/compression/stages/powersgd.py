@@ -12,12 +12,13 @@ from jarilo.compression.arithmetic import as_floats
 from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning import on_host
-from jarilo.compression.planning.segments import Segments, spans
+from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import AdaptiveStage, StateAggregationMode, Tensors
 from jarilo.compression.stage_parts import power_step
 from jarilo.compression.stage_parts.places import in_pairs, placed
 from jarilo.compression.stage_parts.power_step import Matrix, Tables
+from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
 
 KEY, FACTOR = "powersgd_values", "factor"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments, spans
+from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts import measures
@@ -22,6 +22,7 @@ from jarilo.compression.stage_parts.quantizer import (
     Scheme,
     as_real,
 )
+from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
 from jarilo.random import Stream
