@@ -1,27 +1,14 @@
+"""Files of any form give the right values, or are refused."""
+
 import gzip
-import logging
 
 import numpy as np
 import pytest
 
 from jarilo import JariloError
-from jarilo.data import read_samples, read_table
-from jarilo.data.encoding import Encoding
-from jarilo.data.tables import features, grid, layout
-
-CLEAN = "Größe,price,city,kind\n1.5,1200,Köln,cat\n-2.25,15.5,Bonn,dog\n0.125,3,Köln,dog\n"
-INPUTS = [[1.5, 1200, 0, 1], [-2.25, 15.5, 1, 0], [0.125, 3, 0, 1]]
-SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(contents):
-        path = tmp_path / "table.csv"
-        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        return path
-
-    return save
+from jarilo.data import read_table
+from jarilo.data.tables import grid, layout
+from tests.data.tables.clean_table import CLEAN, INPUTS, SEMICOLONS, each_line
 
 
 @pytest.fixture(params=["closely", "in bulk", "in bulk, line by line"])
@@ -30,10 +17,6 @@ def blocks(request, monkeypatch):
         monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
     if "line" in request.param:
         monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 1)
-
-
-def each_line(change, text=CLEAN):
-    return "".join(f"{change(line)}\n" for line in text.splitlines())
 
 
 FORMS = {
@@ -232,155 +215,3 @@ def test_a_large_table_is_rounded_only_where_that_blurs_nothing(saved, monkeypat
     np.testing.assert_array_equal(train.inputs[:, 1:3], values[:, 1:3])
     assert train.inputs[-1, 3] == 1e300
     np.testing.assert_allclose(train.targets, values[:, 4], rtol=1e-7)
-
-
-@pytest.mark.parametrize(
-    ("labels", "task", "classes"),
-    [
-        ([10, 2] * 20, None, [2, 10]),
-        ([10, 2] * 20, "regression", None),
-        ([0.5, 1.5] * 20, None, None),
-        ([*range(21)] * 2, None, None),
-        ([*range(21)] * 2, "classification", [*range(21)]),
-        (["b", "A", "C"] * 2, None, ["A", "b", "C"]),
-    ],
-)
-def test_the_task(saved, labels, task, classes):
-    data = read_table(saved("x,y\n" + "".join(f"1,{y}\n" for y in labels)), task=task)
-    assert (None if data.classes is None else data.classes.tolist()) == classes
-    assert data.outputs == len(classes or [0])
-
-
-def test_the_user_is_told_what_is_left_out_or_filled_in(saved, caplog):
-    rows = [f"{n},name {n},{'' if n == 3 else n % 3},red,,{'ab'[n % 2]}" for n in range(30)]
-    text = "\n".join(["Pets", "Id,name,x,colour,void,y", *rows, "30,z,1,red,,", "31,z,1,red,,B"])
-    with caplog.at_level(logging.INFO, "jarilo"):
-        data = read_table(saved(text))
-    assert (data.schema.input_names, len(data.train)) == (["x", "colour=red"], 31)
-    for note in (
-        "title above the table is skipped (line 1)",
-        "'Id' (it only numbers the rows)",
-        "'name' (31 different texts",
-        "'void' (it has no values",
-        "category in 'colour' (1)",
-        "median: 1 in 'x' with 1",
-        "left out 1 row with no 'y' (line 33)",
-        "the label 'B' as 'b'",
-        "classification into a, b",
-    ):
-        assert note in caplog.text
-
-
-def test_fills_and_categories_come_from_the_training_rows_alone(saved):
-    text = "x,c,y\n" + "".join(f"{2**n},c{n},{n}.5\n" for n in range(10))
-    data = read_table(saved(text), test=0.4)
-    x, c = data.schema.columns
-    assert x.fill == np.median(data.train.inputs[:, 0]) != np.median(2 ** np.arange(10))
-    assert list(c.categories) == [f"c{int(y)}" for y in data.train.targets]
-    assert not data.test.inputs[:, 1:].any()
-
-
-def test_a_large_table_makes_its_inputs_on_demand(saved, monkeypatch):
-    monkeypatch.setattr(features, "_MOST_VALUES_COPIED", 1)
-    inputs = read_table(saved(CLEAN)).train.inputs
-    assert not isinstance(inputs, np.ndarray)
-    assert np.asarray(inputs).tolist() == INPUTS
-
-
-def for_model(saved, text, trained_on=CLEAN):
-    data = read_table(saved(trained_on))
-    encoding = Encoding.from_state(Encoding.of(data).state())
-    return read_samples(saved(text), encoding, data.input_shape)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        "note;CITY;Price;größe\n1x;köln;1200;1,5\n2;bonn;15,5;-2,25\n3;Köln;3;0,125\n",
-        CLEAN.replace("cat", "").replace("dog", ""),
-        CLEAN.partition("\n")[2],
-        each_line(lambda line: line.rpartition(",")[0], CLEAN.partition("\n")[2]),
-    ],
-)
-def test_new_rows_are_read_as_the_training_rows_were(saved, text):
-    samples = for_model(saved, text)
-    assert (samples.inputs.tolist(), list(samples.names)) == (INPUTS, [1, 2, 3])
-
-
-def test_a_category_is_the_same_as_a_float(saved):
-    data = read_table(saved("zip,y\n10,1\n7,2\n"), categories="zip")
-    assert read_samples(saved("zip\n7.0\n"), Encoding.of(data), (2,)).inputs.tolist() == [[0, 1]]
-
-
-def test_a_file_from_another_country_does_not_take_the_training_mark(saved):
-    german = "x;z;y\n1,5;1;1\n2;2;2\n"
-    assert for_model(saved, "x,z\n1.234,1\n", german).inputs.tolist() == [[1.234, 1]]
-    with pytest.raises(JariloError, match=r"may be 1\.2 or 1200"):
-        for_model(saved, 'x,z\n"1,200",1\n', german)
-
-
-def test_new_gaps_and_categories(saved, caplog):
-    assert for_model(saved, "Größe,price,city\n,7,Ulm\n").inputs.tolist() == [[0.125, 7, 0, 0]]
-    assert "line 2: in 'city', the training rows lack 'Ulm'" in caplog.text
-
-
-def test_the_training_file_settles_a_doubtful_decimal_mark(saved):
-    assert for_model(saved, "x\n1,234\n2,500\n", "x;y\n1,5;1\n2;2\n").inputs.tolist() == [
-        [1.234],
-        [2.5],
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("price,city\n1,Bonn\n", "lacks the column 'Größe'"),
-        ("1,2\n3,4\n", "line 1: the model needs 3 columns, or 4"),
-        ("Größe,price,city\n1,dear,Bonn\n", "line 2: in 'price', 'dear' is not a number"),
-    ],
-)
-def test_new_rows_that_do_not_fit_are_refused(saved, text, cause):
-    with pytest.raises(JariloError, match=cause):
-        for_model(saved, text)
-
-
-def test_a_model_from_arrays_takes_plain_columns(saved):
-    assert read_samples(saved("Label,a,b\ncat,1,2\n"), None, (2,)).inputs.tolist() == [[1, 2]]
-    assert read_samples(saved(",a,b\n0,1,2\n"), None, (2,)).inputs.tolist() == [[1, 2]]
-    for text, cause in (
-        ("1,2,3\n", "takes 2 numbers"),
-        ("1,2\n3,\n", "line 2: a number is missing"),
-    ):
-        with pytest.raises(JariloError, match=cause):
-            read_samples(saved(text), None, (2,))
-
-
-@pytest.mark.parametrize(
-    ("header", "keywords", "is_warned"),
-    [
-        ("Class,a,b", {}, True),
-        ("Class,a,b", {"label": "b"}, False),
-        ("Class,a,b", {"ignore": "class"}, False),
-        ("class,a,target", {}, False),
-        ("c,a,b", {}, False),
-    ],
-)
-def test_a_label_that_is_not_last_is_pointed_out(saved, caplog, header, keywords, is_warned):
-    data = read_table(saved(f"{header}\n1,2,3.5\n2,3,4.5\n"), **keywords)
-    assert (data.train.targets.tolist(), "set label=" in caplog.text) == ([3.5, 4.5], is_warned)
-
-
-def test_columns_without_names_are_not_taken_one_place_off(saved):
-    indexed = ",a,b,y\n0,1,2,3\n1,4,5,6\n"
-    for text in ("0,7,8,9\n", "7,8\n"):
-        assert for_model(saved, text, indexed).inputs.tolist() == [[7, 8]]
-    with pytest.raises(JariloError, match="line 1: one column may be 'column 1' or 'y'"):
-        for_model(saved, "7,8,9\n", indexed)
-    named_last = "a,b,id,y\n1,2,0,3\n4,5,1,6\n"
-    assert for_model(saved, "7,8,9\n", named_last).inputs.tolist() == [[7, 8]]
-
-
-def test_a_header_that_the_model_cannot_use_is_pointed_out(saved, caplog):
-    assert for_model(saved, "b,a\n7,8\n", "1,2,9\n4,5,6\n").inputs.tolist() == [[7, 8]]
-    assert "the training file had no header" in caplog.text
