@@ -212,8 +212,35 @@ class StandardWorkflow(TrainingWorkflow):
 
     @staticmethod
     def load(path: PathLike) -> "StandardWorkflow":
-        """The same as `jarilo.load`."""
-        return load(path)
+        """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run."""
+        file = model_file.find(as_path("the model's file", path))
+        state = storage.read_snapshot(file)
+        with run_folder.reading_snapshot(f"load {file}"):
+            if "model" not in state:
+                raise JariloValueError("it is of a hand-wired workflow, which alone can resume it")
+            model = state["model"]
+            unknown = net.unknown_layers(model["layers"])
+        if unknown:
+            raise net.UnknownLayerError(file, unknown)
+        with run_folder.reading_snapshot(f"load {file}"):
+            workflow = StandardWorkflow(
+                input_shape=model["layers"][0]["settings"]["shape"],
+                normalization=model["normalization"],
+                dtype=model["dtype"],
+                **{name: model[name] for name in Loss().keywords() if name in model},
+            )
+            layers = net.rebuild(workflow, workflow.input, model["layers"])
+            net.check_backed(layers, state)
+            workflow._shape_net(1)
+            for layer, label in zip(layers, model["labels"], strict=True):
+                with layer.blamed():
+                    layer.restore(unnest(f"units/{label}", state))
+            if name := weights.first_not_finite(weights.learnt(layers)):
+                raise JariloValueError(f"the saved {name} is not finite")
+            # The net is not compared with the file, since layers may have gained settings.
+            TrainingWorkflow._adopt(workflow, state)
+            workflow._checked_net()
+        return workflow
 
     def _chosen_data(self, data: Dataset | None) -> Dataset:
         data = super()._chosen_data(data)
@@ -269,33 +296,4 @@ class StandardWorkflow(TrainingWorkflow):
         super()._adopt(saved)
 
 
-def load(path: PathLike) -> StandardWorkflow:
-    """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run."""
-    file = model_file.find(as_path("the model's file", path))
-    state = storage.read_snapshot(file)
-    with run_folder.reading_snapshot(f"load {file}"):
-        if "model" not in state:
-            raise JariloValueError("it is of a hand-wired workflow, which alone can resume it")
-        model = state["model"]
-        unknown = net.unknown_layers(model["layers"])
-    if unknown:
-        raise net.UnknownLayerError(file, unknown)
-    with run_folder.reading_snapshot(f"load {file}"):
-        workflow = StandardWorkflow(
-            input_shape=model["layers"][0]["settings"]["shape"],
-            normalization=model["normalization"],
-            dtype=model["dtype"],
-            **{name: model[name] for name in Loss().keywords() if name in model},
-        )
-        layers = net.rebuild(workflow, workflow.input, model["layers"])
-        net.check_backed(layers, state)
-        workflow._shape_net(1)
-        for layer, label in zip(layers, model["labels"], strict=True):
-            with layer.blamed():
-                layer.restore(unnest(f"units/{label}", state))
-        if name := weights.first_not_finite(weights.learnt(layers)):
-            raise JariloValueError(f"the saved {name} is not finite")
-        # A later Jarilo's layers may have more settings, so the net is not compared with the file.
-        TrainingWorkflow._adopt(workflow, state)
-        workflow._checked_net()
-    return workflow
+load = StandardWorkflow.load

@@ -27,7 +27,8 @@ FUNCTION realv cosine_behind(realv x, real lag) {
 #else
     // CUDA's sin and cos bring code in double precision. Here, 2 pi is the sum of two floats.
     const realv turns = rint(x * REAL(0.159154943));
-    const realv rest = fma(turns, SPLAT(REAL(1.7484556e-07)), fma(turns, SPLAT(REAL(-6.28318548)), x));
+    const realv rest =
+        fma(turns, SPLAT(REAL(1.7484556e-07)), fma(turns, SPLAT(REAL(-6.28318548)), x));
     return cospi(rest * REAL(0.318309886) - lag);
 #endif
 }

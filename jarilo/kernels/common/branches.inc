@@ -22,19 +22,22 @@ KERNEL void multiply_back(GLOBAL const real* err_output, GLOBAL const real* a, G
 KERNEL void put_columns(GLOBAL const real* part, GLOBAL real* whole, int rows, int columns,
                         int first, int pitch) {
     FOR_MATRIX(row, rows, i, columns)
-        store(load(part + row * columns + i, columns - i), whole + row * pitch + first + i, columns - i);
+        store(load(part + row * columns + i, columns - i), whole + row * pitch + first + i,
+              columns - i);
 }
 
 KERNEL void take_columns(GLOBAL real* part, GLOBAL const real* whole, int rows, int columns,
                          int first, int pitch) {
     FOR_MATRIX(row, rows, i, columns)
-        store(load(whole + row * pitch + first + i, columns - i), part + row * columns + i, columns - i);
+        store(load(whole + row * pitch + first + i, columns - i), part + row * columns + i,
+              columns - i);
 }
 
 // Both are `images` matrices, whose widths count values. The target's corner lies at (top, left) in
 // the source, which is zero beyond its edges: target = alpha * source + beta * target.
 KERNEL void reframe(GLOBAL const real* source, GLOBAL real* target, int images, int source_height,
-                    int source_width, int height, int width, int top, int left, real alpha, real beta) {
+                    int source_width, int height, int width, int top, int left, real alpha,
+                    real beta) {
     FOR_MATRIX(line, images * height, i, width) {
         const int y = line % height + top, x = i + left;
         const int from = (line / height * source_height + y) * source_width;

@@ -15,7 +15,8 @@
 
 #define FOR_OWN_COLUMNS(j, column)                                                             \
     _Pragma("unroll") for (int j = 0; j < LANE_VECTORS; j++)                                   \
-        for (int column = GROUP % STRIPS * STRIP + (j * LANES_ACROSS + LANE % LANES_ACROSS) * VECTOR, \
+        for (int column = GROUP % STRIPS * STRIP +                                             \
+                          (j * LANES_ACROSS + LANE % LANES_ACROSS) * VECTOR,                   \
                  j##_once = column < COLUMNS; j##_once; j##_once = 0)
 
 // Adds up the lanes that stand above one another, and stores one row of sums.
@@ -26,7 +27,8 @@ FUNCTION void store_sums(realv* own, SHARED_POINTER realv* scratch, GLOBAL real*
     for (int down = 1; down < LANES_DOWN && LANE < LANES_ACROSS; down++)
         own[0] += scratch[down * LANES_ACROSS + LANE];
 #endif
-    if (LANE < LANES_ACROSS) FOR_OWN_COLUMNS(j, column) store(own[j], to + column, COLUMNS - column);
+    if (LANE < LANES_ACROSS)
+        FOR_OWN_COLUMNS(j, column) store(own[j], to + column, COLUMNS - column);
 }
 
 KERNEL void make_delta(GLOBAL const real* err_output, GLOBAL const real* output,
@@ -57,7 +59,8 @@ KERNEL void add_chunks(GLOBAL const real* sums, GLOBAL real* total, int chunks) 
     for (int j = 0; j < LANE_VECTORS; j++) own[j] = ZERO;
 #pragma unroll 8
     for (int chunk = LANE / LANES_ACROSS; chunk < chunks; chunk += LANES_DOWN)
-        FOR_OWN_COLUMNS(j, column) own[j] += load(sums + chunk * COLUMNS + column, COLUMNS - column);
+        FOR_OWN_COLUMNS(j, column)
+            own[j] += load(sums + chunk * COLUMNS + column, COLUMNS - column);
     store_sums(own, scratch, total);
 }
 #endif
