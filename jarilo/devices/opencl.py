@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -25,6 +26,7 @@ _MAX_QUEUED_UPLOAD = 1 << 20
 # Child processes build for us if each gets this many programs: a compiler is slow to start.
 _PROGRAMS_PER_CHILD, _PROGRAMS_PER_CHILD_ONCE_COMPILING = 3, 16
 _MAX_CHILDREN = 8
+_CLAIMS_ROW = 32  # as in claims.cl
 
 # The programs whose builds this thread has put off.
 _put_off: ContextVar[list[OpenCLModule] | None] = ContextVar("put_off", default=None)
@@ -75,6 +77,14 @@ class OpenCLDevice(KernelDevice):
             max_allocation=handle.max_mem_alloc_size,
             float64="cl_khr_fp64" in handle.extensions,
         )
+
+    @cached_property
+    def claims(self) -> Any:
+        """The buffer in which PoCL's threads claim groups, as claims.cl lays it out."""
+        threads, flags = self.traits.compute_units, self.cl.mem_flags
+        values = np.zeros((2 + threads) * _CLAIMS_ROW + threads, np.int32)
+        values[0] = threads
+        return self.cl.Buffer(self.context, flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=values)
 
     def allocate(self, nbytes: int) -> Any:
         with self.reporting(f"allocating {nbytes:,} bytes"):

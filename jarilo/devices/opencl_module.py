@@ -123,6 +123,8 @@ class OpenCLModule(Module):
             entry = device.cl.Kernel(self._program, kernel)
             for index, value in enumerate([*values, *offsets]):
                 entry.set_arg(index, value)
+            if entry.num_args > len(values) + len(offsets):
+                entry.set_arg(entry.num_args - 1, device.claims)
         return OpenCLLaunch(device, kernel, (entry, global_size, local_size), values)
 
 

@@ -80,7 +80,8 @@ KERNEL void mse_loss(GLOBAL const real* output, GLOBAL const real* target, GLOBA
     realv squares = ZERO, reported = ZERO;
     FOR_LANES(i, 0, width, VECTOR) {
         const int at = GROUP * width + i, count = width - i;
-        const realv difference = counts ? load(output + at, count) - load(target + at, count) : ZERO;
+        const realv difference =
+            counts ? load(output + at, count) - load(target + at, count) : ZERO;
         const realv scaled = difference * load(units + i, count);
         squares += difference * difference;
         reported += scaled * scaled;

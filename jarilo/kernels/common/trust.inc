@@ -54,8 +54,9 @@ KERNEL void lans_normalizers(GLOBAL const int* first_chunks, GLOBAL const real* 
     const int tensor = GROUP, begin = first_chunks[tensor], end = first_chunks[tensor + 1];
     const Length norm = length_of(peaks, squares, 1, begin, end, scratch);
     if (LANE == 0) {
-        normalizers[2 * tensor] = norm.scale;
-        normalizers[2 * tensor + 1] = norm.root > 0 ? SETTING(GRADIENT_SIGN, tensor) / norm.root : 0;
+        normalizers += 2 * tensor;
+        normalizers[0] = norm.scale;
+        normalizers[1] = norm.root > 0 ? SETTING(GRADIENT_SIGN, tensor) / norm.root : 0;
     }
 }
 #endif
@@ -92,9 +93,9 @@ FUNCTION realv measured(int k, Rule rule, GLOBAL const real* masters, GLOBAL con
 KERNEL void trust_moments(GLOBAL const int* chunks, GLOBAL const real* settings,
                           GLOBAL const int* status, GLOBAL const real* masters,
                           GLOBAL const stored* weights, GLOBAL const stored* gradients,
-                          GLOBAL real* means, GLOBAL real* variances, GLOBAL const real* normalizers,
-                          GLOBAL const real* gradient_peaks, GLOBAL real* peaks,
-                          GLOBAL real* squares) {
+                          GLOBAL real* means, GLOBAL real* variances,
+                          GLOBAL const real* normalizers, GLOBAL const real* gradient_peaks,
+                          GLOBAL real* peaks, GLOBAL real* squares) {
     SHARED real scratch[LANES];
     const Chunk chunk = chunk_to_update(chunks, GROUP, status);
     const Rule rule = rule_of(chunk.tensor, settings, status, normalizers);
@@ -153,7 +154,8 @@ KERNEL void trust_ratios(GLOBAL const int* first_chunks, GLOBAL const real* sett
                               SETTING(UPPER_BOUND, tensor));
     const real rate = SETTING(LEARNING_RATE, tensor) * *rate_scale;
     for (int k = 0; k <= NESTEROV; k++) {
-        const Length norm = length_of(peaks + 1 + k, squares + 1 + k, MEASURES, begin, end, scratch);
+        const Length norm =
+            length_of(peaks + 1 + k, squares + 1 + k, MEASURES, begin, end, scratch);
         const real blend = k == 0 ? SETTING(BETA1, tensor) : SETTING(GAIN1, tensor);
         const real share = NESTEROV ? rate * blend : rate;
         const bool has_ratio = bounded > 0 && norm.root > 0;
@@ -169,8 +171,8 @@ KERNEL void trust_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
                         GLOBAL const stored* gradients, GLOBAL const real* means,
                         GLOBAL const real* variances, GLOBAL const real* normalizers,
                         GLOBAL const real* strides) {
-    // Backwards, since the end of the last pass is still in the cache.
-    const Chunk chunk = chunk_to_update(chunks, GROUPS - 1 - GROUP, status);
+    // A CPU's cores keep their own chunks. A GPU goes backwards, since the end is in its cache.
+    const Chunk chunk = chunk_to_update(chunks, LANES == 1 ? GROUP : GROUPS - 1 - GROUP, status);
     const Rule rule = rule_of(chunk.tensor, settings, status, normalizers);
     strides += 4 * chunk.tensor;
     const real scale1 = strides[0], stride1 = strides[1], scale2 = strides[2], stride2 = strides[3];

@@ -1,2 +1,2 @@
-#include "dialect.cl"
+#include "claims.cl"
 #include "loader.inc"

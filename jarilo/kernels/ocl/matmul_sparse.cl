@@ -13,7 +13,7 @@
 // the first-level cache, and keeps a row's sums in registers while it walks that row's word.
 //
 // Defines: those above, and those of finish.inc. BLOCK is whole vectors, and at most 64.
-#include "dialect.cl"
+#include "claims.cl"
 #include "finish.inc"
 #include "registers.cl"
 
@@ -41,14 +41,13 @@ FUNCTION intv half_words(GLOBAL const real* corner, int steps, GLOBAL real* copy
 #else
 FUNCTION intv half_words(GLOBAL const real* corner, int steps, intv places) {
     intv bits[VECTOR];
-    EACH(i, VECTOR) bits[i] = 0;
-#pragma unroll 1
-    for (int k = 0; k < steps; k += VECTOR)
-        EACH(i, VECTOR) bits[i] |= to_intv(load_whole(corner + i * DEPTH + k) != 0) & (places << k);
+    UNROLLED(i, VECTOR) bits[i] = 0;
+    ROLLED_BY(k, steps, VECTOR) UNROLLED(i, VECTOR)
+        bits[i] |= to_intv(load_whole(corner + i * DEPTH + k) != 0) & (places << k);
     // Joining neighbours, log2(VECTOR) times, leaves one value for each row.
 #pragma unroll
     for (int pairs = VECTOR / 2; pairs > 0; pairs /= 2) {
-        EACH(i, pairs) {
+        UNROLLED(i, pairs) {
             const intv upper = bits[2 * i], lower = bits[2 * i + 1];
             bits[i] = (intv)(upper.even, lower.even) | (intv)(upper.odd, lower.odd);
         }
@@ -64,7 +63,7 @@ KERNEL void mark_nonzeros(GLOBAL const real* a, GLOBAL int* marks, GLOBAL real* 
         const int block = TRANSPOSE_A ? cell / STRIPS : cell % BLOCKS;
         const int strip = TRANSPOSE_A ? cell % STRIPS : cell / BLOCKS;
         const int at = block * STRIPS + strip, top = TOP_ROW(strip);
-        LOOP(part, 0, 2) {
+        ROLLED(part, 2) {
             const int skipped = part * HALF_WORD, steps = min(BLOCK - skipped, HALF_WORD);
             const int first = FIRST_STEP(block) + skipped;
 #if TRANSPOSE_A
@@ -86,44 +85,42 @@ KERNEL void mark_nonzeros(GLOBAL const real* a, GLOBAL int* marks, GLOBAL real* 
 
 FUNCTION void pack_block(GLOBAL const real* corner, realv* packed) {
 #if TRANSPOSE_B
-    LOOP(j, 0, TILE_VECTORS) {
-#pragma unroll 1
-        for (int k = 0; k < BLOCK; k += VECTOR) {
+    ROLLED(j, TILE_VECTORS) {
+        ROLLED_BY(k, BLOCK, VECTOR) {
             realv square[VECTOR];
-            EACH(i, VECTOR) square[i] = WHOLE(corner + B_INDEX(k, j * VECTOR + i));
+            UNROLLED(i, VECTOR) square[i] = WHOLE(corner + B_INDEX(k, j * VECTOR + i));
             transpose_square(square);
-            EACH(i, VECTOR) packed[(k + i) * TILE_VECTORS + j] = square[i];
+            UNROLLED(i, VECTOR) packed[(k + i) * TILE_VECTORS + j] = square[i];
         }
     }
 #else
-    LOOP(k, 0, BLOCK)
-        EACH(j, TILE_VECTORS) packed[k * TILE_VECTORS + j] = WHOLE(corner + B_INDEX(k, j * VECTOR));
+    ROLLED(k, BLOCK) UNROLLED(j, TILE_VECTORS)
+        packed[k * TILE_VECTORS + j] = WHOLE(corner + B_INDEX(k, j * VECTOR));
 #endif
 }
 
 FUNCTION bool is_finite(const realv* packed) {
     realv zero_or_nan[VECTOR];
-    EACH(i, VECTOR) zero_or_nan[i] = ZERO;
-#pragma unroll 1
-    for (int at = 0; at < BLOCK * TILE_VECTORS; at += VECTOR)
-        EACH(i, VECTOR) zero_or_nan[i] = fma(ZERO, packed[at + i], zero_or_nan[i]);
+    UNROLLED(i, VECTOR) zero_or_nan[i] = ZERO;
+    ROLLED_BY(at, BLOCK * TILE_VECTORS, VECTOR)
+        UNROLLED(i, VECTOR) zero_or_nan[i] = fma(ZERO, packed[at + i], zero_or_nan[i]);
     realv all = ZERO;
-    EACH(i, VECTOR) all += zero_or_nan[i];
+    UNROLLED(i, VECTOR) all += zero_or_nan[i];
     return vector_sum(all) == 0;
 }
 
-#define FETCH_RUN(from, count) EACH(line, CEIL_DIV(count, LINE)) FETCH((from) + line * LINE)
+#define FETCH_RUN(from, count) UNROLLED(line, CEIL_DIV(count, LINE)) FETCH((from) + line * LINE)
 
 FUNCTION void add_row(GLOBAL const real* row, u64 word, const realv* packed, bool is_first,
                       realv* kept) {
     realv sums[TILE_VECTORS];
-    EACH(j, TILE_VECTORS) sums[j] = is_first ? ZERO : kept[j];
+    UNROLLED(j, TILE_VECTORS) sums[j] = is_first ? ZERO : kept[j];
     for (; word; word &= word - 1) {
         const u64 k = popcount(~word & (word - 1));  // the place of the lowest bit
         const realv value = SPLAT(row[k * (TRANSPOSE_A ? VECTOR : 1)]);
-        EACH(j, TILE_VECTORS) sums[j] = fma(value, packed[k * TILE_VECTORS + j], sums[j]);
+        UNROLLED(j, TILE_VECTORS) sums[j] = fma(value, packed[k * TILE_VECTORS + j], sums[j]);
     }
-    EACH(j, TILE_VECTORS) kept[j] = sums[j];
+    UNROLLED(j, TILE_VECTORS) kept[j] = sums[j];
     if (KEPT_VECTORS > TILE_VECTORS) kept[TILE_VECTORS] = ZERO;
 }
 
@@ -150,7 +147,7 @@ KERNEL void multiply_sparse(GLOBAL const int* marks, GLOBAL const real* a, GLOBA
             GLOBAL const int* halves = marks + 2 * at * VECTOR;
             GLOBAL const real* values =
                 a + (TRANSPOSE_A ? at * BLOCK * VECTOR : top * DEPTH + first);
-            LOOP(i, strip * VECTOR - top, VECTOR) {
+            ROLLED_FROM(i, strip * VECTOR - top, VECTOR) {
                 const int turn = (strip - band) * VECTOR + i, start = (top + i) * COLUMNS;
                 GLOBAL const real* row = values + i * (TRANSPOSE_A ? 1 : DEPTH);
 

@@ -235,6 +235,9 @@ class Update(AcceleratedUnit):
             *(getattr(self, slot) for slot in self._slots),
             chunk_size=tensors.CHUNK_SIZES[self.kernel_device.traits.kernel_shape],
         )
+        if self.kernel_device.traits.kernel_shape == "cpu":
+            for batch in self._chunks.batches:
+                tensors.interleave(batch.chunks, self.weights)
         self._programs = {dtype: self._build(dtype) for dtype in {w.dtype for w in self.weights}}
         self._peaks, self._squares = self._scratch(1), self._scratch(1)
         measures = (self._peaks, self._squares)

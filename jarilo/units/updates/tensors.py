@@ -70,6 +70,17 @@ def _refuse_overlaps(lists: dict[str, Sequence[Array]]) -> None:
         )
 
 
+def interleave(chunks: Array, tensors: Sequence[Array]) -> None:
+    """Sort the rows of a ChunkTable's batch by how far through its tensor each chunk lies.
+
+    A core then gets the same part of every tensor, as it does in the products that use them.
+    """
+    rows = chunks.numpy()
+    _, tensor, start, length = rows.T[:4]
+    sizes = np.array([array.size for array in tensors])
+    chunks.assign(rows[np.argsort((start + length / 2) / sizes[tensor], kind="stable")])
+
+
 def companions(
     kept: Sequence[Array], weights: Sequence[Array], dtype: np.dtype[Any]
 ) -> list[Array]:
