@@ -6,6 +6,7 @@ import numpy as np
 
 from jarilo.data.dataset import Dataset, Split
 from jarilo.data.download import RemoteFile, download
+from jarilo.data.files import as_path
 from jarilo.data.idx import read_idx
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike, cache_directory
@@ -46,7 +47,7 @@ def fashion_mnist(folder: PathLike | None = None) -> Dataset:
     `folder` holds four IDX files with MNIST's names, gzipped or not, of any image size and count.
     Without one, this reads Debian's dataset-fashion-mnist, or else downloads into the cache.
     """
-    paths = _default_files() if folder is None else _find_files(Path(folder))
+    paths = _default_files() if folder is None else _find_files(as_path(folder))
     train_images, train_labels, test_images, test_labels = paths
     train, test = _read_split(train_images, train_labels), _read_split(test_images, test_labels)
     if (train_size := train.inputs.shape[1:3]) != (test_size := test.inputs.shape[1:3]):

@@ -11,7 +11,7 @@ from typing import Any
 
 from jarilo.errors import JariloTypeError, JariloValueError
 
-GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def as_path(value: Any) -> Path:
@@ -27,7 +27,7 @@ def unpacked(path: Path) -> Iterator[BufferedIOBase]:
         if path.is_fifo():
             raise JariloValueError(f"{path} is a pipe, which cannot be read twice: use a file")
         with path.open("rb") as file:
-            if not file.peek().startswith(GZIP_MAGIC):
+            if not file.peek().startswith(_GZIP_MAGIC):
                 yield file
                 return
             with gzip.GzipFile(fileobj=file) as contents:

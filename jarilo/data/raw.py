@@ -13,7 +13,7 @@ from jarilo.data.lazy import machine_memory
 from jarilo.errors import JariloValueError
 
 BEST_GZIP_RATIO = 1032  # Deflate spends at least two bits on a run of 258 bytes.
-_MOST_COUNTED = 1 << 26  # of the bytes that are unpacked only for a refusal to tell their number
+_MOST_COUNTED = 1 << 24  # of the bytes that are unpacked only for a refusal to tell their number
 _CHUNK_BYTES = 1 << 20
 
 

@@ -54,10 +54,8 @@ class LayerList:
                 raise
         self._classifies = entries[-1]["type"] == "softmax"
         implied = "softmax" if self._classifies else "mse"
-        if (
-            validation.choice("loss_function", loss_function or implied, ("softmax", "mse"))
-            != implied
-        ):
+        chosen = validation.choice("loss_function", loss_function or implied, ("softmax", "mse"))
+        if chosen != implied:
             raise JariloValueError(
                 f"layers that end with {entries[-1]['type']} take the loss_function {implied}, "
                 f"not {loss_function}"

@@ -84,11 +84,8 @@ class Layout:
         self.payload_bits = 0
         self.nodes: list[Node] = []
         self._in_tail: list[tuple[Node, str]] = []
-        self._skipped = 0
-        while clipped and tree.stage.clips:
-            self._skipped += 1
-            tree = next(iter(tree.children.values()), Tree(STAGES["identity"]()))
-        self.root = self._add(tree, tuple(shapes), contracts, varies=False)
+        self._first_index, start = _after_clips(tree) if clipped else (0, tree)
+        self.root = self._add(start, tuple(shapes), contracts, varies=False)
 
         count = sum(len(node.sections[key].pieces(0)) for node, key in self._in_tail)
         self.lengths = slice(self.words, self.words + count)
@@ -132,7 +129,7 @@ class Layout:
         return words[place]
 
     def _add(self, tree: Tree, shapes: tuple[Shape, ...], contracts: bool, varies: bool) -> Node:
-        stage, index = tree.stage, self._skipped + len(self.nodes)
+        stage, index = tree.stage, self._first_index + len(self.nodes)
         node = Node(stage, index, shapes if stage.sees_shape else _flat(shapes))
         self.nodes.append(node)
         if not any(node.sizes):
@@ -176,6 +173,14 @@ class Layout:
                 return self.root.shapes
             node = next(iter(node.children.values()), None)
         return _flat(self.root.shapes)
+
+
+def _after_clips(tree: Tree) -> tuple[int, Tree]:
+    """The first stage that is no clip. It keeps its index, which keys its random draws."""
+    index = 0
+    while tree.stage.clips:
+        index, tree = index + 1, next(iter(tree.children.values()), Tree(STAGES["identity"]()))
+    return index, tree
 
 
 def _flat(shapes: Sequence[Shape]) -> tuple[Shape, ...]:

@@ -1,0 +1,161 @@
+"""The limits are as docs/limits.md states them, and what claims more gets no memory."""
+
+import csv
+import gzip
+import io
+import re
+import struct
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from jarilo import JariloError, load, storage
+from jarilo.compression import codec, params, spec
+from jarilo.compression.wire import message
+from jarilo.data import npy, raw, read_arrays, read_images, read_table
+from jarilo.data.tables import text
+from jarilo.units.layers import layer
+from jarilo.workflows import net, onnx_export
+from tests.data.idx_files import idx_bytes, idx_header
+from tests.data.test_idx import peak_bytes
+from tests.workflows.nets import blobs, dense
+
+STATED = {
+    "The claim of a gzipped array": raw.BEST_GZIP_RATIO,
+    "An NPY header": npy.MAX_HEADER_BYTES,
+    "A line of a table": text.MAX_LINE,
+    "A cell of a table": csv.field_size_limit(),
+    "An image, or the `size` that it is read at": Image.MAX_IMAGE_PIXELS,
+    "A layer's input, output or weights": layer.MAX_VALUES,
+    "A saved net": net.MAX_LAYERS,
+    "A snapshot's JSON and array names, or a PyTorch file's": storage.MAX_HEADER_BYTES,
+    "An ONNX file": onnx_export._MOST_BYTES,
+    "A spec's length": spec.MAX_LENGTH,
+    "A spec's stages": params.MAX_STAGES,
+    "A message's tensor": message.MAX_VALUES,
+    "A message's shape": message.MAX_RANK,
+    "What `decode` accepts unasked": codec.DEFAULT_MAX_VALUES,
+}
+
+
+def test_the_page_states_the_limits_in_force():
+    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (.*?) \| ([\d,]+) ", page, re.MULTILINE)
+    assert {what: int(figure.replace(",", "")) for what, figure in rows} == STATED
+
+
+def assert_refused_in_little_memory(work, cause):
+    def refuse():
+        with pytest.raises(JariloError, match=cause):
+            work()
+
+    assert peak_bytes(refuse) < 4_000_000
+
+
+def npy_header(*shape):
+    stream = io.BytesIO()
+    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream, header)
+    return stream.getvalue()
+
+
+def zipped(contents):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", contents)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zipped])
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (npy_header(10**8), "should have 400,000,128 bytes, .* but has 128"),
+        (npy_header(10**30, 7), "but has 128"),
+        (npy_header(-1, 7), "negative dimensions"),
+        (b"\x93NUMPY\2\0" + struct.pack("<I", 2**31) + bytes(20_000), "expected 2147483648 bytes"),
+    ],
+    ids=["large", "huge", "negative", "long header"],
+)
+def test_a_false_npy_header(tmp_path, pack, contents, cause):
+    (file := tmp_path / "values").write_bytes(pack(contents))
+    assert_refused_in_little_memory(lambda: read_arrays(file), cause)
+
+
+@pytest.mark.parametrize("header", [idx_header("uint8", 5), npy_header(5)], ids=["idx", "npy"])
+def test_a_gzip_file_is_not_unpacked_far_past_its_claim(tmp_path, header):
+    (file := tmp_path / "values").write_bytes(
+        gzip.compress(header) + gzip.compress(bytes(2**20)) * 2000
+    )
+    assert_refused_in_little_memory(lambda: read_arrays(file), "has over 16,777,... when unpacked")
+
+
+def test_an_array_that_is_larger_than_the_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(raw, "machine_memory", lambda: 5_000_000)
+    (file := tmp_path / "values").write_bytes(gzip.compress(idx_bytes(np.zeros(10**6)), 1))
+    cause = "take 8,000,000 bytes, and this machine has 5,000,000"
+    assert_refused_in_little_memory(lambda: read_arrays(file), cause)
+
+
+@pytest.mark.parametrize("rows_before", [0, 1000])
+def test_an_endless_line_of_a_table(tmp_path, monkeypatch, rows_before):
+    monkeypatch.setattr(text, "MAX_LINE", 1000)
+    monkeypatch.setattr("jarilo.data.tables.grid._BLOCK_CHARACTERS", 1000)
+    contents = b"1,2\n" * rows_before + b"1," * 4_000_000
+    (file := tmp_path / "table").write_bytes(gzip.compress(contents, 1))
+    cause = "table has a line of over 1,000 characters"
+    assert_refused_in_little_memory(lambda: read_table(file), cause)
+
+
+def test_a_size_that_no_image_may_have(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        Image.new("L", (2, 2)).save(tmp_path / name / "dot.png")
+    with pytest.raises(JariloError, match="100000 x 100000 pixels are over the limit"):
+        read_images(tmp_path, size=100_000)
+
+
+@pytest.mark.parametrize("read", [load, lambda file: dense().load_pytorch(file)])
+@pytest.mark.parametrize(
+    "header",
+    [b"", b'{"x": {"dtype": "F32", "shape": [100000000], "data_offsets": [0, 400000000]}}'],
+    ids=["long header", "large array"],
+)
+def test_a_false_safetensors_header(tmp_path, read, header):
+    length = len(header) or storage.MAX_HEADER_BYTES + 1
+    (file := tmp_path / "model").write_bytes(struct.pack("<Q", length) + header + bytes(8_000_000))
+    assert_refused_in_little_memory(lambda: read(file), "damaged|not a whole safetensors")
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda x: x[1]["settings"].update(outputs=10**7), "80,000,003 parameters, but it holds"),
+        (lambda x: x[1]["settings"].update(outputs=9), r"weights has shape \(9, 4\), but"),
+        (lambda x: x[2].update(sources=[-1]), "index must be from 0 to 1, not -1"),
+        (lambda x: x.extend([{"type": "Add"}] * 4095), "at most 4,096 layers, not 4,097"),
+    ],
+)
+def test_a_net_that_its_file_does_not_bear_out(tmp_path, edit, cause):
+    dense().save(file := tmp_path / "model.safetensors")
+    state = storage.read_snapshot(file)
+    edit(state["model"]["layers"])
+    storage.write_snapshot(file, state)
+    assert_refused_in_little_memory(lambda: load(file), cause)
+
+
+def test_a_net_too_deep_to_load_is_not_trained_into_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(net, "MAX_LAYERS", 1)
+    with pytest.raises(JariloError, match="at most 1 layers, not 2"):
+        dense().fit(*blobs(), out=tmp_path / "run")
+    assert not (tmp_path / "run" / "metrics.jsonl").exists()
+
+
+def test_a_prediction_that_its_type_cannot_hold_is_no_silent_infinity():
+    inputs, labels = blobs()
+    model = dense(outputs=1)
+    model.fit(inputs, 1e40 + 1e35 * labels, epochs=1)
+    with pytest.raises(JariloError, match=r"e\+(39|40), too large for float32: train in float64"):
+        model.predict(inputs)
