@@ -1,4 +1,4 @@
-"""Reads messages bit by bit, as docs/wire-format.md describes them. It imports none of Jarilo."""
+"""Reads messages bit by bit, as docs/formats.md describes them. It imports none of Jarilo."""
 
 import math
 import struct

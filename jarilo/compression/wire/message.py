@@ -1,4 +1,4 @@
-"""A message's header and checksum. docs/wire-format.md specifies them, and they never change."""
+"""A message's header and checksum. docs/formats.md specifies them, and they never change."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 // Rand-k: pick i of a segment is where a keyed permutation of its positions takes i.
 //
 // The permutation is a Feistel network on a power of two, repeated until it lands within the
-// segment, and then a rotation. docs/wire-format.md defines it. There is a group for each chunk
+// segment, and then a rotation. docs/formats.md defines it. There is a group for each chunk
 // of the picks, and no pass over the dense values.
 //
 // Defines: PURPOSE, of the random stream.
