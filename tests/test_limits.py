@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jarilo import JariloError, load, storage
+from jarilo import JariloError, host_memory, load, storage
 from jarilo.compression import codec, params, spec
 from jarilo.compression.wire import message
 from jarilo.data import npy, raw, read_arrays, read_images, read_table
@@ -93,7 +93,7 @@ def test_a_gzip_file_is_not_unpacked_far_past_its_claim(tmp_path, header):
 
 
 def test_an_array_that_is_larger_than_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw, "machine_memory", lambda: 5_000_000)
+    monkeypatch.setattr(host_memory, "installed", lambda: 5_000_000)
     (file := tmp_path / "values").write_bytes(gzip.compress(idx_bytes(np.zeros(10**6)), 1))
     cause = "take 8,000,000 bytes, and this machine has 5,000,000"
     assert_refused_in_little_memory(lambda: read_arrays(file), cause)

@@ -1,19 +1,17 @@
 """Samples that are read only when they are asked for, and how much may be held in memory."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from jarilo import host_memory
+
 # A large set passes through in blocks of about this many values.
 _BLOCK = 1 << 18
 _ASSUMED_MEMORY = 8 << 30
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class LazySamples:
@@ -72,17 +70,6 @@ def in_blocks(samples: Samples) -> Iterator[tuple[slice, NDArray[Any]]]:
         yield rows, samples[rows]
 
 
-def machine_memory() -> int | None:
-    """In bytes, or the container's if that is less. None where the system does not tell."""
-    sizes = []
-    with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for limit in _CONTAINER_LIMITS:
-        with suppress(ValueError, OSError):
-            sizes.append(int(Path(limit).read_bytes()))
-    return min(sizes, default=None)
-
-
 def memory_budget() -> int:
     """The most bytes of samples to hold at once: a set is copied a few times on its way."""
-    return (machine_memory() or _ASSUMED_MEMORY) // 8
+    return (host_memory.installed() or _ASSUMED_MEMORY) // 8

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.lazy import machine_memory
+from jarilo import host_memory
 from jarilo.errors import JariloValueError
 
 BEST_GZIP_RATIO = 1032  # Deflate spends at least two bits on a run of 258 bytes.
@@ -30,7 +30,7 @@ def read_values(
     expected = stream.tell() + nbytes
     if expected <= (_most_bytes(stream) if most_bytes is None else most_bytes):
         refusal = f"cannot hold the {dtype.name} values of shape {shape} in {name}"
-        if nbytes > (memory := machine_memory() or nbytes):
+        if nbytes > (memory := host_memory.installed() or nbytes):
             raise JariloValueError(
                 f"{refusal}: they take {nbytes:,} bytes, and this machine has {memory:,}; "
                 "only a plain NPY file can stay on the disk"
