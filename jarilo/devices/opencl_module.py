@@ -82,8 +82,8 @@ class OpenCLModule(Module):
             yield header + self._text, self._options + skipping
         text = opencl_text.rewritten(self.source)
         yield text, self._options
-        if self.source.is_ours:
-            yield text, f"{self._options} -DPORTABLE"
+        if self.source.is_ours:  # Newer PoCLs take a later OpenCL C unless they are told.
+            yield text, f"{self._options} -cl-std=CL1.2 -DPORTABLE"
 
     def _adopt(self, program: Any, options: str, **settings: Any) -> None:
         device, cl = self._device, self._device.cl

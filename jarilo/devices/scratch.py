@@ -9,13 +9,13 @@ import hashlib
 import os
 import platform
 import shutil
-import sys
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from jarilo import locks
 from jarilo.errors import DeviceError
 
 _PREFIX = "jarilo-scratch-"
@@ -37,7 +37,7 @@ def private_folder(parent: Path) -> Path:
         except OSError:
             continue
         with suppress(OSError):  # Where locks do not work, no sweep gets one either.
-            _take(lock)
+            locks.take(lock)
         atexit.register(_remove, folder, lock, os.getpid())
         for other in folder.parent.glob(f"{_PREFIX}*"):
             is_local = other.name.startswith(ours)
@@ -46,23 +46,11 @@ def private_folder(parent: Path) -> Path:
     raise DeviceError(f"neither {parent} nor the temporary folder can be written")
 
 
-def _take(lock: IO[bytes]) -> None:
-    """Lock a file until it is closed, or raise OSError. This never waits."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
 def _sweep(folder: Path, grace_seconds: float) -> None:
     with suppress(OSError):
         if time.time() - folder.stat().st_mtime > grace_seconds:
             with (folder / "lock").open("r+b") as lock:
-                _take(lock)
+                locks.take(lock)
             shutil.rmtree(folder, ignore_errors=True)
 
 

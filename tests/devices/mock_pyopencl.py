@@ -83,7 +83,7 @@ class Program:
 
 def Kernel(program, name):
     arguments = {}
-    return Fields(arguments=arguments, set_arg=arguments.__setitem__)
+    return Fields(arguments=arguments, set_arg=arguments.__setitem__, num_args=0)
 
 
 def enqueue_copy(queue, target, source, **options):

@@ -8,8 +8,6 @@
 #define PANEL (TILE_VECTORS * VECTOR)
 #define LINE (64 / sizeof_dtype)  // of the cache
 
-#define EACH UNROLLED
-#define LOOP ROLLED_FROM
 // Whether finish.inc is short enough to unroll for a whole tile.
 #define CHEAP_FINISH (ACTIVATION <= RELU || ACTIVATION == LEAKY_RELU || LATE)
 

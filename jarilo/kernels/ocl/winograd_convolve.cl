@@ -24,7 +24,7 @@
 #define SUMS_PITCH PITCH(BLOCK * SPAN)
 #define WEIGHTS_AT(span, chunk) ((i64)((span) * CHUNKS + (chunk)) * POINTS * WEIGHTS_PITCH)
 
-DEFINE_PRODUCT(GLOBAL)
+DEFINE_PRODUCT(GLOBAL const realv*)
 
 // Tap (i, j) from a lane of the source's vector `from` to the target's vector `to`. A channel that
 // `channel_of` repeats counts only once. Past the target's last channel, that is repeated.

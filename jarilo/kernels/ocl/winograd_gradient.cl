@@ -27,7 +27,7 @@
 #define RUN_TILES CEIL_DIV(BLOCK, RUNS)
 
 DEFINE_READER(read_target, TARGET_GRID, TILE_Y, TILE_X, evaluate)
-DEFINE_PRODUCT(__private)
+DEFINE_PRODUCT(const realv*)
 
 // The products of all points, for `rows` and `columns` vectors. Meanwhile it fetches the lines of
 // the next block, from the source's vector `from` and the target's vector `to` on.

@@ -171,9 +171,9 @@ DEFINE_READER(read_source, SOURCE_GRID, SIDE, SIDE, spread)
 // For `rows` rows of SUM_VECTORS: sums(i) = the sum over k of left[i * row_step + k * depth_step] *
 // right(k), or that much more if `adding`. Short sums that are added up also round less.
 #define FOR_SUMS(i, j) UP_TO(i, rows, SUM_ROWS) UNROLLED(j, SUM_VECTORS)
-#define DEFINE_PRODUCT(right_space)                                                            \
+#define DEFINE_PRODUCT(right_pointer)                                                          \
     FUNCTION void multiply_rows(const real* left, int rows, int row_step, int depth,           \
-                                int depth_step, right_space const realv* right, bool adding,   \
+                                int depth_step, right_pointer right, bool adding,              \
                                 realv* sums) {                                                 \
         realv kept[SUM_ROWS][SUM_VECTORS];                                                     \
         FOR_SUMS(i, j) kept[i][j] = ZERO;                                                      \

@@ -162,6 +162,28 @@ def test_a_net_may_grow_after_it_was_fused():
     assert_alike(grown(True), grown(False))
 
 
+def test_an_activation_that_does_nothing_stays_apart():
+    def learnt(**settings):
+        wf = StandardWorkflow(input_shape=SHAPE, **RUN)
+        x = units.Activation(wf, activation=None)(conv(wf, wf.input))
+        return outcome(finished(wf, units.Activation(wf, activation="relu")(x)), **settings)
+
+    assert_alike(learnt(), learnt(fuse=False))
+
+
+def test_by_hand_fused_layers_run_only_in_turn():
+    wf = residual()
+    outcome(wf)
+    last = wf.layers[-1].output.numpy()
+    with pytest.raises(GraphError, match=r"Conv#3 is fused.* after Activation.*fuse=False"):
+        wf["Conv#3"].run()
+    for layer in wf.layers[1:]:
+        layer.run()
+    np.testing.assert_array_equal(wf.layers[-1].output.numpy(), last)
+    wf.predict(IMAGES, fuse=False)
+    wf["Conv#3"].run()
+
+
 # What is kept
 
 
