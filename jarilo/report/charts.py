@@ -88,7 +88,8 @@ def scatter(title: str, dots: Line, across: str, upward: str) -> Element:
     x, y = _Axis(values, (_LEFT, _RIGHT)), _Axis(values, (_BOTTOM, _TOP))
     marks = (tag("circle", cx=x(a), cy=y(b), r=2) for a, b in points)
     return svg(
-        *(_WIDTH, _HEIGHT, title, *_frame(x, y, across, number)),
+        *(_WIDTH, _HEIGHT, title),
+        *_frame(x, y, across, number),
         tag("text", upward, x=_LEFT + 4, y=_TOP + 13),
         tag("line", x1=_LEFT, y1=_BOTTOM, x2=_RIGHT, y2=_TOP, class_="link"),
         tag("g", *marks, class_=dots.style, opacity=0.55),

@@ -45,7 +45,7 @@ def page(folders: Sequence[PathLike]) -> str:
         tag("title", f"Jarilo: {', '.join(run.name for run in runs)}"),
         tag("style", STYLE),
     )
-    together = _summary(runs), tag("div", *_shared_cards(runs), class_="cards")
+    together = _summary(runs), tag("div", *_shared_cards(runs), class_="cards shared")
     body = tag("body", tag("h1", "Jarilo report"), *together, *sections)
     html = tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
     return f"<!DOCTYPE html>\n{html}\n"
@@ -120,10 +120,10 @@ def _bytes_sent(runs: Sequence[Run]) -> Element:
     drawn = []
     for run in runs:
         each, dense = run.facts["bytes_per_step"], run.facts.get("dense_bytes")
-        saving = f" ({each / dense:.2%} of dense)" if dense and each != dense else ""
+        saving = f" ({each / dense:.2%})" if dense and each != dense else ""
         drawn.append(Bar(run.name, _style(run), each * run.step, size(each * run.step) + saving))
-    hint = note("One worker's gradient messages in all steps. A lone worker only counts them.")
-    return card("Bytes sent", charts.bars(drawn), hint)
+    hint = "One worker's gradient messages in all steps, and their share of uncompressed ones."
+    return card("Bytes sent", charts.bars(drawn), note(f"{hint} A lone worker only counts them."))
 
 
 # One run
@@ -143,7 +143,8 @@ def _section(run: Run) -> Element:
         cards.append(_filters(overview.filters))
     cards.append(_times(run))
     if overview.graph:
-        cards.append(card("Workflow", tag("div", graph(overview.graph), class_="scroll tall")))
+        drawing = tag("div", graph(overview.graph), class_="scroll")
+        cards.append(card("Workflow", drawing, size="tall"))
     heading = tag("h2", _badge(run), id=f"run{run.number}")
     return tag("section", heading, note(" · ".join(settings)), fault, cards)
 
@@ -165,7 +166,7 @@ def _times(run: Run) -> Element:
     units, key = times["units"], "name"
     text = f"The mean of {times['steps']:,} training steps."
     if run.profiled_times is None:
-        text = f"From {times['steps']} of the first steps. --profile gives steadier figures."
+        text = f"The least of {times['steps']} early steps. --profile gives steadier figures."
     if len(units) > 2 * _MOST_BARS:
         key, text = "kind", f"{text} The {len(units)} units are summed by kind."
     sums: Counter[str] = Counter()

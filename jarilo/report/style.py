@@ -20,7 +20,10 @@ h3 { font-size: 14px; margin: 0 0 8px } a { color: inherit }
   grid-auto-flow: dense; gap: 12px; margin-top: 12px }
 figure, body > .scroll { margin: 0; padding: 12px; min-width: 0; background: var(--card);
   border: 1px solid var(--rule); border-radius: 8px }
-@media (min-width: 760px) { .double { grid-column: span 2 } .tall { max-height: 440px } }
+.shared { grid-template-columns: repeat(auto-fit, minmax(min(290px, 100%), 1fr)) }
+.shared svg, .tall svg { max-width: 440px } .tall .scroll { max-height: 820px }
+@media (min-width: 760px) { .double { grid-column: span 2 } }
+@media (min-width: 1100px) { .tall { grid-column: 3; grid-row: 1 / span 2 } }
 .scroll { overflow: auto }
 table { border-collapse: collapse; width: 100%; font-size: 13px; white-space: nowrap }
 th, td { padding: 3px 16px 3px 0; text-align: left; font-variant-numeric: tabular-nums }
@@ -29,14 +32,14 @@ th { color: var(--faint); font-weight: 500 } td { border-top: 1px solid var(--ru
   border-radius: 50%; background: var(--run) }
 .stroke { display: inline-block; width: 22px; margin: 0 5px 3px 10px; border-top: 2px solid }
 .stroke.dashed { border-top-style: dashed } .stroke.dotted { border-top-style: dotted }
-.bars { display: grid; grid-template-columns: fit-content(45%) minmax(15%, 1fr) fit-content(35%);
+.bars { display: grid; grid-template-columns: fit-content(45%) minmax(15%, 1fr) max-content;
   gap: 4px 8px; align-items: center; font-size: 12px }
 .bars i { display: block; height: 12px; min-width: 1px; border-radius: 2px; background: var(--run) }
 img { display: block; width: 100%; image-rendering: pixelated; border-radius: 2px }
 .matrix img { height: 280px }
 .gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(72px, 1fr)); gap: 8px;
   font-size: 11px; line-height: 1.25 }
-.gallery.small { grid-template-columns: repeat(6, 1fr); gap: 4px }
+.gallery.small { grid-template-columns: repeat(8, 1fr); gap: 4px }
 .gallery span { display: block } .gallery div img { margin-bottom: 2px }
 svg { display: block; width: 100%; font-size: 11px } text { fill: var(--faint) }
 polyline { fill: none; stroke: var(--run); stroke-width: 1.7; stroke-linejoin: round }

@@ -11,11 +11,15 @@ from jarilo.workflows.training_graph import TrainingGraph
 
 # The first step loads the kernels, and the fourth and fifth record what later ones replay.
 _AFTER_STEP, _STEPS = 1, 2
+_OTHER = "other"
 
 
-def times_of(phase: Phase) -> Json:
-    units = [{"name": unit.name, "kind": unit.kind, "ms": unit.ms} for unit in phase.units]
-    return {"steps": phase.count, "units": units}
+def times_of(*phases: Phase) -> Json:
+    """Each unit's least time among the phases, since noise only adds to it."""
+    units: dict[str, Json] = {}
+    for unit in sorted((unit for phase in phases for unit in phase.units), key=lambda x: x.ms):
+        units.setdefault(unit.name, {"name": unit.name, "kind": unit.kind, "ms": unit.ms})
+    return {"steps": sum(phase.count for phase in phases), "units": list(units.values())}
 
 
 class FirstSteps:
@@ -25,7 +29,7 @@ class FirstSteps:
         self._workflow, self._start = workflow, workflow.loader.step + _AFTER_STEP
         self._recorder: Recorder | None = None
         self._recording = ExitStack()
-        self._moment = Moment("other", 0, True)
+        self._moment = Moment(_OTHER, 0, True)
 
     def step_ended(self) -> Json | None:
         """The times, when they have just been taken."""
@@ -40,12 +44,13 @@ class FirstSteps:
         recorder, self._recorder = self._recorder, None
         self._recording.close()
         phases = [] if recorder is None else recorder.phases()
-        return next((times_of(phase) for phase in phases if phase.name == "training"), None)
+        steps = [phase for phase in phases if phase.name != _OTHER]
+        return times_of(*steps) if steps else None
 
     def _moment_of(self, unit: Unit) -> Moment:
-        """A step is what lies between the loader and the Decision."""
+        """Each step is a phase, which lasts from the loader to the Decision."""
         loader = self._workflow.loader
         if unit is loader or unit is self._workflow.decision:
-            phase = "training" if unit is loader and loader.training else "other"
+            phase = f"step {loader.step}" if unit is loader and loader.training else _OTHER
             self._moment = Moment(phase, loader.step, True)
         return self._moment

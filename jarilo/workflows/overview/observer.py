@@ -33,15 +33,15 @@ def observed(workflow: TrainingGraph) -> Iterator[None]:
         yield
         return
     observer = Observer(workflow, Path(workflow.settings.out))
-    workflow.decision.observer = observer.look
+    workflow.decision.observer, fault = observer.look, None
     try:
         yield
     except DivergenceError as error:
-        observer.note_fault(str(error))
+        fault = str(error)
         raise
     finally:
         workflow.decision.observer = None
-        observer.close()
+        observer.close(fault)
 
 
 class Observer:
@@ -76,14 +76,10 @@ class Observer:
         if loader.epoch_ended:
             self._end_epoch()
 
-    def note_fault(self, cause: str) -> None:
-        self._overview.fault = cause
+    def close(self, fault: str | None) -> None:
+        overview = self._overview
+        overview.times, overview.fault = self._first_steps.close() or overview.times, fault
         self._write()
-
-    def close(self) -> None:
-        if times := self._first_steps.close():  # The run was too short for all of those steps.
-            self._overview.times = times
-            self._write()
 
     def _resumed(self) -> Overview:
         step = self._loader.step
@@ -98,10 +94,12 @@ class Observer:
     def _between_steps(self) -> None:
         decision, step = self._decision, self._loader.step
         must_write = any(step % every == 0 for every in self._snapshots_every)
-        if step % self._stride == 0:
+        start = decision.history[-1]["step"] if decision.history else 0
+        left = min(-step % self._loader.steps_per_epoch, self._workflow.total_steps - step)
+        # A point for the last few steps of a pass would be mostly noise.
+        if (step - start) % self._stride == 0 and 2 * left >= self._stride:
             # As the mean over one minibatch, this is the sum of the pass's losses.
-            total = decision.evaluator.scores(1, 1, decision.group)["loss"]
-            self._add_point(total, decision.history[-1]["step"] if decision.history else 0)
+            self._add_point(decision.evaluator.scores(1, 1, decision.group)["loss"], start)
             must_write |= time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES
         if must_write and self._writes:
             assert decision.device is not None
@@ -129,8 +127,9 @@ class Observer:
         """A file that cannot be written must not end the run."""
         if not self._writes:
             return
-        self._overview.facts, self._written = outline.facts(self._workflow), time.monotonic()
+        self._written = time.monotonic()
         try:
+            self._overview.facts = outline.facts(self._workflow)
             self._overview.write(self._folder)
             if self._events is not None:
                 self._events.update(self._overview.curve, self._decision.history)
