@@ -93,5 +93,7 @@ def _bands(product: Matmul, traits: Traits, vectors: int) -> int:
     """As few as keep the sums in the cache and the cores busy."""
     rows, columns, _ = product.sizes
     panels = ceil_div(columns, vectors * traits.vector(product.out.dtype))
-    for_cores = min(ceil_div(traits.compute_units, panels), rows // MIN_BAND_ROWS)
+    # A weight gradient is cut by rows if it can be, as the optimizer's cores will take it.
+    wanted = traits.compute_units if product.transpose_a else ceil_div(traits.compute_units, panels)
+    for_cores = min(wanted, rows // MIN_BAND_ROWS)
     return max(ceil_div(rows * vectors * traits.vector_bytes, BAND_BYTES), for_cores)
