@@ -45,10 +45,10 @@ def test_it_keeps_what_a_stable_sort_keeps(device, dtype, k):
         np.testing.assert_array_equal(codec.decode(codec.encode(x)), by_sorting(x, k), name)
 
 
-@pytest.mark.parametrize("lanes", [2, 32])
-def test_a_lane_may_have_many_bins(lanes):
+def test_a_lane_may_have_many_bins():
+    """Two lanes are the fewest that share the bins. tests/kernels/test_small_groups.py has 8."""
     device = construct(list_devices("ocl")[0].address, "gpu")
-    device.traits = replace(device.traits, max_lanes=lanes)
+    device.traits = replace(device.traits, max_lanes=2)
     codec = Codec("topk(400)", device)
     for name, values in samples(np.float32):
         x = values.astype(np.float32)
