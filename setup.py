@@ -32,7 +32,13 @@ setup(
         "Typing :: Typed",
     ],
     python_requires=">=3.10",
-    install_requires=["numpy", "pyarrow", "pyopencl", "rich", "safetensors"],
+    install_requires=[
+        "numpy>=2",  # Before that, float32 scalars turn into float64.
+        "pyarrow>=16.1",
+        "pyopencl>=2026.1.4",  # Some before it take no None for a pointer.
+        "rich>=13",
+        "safetensors>=0.5",
+    ],
     extras_require={
         "cuda": CUDA,
         "pycuda": ["pycuda>=2026.1", *CUDA_LIBRARIES],

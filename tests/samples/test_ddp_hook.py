@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.cli.made_up import write_fashion
+from tests.test_manual import examples
 
 
 def test_two_processes(tmp_path):
@@ -50,6 +51,12 @@ def as_rank(rank, folder):
             loss_of(model, step).backward()
             optimizer.step()
         return state
+
+    (shown,) = examples("several-machines.md")
+    model = nn.parallel.DistributedDataParallel(net := nn.Linear(6, 50, bias=False))
+    exec(shown, {**vars(ddp_hook), "net": net, "model": model})
+    model(torch.ones(1, 6)).square().sum().backward()
+    assert 0 < net.weight.grad.count_nonzero() <= 2 * 3  # a hundredth of 300 from each rank
 
     def loss_of(model, step):
         inputs = torch.randn(4, 6, generator=torch.Generator().manual_seed(2 * step + rank))

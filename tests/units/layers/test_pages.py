@@ -5,7 +5,7 @@ import pytest
 from jarilo.units import Layer
 from tests.test_manual import examples
 
-PAGES = ["layers.md", "normalization.md", "units.md", "veles.md", "own-units.md"]
+PAGES = ["layers.md", "normalization.md", "units.md", "updates.md", "veles.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
