@@ -1,15 +1,17 @@
 """Ctrl-C and SIGTERM for a command that has something to save before it ends."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from jarilo.cluster.launcher import ECHO_SECONDS, launched_as
 
 # A rank gets each signal from its launcher and from its supervisor, which may be slow.
 _RANKS_ECHO_SECONDS = 3.0
+_NOTICE = b"Saving at the end of this step or epoch. A second signal ends the run at once.\n"
 
 _is_command = False
 
@@ -44,12 +46,16 @@ def deferred() -> Iterator[Callable[[], int] | None]:
         yield None
         return
     waiting, since = 0, 0.0
-    echo = ECHO_SECONDS if launched_as()[1] == 1 else _RANKS_ECHO_SECONDS
+    rank, ranks = launched_as()
+    echo = ECHO_SECONDS if ranks == 1 else _RANKS_ECHO_SECONDS
 
     def note(number: int, _: object) -> None:
         nonlocal waiting, since
         if not waiting:
             waiting, since = number, time.monotonic()
+            if not rank:
+                with suppress(OSError):
+                    os.write(2, _NOTICE)  # The signal may have come in the middle of a print.
         elif time.monotonic() - since > echo:
             raise Interrupted(number)
 

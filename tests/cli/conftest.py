@@ -24,13 +24,17 @@ def workflow(hidden=8, die_at=None):
 
 
 @pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
+def elsewhere(tmp_path, monkeypatch, tmp_path_factory):
     """Each test works in an empty folder with `tiny.py`, whose epoch has four steps."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setenv("JARILO_BACKEND", "numpy")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     Path("tiny.py").write_text(TINY)
+    # Where bytecode is not kept, compiling is most of a new process's work.
+    if sys.dont_write_bytecode:
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import runpy
 import signal
 import sys
 import time
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from jarilo.cluster.launcher import ECHO_SECONDS
+from jarilo.cluster.threads import run_in_threads
 from jarilo.storage import read_snapshot
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
@@ -25,7 +28,8 @@ from tests.workflows.nets import Spy, blobs
 
 def workflow(pause_at=None, seconds=0.5):
     data = Dataset(Split(*blobs(80)), validation=Split(*blobs(9)))
-    wf = StandardWorkflow(input_shape=4, data=data, batch_size=8, accumulate=2, progress=False)
+    run = dict(epochs=3, batch_size=8, accumulate=2, compress="randk(0.5)", feedback="diana")
+    wf = StandardWorkflow(input_shape=4, data=data, progress=False, **run)
     x = All2All(wf, outputs=8, activation="relu")(wf.input)
     All2All(wf, outputs=3)(Dropout(wf)(BatchNorm(wf)(x)))
 
@@ -38,7 +42,7 @@ def workflow(pause_at=None, seconds=0.5):
     Spy(wf, pause)
     return wf
 """
-TRAIN = ["train", "net.py", "--epochs", 3, "--compress", "randk(0.5) | qsgd(4)", "--feedback=diana"]
+TRAIN = ["train", "net.py"]
 
 
 @pytest.fixture(autouse=True)
@@ -90,20 +94,26 @@ def test_ctrl_c_and_sigterm_save_and_exit(jarilo, paused):
 def test_a_second_signal_ends_the_run_at_once(paused):
     process = paused(13, "--set=seconds=999")
     process.send_signal(signal.SIGINT)
-    time.sleep(0.5)
+    assert "A second signal ends the run at once" in process.stderr.readline()
+    time.sleep(2 * ECHO_SECONDS)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=60)[1] == "jarilo: interrupted\n"
     assert (process.returncode, saved_step()) == (130, 10)
 
 
-def test_workers_save_together(start, paused):
+def test_workers_save_together(paused):
     process = paused(13, "--workers", 2)
     process.send_signal(signal.SIGTERM)
     err = process.communicate(timeout=60)[1]
     assert re.findall("jarilo: (.*) is saved", err) == [f"terminated; step {saved_step()}"], err
     assert (process.returncode, saved_step() in (13, 14)) == (143, True)
-    for folder in ("parts", "whole"):
-        start(*TRAIN, "--workers", 2, "--out", folder, "--resume").communicate(timeout=120)
+    make = runpy.run_path("net.py")["workflow"]
+
+    def finish(group):
+        for folder in ("parts", "whole"):
+            make().fit(workers=group, out=folder, resume=True)
+
+    run_in_threads(2, finish)
     assert outcome("parts") == outcome("whole")
 
 

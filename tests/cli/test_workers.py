@@ -45,12 +45,8 @@ RUN = ["--steps", "10", "--compress", "topk(0.25)", "--snapshot-every", "5"]
 
 
 @pytest.fixture(autouse=True)
-def job_file(elsewhere, monkeypatch, tmp_path_factory):
+def job_file(elsewhere):
     Path("job.py").write_text(JOB)
-    # Where bytecode is not kept, compiling is most of a rank's work.
-    if sys.dont_write_bytecode:
-        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
 
 
 def call(*command):
