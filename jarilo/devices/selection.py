@@ -37,8 +37,8 @@ def open_device(
     The default is $JARILO_BACKEND, or else auto, which takes the best device that passes a probe
     kernel. Any other choice either works or raises. Opening a device again gives the same object.
     Auto says which device it chose, and printing a device shows its name.
-    `kernel_shape` forces the "cpu" or the "gpu" variant of the kernels on an OpenCL device, and with
-    "cpu", ocl prefers a CPU.
+    `kernel_shape` forces the "cpu" or the "gpu" variant of the kernels on an OpenCL device.
+    With "cpu", ocl prefers a CPU.
 
     The rest are permissions, which only CUDA uses: `vendor_libraries` to run dense layers by
     cuBLAS, `tf32` to let cuBLAS round their factors, and `replay` to run steps as CUDA graphs.

@@ -21,6 +21,7 @@ from jarilo.workflows import (
     backward,
     footprint,
     fusion,
+    mid_run,
     model_file,
     net,
     onnx_export,
@@ -170,7 +171,9 @@ class StandardWorkflow(TrainingWorkflow):
         device = open_device(backend or self.input.device or self.settings.backend)
         fuse = self.settings.fuse if fuse is None else validation.switch("fuse", fuse)
         fits = rows <= source.shape[0] <= batch_size
-        if not fits or not self._binder.is_ready(layers, device, fuse):
+        is_ready = fits and self._binder.is_ready(layers, device, fuse)
+        mid_run.check_predicting(self, is_ready=is_ready)
+        if not is_ready:
             footprint.check_predicting(layers, rows, device, self.settings.dtype, fuse)
             self._shape_net(rows)
             with self._binder.binding(layers, layers, device, fuse), device.building_together():

@@ -18,7 +18,14 @@ from jarilo.workflows.training import TrainingWorkflow
 # Products are tuned in this step, or in evaluation if they serve only there.
 STEP = 5
 _SCHEDULE_STEPS = 1000  # A schedule of five steps would start at a rate that may diverge.
-_ALONE = {"workers": 1, "out": None, "snapshot_every": None, "resume": False, "patience": None}
+_ALONE: dict[str, Any] = {
+    "workers": 1,
+    "out": None,
+    "snapshot_every": None,
+    "resume": False,
+    "patience": None,
+}
+_UNWATCHED = {"progress": False, "profile": False, "tensorboard": False}
 
 logger = logging.getLogger("jarilo")
 
@@ -55,7 +62,7 @@ class Tuner:
         workflow.runner, device.watcher = self._run, self._launch
         try:
             with tuning.suspended(), suppress(_Finished):
-                workflow.fit(**settings, **_ALONE, backend=device, progress=False, profile=False)
+                workflow.fit(**settings, **_ALONE, **_UNWATCHED, backend=device)
         finally:
             workflow.runner, device.watcher = None, None
 

@@ -148,5 +148,5 @@ def _remove(path: Path) -> None:
 @cache
 def _kernels_version() -> str:
     """Of the kernels, and of the code that plans products."""
-    paths = [*sorted(KERNELS.glob("*/*.*")), *sorted(Path(__file__).parent.glob("*.py"))]
+    paths = [*sorted(KERNELS.glob("*/*.*")), *sorted(Path(__file__).parent.rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
