@@ -160,7 +160,7 @@ def test_a_snapshot_of_format_1_always_opens():
         (lambda s: s["encoding/inputs/deviation"].fill(0), "normalization"),
         (lambda s: s.update({"encoding/inputs/mean": np.ones(3)}), "damaged"),
         (lambda s: s.update(model=[]), "damaged"),
-        (lambda s: s["model"]["layers"][1].update(sources=[7]), "damaged"),
+        (lambda s: s["model"]["layers"][1].update(sources=[7]), "index must be .* not 7"),
         (lambda s: s["model"]["layers"][1].update(type="user.Mine"), "layer Mine: import"),
     ],
 )
