@@ -144,7 +144,7 @@ def _section(run: Run) -> Element:
     cards.append(_times(run))
     if overview.graph:
         drawing = tag("div", graph(overview.graph), class_="scroll")
-        cards.append(card("Workflow", drawing, size="tall"))
+        cards.append(card("Workflow", drawing, note(f"{len(overview.graph)} units."), size="tall"))
     heading = tag("h2", _badge(run), id=f"run{run.number}")
     return tag("section", heading, note(" · ".join(settings)), fault, cards)
 

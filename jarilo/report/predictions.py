@@ -10,7 +10,7 @@ from jarilo.workflows.overview.contents import Json
 
 # With more classes, the matrix has those that are confused most.
 _MOST_CLASSES = 20
-_SIDE, _LETTER, _LONGEST_NAME = 360, 6.3, 14
+_SIDE, _LETTER, _LONGEST_NAME = 360, 7.2, 13
 
 
 def cards(findings: Json, style: str) -> Iterator[Element]:

@@ -11,10 +11,11 @@ import pytest
 
 from jarilo import StandardWorkflow
 from jarilo.cli import main
-from jarilo.data import read_table
+from jarilo.data import Dataset, Split, read_table
 from jarilo.errors import DivergenceError
 from jarilo.report import charts, page
 from jarilo.units import All2All
+from jarilo.workflows.comparison import compare
 from tests.workflows.nets import QUIET, blobs, dense, forked, interrupt, pictures
 
 X, Y = blobs()
@@ -114,10 +115,12 @@ def test_times_are_those_of_the_profile_and_metrics_alone_will_do():
 
 
 def test_a_comparison_stands_for_its_runs():
-    for seed in (0, 1):
-        dense().fit(X, Y, out=f"all/none/seed-{seed}")
-    Path("all/comparison.json").write_text("{}")
-    assert {"none/seed-0", "none/seed-1"} <= set(Page("all").texts)
+    compare(
+        lambda: dense(data=Dataset(Split(X, Y))), ["sign"], seeds=2, out="all", tensorboard=True
+    )
+    (codec,) = (path.name for path in Path("all").glob("sign*"))
+    assert {f"{codec}/seed-0", f"{codec}/seed-1"} <= set(Page("all").texts)
+    assert len(list(Path("all").glob("*/*/tensorboard/events*"))) == 2
 
 
 @pytest.mark.parametrize(

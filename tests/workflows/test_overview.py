@@ -45,9 +45,8 @@ def matrix_of(findings):
     return matrix
 
 
-@pytest.mark.parametrize("backend", ["numpy", "ocl"])
-def test_findings_agree_with_predict_and_the_run_is_unchanged(tmp_path, backend):
-    workflow, plain = dense(backend=backend), dense(backend=backend)
+def test_findings_agree_with_predict_and_the_run_is_unchanged(tmp_path, device):
+    workflow, plain = dense(backend=device), dense(backend=device)
     workflow.fit(X, Y, test=HELD, epochs=4, out=tmp_path)
     plain.fit(X, Y, test=HELD, epochs=4)
     assert workflow.result["weights_sha256"] == plain.result["weights_sha256"]

@@ -75,9 +75,9 @@ class _Runner:
         self._make, self._given = make, settings
         self._latest: TrainingWorkflow | None = None
         self.shared = shared = self._new_workflow().defaults.override(settings)
-        if shared.out is None and (shared.resume or shared.snapshot_every):
-            asked = "resume" if shared.resume else "snapshot_every"
-            raise JariloValueError(f"{asked} needs out, the folder of the comparison")
+        for asked in ("resume", "snapshot_every", "tensorboard"):
+            if shared.out is None and getattr(shared, asked):
+                raise JariloValueError(f"{asked} needs out, the folder of the comparison")
         self.group = group = workers.group_for(shared)
         self._is_reporter = group is None or group.rank == 0
         path = Path(shared.out) if shared.out is not None and self._is_reporter else None
@@ -107,7 +107,7 @@ class _Runner:
     def _rehearse(self, row: Row) -> None:
         """Two steps meet whatever would refuse the codec, and build its kernels off the clock."""
         settings = self._settings_for(row, steps=2, progress=False)
-        settings |= {"out": None, "resume": False, "snapshot_every": None}
+        settings |= {"out": None, "resume": False, "snapshot_every": None, "tensorboard": False}
         settings.pop("epochs", None)
         if self.shared.dense_steps and row.codec != "none":
             settings["dense_steps"] = 1
