@@ -52,12 +52,6 @@ def as_rank(rank, folder):
             optimizer.step()
         return state
 
-    (shown,) = examples("several-machines.md")
-    model = nn.parallel.DistributedDataParallel(net := nn.Linear(6, 50, bias=False))
-    exec(shown, {**vars(ddp_hook), "net": net, "model": model})
-    model(torch.ones(1, 6)).square().sum().backward()
-    assert 0 < net.weight.grad.count_nonzero() <= 2 * 3  # a hundredth of 300 from each rank
-
     def loss_of(model, step):
         inputs = torch.randn(4, 6, generator=torch.Generator().manual_seed(2 * step + rank))
         return model(inputs).square().mean()
@@ -90,6 +84,12 @@ def as_rank(rank, folder):
     other = flat(whole.parameters())
     distributed.broadcast(other, 0)
     assert flat(resumed.parameters()).equal(other)
+
+    (shown,) = examples("several-machines.md")
+    model = nn.parallel.DistributedDataParallel(net := nn.Linear(6, 50, bias=False))
+    exec(shown, {**vars(ddp_hook), "net": net, "model": model})
+    model(torch.ones(1, 6)).square().sum().backward()
+    assert 0 < net.weight.grad.count_nonzero() <= 2 * 3  # a hundredth of 300 from each rank
 
     distributed.init_process_group = lambda _: None
     ddp_hook.main("topk(0.01)", folder)
