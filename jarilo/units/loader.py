@@ -131,6 +131,10 @@ class FullBatchLoader(AcceleratedUnit):
             moves = self._moves if table.shape[:2] == inputs.shape[:2] else Array()
             self._tables.append((table, moves, self.minibatch_targets))
             units = encoding.targets.deviation / self.data.full_scale
+            if (largest := np.max(units)) > np.finfo(self.dtype).max:
+                raise JariloValueError(
+                    f"the targets vary by {largest:g}, too much for {self.dtype}: train in float64"
+                )
             self.target_units.assign(table.per_value(units))
         for table, _, minibatch in self._tables:
             minibatch.allocate((rows, *table.shape), self.dtype)

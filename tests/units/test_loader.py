@@ -101,6 +101,7 @@ def test_it_goes_on_from_a_saved_step():
         ({"minibatch_size": 0}, "minibatch_size"),
         ({"data": Dataset(DATA.train, Split(VALUES[:1], ["d"]))}, "validation label 'd'"),
         ({"data": Dataset(DATA.train, Split(VALUES * 1e300, LABELS))}, "too large for float32"),
+        ({"data": Dataset(Split(VALUES, VALUES * 1e60))}, "too much for float32: train in float64"),
     ],
 )
 def test_bad_input_is_refused(settings, cause):

@@ -1,3 +1,3 @@
-#include "dialect.cl"
+#include "claims.cl"
 #include "stored.cl"
 #include "gradients.inc"

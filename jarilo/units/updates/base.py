@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jarilo.devices import Array, Launch, Program, Shape
-from jarilo.devices.chunks import Batch, ChunkTable
+from jarilo.devices.chunks import Batch
 from jarilo.devices.source import Defines
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Workflow
@@ -228,16 +228,9 @@ class Update(AcceleratedUnit):
     # Kernels
 
     def kernel_init(self) -> None:
-        self._chunks = ChunkTable(
-            self._masters,
-            self.weights,
-            self.gradients,
-            *(getattr(self, slot) for slot in self._slots),
-            chunk_size=tensors.CHUNK_SIZES[self.kernel_device.traits.kernel_shape],
-        )
-        if self.kernel_device.traits.kernel_shape == "cpu":
-            for batch in self._chunks.batches:
-                tensors.interleave(batch.chunks, self.weights)
+        slots = (getattr(self, slot) for slot in self._slots)
+        lists = self._masters, self.weights, self.gradients, *slots
+        self._chunks = tensors.chunk_table(self.kernel_device, *lists)
         self._programs = {dtype: self._build(dtype) for dtype in {w.dtype for w in self.weights}}
         self._peaks, self._squares = self._scratch(1), self._scratch(1)
         measures = (self._peaks, self._squares)

@@ -28,10 +28,6 @@ class _GradientPass(AcceleratedUnit):
     def prepare(self) -> None:
         self._dtype = tensors.check_list("gradients", self.gradients)
 
-    def _chunks(self, *companions: Sequence[Array]) -> ChunkTable:
-        size = tensors.CHUNK_SIZES[self.kernel_device.traits.kernel_shape]
-        return ChunkTable(self.gradients, *companions, chunk_size=size)
-
     def _build(self, like: Array) -> Program:
         defines = {"HALF": like.dtype == np.float16}
         return Program(self.kernel_device, "gradients", defines, self._dtype)
@@ -77,7 +73,7 @@ class GradientAccumulator(_GradientPass):
                     total.mem[...] = 0
 
     def kernel_init(self) -> None:
-        chunks = self._chunks(self._totals)
+        chunks = tensors.chunk_table(self.kernel_device, self.gradients, self._totals)
         self._adding, self._ending = (self._over(chunks, "accumulate", end) for end in (0, 1))
 
     def kernel_run(self) -> None:
@@ -132,7 +128,7 @@ class GradientClipper(_GradientPass):
                 gradient[...] = values * (self.max_norm / root)
 
     def kernel_init(self) -> None:
-        chunks = self._chunks()
+        chunks = tensors.chunk_table(self.kernel_device, self.gradients)
         measures = [Array.zeros(chunks.chunk_count, self._dtype) for _ in range(2)]
         arguments = *measures, self._norm, chunks.chunk_count
         self.launches = [

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jarilo.devices import Array, pack
+from jarilo.devices import Array, KernelDevice, pack
 from jarilo.devices.array import first_overlap
+from jarilo.devices.chunks import ChunkTable
 from jarilo.errors import JariloTypeError, JariloValueError
 
 CHUNK_SIZES = {"cpu": 8192, "gpu": 2048}
@@ -70,15 +71,21 @@ def _refuse_overlaps(lists: dict[str, Sequence[Array]]) -> None:
         )
 
 
-def interleave(chunks: Array, tensors: Sequence[Array]) -> None:
-    """Sort the rows of a ChunkTable's batch by how far through its tensor each chunk lies.
+def chunk_table(device: KernelDevice, *lists: Sequence[Array]) -> ChunkTable:
+    """For a CPU, its rows are sorted by how far through its tensor each chunk lies.
 
     A core then gets the same part of every tensor, as it does in the products that use them.
     """
-    rows = chunks.numpy()
-    _, tensor, start, length = rows.T[:4]
-    sizes = np.array([array.size for array in tensors])
-    chunks.assign(rows[np.argsort((start + length / 2) / sizes[tensor], kind="stable")])
+    shape = device.traits.kernel_shape
+    table = ChunkTable(*lists, chunk_size=CHUNK_SIZES[shape])
+    if shape == "cpu":
+        sizes = np.array([array.size for array in lists[0]])
+        for batch in table.batches:
+            rows = batch.chunks.numpy()
+            _, tensor, start, length = rows.T[:4]
+            middles = (start + length / 2) / sizes[tensor]
+            batch.chunks.assign(rows[np.argsort(middles, kind="stable")])
+    return table
 
 
 def companions(

@@ -12,7 +12,7 @@ from jarilo.devices import Array
 from jarilo.units import Activation, All2All, AvgPooling, Conv, Dropout, GDAll2All, MaxPooling
 from jarilo.units.products import Epilogue, Matmul
 from jarilo.units.products.tuning import Choice
-from tests.units.products.test_products import device_like
+from tests.devices.likenesses import device_like
 
 
 def operands(rows, columns, depth):
