@@ -116,6 +116,7 @@ class Dataset:
     A `mean` and a `deviation` take the place of those of the training inputs. `stream` says whether
     to read each minibatch as it is needed, and by default the set's size decides.
     `schema` and `crop` say how a reader has made the samples, so that new files are read alike.
+    `class_names` are what a report calls the labels 0, 1 and so on.
     """
 
     train: Split
@@ -129,6 +130,7 @@ class Dataset:
     stream: bool | None = None
     schema: Schema | None = None
     crop: bool = False
+    class_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
@@ -136,6 +138,8 @@ class Dataset:
         validation.integer("shift", self.shift, least=0, most=2**20)
         if not all(isinstance(split, Split) for split in [self.train, *self.splits.values()]):
             raise JariloTypeError("the parts of a Dataset must be Splits: Split(inputs, targets)")
+        if self.class_names is not None and not _are_names(self.class_names):
+            raise JariloTypeError(f"class_names must be a list of texts, not {self.class_names!r}")
         if self.stream is not None:
             validation.switch("stream", self.stream)
         if self.mean is not None or self.deviation is not None:
@@ -224,6 +228,10 @@ def _strata(targets: Samples | None) -> NDArray[Any] | None:
         return labels
     found = np.unique(labels)
     return labels if 2 * len(found) <= len(labels) and not (found % 1).any() else None
+
+
+def _are_names(names: object) -> bool:
+    return isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
 
 
 def _sample_shape(samples: Samples | None) -> tuple[int, ...]:

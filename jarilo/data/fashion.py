@@ -17,6 +17,10 @@ MIRRORS = (
     "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
     "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
 )
+CLASS_NAMES = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+)
 FILES = (
     RemoteFile(
         "train-images-idx3-ubyte",
@@ -54,7 +58,8 @@ def fashion_mnist(folder: PathLike | None = None) -> Dataset:
         raise JariloValueError(
             f"{train_images} has images of shape {train_size}, but {test_images} of {test_size}"
         )
-    return Dataset(train=train, test=test, full_scale=255)
+    names = CLASS_NAMES if folder is None else None  # A folder may hold MNIST's digits.
+    return Dataset(train=train, test=test, full_scale=255, class_names=names)
 
 
 def _default_files() -> list[Path]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -150,9 +150,17 @@ def _slots(layer: Layer) -> Iterator[tuple[str, _Slot]]:
         slot = _Slot(array, shapes.get(name, array.shape))
         if isinstance(layer, Conv | Deconv) and name == "weights":
             slot = _kernels(layer)
+        elif name == "running_variance":
+            slot = replace(slot, convert=_variances)
         elif isinstance(layer, All2All) and name in ("weights", "bias"):
             slot = _dense_weights(layer) if name == "weights" else _dense_bias(layer)
         yield f"{layer.label}.{names.get(name, name)}", slot
+
+
+def _variances(values: Values) -> Values:
+    if (values < 0).any():
+        raise JariloValueError("holds a negative variance")
+    return values
 
 
 def _kernels(layer: Conv | Deconv) -> _Slot:

@@ -84,3 +84,9 @@ def test_without_targets_keeps_all_else():
 def test_parts_that_do_not_fit_are_refused(parts, error, cause):
     with pytest.raises(error, match=cause):
         Dataset(**{"train": LABELLED, **parts})
+
+
+@pytest.mark.parametrize("names", ["ab", [0, 1], 2])
+def test_class_names_are_texts(names):
+    with pytest.raises(JariloTypeError, match="class_names must be a list of texts"):
+        Dataset(LABELLED, class_names=names)

@@ -41,6 +41,8 @@ def test_an_unpacked_file_goes_before_its_gz_twin_and_folders_are_passed_over(fo
 def test_debians_folder_is_the_default(folder, monkeypatch):
     monkeypatch.setattr(fashion, "DEBIAN_FOLDER", folder)
     assert_is_tiny_mnist(fashion_mnist())
+    assert fashion_mnist().class_names[9] == "Ankle boot"
+    assert fashion_mnist(folder).class_names is None
 
 
 def test_every_missing_file_is_named(folder):

@@ -43,8 +43,9 @@ def fuzz(trial, *, count):
         elif SECONDS and time.process_time() - start > SLOWEST_TRIAL:
             outcome = f"too slow for {str(notes)[:60]}"
         outcomes[outcome] += 1
-        if outcome not in ("right", "refused"):
-            faults.setdefault(outcome, f"seed {seed}: {outcome}\n    {str(notes)[:500]}")
+        if outcome not in ("right", "refused", *faults):
+            faults[outcome] = f"seed {seed}: {outcome}\n    {str(notes)[:500]}"
+            print(faults[outcome], flush=True)
     print(f"{outcomes.total()} trials: {outcomes['right']} right, {outcomes['refused']} refused")
     assert not faults, "\n".join(faults.values())
     assert outcomes["right"], "the damage is too heavy to get past the first check"

@@ -117,6 +117,14 @@ def test_every_fault_is_named_and_nothing_changes(tmp_path):
     np.testing.assert_equal(weights_of(workflow), before)
 
 
+def test_a_negative_variance_is_refused(tmp_path):
+    workflow, twin = StandardWorkflow(input_shape=4, **QUIET), nn.BatchNorm1d(4)
+    BatchNorm(workflow, name="norm")(workflow.input)
+    twin.running_var[2] = -1
+    with pytest.raises(JariloError, match=r"norm\.running_var holds a negative variance"):
+        workflow.load_pytorch(stored(twin, tmp_path), rename={"": "norm"})
+
+
 def test_tied_weights_come_once_or_alike(tmp_path):
     workflow, kernels = forked(), torch.rand(2, 2, 3, 3)
     others = ["Encoder.bias", "All2All"]
