@@ -6,6 +6,7 @@ object under the metadata key "jarilo". A checksum covers both. Reading one runs
 
 import json
 import os
+import re
 import sys
 import uuid
 import zlib
@@ -24,6 +25,7 @@ from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 SNAPSHOT_VERSION = 1
 MAX_HEADER_BYTES = 100_000_000  # the JSON and the arrays' names, as safetensors has it
 _HEADER_LIMIT = f"all that is not an array must fit in {MAX_HEADER_BYTES:,} bytes"
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # UTF-8 cannot hold one.
 _CHECKSUM_KEY = ', "checksum": '
 
 PathLike = str | os.PathLike[str]
@@ -102,7 +104,7 @@ def write_snapshot(path: PathLike, state: Mapping[str, Any]) -> None:
     """Numpy's scalars and arrays of text go into the JSON, and come back as Python's own types."""
     arrays, values = {}, {}
     for name, value in state.items():
-        if not isinstance(name, str) or name == "__metadata__":
+        if not isinstance(name, str) or name == "__metadata__" or _SURROGATE.search(name):
             raise JariloTypeError(f"cannot write {path}: {name!r} cannot name a part of a state")
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
             arrays[name] = np.require(value, value.dtype.newbyteorder("="), "C")

@@ -119,6 +119,12 @@ def test_what_a_snapshot_cannot_hold_is_named_and_the_former_one_stays(path, val
     assert storage.read_snapshot(path) == {"step": 1}
 
 
+@pytest.mark.parametrize("name", [1, "__metadata__", "\ud800"], ids=ascii)
+def test_a_name_that_a_snapshot_cannot_hold_is_refused(path, name):
+    with pytest.raises(JariloTypeError, match="cannot name a part"):
+        storage.write_snapshot(path, {name: np.ones(1)})
+
+
 def test_a_snapshot_gives_back_arrays_and_values(path):
     arrays = {
         "transposed": np.arange(6, dtype=np.float32).reshape(2, 3).T,

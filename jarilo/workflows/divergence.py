@@ -5,6 +5,7 @@ from the bad step on, and samples and random draws depend on the step's number a
 can be made again, unfused, with a look at each unit's results. A healthy run pays nothing for this.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jarilo.cluster import Group
 from jarilo.devices import Array
 from jarilo.errors import DivergenceError, JariloError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
@@ -33,8 +35,10 @@ _LEFT_OUT = (
 _LOWER_THE_RATE = "try a lower learning rate"
 _OUTLIER = 1e6  # Samples of this size are a likelier cause than the rate.
 
+logger = logging.getLogger("jarilo")
 
-class Stretch(NamedTuple):
+
+class _Stretch(NamedTuple):
     """The training steps from `first` to `last`, or the pass over another set that follows them."""
 
     split: str
@@ -53,12 +57,15 @@ class _OverError(Exception):
     """Leaves the workflow's loop."""
 
 
-def check_weights(workflow: TrainingGraph) -> None:
-    """An update that overflows shows in the next gradient, which the last one never has."""
-    if name := weights.first_not_finite(weights.learnt(workflow.units_of(Layer))):
-        raise DivergenceError(
-            f"{name} is not finite after step {workflow.loader.step}: {_LOWER_THE_RATE}"
-        )
+def check_weights(workflow: TrainingGraph, group: Group | None = None) -> None:
+    """An update that overflows shows in the next gradient, which the last one never has.
+
+    With a `group`, all ranks raise together, since their running statistics may differ.
+    """
+    own = weights.first_not_finite(weights.learnt(workflow.units_of(Layer)))
+    if name := next(filter(None, [own] if group is None else group.share(own)), None):
+        workflow.decision.has_diverged = True
+        raise DivergenceError(f"{name} is not finite after step {workflow.loader.step}")
 
 
 def explain(workflow: TrainingGraph, error: DivergenceError, run: Callable[[], None]) -> str | None:
@@ -73,14 +80,9 @@ def explain(workflow: TrainingGraph, error: DivergenceError, run: Callable[[], N
         return None
     if made and updates and (name := weights.first_not_finite(workflow.parameters())):
         return f"at step {made}, the update made {name} not finite: {_LOWER_THE_RATE}"
-    if made < loader.step:  # Gradient units that update by themselves halt one by one.
-        stretch = Stretch("train", made + 1, made + 1, not any(_own_updates(workflow)))
-    elif loader.training:  # The loss has overflowed with finite gradients, so updates went on.
-        first = (loader.epoch_number - 1) * loader.steps_per_epoch + 1
-        stretch = Stretch("train", first, loader.step, is_exact=False)
-    else:
-        stretch = Stretch(loader.minibatch_class, made, made, is_exact=True)
-
+    stretch = _suspect_stretch(workflow, made)
+    if workflow.settings.progress and not loader.rank:
+        logger.info("Training has diverged. Looking for the cause, unit by unit.")
     probe = _Probe(workflow, stretch)
     # The unfused net may not fit the device, and the first error is then the one to tell.
     with suppress(JariloError, MemoryError, _OverError), np.errstate(all="ignore"):
@@ -94,6 +96,23 @@ def explain(workflow: TrainingGraph, error: DivergenceError, run: Callable[[], N
     return text if stretch.is_exact else f"{error}. With the latest weights, {text}"
 
 
+def _suspect_stretch(workflow: TrainingGraph, updates_made: int) -> _Stretch:
+    loader = workflow.loader
+    if updates_made < loader.step:
+        # Gradient units that update by themselves halt one by one.
+        is_exact = not any(_own_updates(workflow))
+        return _Stretch("train", updates_made + 1, updates_made + 1, is_exact)
+    if loader.training or weights.first_not_finite(_statistics(workflow)):
+        # The loss or a statistic has overflowed with finite gradients, so updates went on.
+        first = (loader.epoch_number - 1) * loader.steps_per_epoch + 1
+        return _Stretch("train", first, loader.step, is_exact=False)
+    return _Stretch(loader.minibatch_class, loader.step, loader.step, is_exact=True)
+
+
+def _statistics(workflow: TrainingGraph) -> dict[str, Array]:
+    return weights.statistics(workflow.units_of(Layer))
+
+
 def _own_updates(workflow: TrainingGraph) -> Iterator[Update]:
     for unit in workflow.units_of(WeightedGradient):
         if unit.apply_gradient:
@@ -103,7 +122,7 @@ def _own_updates(workflow: TrainingGraph) -> Iterator[Update]:
 class _Probe:
     """Runs each unit in the workflow's place, and reads its results."""
 
-    def __init__(self, workflow: TrainingGraph, stretch: Stretch) -> None:
+    def __init__(self, workflow: TrainingGraph, stretch: _Stretch) -> None:
         self._workflow, self._loader, self._stretch = workflow, workflow.loader, stretch
         self.finding: _Finding | None = None
         self._moment = 0
@@ -116,6 +135,8 @@ class _Probe:
         assert device is not None
         workflow.settings = workflow.settings.override({"fuse": False})
         workflow.initialize(device)
+        for array in _statistics(workflow).values():  # Training only writes them.
+            array.assign(np.nan_to_num(array.numpy(), nan=1, posinf=1, neginf=1))
         self._loader.max_steps = self._stretch.last
         self._loader.restore({"step": self._stretch.first - 1})
         workflow.decision.complete <<= False
@@ -149,11 +170,11 @@ class _Probe:
         return not only_watches and not isinstance(unit, _LEFT_OUT)
 
     def _look_at(self, unit: Unit) -> None:
-        results = _results(unit)
+        own = _results(unit)
+        results = {array: f"its {name}" for array, name in own.items()}
         if unit.result_attrs is None and not type(unit).__module__.startswith("jarilo."):
             results |= self._seen  # It may have written to any of them.
-        for array, name in _results(unit).items():
-            self._seen[array] = name.replace("its ", f"{unit.label}'s ")
+        self._seen |= {array: f"{unit.label}'s {name}" for array, name in own.items()}
         for array, name in results.items():
             peak = float(np.abs(array.numpy()).max(initial=0))
             if not math.isfinite(peak):
@@ -193,13 +214,15 @@ class _Probe:
 
 def _results(unit: Unit) -> dict[Array, str]:
     """The Arrays of real numbers that a unit has just written, with their names."""
-    names = {name: f"its {name}" for name in unit.result_attrs or ("output",)}
-    names |= {name: f"its {name}" for name in vars(unit) if name.startswith("gradient_")}
+    names = [*(unit.result_attrs or ["output"])]
+    names += [name for name in vars(unit) if name.startswith("gradient_")]
+    if isinstance(unit, Layer):
+        names += unit.statistic_names()
     if isinstance(unit, Evaluator):
-        names = {"totals": "the loss", "err_output": "the loss's gradient"}
+        names.insert(0, "totals")
     return {
-        array: text
-        for name, text in names.items()
+        array: "loss" if name == "totals" else name
+        for name in names
         for array in arrays_in(getattr(unit, name, None))
         if array and array.dtype.kind == "f"
     }

@@ -12,7 +12,7 @@ from jarilo.storage import State, nest
 from jarilo.units import GradientCompressor, Layer, Snapshotter
 from jarilo.units.snapshotter import on_host
 from jarilo.units.updates import Update
-from jarilo.workflows import rank_states, weights, workers
+from jarilo.workflows import divergence, rank_states, weights, workers
 from jarilo.workflows.training_graph import TrainingGraph
 
 logger = logging.getLogger("jarilo")
@@ -50,6 +50,7 @@ class Replicas:
 
     def _collect(self) -> State:
         """Statistics are not averaged for this, so that saving has no effect on the run."""
+        divergence.check_weights(self._workflow, self._group)
         return rank_states.collect(self._group, on_host(self._workflow.state()))
 
     def _repair(self, arrays: dict[str, Array], when: str) -> None:

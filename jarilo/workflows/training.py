@@ -249,12 +249,12 @@ class TrainingWorkflow(TrainingGraph):
             try:
                 with profiled(self) as self.profile, display:
                     self.run()
+                divergence.check_weights(self, self.group)
             except DivergenceError as error:
                 self._winding_up = True  # The loop is to heed no vote and no signal.
                 if cause := divergence.explain(self, error, super().run):
                     raise DivergenceError(cause) from error
                 raise
-            divergence.check_weights(self)
 
     def _announce(self) -> None:
         out, done = self.settings.out, self.loader.step

@@ -132,6 +132,22 @@ def test_a_loss_that_overflows_with_finite_gradients_is_traced():
     assert re.search("train loss is inf by step 5.* at step 3, EvaluatorMSE.* sample 19 ", message)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_sample_that_spoils_only_a_running_variance_is_named(workers, tmp_path):
+    inputs = X.copy()
+    inputs[21] = 1e25
+
+    def work(group):
+        workflow = StandardWorkflow(input_shape=4, normalization="none", batch_size=8, **QUIET)
+        All2All(workflow, outputs=3)(BatchNorm(workflow)(workflow.input))
+        run = {"shuffle": False, "out": tmp_path, "snapshot_every": 1}
+        return cause(workflow, inputs, Y, workers=group, **run)
+
+    (message,) = set(run_in_threads(workers, work))
+    assert re.search("at step 3, BatchNorm, .* inf in its running_variance.* sample 21 ", message)
+    assert read_snapshot(tmp_path / "last.safetensors")["units/FullBatchLoader/step"] == 2
+
+
 def test_a_hand_wired_net_with_its_own_rule_is_traced():
     message = cause(ByHand(lr=1e12, epochs=3), X)
     assert re.search(r"at step \d+, (GD)?All2All, in the|the update made All2All", message)

@@ -224,7 +224,7 @@ def test_divergence_stops_the_run_before_it_spoils_the_snapshot(device, compress
 @pytest.mark.parametrize("saving", [False, True])
 def test_a_last_update_that_overflows_is_divergence(saving, tmp_path):
     workflow = dense(normalization="none", optimizer="sgd", lr=3e38, steps=1)
-    with pytest.raises(DivergenceError, match="is not finite after step 1"):
+    with pytest.raises(DivergenceError, match=r"at step 1, the update made .* not finite"):
         workflow.fit(X, 100 * X[:, :3], out=tmp_path if saving else None)
     assert not (tmp_path / "last.safetensors").exists()
 
