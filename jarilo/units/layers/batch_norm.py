@@ -1,5 +1,6 @@
 """Batch normalization, of Ioffe and Szegedy (2015)."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -46,6 +47,11 @@ class BatchNorm(Normalization):
         validation.number("momentum", self.momentum, least=0, most=1)
         for moment in (self.batch_mean, self.batch_variance):
             moment.allocate(self.scale.shape, self.scale.dtype)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        if (self.running_variance.numpy() < 0).any():
+            raise JariloValueError("the saved running_variance is negative")
 
     def run(self) -> None:
         if self.device is not None and self.input.size == self.scale.size and _measures(self):
