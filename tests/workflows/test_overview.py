@@ -163,6 +163,15 @@ def test_one_output_tells_two_classes_apart(tmp_path):
     np.testing.assert_array_equal(matrix_of(findings), expected)
 
 
+def test_classes_have_the_datas_names_and_filters_are_of_the_layer_that_runs_first(tmp_path):
+    workflow = StandardWorkflow(input_shape=4, **QUIET)
+    All2All(workflow, outputs=3)(All2All(workflow, outputs=5, name="First")(workflow.input))
+    workflow.fit(Dataset(Split(X, Y), Split(*HELD), class_names=["ant", "bee"]), out=tmp_path)
+    overview = Overview.read(tmp_path)
+    assert overview.findings["classes"] == ["ant", "bee", "2"]
+    assert pixels(overview.filters["pictures"][0]).shape == (5, 4)
+
+
 def test_a_hand_wired_graph_has_its_links(tmp_path):
     ByHand().fit(Dataset(Split(X), test=Split(X[:9])), out=tmp_path)
     saved = json.loads((tmp_path / "overview.json").read_text())

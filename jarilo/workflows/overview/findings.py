@@ -73,8 +73,9 @@ class Examiner:
     def _of_labels(self, rows: NDArray[Any]) -> Json:
         count = max(self._evaluator.output.size // self._evaluator.output.shape[0], 2)
         known = self._loader.encoding.classes
-        names = [str(name) for name in (() if known is None else known.tolist())][:count]
-        names += map(str, range(len(names), count))
+        labels = [] if known is None else known.tolist()[:count]
+        given = dict(enumerate(self._data.class_names or ()))
+        names = [given.get(label, str(label)) for label in (*labels, *range(len(labels), count))]
         rows = rows[(rows[:, 1] >= 0) & (rows[:, 1] < count)]
         cells, counts = np.unique(rows[:, 1] * count + rows[:, 2], return_counts=True)
         confusion = np.column_stack([*divmod(cells, count), counts]).astype(int).tolist()

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from jarilo.errors import DivergenceError, JariloError, JariloValueError
 from jarilo.units import Snapshotter
-from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.workflows.overview import outline, pictures
 from jarilo.workflows.overview.contents import Overview
 from jarilo.workflows.overview.findings import Examiner
@@ -56,6 +55,7 @@ class Observer:
         self._stride = min(max(workflow.total_steps // _POINTS, _LEAST_STRIDE), _LONGEST_STRIDE)
         self._snapshots_every = [x.every for x in workflow.units_of(Snapshotter) if x.every]
         self._examiner, self._first_steps = Examiner(self._decision), FirstSteps(workflow)
+        self._first_layer = outline.first_weighted(workflow)
         self._writes, self._written, self._has_warned = not self._loader.rank, 0.0, False
         self._events = EventFile(folder) if workflow.settings.tensorboard else None
         self._overview = self._resumed() if self._writes and self._loader.step else Overview()
@@ -110,8 +110,8 @@ class Observer:
         *earlier, record = self._decision.history
         start = earlier[-1]["step"] if earlier else 0
         self._add_point(record.get("train_loss", math.nan) * (record["step"] - start), start)
-        if self._writes and (layers := self._workflow.units_of(WeightedLayer)):
-            self._overview.filters = pictures.filters(layers[0], self._loader)
+        if self._writes:
+            self._overview.filters = pictures.filters(self._first_layer, self._loader)
         self._write()
 
     def _add_point(self, total: float, pass_start: int) -> None:

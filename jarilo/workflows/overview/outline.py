@@ -3,6 +3,7 @@
 from jarilo.graph import Unit, Workflow
 from jarilo.graph.schedule import Schedule
 from jarilo.units import GradientCompressor, Layer
+from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.progress import Progress
 from jarilo.units.updates import Update
 from jarilo.workflows.overview.contents import Json
@@ -29,8 +30,8 @@ def facts(workflow: TrainingGraph) -> Json:
 
 def graph(workflow: Workflow) -> list[Json]:
     """The units in the order in which they run. An inner workflow is one of them."""
-    order = Schedule(workflow.units, workflow.start_point, workflow.end_point).first_turns
-    places = {x: i for i, x in enumerate(x for x in order if not isinstance(x, Progress))}
+    shown = (unit for unit in _in_order(workflow) if not isinstance(unit, Progress))
+    places = {unit: place for place, unit in enumerate(shown)}
     return [
         {
             "name": unit.label,
@@ -40,6 +41,19 @@ def graph(workflow: Workflow) -> list[Json]:
         }
         for unit in places
     ]
+
+
+def first_weighted(workflow: Workflow) -> WeightedLayer | None:
+    """The first to run, which need not be the first that was made."""
+    for unit in _in_order(workflow):
+        found = first_weighted(unit) if isinstance(unit, Workflow) else unit
+        if isinstance(found, WeightedLayer):
+            return found
+    return None
+
+
+def _in_order(workflow: Workflow) -> list[Unit]:
+    return Schedule(workflow.units, workflow.start_point, workflow.end_point).first_turns
 
 
 def _shape(unit: Unit) -> list[int]:

@@ -46,7 +46,7 @@ def png(image: NDArray[Any], black: float, white: float) -> str:
     return base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()
 
 
-def filters(layer: WeightedLayer, loader: FullBatchLoader) -> Json | None:
+def filters(layer: WeightedLayer | None, loader: FullBatchLoader) -> Json | None:
     """A picture for each of the layer's first outputs; for rows of numbers, one of all weights."""
     if not isinstance(layer, Conv | All2All):
         return None
