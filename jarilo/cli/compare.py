@@ -9,7 +9,6 @@ from typing import Any
 from jarilo.cli import flags, job, workflow_file
 from jarilo.cluster.launcher import launched_as
 from jarilo.errors import JariloError
-from jarilo.workflows import TrainingWorkflow
 from jarilo.workflows.comparison import compare, folder, plot
 
 logger = logging.getLogger("jarilo")
@@ -18,9 +17,8 @@ logger = logging.getLogger("jarilo")
 def run(options: argparse.Namespace) -> int:
     picture, settings = _plot_file(options), flags.given_settings(options)
     with workflow_file.opened(options) as first:  # which locates the mistakes that show in training
-        wanted = first.defaults.workers if isinstance(first, TrainingWorkflow) else None
-        if options.workers is None and isinstance(wanted, int) and wanted > 1:
-            return job.launch(wanted, options)
+        if ranks := workflow_file.ranks_to_launch(first, options):
+            return job.launch(ranks, options)
         make = partial(_new_workflow, options)
         comparison = compare(make, options.codecs, seeds=options.seeds, **settings)
     if launched_as()[0] != 0:

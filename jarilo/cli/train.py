@@ -16,9 +16,8 @@ def run(options: argparse.Namespace) -> int:
         if not isinstance(workflow, TrainingWorkflow):
             _run_once(workflow, settings)
             return 0
-        wanted = workflow.defaults.workers
-        if options.workers is None and isinstance(wanted, int) and wanted > 1:
-            return job.launch(wanted, options)
+        if ranks := workflow_file.ranks_to_launch(workflow, options):
+            return job.launch(ranks, options)
         try:
             workflow.fit(**settings)
         finally:  # Ctrl-C too leaves a profile.

@@ -16,6 +16,7 @@ from jarilo.cluster import RankError
 from jarilo.devices.selection import probe_meanwhile
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
+from jarilo.workflows import TrainingWorkflow
 
 
 @contextmanager
@@ -38,6 +39,12 @@ def imported(name: str) -> Iterator[None]:
     with _located_in(path := _find(name)):
         _execute(path)
         yield
+
+
+def ranks_to_launch(workflow: Workflow, options: argparse.Namespace) -> int | None:
+    """How many workers the file asks for, if that is several and no flag or launcher has a say."""
+    wanted = workflow.defaults.workers if isinstance(workflow, TrainingWorkflow) else None
+    return wanted if options.workers is None and isinstance(wanted, int) and wanted > 1 else None
 
 
 def _call(module: object, path: Path, keywords: dict[str, Any]) -> Workflow:
