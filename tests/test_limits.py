@@ -17,6 +17,7 @@ from jarilo.compression import codec, params, spec
 from jarilo.compression.wire import message
 from jarilo.data import npy, raw, read_arrays, read_images, read_table
 from jarilo.data.tables import text
+from jarilo.devices import array
 from jarilo.units.layers import layer
 from jarilo.workflows import net, onnx_export
 from tests.data.idx_files import idx_bytes, idx_header
@@ -30,6 +31,7 @@ STATED = {
     "A cell of a table": csv.field_size_limit(),
     "An image, or the `size` that it is read at": Image.MAX_IMAGE_PIXELS,
     "A layer's input, output or weights": layer.MAX_VALUES,
+    "An Array's shape": array.MAX_AXES,
     "A saved net": net.MAX_LAYERS,
     "A snapshot's JSON and array names, or a PyTorch file's": storage.MAX_HEADER_BYTES,
     "An ONNX file": onnx_export._MOST_BYTES,
@@ -134,6 +136,7 @@ def test_a_false_safetensors_header(tmp_path, read, header):
     [
         (lambda x: x[1]["settings"].update(outputs=10**7), "80,000,003 parameters, but it holds"),
         (lambda x: x[1]["settings"].update(outputs=9), r"weights has shape \(9, 4\), but"),
+        (lambda x: x[2]["settings"].update(outputs=[1] * 70 + [3]), "at most 32 axes, not 72"),
         (lambda x: x[2].update(sources=[-1]), "index must be from 0 to 1, not -1"),
         (lambda x: x.extend([{"type": "Add"}] * 4095), "at most 4,096 layers, not 4,097"),
     ],

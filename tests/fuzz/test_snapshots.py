@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from jarilo import StandardWorkflow, load, storage, units
+from jarilo import JariloError, StandardWorkflow, load, storage, units
 from jarilo.data import read_table
 from tests.fuzz.fuzzing import fuzz
 from tests.workflows import nets
@@ -106,3 +106,11 @@ def test_resuming(run, tmp_path):
         json.dumps(workflow.result, allow_nan=False)
 
     fuzz(trial, count=10)
+
+
+def test_a_negative_variance_is_refused(tmp_path):
+    image_run(tmp_path)[0].save(file := tmp_path / "model.safetensors")
+    state = storage.read_snapshot(file)
+    storage.write_snapshot(file, state | {"units/BatchNorm/running_variance": np.array([1, -1])})
+    with pytest.raises(JariloError, match="running_variance is negative"):
+        load(file)
