@@ -134,6 +134,28 @@ def test_sparse_gradients(cpu, dtype, geometry, window, knobs):
         assert_agrees(found[name], device_like(cpu), knobs)
 
 
+def test_no_choice_of_lists_outgrows_a_stack(monkeypatch):
+    class Planned(Exception):
+        pass
+
+    def program(product, device, source, defines):
+        raise Planned(defines)
+
+    geometry = Geometry((64, 300, 32, 8), 64, 3, 3, (1, 1, 1, 1), (1, 1), False)
+    pool, device = pool_over(geometry.code_shape), device_like("neon")
+    shapes = geometry.image_shape, pool.winners.shape, geometry.weights_shape
+    arrays = (Array.zeros(shape, np.float64) for shape in shapes)
+    product = PooledWeightGradient(*arrays, Epilogue(), geometry, pool)
+    monkeypatch.setattr(PooledWeightGradient, "program", program)
+    for choice in product.choices(device.traits):
+        with pytest.raises(Planned) as planned:
+            product.plan_as(choice, device)
+        (d,) = planned.value.args
+        pixels, windows = (2 * d["BAND_ROWS"] + 2) * 34, d["BAND_ROWS"] * 16
+        band = 16 * (d["GROUP_SLICES"] * pixels + d["GROUP_KERNELS"] * windows)
+        assert d["BLOCK_BANDS"] * band < 480 << 10  # macOS gives a thread 512 KiB.
+
+
 def test_only_the_weight_gradient_is_sparse_at_a_stride():
     geometry = Geometry((2, 19, 23, 9), 17, 2, 3, (4, 0, 1, 0), (2, 3), False, 1, (3, 2))
     found, device = products(geometry), device_like("avx2")

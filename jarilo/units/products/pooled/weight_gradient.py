@@ -67,6 +67,7 @@ class Lists(Method[PooledWeightGradient]):
         parts = ceil_div(slices, group_slices) * ceil_div(vectors, group_vectors)
 
         pixels = (knobs.get("cache_kb", 0) << 10 or CACHE_BYTES) // traits.vector_bytes
+        pixels = min(pixels, _most_pixels(product, traits))
         rows = product.band_rows(pixels)
         bands = product.bands(rows)
         chunks = min(ceil_div(knobs.get("groups", GROUPS), parts), bands)
@@ -87,3 +88,9 @@ class Lists(Method[PooledWeightGradient]):
             program.plan("sum_live_patches", *arrays, groups=chunks * parts),
             program.plan("add_chunks", partial, product.out, groups=groups),
         ]
+
+
+def _most_pixels(product: PooledWeightGradient, traits: Traits) -> int:
+    """So many fit on the stack, in four slices, with the deltas and entries of their windows."""
+    window = traits.vector_bytes + _GROUP_KERNELS * 2 * product.out.dtype.itemsize
+    return PRIVATE_BYTES // (4 * traits.vector_bytes + ceil_div(window, product.pool.places))
