@@ -20,6 +20,7 @@ Shape = tuple[int, ...]
 
 # Packed Arrays start on a cache line, so that no vector straddles two.
 ALIGNMENT = 64
+MAX_AXES = 32  # as in numpy 1
 
 
 class Array:
@@ -184,7 +185,10 @@ def pack(arrays: Sequence[Array]) -> None:
 
 def _shape(shape: int | Shape) -> Shape:
     is_scalar = isinstance(shape, tuple | list) and not shape
-    return () if is_scalar else validation.integers("a shape", shape, least=0)
+    sizes = () if is_scalar else validation.integers("a shape", shape, least=0)
+    if len(sizes) > MAX_AXES:
+        raise JariloValueError(f"an Array has at most {MAX_AXES} axes, not {len(sizes)}")
+    return sizes
 
 
 def _real_type(dtype: DTypeLike) -> np.dtype[Any]:

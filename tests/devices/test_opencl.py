@@ -61,8 +61,9 @@ def test_kernels_that_cannot_be_created_fail_the_build_and_are_not_cached(new_de
     with pytest.raises(BuildError, match=r"does not build for .*\nclCreateKernel failed"):
         Program(new_device(), "probe")
     builds.broken = set()
+    builds.origins.clear()
     Program(new_device(), "probe")
-    assert builds.origins == ["source", "source"]
+    assert builds.origins == ["source"]
 
 
 def test_a_cached_binary_whose_kernels_cannot_be_created_is_rebuilt(new_device, builds):
