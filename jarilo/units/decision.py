@@ -169,6 +169,8 @@ class Decision(Unit):
 
 
 def _numbers(record: Mapping[str, Any]) -> dict[str, Any]:
+    for name in ("epoch", "step"):
+        validation.integer(f"the saved {name}", record.get(name), least=0)
     for name, value in record.items():
         validation.number(f"the saved {name}", value)
     return dict(record)

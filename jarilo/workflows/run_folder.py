@@ -43,9 +43,9 @@ def claimed(out: PathLike | None) -> Iterator[None]:
 def saved_run(settings: Settings, *, has_fitted: bool = False) -> State | None:
     """The snapshot to go on from, if any. An earlier run is never overwritten unasked."""
     if settings.out is None:
-        if settings.resume or settings.snapshot_every:
-            asked = "resume" if settings.resume else "snapshot_every"
-            raise JariloValueError(f"{asked} needs out, the folder of the run")
+        for name in ("resume", "snapshot_every", "tensorboard"):
+            if getattr(settings, name):
+                raise JariloValueError(f"{name} needs out, the folder of the run")
         return None
     folder = Path(settings.out)
     with _reaching(folder):
