@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks import twins
+from jarilo import open_device
 from jarilo.cli.workflow_file import SAMPLES
 from tests.cli.made_up import write_fashion
 from tests.workflows.nets import QUIET, level
@@ -30,7 +31,7 @@ def test_training_and_then_predicting_agree(tmp_path):
     settings = {"optimizer": "sgd", "momentum": 0, "weights_decay": 0, "schedule": level, **QUIET}
     settings |= {"batch_size": 3, "shuffle": False, "dtype": "float64"}
     workflow.build(data, **settings)
-    workflow.prepare()
+    workflow.initialize(open_device("numpy"))
     twin = twin_of(workflow)
     history = workflow.fit(data, epochs=3, lr=0.01, **settings)
     assert workflow.result["parameters"] == 272_186
