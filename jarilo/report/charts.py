@@ -13,6 +13,8 @@ Spelling = Callable[[float], str]
 _WIDTH, _HEIGHT = 360, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 338, 10, 196
 _MOST_MARKED = 25
+_LARGEST = 1e100  # Beyond it and below its inverse, ticks might overflow or vanish.
+_NARROWEST = 0.005  # of an axis, as a share of its values: four digits then tell ticks apart
 
 
 class Line(NamedTuple):
@@ -32,6 +34,14 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.4g}"
 
 
+def closely(value: float, error: float) -> str:
+    """With enough digits for an error of that size to show."""
+    if not 0 < 100 * error < abs(value) < _LARGEST:
+        return number(value)
+    places = 1 - math.floor(math.log10(error))
+    return f"{value:,.{max(places, 0)}f}" if places < 10 else repr(value)
+
+
 def percent(value: float) -> str:
     return f"{100 * value:.4g}%"
 
@@ -46,12 +56,12 @@ class _Axis:
 
     def __init__(self, values: Sequence[float], ends: Point, *, may_bend: bool = False) -> None:
         low, high = min(values, default=0.0), max(values, default=1.0)
-        self._ends, self._is_log = ends, may_bend and low > 0 and high > 30 * low
+        self._ends, self._is_log = ends, may_bend and low > 1 / _LARGEST and high > 30 * low
         if self._is_log:
             low, high = math.log10(low), math.log10(high)
-        if high - low <= 1e-3 * abs(high):
-            margin = 0.05 * abs(high) or 1
-            low, high = low - margin, high + margin
+        if max(-low, high) < 1 / _LARGEST:
+            low, high = 0, 1
+        low = min(low, high - _NARROWEST * abs(high))  # Downwards, so no accuracy is over 100%.
         power = 10.0 ** math.floor(math.log10((high - low) / 5))
         step = next(x * power for x in (1, 2, 5, 10, 20) if 5 * x * power >= high - low)
         step = max(step, 1) if self._is_log else step
@@ -84,6 +94,9 @@ def lines(title: str, drawn: Sequence[Line], spell: Spelling = number) -> Elemen
 def scatter(title: str, dots: Line, across: str, upward: str) -> Element:
     """With the diagonal, on which both values are the same."""
     points = _finite(dots.points)
+    if offset := _offset([value for point in points for value in point]):
+        points = [(a - offset, b - offset) for a, b in points]
+        across, upward = (f"{name} {-offset:+,.15g}" for name in (across, upward))
     values = [value for point in points for value in point]
     x, y = _Axis(values, (_LEFT, _RIGHT)), _Axis(values, (_BOTTOM, _TOP))
     marks = (tag("circle", cx=x(a), cy=y(b), r=2) for a, b in points)
@@ -104,6 +117,14 @@ def bars(drawn: Sequence[Bar]) -> Element:
     return chart
 
 
+def _offset(values: Sequence[float]) -> float:
+    """A round number to take off values that lie too close together for an axis, or else 0."""
+    low, high = min(values, default=0.0), max(values, default=0.0)
+    if not 0 < high - low < _NARROWEST * abs(high):
+        return 0.0
+    return round(low, -math.ceil(math.log10(high - low)))
+
+
 def _frame(x: _Axis, y: _Axis, across: str, spell: Spelling) -> list[Element]:
     parts = [tag("text", across, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 4, text_anchor="middle")]
     for tick in x.ticks:
@@ -115,4 +136,4 @@ def _frame(x: _Axis, y: _Axis, across: str, spell: Spelling) -> list[Element]:
 
 
 def _finite(points: Sequence[Point]) -> list[Point]:
-    return [(a, b) for a, b in points if math.isfinite(a) and math.isfinite(b)]
+    return [(a, b) for a, b in points if abs(a) < _LARGEST and abs(b) < _LARGEST]

@@ -89,7 +89,8 @@ def _mistakes(findings: Json) -> Element:
     def verdict(mistake: Json) -> list[str]:
         truth, guess, badness = (mistake[key] for key in ("truth", "guess", "badness"))
         if names is None:
-            return [charts.number(value) for value in (truth, guess, badness)]
+            pair = (charts.closely(value, abs(truth - guess)) for value in (truth, guess))
+            return [*pair, charts.number(badness)]
         return [names[int(truth)], names[int(guess)], f"{badness:.0%}"]
 
     measure = "RMS error" if names is None else "confidence"

@@ -144,8 +144,27 @@ def test_mistakes_are_named(capsys, arguments, file, contents, cause):
     assert cause in capsys.readouterr().err and not Path("report.html").exists()
 
 
-@pytest.mark.parametrize("values", [[0, 0], [1, 1], [1e-9, 1e30], [-3, 1e-3], [1, float("nan")]])
+def test_targets_far_from_zero_are_told_apart():
+    latitudes = 52.5 + X[:, 0] / 1000
+    dense(outputs=1).fit(X, latitudes, test=0.5, lr=0, out="run")
+    shown = Page("run")
+    across = [float(dot["cx"]) for dot in shown.all("circle") if dot["r"] == "2"]
+    assert max(across) - min(across) > 50 and "target -52.5" in shown.texts
+    assert len({text for text in shown.texts if re.fullmatch(r"52\.\d{4,}", text)}) > 16
+
+
+@pytest.mark.parametrize("values", [[1, 1], [0.9991, 1], [0.1001, 0.1003], [0, 0]])
+def test_ticks_of_accuracy_differ_and_stay_within_its_range(values):
+    chart = charts.lines("", [charts.Line("", "", list(enumerate(values)))], charts.percent)
+    ticks = [float(x.text[:-1]) for x in chart.findall("text") if x.text.endswith("%")]
+    assert ticks == sorted(set(ticks)) and 0 <= ticks[0] < ticks[-1] <= 100
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0, 0], [1, 1], [1e-9, 1e30], [-3, 1e-3], [1, np.nan], [1, 1e305], [1e-320, 1], [0, 5e-324]],
+)
 def test_a_line_stays_within_its_chart(values):
     chart = charts.lines("", [charts.Line("", "", list(enumerate(values)))])
     heights = [float(x.split(",")[1]) for x in chart.find("g/polyline").get("points").split()]
-    assert len(heights) == np.isfinite(values).sum() and all(10 <= y <= 196 for y in heights)
+    assert len(heights) == sum(x < 1e100 for x in values) and all(10 <= y <= 196 for y in heights)
