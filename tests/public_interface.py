@@ -34,6 +34,7 @@ MODULES = {
 NAMESAKES = {
     "geometry",
     "input_shapes",
+    "kernel_device",
     "key",
     "of",
     "root",
