@@ -1,4 +1,4 @@
-"""Which file holds the model that a user's path stands for."""
+"""Which file holds the model that a user's path stands for, and whether it can be loaded."""
 
 import logging
 import os
@@ -6,8 +6,10 @@ from pathlib import Path
 
 from jarilo.data.names import listed
 from jarilo.errors import JariloValueError
+from jarilo.storage import State, read_snapshot
 from jarilo.units.snapshotter import BEST, LAST, METRICS
-from jarilo.workflows.run_folder import RESULT
+from jarilo.workflows import net
+from jarilo.workflows.run_folder import RESULT, reading_snapshot
 
 # Unlike Path's methods, these do not raise for a name that is too long, or a closed folder.
 _is_folder, _exists = os.path.isdir, os.path.exists
@@ -30,3 +32,15 @@ def find(path: Path) -> Path:
     elif others := [*path.glob("*.safetensors"), *(x.parent for x in path.glob(f"*/{LAST}"))]:
         advice = f": name one of {listed(sorted(others))}"
     raise JariloValueError(f"there is no snapshot at {path / LAST}{advice}")
+
+
+def read(file: Path) -> State:
+    """The file's state, if it describes a model whose layers are all defined."""
+    state = read_snapshot(file)
+    with reading_snapshot(f"load {file}"):
+        if "model" not in state:
+            raise JariloValueError("it is of a hand-wired workflow, which alone can resume it")
+        unknown = net.unknown_layers(state["model"]["layers"])
+    if unknown:
+        raise net.UnknownLayerError(file, unknown)
+    return state

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jarilo import locks, storage
 from jarilo.data import Dataset, Split
@@ -19,6 +20,12 @@ from jarilo.workflows.settings import Settings
 
 RESULT = "result.json"
 _FIXED_SETTINGS = ("batch_size", "optimizer", "compress", "dtype", "seed", "shuffle")
+_WORDS = {
+    "training_data": "training data",
+    "validation_data": "validation data",
+    "parameters": "the parameters",
+    "frozen_layers": "the frozen layers",
+}
 _ROWS_AT_ONCE = 1024
 _ILL_FORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
@@ -93,14 +100,26 @@ def identity(settings: Settings, data: Dataset) -> dict[str, Any]:
         **{name: getattr(settings, name) for name in _FIXED_SETTINGS},
         "accumulate": settings.accumulate if settings.accumulate > 1 else None,
         **{"flip": data.flip or None, "shift": data.shift or None},
-        "training data": fingerprint(data.train),
-        "validation data": data.validation and fingerprint(data.validation),
+        "training_data": fingerprint(data.train),
+        "validation_data": data.validation and fingerprint(data.validation),
     }
+
+
+def worded(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """For a message. No wording is stored, since a snapshot's could never change."""
+    return {_WORDS.get(name, name): _in_words(value) for name, value in facts.items()}
+
+
+def _in_words(value: Any) -> Any:
+    if isinstance(value, dict) and "crc32" in value:
+        return f"of {value['samples']} samples with checksum {value['crc32']}"
+    return value
 
 
 def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
     return [
-        f"the saved run has {name} {_shown(saved.get(name))}, and this one {_shown(value)}"
+        f"the saved run has {_WORDS.get(name, name)} {_shown(saved.get(name))}, "
+        f"and this one {_shown(value)}"
         for name, value in present.items()
         if saved.get(name) != value
     ]
@@ -132,18 +151,26 @@ def _reaching(folder: PathLike) -> Iterator[None]:
 
 
 def _shown(value: Any) -> str:
-    return "none" if value is None else str(value)
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return "none" if value is None else str(_in_words(value))
 
 
-def fingerprint(split: Split) -> str:
+def fingerprint(split: Split) -> dict[str, Any]:
+    """Part of the snapshot format, so it is the same on every machine."""
     checksum = 0
     for values in (split.inputs, split.targets):
         if values is None:
             continue
         for start in range(0, len(values), _ROWS_AT_ONCE):
-            part = np.ascontiguousarray(values[start : start + _ROWS_AT_ONCE])
-            is_text = part.dtype.kind == "U"
-            checksum = zlib.crc32(
-                json.dumps(part.tolist()).encode() if is_text else part.tobytes(), checksum
-            )
-    return f"of {len(split)} samples with checksum {checksum:08x}"
+            part = np.asarray(values[start : start + _ROWS_AT_ONCE])
+            checksum = zlib.crc32(_portable_bytes(part), checksum)
+    return {"samples": len(split), "crc32": f"{checksum:08x}"}
+
+
+def _portable_bytes(rows: NDArray[Any]) -> bytes:
+    if rows.dtype.kind == "U":
+        return "".join(map(json.dumps, rows.ravel().tolist())).encode()
+    # The width of a label depends on the platform, and on the library that has read it.
+    are_labels = rows.dtype.kind in "iu" and rows.size == len(rows)
+    return rows.astype("<i8" if are_labels else rows.dtype.newbyteorder("<"), copy=False).tobytes()

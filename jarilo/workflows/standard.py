@@ -217,15 +217,9 @@ class StandardWorkflow(TrainingWorkflow):
     def load(path: PathLike) -> "StandardWorkflow":
         """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run."""
         file = model_file.find(as_path("the model's file", path))
-        state = storage.read_snapshot(file)
+        state = model_file.read(file)
         with run_folder.reading_snapshot(f"load {file}"):
-            if "model" not in state:
-                raise JariloValueError("it is of a hand-wired workflow, which alone can resume it")
             model = state["model"]
-            unknown = net.unknown_layers(model["layers"])
-        if unknown:
-            raise net.UnknownLayerError(file, unknown)
-        with run_folder.reading_snapshot(f"load {file}"):
             workflow = StandardWorkflow(
                 input_shape=model["layers"][0]["settings"]["shape"],
                 normalization=model["normalization"],

@@ -170,9 +170,9 @@ class TrainingWorkflow(TrainingGraph):
     def _learnt(self) -> dict[str, Array]:
         return weights.learnt(self.units_of(Layer))
 
-    def _tensors(self) -> dict[str, str | None]:
-        frozen = ", ".join(layer.label for layer in self.units_of(Layer) if layer.frozen)
-        return {"the parameters": ", ".join(self.parameters()), "the frozen layers": frozen or None}
+    def _tensors(self) -> dict[str, list[str]]:
+        frozen = [layer.label for layer in self.units_of(Layer) if layer.frozen]
+        return {"parameters": list(self.parameters()), "frozen_layers": frozen}
 
     def _plan(self) -> dict[str, float | str | None]:
         """What a resumed run may change."""
@@ -205,7 +205,8 @@ class TrainingWorkflow(TrainingGraph):
         device = open_device(settings.backend)
         self._identity = run_folder.identity(settings, data)
         if group is not None:
-            workers.check_agreed(group, workers.terms(settings, data) | self._identity)
+            terms = workers.terms(settings, data) | self._identity
+            workers.check_agreed(group, run_folder.worded(terms))
             saved = rank_states.deal(group, saved)
         resuming = f"resume {settings.out}"
         if saved is not None:

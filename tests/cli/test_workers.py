@@ -137,6 +137,14 @@ def test_a_mistake_on_one_rank_is_reported_once(odd, cause):
     assert re.fullmatch(f"jarilo: {cause}\n", done.err)
 
 
+def test_an_exception_before_the_first_snapshot_ends_the_job():
+    Path("job.py").write_text(JOB.replace("(1, 6)", "(1, 2)"))
+    done = call(mpiexec(), "-n", 2, *TRAIN, *RUN, "--out", "run", "--set=fault=1 / 0")
+    assert done.status == 2, done.err
+    assert re.fullmatch("rank 1: .*ZeroDivisionError: division by zero", *done.causes)
+    assert not Path("run/last.safetensors").exists()
+
+
 def test_a_script_that_fails_before_its_fit_ends_the_job():
     script = "import sys, job; job.workflow(data=sys.argv[1]).fit()"
     done = unlike(*([sys.executable, "-c", script, data] for data in ("job.py", "absent.csv")))

@@ -3,14 +3,18 @@
 import errno
 import json
 import shutil
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from jarilo import JariloError, load, locks
+from jarilo.data import Split
 from jarilo.storage import read_snapshot, write_snapshot
 from jarilo.units import All2All
+from jarilo.workflows.run_folder import fingerprint
 from tests.workflows.nets import (
     ByHand,
     Spy,
@@ -187,7 +191,33 @@ def test_a_run_of_format_1_always_resumes(tmp_path):
         np.testing.assert_allclose(weights_of(resumed)[name], values, atol=1e-5)
 
 
+def test_a_run_resumes_with_labels_of_another_width(tmp_path):
+    dense().fit(X, Y.astype(np.int64), epochs=2, out=tmp_path / "whole")
+    stop_early(dense(), X, Y.astype(np.int32), step=7, epochs=2, out=tmp_path / "parts")
+    dense().fit(X, Y.astype(np.uint8), epochs=2, out=tmp_path / "parts", resume=True)
+    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("label", "stored"), [(7, struct.pack("<q", 7)), ("é", b'"\\u00e9"')])
+def test_the_checksum_of_the_data_is_as_documented(order, label, stored):
+    rows = 1500  # more than are read at once
+    split = Split(np.ones((rows, 2), f"{order}f4"), [label] * rows)
+    checksum = zlib.crc32(struct.pack("<f", 1) * 2 * rows + stored * rows)
+    assert fingerprint(split) == {"samples": rows, "crc32": f"{checksum:08x}"}
+
+
 # Refusals
+
+
+@pytest.mark.parametrize("setting", ["resume", "tensorboard"])
+def test_a_setting_that_needs_a_folder_leaves_the_result(setting):
+    workflow = dense()
+    workflow.fit(X, Y)
+    result = dict(workflow.result)
+    with pytest.raises(JariloError, match=f"{setting} needs out"):
+        workflow.fit(X, Y, **{setting: True})
+    assert result and workflow.result == result
 
 
 def assert_refused(workflow, folder, cause, inputs=X, **settings):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from jarilo.errors import DivergenceError, JariloError, JariloValueError
+from jarilo.errors import DivergenceError, JariloError
 from jarilo.units import Snapshotter
 from jarilo.workflows.overview import outline, pictures
 from jarilo.workflows.overview.contents import Overview
@@ -27,8 +27,6 @@ logger = logging.getLogger("jarilo")
 def observed(workflow: TrainingGraph) -> Iterator[None]:
     """If the run within has a folder, leave there what a report needs. All ranks take part."""
     if workflow.settings.out is None:
-        if workflow.settings.tensorboard:
-            raise JariloValueError("tensorboard needs out, the folder of the run")
         yield
         return
     observer = Observer(workflow, Path(workflow.settings.out))
