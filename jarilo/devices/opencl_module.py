@@ -39,6 +39,9 @@ class OpenCLModule(Module):
         is_exact = device.handle.single_fp_config & rounding
         self._options = "-w -cl-fp32-correctly-rounded-divide-sqrt" if is_exact else "-w"
         self._takes_shortcuts = device.is_pocl and source.is_ours
+        if self._takes_shortcuts and device.traits.kernel_shape == "gpu":
+            # That shape runs on a CPU only to be checked, and optimizing is most of its cost.
+            self._options += " -cl-opt-disable"
         apart = self._takes_shortcuts and source.lanes == 1
         self._text = opencl_text.rewritten(source, bodies_apart=apart)
         added = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")  # pyopencl appends these to ours.

@@ -82,7 +82,7 @@ def full_size_products(gpu):
 
 def programs_outside_the_table(gpu):
     Program(gpu, "probe")
-    Program(gpu, "epilogue", {"ACTIVATION": "SOFTPLUS"})
+    Program(gpu, "epilogue", Epilogue(activation="softplus", beta=1.0).defines())
 
 
 BUILDERS = {

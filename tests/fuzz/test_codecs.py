@@ -18,11 +18,13 @@ NUMBERS = [
     *("-0.0", "1e-45", "1e-320", "1e38", "-3e38", "1e39", "1e308", "-1e308", "1e999", "inf"),
     *("true", "false"),
 ]
+# Other tests register stages of their own.
+OURS = sorted(name for name, stage in STAGES.items() if stage.__module__.startswith("jarilo."))
 SIGNS = [*"()[]|,:=-.e \n\0\u0663\ud800", "indices", "values", "norm"]
 
 
 def made_up_spec(random):
-    name = random.choice(sorted(STAGES))
+    name = random.choice(OURS)
     arguments = [
         f"{p.name}={made_up_spec(random) if random.random() < 0.05 else random.choice(NUMBERS)}"
         for p in inspect.signature(STAGES[name]).parameters.values()
@@ -36,7 +38,7 @@ def edited_spec(random):
     for _ in range(random.randrange(3)):
         place = random.randrange(len(tokens))
         is_number = tokens[place][:1].isdigit()
-        tokens[place] = random.choice(NUMBERS if is_number else [*SIGNS, *STAGES, ""])
+        tokens[place] = random.choice(NUMBERS if is_number else [*SIGNS, *OURS, ""])
     return "".join(tokens)
 
 

@@ -88,7 +88,17 @@ class WatchedDevice(OpenCLDevice):
 
 
 class SimulatedDevice(WatchedDevice):
-    """After an upload to a part of a buffer, Oclgrind takes other parts for uninitialized."""
+    """Oclgrind takes values for uninitialized after an upload to another part of their buffer, and
+    in a buffer that has the place of a freed one.
+    """
+
+    def __init__(self, platform, shape):
+        super().__init__(platform, shape)
+        self.never_freed = []
+
+    def allocate(self, nbytes):
+        self.never_freed.append(super().allocate(nbytes))
+        return self.never_freed[-1]
 
     def upload(self, target, values):
         start = Pointer(target.buffer, 0)
