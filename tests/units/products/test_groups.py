@@ -14,7 +14,7 @@ FIRST_LAYER = {"need_err_input": False, "apply_gradient": False}
 @pytest.mark.parametrize(
     ("shape", "settings", "kernels"),
     [
-        ((3, 40, 41, 6), {"n_kernels": 9, "groups": 3}, ["multiply", "add_slices"]),
+        ((3, 40, 41, 6), {"n_kernels": 9, "groups": 3}, ["correlate", "add_slices"]),
         ((5, 60, 17, 130), {"n_kernels": 130, "groups": 130}, ["correlate", "fold", "fold"]),
     ],
 )
