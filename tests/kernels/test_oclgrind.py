@@ -56,7 +56,7 @@ RACE, OVERRUN = "data race", "Invalid (read|write)"
 # The file, a pattern in it and its replacement, a row that runs it, and what Oclgrind must say.
 FAULTS = {
     "product lacks a barrier before it reads a tile": (
-        *("product_gpu.inc", r"BARRIER\(\);(?=\s*fetch)", ""),
+        *("product_gpu.inc", r"BARRIER\(\);(?=\s*next =)", ""),
         *("all2all, transposed", RACE),
     ),
     "product lacks a barrier before it refills a tile": (

@@ -39,7 +39,10 @@ SAMPLE_SHAPES = [IMAGE, (5,), (3, 5), (2, 3, 4, 5)]
 NOT_EXPORTED = {
     "Input": "it is the graph's input",
     **dict.fromkeys(
-        ("WeightedLayer", "Join", "Normalization", "Pooling", "ChoosingPooling", "_Averaging"),
+        [
+            *("ActivatedLayer", "WeightedLayer", "Join", "Normalization"),
+            *("Pooling", "ChoosingPooling", "_Averaging"),
+        ],
         "it is a base class, and computes nothing",
     ),
 }
