@@ -20,7 +20,7 @@ help:
 	@echo "make lint types      run the linters and the type checker alone"
 	@echo "make test-cuda       run the CUDA tests alone: on the GPU, or else on a stand-in driver"
 	@echo "make test-pycuda     build PyCUDA, and run the CUDA tests through it"
-	@echo "make benchmark       time a training step against PyTorch"
+	@echo "make benchmark       time training against PyTorch, which takes 15 minutes"
 	@echo "make benchmark-link  time two workers on a slow link against PyTorch DDP (needs root)"
 	@echo "make gpu-report      test and time Jarilo on your GPU, and write a report"
 	@echo "make format          format the code and mend what the linter can"
@@ -29,9 +29,10 @@ demo: $(VENV)/installed
 	@$(BIN)/python $(PREPARE) opencl data
 	$(BIN)/jarilo train fashion_cnn --backend ocl --compress 'topk(0.01)' --epochs 3
 
+# Idle workers take over tests, since the long ones stand together.
 test: $(VENV)/installed-dev
 	@$(MAKE) --no-print-directory --file "$(THIS_FILE)" --jobs 3 before-tests
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 before-tests: lint types test-tools
 
@@ -58,7 +59,7 @@ test-pycuda: $(VENV)/pycuda/installed
 		$(BIN)/pytest -n auto --maxprocesses 4 -m 'cuda and not bindings'
 
 benchmark: $(VENV)/installed-dev
-	@$(BIN)/python $(PREPARE) opencl data
+	@$(BIN)/python $(PREPARE) opencl data g++ iproute2
 	$(BIN)/python -m benchmarks.training_step
 
 benchmark-link: $(VENV)/installed-dev

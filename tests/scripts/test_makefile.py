@@ -70,7 +70,7 @@ def test_each_check_can_fail_the_tests(checkout, tool):
 def test_the_tests_come_after_the_tools_and_every_check(checkout):
     assert make("test") == 0
     *before, last = checkout.calls()
-    assert last == "pytest -n auto"
+    assert last == "pytest -n auto --dist worksteal"
     assert {
         f"python {PREPARE} opencl data oclgrind graphviz g++",
         "python -m compileall -q jarilo benchmarks tests",
