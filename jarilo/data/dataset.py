@@ -1,15 +1,16 @@
 """Samples in the form in which their files hold them, and their splits."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
-from jarilo.data.holdout import hold_out
+from jarilo.data.holdout import find_copies, hold_out
 from jarilo.data.lazy import LazySamples, Samples, in_blocks, subset
 from jarilo.data.names import in_order
 from jarilo.data.schema import Schema
@@ -117,6 +118,7 @@ class Dataset:
     to read each minibatch as it is needed, and by default the set's size decides.
     `schema` and `crop` say how a reader has made the samples, so that new files are read alike.
     `class_names` are what a report calls the labels 0, 1 and so on.
+    `former` makes the splits as release 0.1 did, where that differs, for its runs to resume on.
     """
 
     train: Split
@@ -131,6 +133,7 @@ class Dataset:
     schema: Schema | None = None
     crop: bool = False
     class_names: Sequence[str] | None = None
+    former: "Callable[[], Dataset] | None" = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
@@ -181,9 +184,17 @@ class Dataset:
         return math.prod(self.train.goals.shape[1:]) if classes is None else len(classes)
 
     def split(self, *, validation: float = 0.0, test: float = 0.0, seed: int = 0) -> "Dataset":
-        """Hold these shares of the training samples out, and of each class alike."""
-        labels = _strata(self.train.targets)
-        rows = hold_out(len(self.train), labels, validation=validation, test=test, seed=seed)
+        """Hold these shares of the training samples out, of each class alike, with their copies."""
+        how = {"validation": validation, "test": test, "seed": seed}
+        copies = find_copies(self.train.inputs) if validation or test else None
+        former = None if copies is None and not self.former else partial(self._split_formerly, how)
+        return replace(self._split(how, copies), former=former)
+
+    def _split_formerly(self, how: dict[str, Any]) -> "Dataset":
+        return (self.former() if self.former else self)._split(how, None)
+
+    def _split(self, how: dict[str, Any], copies: NDArray[Any] | None) -> "Dataset":
+        rows = hold_out(len(self.train), _strata(self.train.targets, copies), **how, copies=copies)
         if taken := [name for name in rows if name != "train" and name in self.splits]:
             raise JariloValueError(f"these data have a {taken[0]} set already")
         parts: dict[str, Any] = {name: self.train.subset(chosen) for name, chosen in rows.items()}
@@ -202,7 +213,11 @@ class Dataset:
     def without_targets(self) -> "Dataset":
         """The same inputs for an autoencoder."""
         bare: dict[str, Any] = {name: Split(split.inputs) for name, split in self.splits.items()}
-        return replace(self, **bare)
+        return replace(self, **bare, former=self.former and partial(_without_targets, self.former))
+
+
+def _without_targets(make: Callable[[], Dataset]) -> Dataset:
+    return make().without_targets()
 
 
 def distinct(labels: NDArray[Any]) -> NDArray[Any]:
@@ -219,15 +234,16 @@ def full_scale_of(train: Split) -> float:
     return 255 if may_be_pictures and any(x.max() > 1 for _, x in in_blocks(goals)) else 1
 
 
-def _strata(targets: Samples | None) -> NDArray[Any] | None:
-    """The targets, if they may be labels: text, or whole numbers that recur."""
+def _strata(targets: Samples | None, copies: NDArray[Any] | None) -> NDArray[Any] | None:
+    """The targets, if they may be labels: text, or whole numbers that recur beyond copies."""
     if targets is None or targets.size != len(targets):
         return None
     labels = np.ravel(targets)
     if labels.dtype.kind == "U":
         return labels
     found = np.unique(labels)
-    return labels if 2 * len(found) <= len(labels) and not (found % 1).any() else None
+    count = len(labels if copies is None or len(found) <= 2 else np.unique(copies))
+    return labels if 2 * len(found) <= count and not (found % 1).any() else None
 
 
 def _are_names(names: object) -> bool:

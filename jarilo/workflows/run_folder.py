@@ -5,6 +5,7 @@ import logging
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +104,17 @@ def identity(settings: Settings, data: Dataset) -> dict[str, Any]:
         "training_data": fingerprint(data.train),
         "validation_data": data.validation and fingerprint(data.validation),
     }
+
+
+def former_data(saved: Mapping[str, Any], data: Dataset) -> Dataset | None:
+    """The same data as release 0.1 read and split them, if the saved run has trained on those."""
+    if data.former is None or saved.get("training_data") == fingerprint(data.train):
+        return None
+    splits: dict[str, Any] = data.former().splits
+    if saved.get("training_data") != fingerprint(splits["train"]):
+        return None
+    logger.warning("This run goes on with its data as release 0.1 read and split them")
+    return replace(data, **splits)
 
 
 def worded(facts: Mapping[str, Any]) -> dict[str, Any]:
