@@ -52,6 +52,7 @@ setup(
             "ipykernel",
             "nbclient",
             "onnxruntime",
+            "pillow-heif",
             "pytest",
             "pytest-xdist",
             "scikit-learn",
