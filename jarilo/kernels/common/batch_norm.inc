@@ -42,7 +42,7 @@ FUNCTION void load_lines(Line* lines, Part part, GLOBAL const real* mean,
 }
 
 FUNCTION realv on_line(realv x, const Line* line) {
-    return fma(x - line->mean, line->gain, line->shift);
+    return MAD(x - line->mean, line->gain, line->shift);
 }
 
 // An addend joins before the activation. If it has a mean and so on, it is normalized as well.

@@ -69,7 +69,7 @@ KERNEL void convolve(GLOBAL const real* source, GLOBAL const real* taps, GLOBAL 
             UNROLLED_FROM(s, FIRST, LAST + 1) {
                 const realv value = pixel_of(source, from, SOURCE_X, ORIGIN(left) + s, channel);
                 UNROLLED(r, RUN) if (IS_TAP(DISTANCE(r, s)))
-                    sums[r] = fma(value, weights[DISTANCE(r, s) / DILATION_X], sums[r]);
+                    sums[r] = MAD(value, weights[DISTANCE(r, s) / DILATION_X], sums[r]);
             }
         }
         const int at = (line * TARGET_X + left) * N_CHANNELS + channel;

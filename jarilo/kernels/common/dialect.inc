@@ -9,6 +9,12 @@
 #endif
 #define SPLAT(x) ((realv)(x))
 #define ZERO SPLAT(0)
+// Of a realv: 0 where it is finite, and else NaN. Mesa takes x * 0 and x - x for 0, whatever x is.
+#ifdef KEEPS_PRODUCTS_WITH_ZERO
+#define ZERO_OR_NAN(x) ((x) * ZERO)
+#else
+#define ZERO_OR_NAN(x) (fabs(x) < SPLAT(INFINITY) ? ZERO : SPLAT(NAN))
+#endif
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
 // This group's lanes walk [begin, end), `step` indices each at a time.

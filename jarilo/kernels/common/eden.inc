@@ -134,7 +134,7 @@ KERNEL void eden_decode(GLOBAL const uint* message, uint first_block, GLOBAL con
     finish_butterflies(page, own.length, own.length);
 
     // An infinite scale turns the values into NaN here, before they could be saturated.
-    real scale = scales[GROUP], factor = shrinkage(own.length) + scale * 0;
+    real scale = scales[GROUP], factor = fabs(scale) < INFINITY ? shrinkage(own.length) : NAN;
     Targets targets = TARGETS_AT(own.segment, own.start);
     FOR_CHUNK(i, count, own.unpadded)
         add_to(targets, i, saturated(page[AT(i)] * signs_at(signs, i) * factor, scale), count);

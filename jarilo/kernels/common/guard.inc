@@ -27,7 +27,7 @@ KERNEL void check_sum(GLOBAL uint* faults, GLOBAL const real* values, GLOBAL con
         int count = chunk.length - i;
         realv sum = rate * load(values + chunk.place + i, count);
         if (has_base) sum += load(base + base_place + i, count);
-        zero_or_nan += sum * ZERO;
+        zero_or_nan += ZERO_OR_NAN(sum);
     }
     uint lanes_spoiled = group_total(vector_sum(zero_or_nan) != 0, scratch);
     if (LANE == 0 && lanes_spoiled) global_add(faults, 1u);
@@ -44,7 +44,7 @@ KERNEL void add_checked(GLOBAL uint* faults, GLOBAL real* into, GLOBAL const Chu
         int count = chunk.length - i;
         realv sum = load(into + into_place + i, count) + load(values + chunk.place + i, count);
         store(sum, into + into_place + i, count);
-        zero_or_nan += (room * sum) * ZERO;
+        zero_or_nan += ZERO_OR_NAN(room * sum);
     }
     uint lanes_spoiled = group_total(vector_sum(zero_or_nan) != 0, scratch);
     if (LANE == 0 && lanes_spoiled) global_add(faults, 1u);

@@ -12,7 +12,8 @@ typedef struct { real low, high, sum; } Measures;
 FUNCTION realv raised(realv share, real power) {
     if (power == 1) return share;
     if (power == 2) return share * share;
-    return pow(share, SPLAT(power));
+    // On AVX-512, PoCL 3.1's pow of eight doubles is wrong beside a lane that is zero.
+    return exp2(power * log2(share));
 }
 
 // A `power` of 0 asks for no sum.
@@ -28,7 +29,7 @@ KERNEL void measure_chunks(GLOBAL const real* values, GLOBAL const Chunk* chunks
         if (count < VECTOR) x = to_realv(vector_indices()) < (real)count ? x : SPLAT(values[i]);
         low = x < low ? x : low;
         high = x > high ? x : high;
-        sum += x * ZERO;
+        sum += ZERO_OR_NAN(x);
     }
     Measures own;
     own.low = -group_max(vector_max(-low), scratch);
@@ -63,7 +64,7 @@ KERNEL void join_measures(GLOBAL const Segment* segments, GLOBAL const Measures*
         if (measures[c].sum != 0) sum += measures[c].sum * pow(share, power);
     }
     sum = group_sum(sum, scratch);
-    real zero_or_nan = 0 * sum;
+    real zero_or_nan = sum < INFINITY ? 0 : NAN;
     if (LANE == 0) {
         if (wanted == RANGE) {
             // Adding 0 turns -0 into 0: which of the two is the extreme depends on the order.
@@ -94,7 +95,7 @@ KERNEL void fold_bands(GLOBAL const real* values, GLOBAL const Band* bands, GLOB
             low = x < low ? x : low;
             high = x > high ? x : high;
         }
-        store(low + 0, to + column, count);
-        store(high + 0, to + band.pitch + column, count);
+        store(low == ZERO ? ZERO : low, to + column, count);
+        store(high == ZERO ? ZERO : high, to + band.pitch + column, count);
     }
 }

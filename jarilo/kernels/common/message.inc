@@ -28,7 +28,7 @@ KERNEL void inspect(GLOBAL uint* message, GLOBAL const real* values, GLOBAL cons
         int count = chunk.length - i;
         realv value = load(values + chunk.place + i, count);
         if (is_corrected) value += load(correction + chunk.position + i, count);
-        zero_or_nan += value * ZERO;
+        zero_or_nan += ZERO_OR_NAN(value);
     }
     if (vector_sum(zero_or_nan) != 0) global_or(&message[FORMAT_WORD], VOID_FLAG);
 }

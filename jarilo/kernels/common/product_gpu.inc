@@ -92,7 +92,7 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
             for (int i = 0; i < LANE_ROWS; i++) {
 #pragma unroll
                 for (int j = 0; j < LANE_COLUMNS; j++)
-                    sums[i * LANE_COLUMNS + j] = fma(a_tile[k][OWN_ROW(i)],
+                    sums[i * LANE_COLUMNS + j] = MAD(a_tile[k][OWN_ROW(i)],
                                                      b_tile[k][OWN_COLUMN(j)],
                                                      sums[i * LANE_COLUMNS + j]);
             }

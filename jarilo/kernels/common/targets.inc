@@ -8,7 +8,7 @@ FUNCTION realv saturated(realv values, real factor) {
     realv products = values * factor;
     products = products > SPLAT(LARGEST) ? SPLAT(LARGEST) : products;
     products = products < SPLAT(-LARGEST) ? SPLAT(-LARGEST) : products;
-    return products + values * ZERO;
+    return products + ZERO_OR_NAN(values);
 }
 
 // `count` are added to, which is none if the message is void. The first may be replaced instead.

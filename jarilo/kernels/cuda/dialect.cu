@@ -18,6 +18,7 @@
 #define SHARED_POINTER
 #define BARRIER() __syncthreads()
 #define FETCH(address) ((void)0)
+#define MAD fma
 #define GROUP ((int)blockIdx.x)
 #define GROUPS ((int)gridDim.x)
 #define LANE (LANES == 1 ? 0 : (int)threadIdx.x)

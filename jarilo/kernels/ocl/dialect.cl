@@ -8,7 +8,12 @@
 #ifndef DIALECT
 #define DIALECT
 
+// Intel's CPU runtime would vectorize across lanes that do not exist, and may crash in doing so.
+#if LANES == 1 && defined(cl_intel_vec_len_hint)
+#define KERNEL __kernel __attribute__((reqd_work_group_size(1, 1, 1), intel_vec_len_hint(1)))
+#else
 #define KERNEL __kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
+#endif
 #ifdef __clang__
 #define FUNCTION static inline __attribute__((always_inline, unused))
 #else
@@ -49,6 +54,15 @@ enum { is_body_ = 0, group_ = 0, groups_ = 0 };
 #define FETCH(address) __builtin_prefetch((const void*)(size_t)(address), 0, 2)
 #else
 #define FETCH(address) ((void)0)
+#endif
+
+// MAD(a, b, c) is a * b + c by the quickest way, fused or not. fma must round once, and takes
+// hundreds of instructions for that on Mesa, on older Radeons and on CPUs that lack it.
+#if VECTOR > 1 && (defined(__FMA__) || defined(__aarch64__))
+#define MAD fma
+#define KEEPS_PRODUCTS_WITH_ZERO  // Only clang itself knows the CPU, and it follows IEEE 754.
+#else
+#define MAD mad
 #endif
 
 #define PASTE(a, b) a##b

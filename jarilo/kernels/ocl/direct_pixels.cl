@@ -39,7 +39,7 @@ FUNCTION void multiply_tile(Walk walk, Region region, GLOBAL const real* source,
                 GLOBAL const real* from = rows[i] + k + step * STEP;
                 const realv a = DOTS ? load_whole(from) : SPLAT(*from);
                 realv* row = sums + i * TILE_VECTORS;
-                UNROLLED(j, TILE_VECTORS) row[j] = fma(a, load_whole(b + j * VECTOR), row[j]);
+                UNROLLED(j, TILE_VECTORS) row[j] = MAD(a, load_whole(b + j * VECTOR), row[j]);
             }
             b += step_size;
         }

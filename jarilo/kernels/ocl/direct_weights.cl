@@ -76,7 +76,7 @@ FUNCTION void add_tile(GLOBAL const real* image, const real* copy, const realv* 
     for (i64 k = 0; k < block->count; k++, code += TILE_VECTORS, copy += CHUNK) {
         UNROLLED(i, TILE_ROWS) {
             const realv value = SPLAT(COPIED ? copy[i] : rows[i][block->sources[k]]);
-            UNROLLED(j, TILE_VECTORS) sums[i][j] = fma(value, code[j], sums[i][j]);
+            UNROLLED(j, TILE_VECTORS) sums[i][j] = MAD(value, code[j], sums[i][j]);
         }
     }
     UNROLLED(i, TILE_ROWS) if (top + i < chunk->count) UNROLLED(j, TILE_VECTORS) {

@@ -103,7 +103,7 @@ FUNCTION bool is_finite(const realv* packed) {
     realv zero_or_nan[VECTOR];
     UNROLLED(i, VECTOR) zero_or_nan[i] = ZERO;
     ROLLED_BY(at, BLOCK * TILE_VECTORS, VECTOR)
-        UNROLLED(i, VECTOR) zero_or_nan[i] = fma(ZERO, packed[at + i], zero_or_nan[i]);
+        UNROLLED(i, VECTOR) zero_or_nan[i] += ZERO_OR_NAN(packed[at + i]);
     realv all = ZERO;
     UNROLLED(i, VECTOR) all += zero_or_nan[i];
     return vector_sum(all) == 0;
@@ -118,7 +118,7 @@ FUNCTION void add_row(GLOBAL const real* row, u64 word, const realv* packed, boo
     for (; word; word &= word - 1) {
         const u64 k = popcount(~word & (word - 1));  // the place of the lowest bit
         const realv value = SPLAT(row[k * (TRANSPOSE_A ? VECTOR : 1)]);
-        UNROLLED(j, TILE_VECTORS) sums[j] = fma(value, packed[k * TILE_VECTORS + j], sums[j]);
+        UNROLLED(j, TILE_VECTORS) sums[j] = MAD(value, packed[k * TILE_VECTORS + j], sums[j]);
     }
     UNROLLED(j, TILE_VECTORS) kept[j] = sums[j];
     if (KEPT_VECTORS > TILE_VECTORS) kept[TILE_VECTORS] = ZERO;

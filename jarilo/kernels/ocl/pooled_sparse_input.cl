@@ -102,7 +102,7 @@ FUNCTION void add_row(GLOBAL const real* deltas, const u64* masks, GLOBAL const 
         for (u64 mask = masks[x]; mask; mask &= mask - 1) {
             const size_t k = lowest_bit(mask);
             FOR_ROWS(y) UNROLLED(n, KX)
-                sums[y][n] = fma(SPLAT(window[k]), (weights + k * TAPS)[y * KX + n], sums[y][n]);
+                sums[y][n] = MAD(SPLAT(window[k]), (weights + k * TAPS)[y * KX + n], sums[y][n]);
         }
         FOR_ROWS(y) plane[y * PLANE_X] = sums[y][0];
     }

@@ -85,7 +85,7 @@ FUNCTION void sum_list(const Entry* entry, const Entry* end, const realv* slice,
         const realv* patch = (const realv*)((const char*)slice + entry->start);
         UNROLLED(n, TILE_TAPS) if (first + n < TAPS) {
             const int y = (first + n) / KX * DILATION_Y, x = (first + n) % KX * DILATION_X;
-            sums[n] = fma(SPLAT(entry->delta), patch[y * BAND_X + x], sums[n]);
+            sums[n] = MAD(SPLAT(entry->delta), patch[y * BAND_X + x], sums[n]);
         }
     }
     if (adding) UNROLLED(n, TILE_TAPS) if (first + n < TAPS) sums[n] += totals[first + n];

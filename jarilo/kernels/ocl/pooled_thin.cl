@@ -48,7 +48,7 @@ FUNCTION void convolve_window(const real* corner, const realv* panel, realv* tot
             const real value =
                 corner[place / POOL_X * SLIDE_Y * PITCH + x * N_CHANNELS + entry % N_CHANNELS];
             UNROLLED(v, TILE_VECTORS)
-                sums[v * POOL_PLACES + place] = fma(SPLAT(value), panel[entry * TILE_VECTORS + v],
+                sums[v * POOL_PLACES + place] = MAD(SPLAT(value), panel[entry * TILE_VECTORS + v],
                                                     sums[v * POOL_PLACES + place]);
         }
     UNROLLED(n, TILE_VECTORS * POOL_PLACES) totals[n] = sums[n];

@@ -81,7 +81,7 @@ FUNCTION realv sum_taps(const real* plane, int first, Band band, int column,
             const real* corner = plane + (i * SLIDE_Y * PITCH + j * STEP_X) * POOL_Y;
             UNROLLED(n, TILE_TAPS) if (first + n < TAPS) {
                 const int y = (first + n) / KX * DILATION_Y, x = (first + n) % KX * DILATION_X;
-                sums[n] = fma(delta, pick(corner + y * PITCH + x * POOL_Y, places), sums[n]);
+                sums[n] = MAD(delta, pick(corner + y * PITCH + x * POOL_Y, places), sums[n]);
             }
         }
     UNROLLED(n, TILE_TAPS) if (first + n < TAPS) totals[(first + n) * N_CHANNELS] += sums[n];

@@ -60,7 +60,7 @@ FUNCTION void multiply_tile(GLOBAL const real* a, const real* copy, int depth, c
         UNROLLED(i, TILE_ROWS) {
             const realv value = SPLAT(COPIED ? copy[i] : a[(i64)i * ROW_STEP]);
             realv* row = sums + i * TILE_VECTORS;
-            UNROLLED(j, TILE_VECTORS) row[j] = fma(value, panel[j], row[j]);
+            UNROLLED(j, TILE_VECTORS) row[j] = MAD(value, panel[j], row[j]);
         }
     }
 }

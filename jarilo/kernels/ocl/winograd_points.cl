@@ -19,7 +19,7 @@
 // For a count that is a parameter: the compiler unrolls a function before it knows the arguments.
 #define UP_TO(i, count, most) UNROLLED(i, most) if (i < (count))
 
-FUNCTION realv plus(realv base, real factor, realv more) { return fma(SPLAT(factor), more, base); }
+FUNCTION realv plus(realv base, real factor, realv more) { return MAD(SPLAT(factor), more, base); }
 
 // Any point but the last.
 FUNCTION real point(int p) {
