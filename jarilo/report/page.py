@@ -17,10 +17,25 @@ from jarilo.workflows.overview.contents import Json
 # Whatever the page holds, a browser is to fetch nothing for it, and run nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _SPLITS = {"test": "", "validation": " dashed", "train": " dotted"}
-_METRICS = {"loss": "Loss", "accuracy": "Accuracy", "rmse": "RMSE"}
+_METRICS = {
+    "loss": "Loss",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "rmse": "RMSE",
+}
+_CLASS_SCORES = {
+    "balanced_accuracy": ("balanced accuracy", "{:.2%}".format),
+    "f1": ("F1", "{:.3f}".format),
+    "auc": ("AUC", "{:.3f}".format),
+}
 _MOST_BARS = 16
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     **{f"{split}_accuracy": (f"{split} accuracy", "{:.2%}".format) for split in _SPLITS},
+    **{
+        f"{split}_{key}": (f"{split} {title}", shown)
+        for split in _SPLITS
+        for key, (title, shown) in _CLASS_SCORES.items()
+    },
     **{f"{split}_rmse": (f"{split} RMSE", number) for split in _SPLITS},
     "compress": ("codec", str),
     "bytes_per_step": ("sent a step", size),
@@ -64,6 +79,8 @@ def _badge(run: Run) -> Element:
 
 def _summary(runs: Sequence[Run]) -> Element:
     keys = [key for key in _COLUMNS if any(key in run.facts for run in runs)]
+    if all("test_f1" in run.facts for run in runs):  # The table has room for one split's.
+        keys = [key for key in keys if key.removeprefix("validation_") not in _CLASS_SCORES]
 
     def row(run: Run) -> list[Child]:
         steps = f"{run.step:,}"
@@ -111,7 +128,7 @@ def _epochs(runs: Sequence[Run], metric: str) -> Element:
         for run in runs
         if (points := _scores(run, f"{split}_{metric}"))
     ]
-    chart = charts.lines(title, drawn, percent if metric == "accuracy" else number)
+    chart = charts.lines(title, drawn, percent if metric.endswith("accuracy") else number)
     keys = (tag("span", tag("i", class_=f"stroke{x}"), split) for split, x in strokes.items())
     return card(title, chart, tag("p", *keys, class_="note"))
 

@@ -9,13 +9,14 @@ from jarilo.cluster import Group
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Bool, Unit, Workflow
 from jarilo.storage import State
+from jarilo.units.class_scores import ClassScores
 from jarilo.units.evaluators import Evaluator
 from jarilo.units.loader import FullBatchLoader
 from jarilo.units.stopwatch import Stopwatch
 
 
 class Decision(Unit):
-    """Runs after the evaluator on every minibatch, and reads the device only at the end of a pass.
+    """Runs after the evaluator on every minibatch. In training, it reads only at a pass's end.
 
     `history` gets a record for each epoch. Training is `complete` when the loader is exhausted,
     after `max_epochs`, or when the validation loss has not `improved` for more than
@@ -56,6 +57,7 @@ class Decision(Unit):
         self.history: list[dict[str, Any]] = []
         self.stopwatch = Stopwatch()
         self._record: dict[str, Any] = {}
+        self._class_scores = ClassScores(loader, evaluator, group)
         self._samples, self._minibatches = 0, 0
         # This unit runs at the end of a step; the loader's flag marks the start of one.
         self._step_starts = Bool(loader.training)
@@ -83,6 +85,8 @@ class Decision(Unit):
         self.improved <<= False
         if loader.step_ended:
             self.stopwatch.count_step(self.device)
+        if not loader.training:
+            self._class_scores.add_minibatch()
         self._keep_score()
 
     def cut_short(self) -> None:
@@ -96,7 +100,8 @@ class Decision(Unit):
         assert self.device is not None
         if loader.last_minibatch:
             self.stopwatch.stop(self.device)
-            self._record |= {f"{loader.minibatch_class}_{n}": x for n, x in self.scores().items()}
+            scores = self.scores() | ({} if loader.training else self._class_scores.conclude())
+            self._record |= {f"{loader.minibatch_class}_{name}": x for name, x in scores.items()}
             self.evaluator.reset()
             self._samples, self._minibatches = 0, 0
             if loader.training and self.before_judging is not None:
@@ -111,15 +116,14 @@ class Decision(Unit):
             self.observer()
 
     def scores(self) -> dict[str, float]:
-        """The figures of the present pass so far, which all ranks must ask for together.
+        """The means over the samples of the pass so far, which all ranks must ask for together.
 
         Raises DivergenceError if training has failed.
         """
         for unit in () if self.workflow is None else self.root.walk():
             if check_finite := getattr(unit, "check_finite", None):
                 check_finite()
-        minibatches = self._minibatches if self.loader.training else None
-        scores = self.evaluator.scores(self._samples, minibatches, self.group)
+        scores = self.evaluator.scores(self._samples, None, self.group)
         if not math.isfinite(scores["loss"]):
             self.has_diverged = True
             raise DivergenceError(
@@ -142,6 +146,7 @@ class Decision(Unit):
             validation.integer("a saved count", count, least=0) for count in state["pass"]
         )
         self.stopwatch.restore(state["stopwatch"])
+        self._class_scores.reset()
         if self.loader.exhausted and self._minibatches:
             raise JariloValueError(
                 f"the saved run is under way at step {self.loader.step}: ask for more steps"

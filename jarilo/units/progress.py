@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from jarilo.graph import Unit, Workflow
 from jarilo.notebook import CellProgress, in_notebook
+from jarilo.units import class_scores
 from jarilo.units.decision import Decision
 
 if TYPE_CHECKING:
@@ -119,5 +120,13 @@ def _describe(scores: dict[str, Any]) -> str:
     return ", ".join(
         f"{name.replace('_', ' ')} {value:{'.2%' if name.endswith('accuracy') else '.4g'}}"
         for name, value in scores.items()
-        if name not in ("epoch", "step")
+        if name not in ("epoch", "step") and _is_shown(name, scores)
     )
+
+
+def _is_shown(name: str, scores: dict[str, Any]) -> bool:
+    """A line has room for the balanced accuracy only where the plain one would mislead."""
+    split, _, metric = name.partition("_")
+    if metric == "balanced_accuracy":
+        return bool(scores[name] < scores.get(f"{split}_accuracy", 0) - 0.02)
+    return metric not in class_scores.NAMES

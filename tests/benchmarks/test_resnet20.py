@@ -46,6 +46,8 @@ def test_training_and_then_predicting_agree(tmp_path):
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
-        np.testing.assert_allclose(record["train_loss"], np.mean(losses), rtol=1e-9)
+        np.testing.assert_allclose(
+            record["train_loss"], np.average(losses, weights=[3, 2]), rtol=1e-9
+        )
     expected = twin.eval()(inputs).softmax(1).detach()
     np.testing.assert_allclose(workflow.predict(images), expected, rtol=1e-8)

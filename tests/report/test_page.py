@@ -52,7 +52,7 @@ def test_runs_are_overlaid_in_a_page_that_needs_nothing_else():
     shown = Page("a/run", "b/run")
     for title in ("Confusion matrix", "Worst mistakes", "First-layer filters", "Workflow"):
         assert shown.texts.count(title) == 2
-    assert len(shown.all("polyline")) == 2 * (1 + 2 + 2)
+    assert len(shown.all("polyline")) == 2 * (1 + 2 + 2 + 1)
     result = json.loads(Path("b/run/result.json").read_text())
     assert f"{result['test_accuracy']:.2%}" in shown.texts and "b/run" in shown.texts
     assert f"{charts.size(result['bytes_per_step'] * result['steps'])} (" in shown.text

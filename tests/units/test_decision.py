@@ -42,13 +42,13 @@ class Scripted:
         return bool(self.decision.improved), bool(self.decision.complete)
 
 
-def test_the_training_loss_is_a_mean_over_steps_and_the_others_over_samples():
+def test_each_loss_is_a_mean_over_samples():
     loop = Scripted(max_epochs=1)
     for error in (2, 4) * 3:
         loop.step(error)
     rmse = pytest.approx(8**0.5)
     assert loop.decision.history == [
-        {"epoch": 1, "step": 2, "train_loss": 5, "train_rmse": rmse}
+        {"epoch": 1, "step": 2, "train_loss": 4, "train_rmse": rmse}
         | {"validation_loss": 4, "validation_rmse": rmse, "test_loss": 4, "test_rmse": rmse}
     ]
     assert loop.decision.complete

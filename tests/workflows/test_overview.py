@@ -101,7 +101,7 @@ def test_a_resumed_run_has_no_gap_and_no_repeat(tmp_path):
 
     assert curve_of(cut) == curve_of(whole)
     scalars = scalars_of(cut)
-    assert scalars == scalars_of(whole) and len(scalars) == 5
+    assert scalars == scalars_of(whole) and len(scalars) == 7
     np.testing.assert_allclose(scalars["loss/steps"], curve_of(whole), rtol=1e-6)
     expected = [(record["step"], record["test_accuracy"]) for record in history]
     np.testing.assert_allclose(scalars["accuracy/test"], expected, rtol=1e-6)

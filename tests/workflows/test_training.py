@@ -44,6 +44,7 @@ def test_every_key_of_the_result(tmp_path):
             for s in ("train", "test")
             for x in ("loss", "accuracy")
         },
+        **{name: history[1][name] for name in ("test_balanced_accuracy", "test_f1")},
         "bytes_per_step": 4 * 67,
         "weights_sha256": hashlib.sha256(values).hexdigest(),
     }

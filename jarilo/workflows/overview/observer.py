@@ -96,8 +96,9 @@ class Observer:
         left = min(-step % self._loader.steps_per_epoch, self._workflow.total_steps - step)
         # A point for the last few steps of a pass would be mostly noise.
         if (step - start) % self._stride == 0 and 2 * left >= self._stride:
-            # As the mean over one minibatch, this is the sum of the pass's losses.
-            self._add_point(decision.evaluator.scores(1, 1, decision.group)["loss"], start)
+            # As the mean over one batch, this is the sum of the pass's steps' losses.
+            total = decision.evaluator.scores(self._loader.batch_size, None, decision.group)["loss"]
+            self._add_point(total, start)
             must_write |= time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES
         if must_write and self._writes:
             assert decision.device is not None
@@ -107,10 +108,16 @@ class Observer:
     def _end_epoch(self) -> None:
         *earlier, record = self._decision.history
         start = earlier[-1]["step"] if earlier else 0
-        self._add_point(record.get("train_loss", math.nan) * (record["step"] - start), start)
+        self._add_point(record.get("train_loss", math.nan) * self._batches_since(start), start)
         if self._writes:
             self._overview.filters = pictures.filters(self._first_layer, self._loader)
         self._write()
+
+    def _batches_since(self, step: int) -> float:
+        """An epoch's last step may be short, and counts by its samples."""
+        loader = self._loader
+        spare = -loader.class_lengths["train"] % loader.batch_size / loader.batch_size
+        return loader.step - step - (0 if loader.step % loader.steps_per_epoch else spare)
 
     def _add_point(self, total: float, pass_start: int) -> None:
         curve, step = self._overview.curve, self._loader.step
@@ -118,7 +125,7 @@ class Observer:
         if curve and curve[-1]["step"] > pass_start:
             since, before = curve[-1]["step"], curve[-1]["sum"]
         if step > since and math.isfinite(total):
-            loss = (total - before) / (step - since)
+            loss = (total - before) / self._batches_since(since)
             curve.append({"step": step, "loss": loss, "sum": total, "time": time.time()})
 
     def _write(self) -> None:
