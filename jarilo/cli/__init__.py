@@ -4,6 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -11,7 +12,29 @@ from jarilo.cli.commands import COMMANDS
 from jarilo.errors import JariloError, JariloValueError
 
 
+class _Once(argparse.Action):
+    """Stores a value or a constant. argparse's own actions let a flag's last use win."""
+
+    _is_given = False
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if self._is_given:
+            raise argparse.ArgumentError(self, "given twice")
+        self._is_given = bool(self.option_strings)
+        setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for kind, action in {
+            None: _Once,
+            "store": _Once,
+            "store_true": partial(_Once, nargs=0, const=True, default=False),
+            "store_false": partial(_Once, nargs=0, const=False, default=True),
+        }.items():
+            self.register("action", kind, action)
+
     def error(self, message: str) -> NoReturn:
         """One line, which the usage text would bury."""
         raise JariloValueError(f"{message} (see {self.prog} --help)")

@@ -16,11 +16,15 @@ logger = logging.getLogger("jarilo")
 def run(options: argparse.Namespace) -> int:
     if options.forget == (options.workflow is not None):
         raise JariloValueError("give either a WORKFLOW to tune, or --forget")
+    settings = flags.given_settings(options)
     if options.forget:
+        if settings.keys() - {"backend"} or options.set or options.data is not None:
+            raise JariloValueError(
+                "--forget drops all of a device's tuning, and takes only --backend"
+            )
         device = _opened(options.backend)
         print(f"Products that had a tuning on {device}, now forgotten: {tuning.forget(device)}")
         return 0
-    settings = flags.given_settings(options)
     with workflow_file.opened(options) as workflow:
         if not isinstance(workflow, TrainingWorkflow):
             raise JariloValueError("only a TrainingWorkflow can be tuned")

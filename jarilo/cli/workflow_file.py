@@ -23,9 +23,12 @@ from jarilo.workflows import TrainingWorkflow
 def opened(options: argparse.Namespace) -> Iterator[Workflow]:
     """The workflow that `options` name. While it is in use, its file's mistakes are located."""
     path = _find(options.workflow)
-    keywords = dict(map(_parse_setting, options.set))
-    if options.data is not None:
-        keywords["data"] = options.data
+    keywords: dict[str, Any] = {}
+    data = [] if options.data is None else [("data", options.data)]
+    for name, value in (*map(_parse_setting, options.set), *data):
+        if name in keywords:
+            raise JariloValueError(f"{name} is given twice: as {keywords[name]!r} and as {value!r}")
+        keywords[name] = value
     with _located_in(path):
         module = _execute(path)
         if "backend" in options:  # Only now, since the file may set the drivers' variables.

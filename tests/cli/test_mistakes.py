@@ -1,9 +1,12 @@
 """A user's mistake ends with status 2 and one line that names its cause."""
 
 import re
+from argparse import ArgumentParser
 from pathlib import Path
 
 import pytest
+
+from jarilo.cli.commands import COMMANDS
 
 
 def assert_refused(done, cause):
@@ -52,12 +55,28 @@ def assert_refused(done, cause):
         ("train tiny.py --data .", "'data'; it takes hidden"),
         ("train fashion_mlp --data nowhere", "cannot read the data folder nowhere"),
         ("train fashion_mlp --data .", "lacks train-images-idx3-ubyte"),
+        ("train tiny.py --lr 0.1 --lr=0.2", "--lr: given twice"),
+        ("train tiny.py --steps 1 --steps 1", "--steps: given twice"),
+        ("train tiny.py --compress sign --compress fp16", "--compress: given twice"),
+        ("train tiny.py --set hidden=3 --set hidden=4", "hidden is given twice: as 3 and as 4"),
+        ("graph fashion_mlp --data a --set data=b", "data is given twice"),
+        ("tune --forget --batch-size 4", "takes only --backend"),
         ("check --only nothing", "no case has 'nothing'"),
     ],
     ids=lambda value: value[:40],
 )
 def test_in_the_command(jarilo, command, cause):
     assert_refused(jarilo(*command.split()), cause)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_flag_is_taken_twice(jarilo, command):
+    COMMANDS[command][0](parser := ArgumentParser(add_help=False))
+    for action in parser._actions:
+        if action.option_strings and action.dest not in ("set", "codecs"):
+            flag, value = action.option_strings[0], next(iter(action.choices or "1"))
+            words = [flag] if action.nargs == 0 else [flag, value]
+            assert_refused(jarilo(command, *words, *words), f"{flag}: given twice")
 
 
 HAND_WIRED = b"""\
