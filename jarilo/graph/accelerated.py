@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jarilo import overrides
 from jarilo.devices import Array, Device, Kernel, KernelDevice, Launch, Program
 from jarilo.devices.program import DEFAULT_GPU_LANES, Bound, Size
 from jarilo.devices.source import Defines
@@ -26,12 +27,15 @@ class AcceleratedUnit(Unit):
 
     The prefixes are `numpy_`, `ocl_` and `cuda_`. `kernel_` serves the last two where they have no
     method of their own, and `kernel_run` by default calls the `launches` that `_init` planned.
-    A missing backend is an error. With `force_numpy` set, the `numpy_` methods serve any device.
+    A missing backend is an error, and so are inherited kernels beside overridden numpy code. With
+    `force_numpy` set, the `numpy_` methods serve any device.
     """
 
     view_group = "WORKER"
     # Settings that `initialize` builds into kernels. To change one later, initialize again.
     compiled_in: ClassVar[tuple[str, ...]] = ()
+    # The methods that only the numpy code calls, besides those with its prefix.
+    numpy_helpers: ClassVar[tuple[str, ...]] = ()
     # Whether a run only launches kernels, which its attributes and Bools choose. A workflow then
     # makes those launches without calling it. A class with code of its own must say so again.
     replayable = True
@@ -80,7 +84,18 @@ class AcceleratedUnit(Unit):
         if run is None or (init is None and _is_default(run)):
             advice = "" if on_host else ", or set force_numpy to run it on the host"
             raise DeviceError(f"it has no code for {prefixes[0]}: write {prefixes[0]}_run{advice}")
+        if not on_host:
+            self._check_kernels_mirror_numpy(prefixes[0])
         return init, run
+
+    def _check_kernels_mirror_numpy(self, backend: str) -> None:
+        own = [name for name in dir(type(self)) if name.lstrip("_").startswith("numpy_")]
+        kernel_code = [f"{p}_{step}" for p in (backend, "kernel") for step in ("init", "run")]
+        if stale := overrides.replaced(self, [*own, *self.numpy_helpers], since=kernel_code):
+            raise DeviceError(
+                f"it overrides {stale[0]}, which the {backend} kernels that it inherits would "
+                "ignore: set force_numpy = True to run it on the host, or write kernel_init too"
+            )
 
     def run(self) -> None:
         if self.device is None:

@@ -30,6 +30,7 @@ class Evaluator(AcceleratedUnit):
     view_group = "EVALUATOR"
     compiled_in: ClassVar[tuple[str, ...]] = ("mean", "valid_rows", "global_rows", "err_output")
     result_attrs = ("err_output", "totals")
+    numpy_helpers = ("_judge",)
     metric: ClassVar[str]
     output: Array
 

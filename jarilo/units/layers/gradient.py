@@ -50,6 +50,7 @@ class GradientUnit(Fusable):
     # The Arrays by which a unit that is wired by hand knows its forward layer.
     identified_by: ClassVar[tuple[str, ...]] = ("input",)
     compiled_in: ClassVar[tuple[str, ...]] = ("need_err_input", "err_input", *_FACTORS)
+    numpy_helpers: ClassVar[tuple[str, ...]] = ("blend_err_input",)
     result_attrs: ClassVar[tuple[str, ...]] = ("err_input",)
     input: Array
     output: Array | None

@@ -25,6 +25,7 @@ class Normalization(ActivatedLayer):
         *ActivatedLayer.compiled_in,
         *("scale", "shift", "epsilon"),
     )
+    numpy_helpers = ("finish",)
     initial_values: ClassVar[dict[str, float]] = {"scale": 1, "shift": 0}
 
     def __init__(
@@ -64,6 +65,7 @@ class Normalization(ActivatedLayer):
 class NormalizationGradient(GradientUnit):
     """Makes `err_input` and, unless the layer is frozen, `gradient_scale` and `gradient_shift`."""
 
+    numpy_helpers = (*GradientUnit.numpy_helpers, "pass_back")
     from_forward: ClassVar[tuple[str, ...]] = (
         *GradientUnit.from_forward,
         *("scale", "shift", "activation", "slopes", "frozen"),

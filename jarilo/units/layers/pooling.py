@@ -51,6 +51,7 @@ class ChoosingPooling(Pooling):
     """Takes one value of each window. `input_offset` gets its flat index in the input."""
 
     compiled_in = (*Pooling.compiled_in, "input_offset")
+    numpy_helpers: ClassVar[tuple[str, ...]] = ("choose",)
     by_magnitude = False
 
     def __init__(self, workflow: Workflow | None, **settings: Any) -> None:

@@ -22,6 +22,7 @@ class StochasticPooling(ChoosingPooling):
     """
 
     compiled_in = (*ChoosingPooling.compiled_in, "by_magnitude")
+    numpy_helpers = (*ChoosingPooling.numpy_helpers, "uniforms")
     replayable = True
 
     def __init__(
