@@ -16,5 +16,6 @@ def run(options: argparse.Namespace) -> int:
         raise onnx_export.refusal(error.names) from None
     model.export(options.file)
     shape = ", ".join(map(str, model.input.shape))
-    logger.info("Wrote %s. Its input is float32, of shape (batch, %s).", options.file, shape)
+    dtype = onnx_export.input_type(model.encoding)
+    logger.info("Wrote %s. Its input is %s, of shape (batch, %s).", options.file, dtype, shape)
     return 0

@@ -1,14 +1,14 @@
 """A model as an ONNX file: its normalization, its layers, what they mean, and the metadata."""
 
 import json
-import logging
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from jarilo.data.encoding import Encoding
+from jarilo import overrides
+from jarilo.data.encoding import Encoding, Normalizer
 from jarilo.data.names import listed
 from jarilo.devices import Shape
 from jarilo.errors import JariloError, JariloValueError
@@ -16,7 +16,7 @@ from jarilo.units import Layer
 from jarilo.workflows import prediction
 from jarilo.workflows.loss import Loss
 from jarilo.workflows.onnx_export.activations import activate
-from jarilo.workflows.onnx_export.graph import Graph
+from jarilo.workflows.onnx_export.graph import ELEMENT_TYPES, Graph
 from jarilo.workflows.onnx_export.layers import EXPORTERS
 
 # The first operator set with LayerNormalization, and the file format of its day.
@@ -24,14 +24,14 @@ OPSET, _IR_VERSION = 17, 8
 _INPUT = "input"
 # A protocol buffer ends at 2 GiB, and the nodes need a little.
 _MOST_BYTES = 2**31 - 2**24
-
-logger = logging.getLogger("jarilo")
+# Up to this many deviations from zero, float32 rounds a value by under 1/4000 of a deviation.
+_FARTHEST_IN_FLOAT32 = 2**12
 
 
 def serialize(layers: Sequence[Layer], encoding: Encoding | None, loss: Loss) -> bytes:
     """The contents of an ONNX file that computes what `predict` does."""
     start, last = layers[0], layers[-1]
-    if foreign := [layer for layer in layers[1:] if type(layer) not in EXPORTERS]:
+    if foreign := [x for x in layers[1:] if type(x) not in EXPORTERS or overrides.patched(x)]:
         raise refusal([_with_its_class(layer) for layer in foreign])
     graph = Graph()
     graph.scope = start.label
@@ -49,8 +49,21 @@ def serialize(layers: Sequence[Layer], encoding: Encoding | None, loss: Loss) ->
         shape = shape if encoding.classes is None else encoding.classes.shape
         name = "probabilities" if encoding.classes is not None or loss.is_binary else name
     graph.finish(result, name)
-    shapes = {_INPUT: start.output.shape[1:], name: shape}
-    return _as_bytes(graph, shapes, _metadata(last, encoding, loss))
+    output_type = _type_for(None if encoding is None else encoding.targets)
+    ends = {_INPUT: (input_type(encoding), start.output.shape[1:]), name: (output_type, shape)}
+    return _as_bytes(graph, ends, _metadata(last, encoding, loss))
+
+
+def input_type(encoding: Encoding | None) -> str:
+    return _type_for(None if encoding is None else encoding.inputs)
+
+
+def _type_for(normalizer: Normalizer | None) -> str:
+    """float32 cannot tell large values apart that vary little, such as times in seconds."""
+    if normalizer is None:
+        return "float32"
+    is_far = np.abs(normalizer.mean) / _FARTHEST_IN_FLOAT32 > normalizer.deviation
+    return "float64" if is_far.any() else "float32"
 
 
 def refusal(layers: Sequence[str]) -> JariloValueError:
@@ -61,30 +74,32 @@ def refusal(layers: Sequence[str]) -> JariloValueError:
 
 def _with_its_class(layer: Layer) -> str:
     kind = type(layer).__name__
+    if own := overrides.patched(layer):
+        return f"{layer.label} (with its own {own[0]})"
     return layer.label if layer.name == kind else f"{layer.label} ({kind})"
 
 
 def _normalized(graph: Graph, encoding: Encoding, shape: Shape) -> str:
     x, mean, deviation = _INPUT, encoding.inputs.mean, encoding.inputs.deviation
-    names: Sequence[object] = range(len(mean))
+    is_wide = input_type(encoding) == "float64"
     if (schema := encoding.schema) is not None:
-        names = schema.input_names
         fills = [
             float(column.fill if column.categories is None else 0)
             for column in schema.columns
             for _ in column.input_names
         ]
-        x = graph.add("Where", graph.add("IsNaN", x), np.reshape(fills, shape), x)
-    limits = np.finfo(np.float32)
-    if deviation.min() < limits.tiny:
-        raise JariloValueError(f"an input varies by {deviation.min():g}, too little for float32")
-    if (coarse := np.flatnonzero(np.abs(mean) * limits.eps > deviation / 100)).size:
-        logger.warning(
-            "The ONNX input is float32, which is too coarse for the inputs %s: they are large and "
-            "vary little, so the results may differ from predict's",
-            listed(names[index] for index in coarse.tolist()),
+        medians = np.reshape(fills, shape)
+        x = graph.add(
+            "Where", graph.add("IsNaN", x), graph.exact(medians) if is_wide else medians, x
         )
-    return graph.add("Div", graph.add("Sub", x, mean), deviation)
+    if is_wide:
+        x = graph.add("Div", graph.add("Sub", x, graph.exact(mean)), graph.exact(deviation))
+        return graph.cast(x, "float32")
+    if deviation.min() < np.finfo(np.float32).tiny:
+        raise JariloValueError(f"an input varies by {deviation.min():g}, too little for float32")
+    x = graph.add("Sub", x, mean)
+    # What the mean has lost to float32 counts once the difference is small.
+    return graph.add("Div", graph.add("Sub", x, mean - mean.astype(np.float32)), deviation)
 
 
 def _predictions(graph: Graph, outputs: str, encoding: Encoding, loss: Loss) -> str:
@@ -92,6 +107,11 @@ def _predictions(graph: Graph, outputs: str, encoding: Encoding, loss: Loss) -> 
     if (targets := encoding.targets) is not None:
         if loss.is_binary:
             return graph.add("Sigmoid", outputs)
+        if _type_for(targets) == "float64":
+            scaled = graph.add(
+                "Mul", graph.cast(outputs, "float64"), graph.exact(targets.deviation)
+            )
+            return graph.add("Add", scaled, graph.exact(targets.mean))
         return graph.add("Add", graph.add("Mul", outputs, targets.deviation), targets.mean)
     logits = graph.add("Flatten", outputs)
     if loss.is_binary:
@@ -112,15 +132,15 @@ def _metadata(last: Layer, encoding: Encoding | None, loss: Loss) -> dict[str, A
     return facts
 
 
-def _as_bytes(graph: Graph, shapes: dict[str, Shape], metadata: dict[str, Any]) -> bytes:
-    """`shapes` are of a sample of the input, and of the output."""
+def _as_bytes(graph: Graph, ends: dict[str, tuple[str, Shape]], metadata: dict[str, Any]) -> bytes:
+    """`ends` has the type and a sample's shape for the input, and for the output."""
     if (size := sum(x.nbytes for x in graph.constants.values())) > _MOST_BYTES:
         raise JariloValueError(f"the model has {size:,} bytes, and an ONNX file holds 2 GiB")
     onnx = _onnx()
     helper = onnx.helper
     source, result = (
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
-        for name, shape in shapes.items()
+        helper.make_tensor_value_info(name, ELEMENT_TYPES[dtype], ["batch", *shape])
+        for name, (dtype, shape) in ends.items()
     )
     nodes = [
         helper.make_node(node.operator, node.inputs, [node.output], node.output, **node.attributes)

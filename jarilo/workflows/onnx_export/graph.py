@@ -18,6 +18,7 @@ from jarilo.units import Layer
 Operand = str | ArrayLike
 # Our axes of a batch of images, in the order in which the graph has them.
 CHANNELS_FIRST = (0, 3, 1, 2)
+ELEMENT_TYPES = {"float32": 1, "float64": 11}  # TensorProto's FLOAT and DOUBLE
 
 
 class Node(NamedTuple):
@@ -43,6 +44,14 @@ class Graph:
         inputs = [x if isinstance(x, str) else self._constant(x) for x in operands]
         self.nodes.append(Node(operator, inputs, self._new_name(operator), attributes))
         return self.nodes[-1].output
+
+    def exact(self, values: NDArray[np.float64]) -> str:
+        """The name of a constant that stays float64."""
+        self.constants[name := self._new_name("constant")] = values
+        return name
+
+    def cast(self, value: str, dtype: str) -> str:
+        return self.add("Cast", value, to=ELEMENT_TYPES[dtype])
 
     def reshape(self, value: str, sample_shape: Shape) -> str:
         return self.add("Reshape", value, [-1, *sample_shape])

@@ -17,7 +17,8 @@ def session_of(file):
 def run_onnx(file, inputs):
     session = session_of(file)
     (source,) = session.get_inputs()
-    return session.run(None, {source.name: np.asarray(inputs, np.float32)})[0]
+    dtype = {"tensor(float)": np.float32, "tensor(double)": np.float64}[source.type]
+    return session.run(None, {source.name: np.asarray(inputs, dtype)})[0]
 
 
 def metadata_of(file):

@@ -85,11 +85,35 @@ def test_exporting_does_not_change_later_training(tmp_path):
     np.testing.assert_equal(weights_of(exported), weights_of(twin))
 
 
-def test_inputs_that_float32_cannot_tell_apart_are_reported(tmp_path, caplog):
+@pytest.mark.parametrize(("offset", "dtype"), [(3e4, "f4"), (1e6, "f8"), (1.7e9, "f8")])
+def test_large_inputs_that_vary_little(tmp_path, offset, dtype):
+    workflow, inputs = dense(), (INPUTS + np.array([0, 0, offset, 0])).astype(dtype)
+    workflow.fit(inputs, LABELS, epochs=5)
+    (source,) = session_of(assert_agrees(workflow, inputs, tmp_path)).get_inputs()
+    assert source.type == {"f4": "tensor(float)", "f8": "tensor(double)"}[dtype]
+
+
+def test_a_table_of_large_inputs_and_targets_that_vary_little(tmp_path):
+    times = 1.7e9 + np.arange(40.0)
+    rows = np.column_stack([times, np.tile(INPUTS[:20, :3], (2, 1)), times + 60])
+    np.savetxt(tmp_path / "times.csv", rows, "%.3f", ",", header="at,a,b,c,y", comments="")
+    data, workflow = read_table(tmp_path / "times.csv", label="y"), dense(1, dtype="float64")
+    workflow.fit(data, epochs=5)
+    workflow.export(file := tmp_path / "model.onnx")
+    inputs = np.array(data.train.inputs)
+    gaps = np.where([True, False, False, False], np.nan, inputs)
+    filled = np.nan_to_num(gaps, nan=data.schema.columns[0].fill)
+    for given, meant in ((inputs, inputs), (gaps, filled)):
+        np.testing.assert_allclose(
+            run_onnx(file, given), workflow.predict(meant), rtol=0, atol=1e-4
+        )
+
+
+def test_a_layer_with_a_method_of_its_own_is_refused(tmp_path):
     workflow = dense()
-    workflow.fit(INPUTS + np.array([0, 0, 1e9, 0]), LABELS)
-    workflow.export(tmp_path / "model.onnx")
-    assert "too coarse for the inputs 2:" in caplog.text
+    workflow.layers[-1].numpy_run = lambda: workflow.layers[-1].output.assign(0)
+    with pytest.raises(JariloError, match=r"All2All#2 \(with its own numpy_run\)"):
+        workflow.export(tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize(("scale", "cause"), [(1e60, "too large"), (1e-60, "too little")])
