@@ -21,6 +21,7 @@ def constructor(method: Method) -> Method:
 
     @functools.wraps(method)
     def construct(self: Unit, *arguments: Any, **settings: Any) -> None:
+        vars(self).setdefault("_given_settings", set()).update(settings)
         try:
             with self.blamed():
                 method(self, *arguments, **settings)

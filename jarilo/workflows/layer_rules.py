@@ -1,7 +1,6 @@
 """The "<-" settings of a Veles `layers` list, as settings for each tensor of one update unit."""
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -24,8 +23,11 @@ RULE_CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys((*SWITCHES, "need_gradient_weights"), validation.switch),
 }
 _FOR_ANY_OPTIMIZER = ("learning_rate", "weights_decay")
-
-logger = logging.getLogger("jarilo")
+_RUN_SETTINGS = {
+    "lr": "learning_rate",
+    "weights_decay": "weights_decay",
+    "momentum": "gradient_moment",
+}
 
 
 class Rules:
@@ -57,10 +59,22 @@ class Rules:
         elif for_bias:
             raise JariloValueError(f"it has no bias, so {next(iter(for_bias))}_bias has no use")
 
+    def check_followed(self, update: Update, given: Collection[str]) -> None:
+        """Each of the run's settings that the user has `given` must reach some tensor."""
+        for setting, name in _RUN_SETTINGS.items():
+            reached = [x for x in update.weights if name not in self._settings.get(x, {})]
+            if name == "weights_decay":  # That of a run passes biases over.
+                reached = [
+                    x for x in reached if x not in self._owners or x is self._owners[x].weights
+                ]
+            if setting in given and not reached:
+                raise JariloValueError(
+                    f"{setting} would have no effect, since every layer of the list has a {name} "
+                    f"of its own: leave {setting} out, or take {name} out of the list"
+                )
+
     def apply(self, update: Update, settings: Settings) -> None:
         own = [self._settings.get(array, {}) for array in update.weights]
-        if settings.lr is not None and all("learning_rate" in rule for rule in own):
-            logger.warning("lr has no effect, since every layer has a learning_rate of its own.")
         for name in dict.fromkeys(name for rule in own for name in rule):
             if name not in _FOR_ANY_OPTIMIZER and not isinstance(update, SGDUpdate):
                 array = next(x for x in update.weights if name in self._settings.get(x, {}))

@@ -1,7 +1,7 @@
 """Weights from a safetensors file that PyTorch wrote: their names, types and layouts."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from jarilo.data.names import listed
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloTypeError, JariloValueError
-from jarilo.units import All2All, Conv, Deconv, Layer
+from jarilo.units import All2All, AvgPooling, Conv, Deconv, Layer
 from jarilo.units.layers.normalization import Normalization
+from jarilo.units.layers.pooling import Pooling
 from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.workflows.weights import learnt
 
 Values = NDArray[Any]
 Tensor = Mapping[str, Any]  # as safetensors gives it: a dtype's name, a shape and bytes
 
 _NORMALIZATION_NAMES = {"scale": "weight", "shift": "bias", "running_variance": "running_var"}
 _STORED_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-
-logger = logging.getLogger("jarilo")
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def load(
     dtype: str,
     rename: Mapping[str, str],
     leave_out: str | Iterable[str],
-) -> None:
-    """Fill the layers' parameters and statistics, or name every fault and change nothing."""
+) -> set[Layer]:
+    """Fill layers' parameters and statistics and return those layers, or name every fault."""
     left_out = _checked_names(rename, leave_out)
     stored, slots = _read(path), dict(pair for layer in layers for pair in _slots(layer))
     tensors, faults = _renamed(stored, rename)
@@ -67,15 +67,44 @@ def load(
                 continue
             if not np.array_equal(loaded.setdefault(slot.array, values), values):
                 faults.append(f"{name} differs from the tensor that the net ties it to")
+    faults += _unlike_pytorch(layers, tensors)
     if faults:
         advice = "Layers are matched by name; see load_pytorch's rename and leave_out."
         raise JariloValueError("\n  ".join([f"{path} does not fit the net:", *faults, advice]))
 
     for array, values in loaded.items():
         array.assign(values)
+    return {x for x in layers if loaded.keys() & learnt([x]).values()}
+
+
+def _unlike_pytorch(layers: Sequence[Layer], names: Collection[str]) -> Iterator[str]:
+    """Our defaults that would give other results than PyTorch's, with no shape to show it."""
+    # A dense layer's weights vouch for the size of the images that it flattens.
+    dense = (x for x in layers if isinstance(x, All2All) and f"{x.label}.weight" in names)
+    is_size_known = any(math.prod(x.input.shape[1:-1]) > 1 for x in dense)
     for layer in layers:
-        if isinstance(layer, Deconv) and layer.average and f"{layer.label}.weight" in tensors:
-            logger.warning("%s averages, and PyTorch does not: give it average=False", layer.label)
+        if f"{layer.label}.weight" in names and _averages(layer):
+            yield f"{layer.label} averages windows that PyTorch sums: give it average=False"
+        if not isinstance(layer, Pooling):
+            continue
+        windows, given = layer.windows(), layer._given_settings
+        overhangs = replace(windows, ceil_mode=False).pooled_shape != windows.pooled_shape
+        if overhangs and "ceil_mode" not in given and not is_size_known:
+            yield (
+                f"{layer.label} keeps windows that overhang, which PyTorch drops by default: "
+                "give it ceil_mode=False, or True if the module has that"
+            )
+        omits_padding = isinstance(layer, AvgPooling) and not layer.count_padding
+        if omits_padding and any(layer.padding) and "count_padding" not in given:
+            yield (
+                f"{layer.label} leaves its padding out, which PyTorch counts by default: "
+                "give it count_padding=True, or False if the module has that"
+            )
+
+
+def _averages(layer: Layer) -> bool:
+    """Windows that do not overlap have nothing to average."""
+    return isinstance(layer, Deconv) and bool(layer.average and layer.geometry().hits().max() > 1)
 
 
 def _checked_names(rename: Mapping[str, str], leave_out: str | Iterable[str]) -> list[str]:

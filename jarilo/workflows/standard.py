@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import storage, validation
@@ -14,9 +15,10 @@ from jarilo.errors import JariloValueError
 from jarilo.graph import Repeater
 from jarilo.notebook import Text
 from jarilo.storage import PathLike, State, nest, unnest
-from jarilo.units import Layer
+from jarilo.units import BatchNorm, Layer
 from jarilo.units.evaluators import Evaluator
 from jarilo.units.snapshotter import on_host
+from jarilo.units.updates import Update
 from jarilo.workflows import (
     backward,
     footprint,
@@ -29,10 +31,12 @@ from jarilo.workflows import (
     pytorch_weights,
     run_folder,
     task,
+    unused_settings,
     weights,
 )
 from jarilo.workflows.layer_list import VELES_DEFAULTS, Entries, LayerList
 from jarilo.workflows.loss import Loss
+from jarilo.workflows.scaling import Scaling
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
 
@@ -46,8 +50,8 @@ class StandardWorkflow(TrainingWorkflow):
 
     Labels train it with softmax cross-entropy, and other targets with the squared error, unless
     `loss` is "binary_cross_entropy". Unless `normalization` is "none", the first `fit` standardizes
-    each channel or feature. These and `label_smoothing` are part of the model. Other keywords are
-    defaults for `fit`.
+    each channel or feature; for weights that were given, only if it is "standard". These and
+    `label_smoothing` are part of the model. Other keywords are defaults for `fit`.
 
     `layers` and `loss_function` build the net from a Veles list, which brings Veles' defaults.
     """
@@ -71,10 +75,12 @@ class StandardWorkflow(TrainingWorkflow):
             raise JariloValueError("loss_function goes with a list of layers; else set loss")
         if layers is not None and loss != "auto":
             raise JariloValueError("a list of layers takes a loss_function, and no loss")
+        self._scaling = Scaling(insists=normalization == "standard")
         if normalization is None:
             normalization = "standard" if layers is None else "none"
-        defaults = defaults if layers is None else VELES_DEFAULTS | defaults
-        super().__init__(data=data, name=name, **defaults)
+        brought = {} if layers is None else VELES_DEFAULTS
+        super().__init__(data=data, name=name, **(brought | defaults))
+        self._given_defaults = unused_settings.named(defaults)
         self.normalization = validation.choice("normalization", normalization, NORMALIZATIONS)
         self.loss = Loss(loss, label_smoothing)
         self._binder = fusion.Binder(self)
@@ -105,9 +111,10 @@ class StandardWorkflow(TrainingWorkflow):
         self._data = task.conform(self._data, self.input.shape, layers[-1], binary=binary)
         if self.encoding is None:
             standardize = self.normalization == "standard"
-            self.encoding = task.choose_encoding(
-                self._data, layers[-1], standardize=standardize, binary=binary
+            self.encoding = self._scaling.first_encoding(
+                self._data, layers, standardize=standardize, binary=binary
             )
+        self._scaling.is_stated |= self._data.mean is not None
         task.check_encoding(self.encoding, self._data.train, layers[-1], binary=binary)
 
         repeater = Repeater(self).link_from(self.start_point)
@@ -122,6 +129,9 @@ class StandardWorkflow(TrainingWorkflow):
         update = self.link_update(derived.gradients, *derived.ends)
         if self._listed is not None:
             self._listed.rules.apply(update, self.settings)
+        is_still = np.all(np.asarray(update.learning_rate) == 0)
+        for norm in self.units_of(BatchNorm):
+            norm.holds_statistics = bool(is_still and norm.has_statistics)
         decision = self.link_decision(evaluator, update)
         snapshotter = self.link_snapshotter(decision)
         repeater.link_from(snapshotter).gate_block = decision.complete
@@ -142,6 +152,12 @@ class StandardWorkflow(TrainingWorkflow):
         order = self._schedule().first_turns
         with self._binder.binding(self._net(), order, device, self.settings.fuse):
             super()._initialize(device)
+
+    def _check_settings_used(self) -> None:
+        super()._check_settings_used()
+        if self._listed is not None:
+            given = self._given_defaults | self._given_keywords
+            self._listed.rules.check_followed(self.units_of(Update)[0], given)
 
     def _announce(self) -> None:
         logger.info("%s", self.summary())
@@ -211,7 +227,9 @@ class StandardWorkflow(TrainingWorkflow):
         net and in the file. Both take a tensor, a layer or a module that holds several.
         """
         file, dtype = as_path("the weights' file", path), self.settings.dtype
-        pytorch_weights.load(self._net(), file, dtype, {} if rename is None else rename, leave_out)
+        layers, rename = self._net(), {} if rename is None else rename
+        loaded = pytorch_weights.load(layers, file, dtype, rename, leave_out)
+        self.encoding = self._scaling.after_loading(self.encoding, loaded, layers)
 
     @staticmethod
     def load(path: PathLike) -> "StandardWorkflow":
@@ -234,6 +252,7 @@ class StandardWorkflow(TrainingWorkflow):
                     layer.restore(unnest(f"units/{label}", state))
             if name := weights.first_not_finite(weights.learnt(layers)):
                 raise JariloValueError(f"the saved {name} is not finite")
+            workflow._scaling.restore(model, layers)
             # The net is not compared with the file, since layers may have gained settings.
             TrainingWorkflow._adopt(workflow, state)
             workflow._checked_net()
@@ -281,6 +300,7 @@ class StandardWorkflow(TrainingWorkflow):
             "normalization": self.normalization,
             "dtype": self.settings.dtype,
             **self.loss.keywords(),
+            **self._scaling.state(self.encoding, layers),
         }
         return {**super()._model_state(), "model": model}
 

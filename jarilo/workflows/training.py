@@ -17,10 +17,20 @@ from jarilo.graph import Unit
 from jarilo.notebook import History
 from jarilo.profiling import Profile
 from jarilo.storage import State, nest, unnest
-from jarilo.units import Layer, Snapshotter
+from jarilo.units import FullBatchLoader, Layer, Snapshotter
 from jarilo.units.progress import Progress
 from jarilo.validation import integer
-from jarilo.workflows import divergence, rank_states, result, run_folder, task, weights, workers
+from jarilo.workflows import (
+    divergence,
+    rank_states,
+    result,
+    run_folder,
+    scaling,
+    task,
+    unused_settings,
+    weights,
+    workers,
+)
 from jarilo.workflows.overview import observed
 from jarilo.workflows.profiled import profiled
 from jarilo.workflows.replicas import Replicas, StopVote
@@ -44,6 +54,7 @@ class TrainingWorkflow(TrainingGraph):
         self.result: dict[str, Any] = {}
         self.profile: Profile | None = None  # of the latest fit, if it was asked for
         self._identity: dict[str, Any] = {}
+        self._given_defaults, self._given_keywords = unused_settings.named(defaults), set[str]()
         self._tuning: str | None = None
         self._stop_asked, self._winding_up = False, False
         self._vote: StopVote | None = None
@@ -67,6 +78,7 @@ class TrainingWorkflow(TrainingGraph):
         if unnamed:
             raise JariloTypeError("after inputs and targets, fit takes keywords, such as epochs=3")
         chosen = self.defaults.override(settings)
+        self._given_keywords = unused_settings.named(settings)
         self.group = group = workers.group_for(chosen)
         with nullcontext() if group is None else group.guard():
             given = task.as_dataset(inputs, targets, validation, test, self.data, seed=chosen.seed)
@@ -82,6 +94,10 @@ class TrainingWorkflow(TrainingGraph):
     def is_reporter(self) -> bool:
         """Whether this process is the one that reports and writes: alone, or rank 0."""
         return self.group is None or self.group.rank == 0
+
+    def link_loader(self, *parents: Unit) -> FullBatchLoader:
+        self.encoding = scaling.restated(self.encoding, self._data)
+        return super().link_loader(*parents)
 
     # Ending early
 
@@ -217,7 +233,9 @@ class TrainingWorkflow(TrainingGraph):
                     data, self._identity = former, run_folder.identity(settings, former)
                 run_folder.check_same(saved["run"], self._identity)
                 self._adopt(saved)
+        former_encoding = self.encoding
         self._wire(data, settings, resuming=saved is not None)
+        self._check_settings_used()
         if settings.progress:
             progress = Progress(self, self.decision, steps=self.total_steps)
             self._created.append(progress.link_from(self.decision))
@@ -228,11 +246,15 @@ class TrainingWorkflow(TrainingGraph):
         self._tuning, self.profile = initialize_tuned(self, device), None
         if saved is not None:
             with run_folder.reading_snapshot(resuming):
+                scaling.check_resumable(former_encoding, self.encoding)
                 self._resume(saved)
         if group is not None:
             Replicas(self, group).start(is_resumed=saved is not None)
         if settings.out is not None and self.is_reporter:
             run_folder.begin(settings.out, self.units_of(Snapshotter)[0], saved)
+
+    def _check_settings_used(self) -> None:
+        unused_settings.check(self, self._given_defaults, self._given_keywords)
 
     def _resume(self, saved: State) -> None:
         own, note = rank_states.own_part(self, saved)

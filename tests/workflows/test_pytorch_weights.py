@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from jarilo import JariloError, StandardWorkflow
-from jarilo.units import All2All, BatchNorm, Conv, Deconv, LayerNorm
+from jarilo.units import All2All, AvgPooling, BatchNorm, Conv, Deconv, LayerNorm
 from tests.workflows.nets import QUIET, blobs, dense, forked, pictures, weights_of
 
 NAMES = {"0": "All2All", "2": "All2All#2"}
@@ -136,11 +136,34 @@ def test_tied_weights_come_once_or_alike(tmp_path):
         workflow.load_pytorch(file, leave_out=others)
 
 
-def test_a_deconv_that_averages_is_reported(tmp_path, caplog):
-    workflow = StandardWorkflow(input_shape=(2, 2, 1), **QUIET)
-    Deconv(workflow, n_channels=1, kx=2, ky=2, unsafe_padding=True)(workflow.input)
-    workflow.load_pytorch(stored({"Deconv.weight": torch.ones(1, 1, 2, 2)}, tmp_path))
-    assert "give it average=False" in caplog.text
+def test_a_deconv_that_averages_is_refused_if_its_windows_overlap(tmp_path):
+    file = stored({"Deconv.weight": torch.ones(1, 1, 2, 2)}, tmp_path)
+    overlapping, tiling = (StandardWorkflow(input_shape=(2, 2, 1), **QUIET) for _ in range(2))
+    for wf, stride in ((overlapping, 1), (tiling, 2)):
+        Deconv(wf, n_channels=1, kx=2, ky=2, sliding=stride, unsafe_padding=True)(wf.input)
+    with pytest.raises(JariloError, match="give it average=False"):
+        overlapping.load_pytorch(file)
+    assert not overlapping["Deconv"].weights
+    tiling.load_pytorch(file)
+    np.testing.assert_equal(tiling.predict(np.ones((1, 2, 2, 1))), np.ones((1, 4, 4, 1)))
+
+
+def test_a_pooling_must_state_the_settings_that_pytorch_has_otherwise(tmp_path):
+    twin = nn.Sequential(nn.Conv2d(1, 2, 1), nn.AvgPool2d(3, 2, 1))
+
+    def loaded(**settings):
+        wf = StandardWorkflow(input_shape=(4, 4, 1), **QUIET)
+        x = Conv(wf, n_kernels=2, kx=1, ky=1, name="0")(wf.input)
+        AvgPooling(wf, kx=3, ky=3, sliding=2, padding=1, **settings)(x)
+        wf.load_pytorch(stored(twin, tmp_path))
+        return wf
+
+    with pytest.raises(JariloError, match=r"ceil_mode=False.*\n.*count_padding=True"):
+        loaded()
+    loaded(ceil_mode=True, count_padding=False)
+    images = torch.rand(2, 1, 4, 4)
+    found = loaded(ceil_mode=False, count_padding=True).predict(images.permute(0, 2, 3, 1).numpy())
+    np.testing.assert_allclose(found, twin(images).detach().permute(0, 2, 3, 1), atol=1e-6)
 
 
 def test_other_files_and_arguments_are_refused(tmp_path):

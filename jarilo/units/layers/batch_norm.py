@@ -25,7 +25,7 @@ class BatchNorm(Normalization):
     `momentum`, as PyTorch does. Otherwise, and while it is frozen, it uses the running ones.
     """
 
-    compiled_in = (*Normalization.compiled_in, *_RUNNING, "momentum")
+    compiled_in = (*Normalization.compiled_in, *_RUNNING, "momentum", "holds_statistics")
     replayable = takes_ending = True
     initial_values: ClassVar[dict[str, float]] = {
         **Normalization.initial_values,
@@ -38,6 +38,17 @@ class BatchNorm(Normalization):
         self.momentum = validation.number("momentum", momentum, least=0, most=1)
         self.running_mean, self.running_variance = Array(), Array()
         self.batch_mean, self.batch_variance = Array(), Array()
+        self.holds_statistics = False  # in a run that is to change nothing
+
+    @property
+    def pace(self) -> float:
+        return 0.0 if self.holds_statistics else self.momentum
+
+    @property
+    def has_statistics(self) -> bool:
+        """Whether the running ones have been measured or given."""
+        running = ((getattr(self, name), self.initial_values[name]) for name in _RUNNING)
+        return any(array and (array.numpy() != initial).any() for array, initial in running)
 
     def statistic_names(self) -> tuple[str, ...]:
         return _RUNNING
@@ -76,7 +87,7 @@ class BatchNorm(Normalization):
         if count > 1:  # One value says nothing of the variance.
             unbiased = variance * count / (count - 1)
             for running, value in ((self.running_mean, mean), (self.running_variance, unbiased)):
-                running.assign((1 - self.momentum) * running.mem + self.momentum * value)
+                running.assign((1 - self.pace) * running.mem + self.pace * value)
 
     def kernel_init(self) -> None:
         self.launches = passes.forward(self.kernel_device, self, measured=True)

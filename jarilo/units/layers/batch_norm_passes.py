@@ -39,7 +39,7 @@ def forward(
     if measured:
         launches.append(_measure(columns, norm))
         if columns.program.lanes == 1:
-            merge = columns.sums, norm.running_mean, norm.running_variance, norm.momentum
+            merge = columns.sums, norm.running_mean, norm.running_variance, norm.pace
         else:
             launches.append(_merge(columns, norm))
     ends = norm.input, ending.out, ending.activation != "linear"
@@ -99,7 +99,7 @@ def _measure(columns: Columns, norm: BatchNorm) -> Launch:
 
 
 def _merge(columns: Columns, norm: BatchNorm) -> Launch:
-    running = norm.running_mean, norm.running_variance, norm.momentum
+    running = norm.running_mean, norm.running_variance, norm.pace
     measured = norm.batch_mean, norm.batch_variance
     arguments = columns.sums, *running, *measured, columns.chunks, *_extent(norm)
     return columns.by_strips("merge_chunks", *arguments)

@@ -1,6 +1,7 @@
 """WeightedLayer: a layer that is one product of its input and its weights."""
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ class WeightedLayer(ActivatedLayer):
         self.bias_filling, self.bias_stddev = bias_filling, bias_stddev
         self.weights, self.bias = Array(), Array()
         self.seed = 0
+        self.drawn_crc: int | None = None  # tells its own draw from weights that were given
         self._check_settings()
 
     def weights_shape(self) -> Shape:
@@ -84,7 +86,14 @@ class WeightedLayer(ActivatedLayer):
         for index, (name, shape) in enumerate(self.parameter_shapes().items()):
             if not (array := array_in(self, name)):
                 array.assign(self._draw(name, index, shape).astype(self.output.dtype))
+                if name == "weights":
+                    self.drawn_crc = self.weights_crc()
             shaped_array(self, name, shape, like=self.output)
+
+    def weights_crc(self) -> int:
+        """The same in either type."""
+        with np.errstate(over="ignore"):
+            return zlib.crc32(self.weights.numpy().astype(np.float32, copy=False).tobytes())
 
     def numpy_init(self) -> None:
         self._product = self.product()
