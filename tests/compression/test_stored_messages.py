@@ -20,7 +20,10 @@ STORED = [
 def test_a_stored_message_decodes_as_it_did(spec, cases):
     for case, (message, expected) in cases.items():
         decoded = Codec(spec).decode(message, sizes=SHAPES if case == "feedback" else None)
-        rounding = 100 * np.finfo(expected.dtype).eps  # Another BLAS sums in another order.
+        # CPUs sum in other orders, and differ in the last bit of exp. The equations of eden's
+        # codebook magnify that, but not to float32's last bit.
+        roundings = 128 if "eden" in spec and case == "float64" else 8
+        rounding = roundings * np.finfo(expected.dtype).eps * np.nan_to_num(np.abs(expected).max())
         np.testing.assert_allclose(decoded, expected, 0, rounding, err_msg=case, strict=True)
 
 
