@@ -22,6 +22,7 @@ MODULES = {
     "jarilo.compression.marina": None,
     "jarilo.compression.tensor_encoding": None,
     "jarilo.data": None,
+    "jarilo.ddp": None,
     "jarilo.errors": "BuildError DeviceError DivergenceError GraphError JariloError "
     "JariloTypeError JariloValueError",
     "jarilo.units": None,

@@ -51,6 +51,8 @@ class Stage(ABC):
     # Any other stage is given the input padded with zeros.
     any_length: ClassVar[bool] = False
     takes_integers: ClassVar[bool] = False  # and no floats
+    # Whether an output can be far larger than any input, so that a message may have to be shrunk.
+    needs_headroom: ClassVar[bool] = False
     # Whether what it removes is meant to be lost. At a codec's start it then precedes feedback.
     # Further on, its result is scaled to fit, or a residual would grow without end.
     clips: ClassVar[bool] = False
@@ -104,6 +106,11 @@ class Stage(ABC):
     @property
     def needs_matrices(self) -> bool:
         """Whether it saves nothing on a flat tensor."""
+        return False
+
+    @property
+    def has_fixed_range(self) -> bool:
+        """Whether its arguments set a limit to the values, in their own units."""
         return False
 
     @property

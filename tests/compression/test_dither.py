@@ -30,8 +30,12 @@ def test_natural_rounds_to_a_neighbouring_power_of_two(device):
     assert_rounds_between(decoded, x, below, np.maximum(2 * below, 2.0**-126))
 
 
-def test_natural_stops_at_the_largest_power_of_two(device):
-    assert_array_equal(through(Codec("natural", device), np.full(99, 3e38, "f")), 2.0**127)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_natural_has_no_bias_above_the_largest_power_of_two(device, dtype):
+    largest = np.finfo(dtype).max
+    shares = Codec("natural", device)(np.full(9999, -0.6 * largest), seed=0) / -largest
+    assert set(shares.round(6).tolist()) == {0.5, 1}
+    assert shares.mean() == pytest.approx(0.6, abs=0.01)
 
 
 def test_natural_sends_12_bits_of_a_float64():

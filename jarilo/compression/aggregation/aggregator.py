@@ -1,5 +1,6 @@
-"""Aggregator: the sum of the workers' compressed gradients, behind GradientCompressor and Exchange.
+"""Aggregator: the sum of the workers' compressed gradients.
 
+It is behind GradientCompressor, Exchange and the hook for PyTorch.
 It serves a lone worker, simulated ones, or one rank of many. A step is planned once, as lists of
 launches, from the checked settings (scheme.py). Each bucket of tensors goes through:
 

@@ -1,7 +1,8 @@
 """The routes between ranks that take one collective: allreduce and allgather."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from jarilo.compression.aggregation.routes import Load, Route, pause
 from jarilo.compression.planning.pipeline import Pipeline
 from jarilo.compression.planning.segments import Segments
 from jarilo.compression.planning.slot import Replaced, Target
-from jarilo.compression.wire.message import Words, is_void
+from jarilo.compression.wire.message import (
+    FORMAT_WORD,
+    HEADROOM,
+    SHRUNK_FLAG,
+    Words,
+    is_shrunk,
+    is_void,
+)
 
 COLLECTIVES = ("allreduce", "allgather", "sharded")
 
@@ -47,39 +55,51 @@ class Collective(Route):
 
 
 class Adder:
-    """Sums messages of one layout in the order given. A leading rotation is undone only once."""
+    """Sums messages of one layout in the order given.
 
-    def __init__(self, pipeline: Pipeline, total: Segments) -> None:
-        self._pipeline = pipeline
-        if (summand := pipeline.summand) is None or pipeline.is_summable:
+    If their senders draw `in_unison`, a leading rotation is undone only once.
+    """
+
+    def __init__(self, pipeline: Pipeline, total: Segments, *, in_unison: bool = True) -> None:
+        self._pipeline, self._total = pipeline, total
+        self._sums_rotated = False
+        if (summand := pipeline.summand) is None or pipeline.is_summable or not in_unison:
             self._opening = pipeline.clear(total)
             self._adding, self._closing = pipeline.decode(Target(total)), []
         else:
-            self._opening = pipeline.clear(summand)
+            self._opening, self._sums_rotated = pipeline.clear(summand), True
             self._adding = pipeline.decode_before_sum(Target(summand))
             self._closing = pipeline.decode_after_sum(Replaced(total))
 
     def add_up(self, messages: Sequence[Words]) -> None:
+        if self._sums_rotated and any(map(is_shrunk, messages)):  # Their units may differ.
+            self._one_by_one.add_up(messages)
+            return
         for index, words in enumerate(messages):
             self._pipeline.write(words)
             run([] if index else self._opening)
             run(self._adding)
         run(self._closing if messages else [])
 
+    @cached_property
+    def _one_by_one(self) -> "Adder":
+        return Adder(self._pipeline, self._total, in_unison=False)
+
 
 class AllGather(Collective):
     """Every rank decodes every message, in rank order, so that all round alike."""
 
     name = "allgather"
+    in_unison: ClassVar[bool] = True
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._mailbox = mailbox = load.mailbox(site)
+        self._mailbox = mailbox = load.mailbox(site, in_unison=self.in_unison)
         self._use(mailbox)
         self.encoding.append(mailbox.sign())
         self._encode(mailbox)
         self._inboxes = [np.empty(mailbox.layout.words, np.uint32) for _ in range(self.group.size)]
-        self._adder = Adder(mailbox.pipelines[0], load.total)
+        self._adder = Adder(mailbox.pipelines[0], load.total, in_unison=self.in_unison)
         self.transfer, self.decoding = [self._send, pause, self._wait], [self._add_up]
 
     def _send(self) -> None:
@@ -88,14 +108,24 @@ class AllGather(Collective):
 
     def _wait(self) -> None:
         size, mailbox = self.group.size, self._mailbox
-        self._receive(self._inboxes, [mailbox] * size, [mailbox.seed] * size)
+        self._receive(self._inboxes, [mailbox] * size, [*map(mailbox.seed_of, range(size))])
 
     def _add_up(self) -> None:
         self._adder.add_up(self._received)
 
 
+class GatherAsSimulated(AllGather):
+    """Each rank draws as the simulated worker of its number does, so the sum is an Exchange's."""
+
+    in_unison = False
+
+
 class AllReduce(Collective):
-    """The payloads are summed on their way, and decoded once. No header is sent."""
+    """The payloads are summed on their way, and decoded once. No header is sent.
+
+    A rank whose message is void or shrunk says so by a NaN. If one may have been shrunk, all send
+    again, in those units.
+    """
 
     name = "allreduce"
 
@@ -112,15 +142,22 @@ class AllReduce(Collective):
         self.transfer = [self._send, pause, self._put_sum]
         self.decoding = pipeline.decode_after_sum(Replaced(load.total))
 
-    def _send(self) -> None:
+    def _send(self, *, shrunk: bool = False) -> None:
         words, start = self._mailbox.take(self.site.guard.has_fault()), self._payload.offset
         self._sum[:] = words.view(np.uint8)[start : start + self._sum.nbytes].view(self._sum.dtype)
-        if is_void(words):
+        if is_void(words) or (is_shrunk(words) and not shrunk):
             self._sum[0] = np.nan
+        elif shrunk and not is_shrunk(words):
+            self._sum /= HEADROOM
         self._transfer = self.group.allreduce(self._sum)
 
     def _put_sum(self) -> None:
         self._transfer.wait()
+        if not np.isfinite(self._sum[0]) and self._mailbox.layout.may_shrink:
+            self._send(shrunk=True)
+            self._transfer.wait()
+            flags = self._mailbox.pipelines[0].message.view(FORMAT_WORD, (1,))
+            flags.assign(flags.numpy() | SHRUNK_FLAG)
         if np.isfinite(self._sum[0]):
             self._payload.assign(self._sum)
         else:

@@ -1,4 +1,4 @@
-"""Counters: what a GradientCompressor or an Exchange has sent."""
+"""Counters: what a GradientCompressor, an Exchange or a CodecState has sent."""
 
 from jarilo.compression.aggregation.aggregator import Aggregator
 

@@ -47,8 +47,8 @@ def run(launches: Iterable[Launch]) -> None:
 
 
 class Mailbox:
-    """Ranks share the draws that make messages summable. Simulated workers share none, as the
-    theory of DIANA and MARINA assumes, unless they are `in_unison`.
+    """Workers `in_unison` share the draws that make messages summable, as ranks do. Simulated
+    workers share none, as the theory of DIANA and MARINA assumes.
     """
 
     def __init__(
@@ -58,23 +58,25 @@ class Mailbox:
         site: Site,
         seed: int,
         *,
-        in_unison: bool = False,
+        in_unison: bool = True,
     ) -> None:
         self.layout, self.values, self.site, self.seed = layout, values, site, seed
         self.state = initial_state(layout)
         self.pipelines = [Pipeline(layout, site.device, self.state) for _ in values]
         self.counts = [Array.zeros(3, np.int64) for _ in values]  # steps, bytes, payload bits
         self._outgoing: Words | None = None
-        rank = 0 if site.group is None else site.group.rank
-        for worker, pipeline in enumerate(self.pipelines):
-            own_seed = seed if in_unison else derived_seed(seed, FOR_WORKER, worker)
-            pipeline.set_seed(own_seed, rank + worker)
+        self._in_unison, rank = in_unison, 0 if site.group is None else site.group.rank
+        for sender, pipeline in enumerate(self.pipelines, rank):
+            pipeline.set_seed(self.seed_of(sender), sender)
         self._header = cache(layout.header)
+
+    def seed_of(self, sender: int) -> int:
+        return self.seed if self._in_unison else derived_seed(self.seed, FOR_WORKER, sender)
 
     def sign(self) -> Launch:
         """For a rank: write its own header again, which a received message has replaced."""
         assert self.site.group is not None
-        words = self._header(self.seed, self.site.group.rank).words()
+        words = self._header(self.seed_of(rank := self.site.group.rank), rank).words()
         return partial(self.pipelines[0].message.view(0, words.shape).assign, words)
 
     def encode(

@@ -31,7 +31,7 @@ class TwoSums(Route):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._use(mailbox := load.mailbox(site, in_unison=True), adapts_alone=True)
+        self._use(mailbox := load.mailbox(site), adapts_alone=True)
         self._transfer: Transfer[None] | None = None
         self._sum: NDArray[Any]
         self._fault = np.zeros(1, np.int32)

@@ -1,6 +1,6 @@
 """The choice of a route, by the payload and the number of workers."""
 
-from jarilo.compression.aggregation.collectives import AllGather, AllReduce
+from jarilo.compression.aggregation.collectives import AllGather, AllReduce, GatherAsSimulated
 from jarilo.compression.aggregation.feedback import Diana
 from jarilo.compression.aggregation.mailbox import layout_for
 from jarilo.compression.aggregation.powersgd_route import TwoSums
@@ -9,16 +9,23 @@ from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.aggregation.sharded import Sharded
 from jarilo.compression.aggregation.shards import divide
 from jarilo.compression.planning.segments import Segments
+from jarilo.compression.stages.identity import Identity
 from jarilo.compression.wire.layout import Layout, Node
 from jarilo.errors import JariloValueError
 
 # Up to here, sharding saves too little to pay for its second round and its second error.
 _FEW_RANKS = 4
+# In place of a collective: the one by which ranks get the sum of as many simulated workers.
+AS_SIMULATED = "as simulated"
 
 
 def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str) -> type[Route]:
     """`values` are all that the codec compresses. Every rank comes to the same choice."""
     layout = layout_for(scheme.tree, values, contracts=scheme.rule.contracts)
+    if collective == AS_SIMULATED:
+        if all(isinstance(node.stage, Identity) for node in layout.nodes):
+            return AllReduce
+        return TwoSums if TwoSums.suits(scheme.tree) else GatherAsSimulated
     if collective in ("auto", "allreduce"):
         if TwoSums.suits(scheme.tree):
             return TwoSums

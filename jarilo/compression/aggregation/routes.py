@@ -25,7 +25,7 @@ class Load(NamedTuple):
     total: Segments
     seed: int
 
-    def mailbox(self, site: Site, *, in_unison: bool = False) -> Mailbox:
+    def mailbox(self, site: Site, *, in_unison: bool = True) -> Mailbox:
         layout = layout_for(self.tree, self.values[0], contracts=self.rule.contracts)
         return Mailbox(layout, self.values, site, self.seed, in_unison=in_unison)
 
@@ -63,7 +63,7 @@ class Simulated(Route):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._use(mailbox := load.mailbox(site))
+        self._use(mailbox := load.mailbox(site, in_unison=False))
         for worker, pipeline in enumerate(mailbox.pipelines):
             total = (Target if worker else Replaced)(load.total)
             self.encoding += mailbox.encode(worker)

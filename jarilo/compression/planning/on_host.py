@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression.arithmetic import peak_of, scaled
 from jarilo.compression.outputs import Output
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
@@ -16,10 +17,13 @@ from jarilo.compression.stage import AdaptiveStage, Tensors
 from jarilo.compression.wire.layout import COUNT, GAIN
 from jarilo.compression.wire.message import (
     FORMAT_WORD,
+    HEADROOM,
     SEED_WORD,
     SENDER_WORD,
+    SHRUNK_FLAG,
     STEP_WORD,
     VOID_FLAG,
+    is_shrunk,
     is_void,
 )
 from jarilo.compression.wire.sections import CodeSection, Parts, Section
@@ -36,7 +40,7 @@ def encode(slot: Slot, source: Segments) -> None:
     for array in slot.reports.values():
         array.mem.fill(0)  # A segment with no values reports zeros, as in kernels.
     states, reports = _states(slot), _reports(slot, {n: a.mem for n, a in slot.reports.items()})
-    for index, (x, shape) in enumerate(zip(source.parts(), slot.shapes, strict=True)):
+    for index, (x, shape) in enumerate(zip(_inputs(slot, source), slot.shapes, strict=True)):
         encoded: Any = dict.fromkeys(sections, np.zeros(0, np.int32))
         is_short = source.counts is not None or not x.size
         if x.size:
@@ -87,6 +91,8 @@ def decode(slot: Slot, targets: Sequence[Target]) -> None:
                     f"{slot.stage} decodes {result.size:,} values, not {slot.sizes[index]:,}"
                 )
             decoded[span] = result
+    if slot.node.shrinks and is_shrunk(slot.message.mem):
+        decoded = scaled(decoded, HEADROOM)
     with np.errstate(over="ignore", invalid="ignore"):
         for values, weight in targets:
             if slot.stage.takes_integers:
@@ -107,6 +113,14 @@ def update_state(slot: Slot, senders: Sequence[Mapping[str, NDArray[Any]]]) -> N
         }
         if size:
             _fill(state, stage.update_state(state, merged))
+
+
+def _inputs(slot: Slot, source: Segments) -> list[NDArray[Any]]:
+    parts = source.parts()
+    if slot.node.shrinks and max(map(peak_of, parts)) > np.finfo(slot.dtype).max / HEADROOM:
+        slot.message.mem[FORMAT_WORD] |= SHRUNK_FLAG
+        return [part / HEADROOM for part in parts]
+    return parts
 
 
 def _sections(slot: Slot) -> dict[str, Section]:

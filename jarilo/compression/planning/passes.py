@@ -14,6 +14,7 @@ from jarilo.compression.wire.message import (
     CHECKSUM_WORD,
     FORMAT_WORD,
     LENGTH_WORD,
+    SHRUNK_FLAG,
     STEP_WORD,
     VOID_FLAG,
     is_void,
@@ -72,7 +73,7 @@ class NumpyPasses(Passes):
     def begin(self, sent: Array) -> list[Launch]:
         def launch() -> None:
             words = self.message.mem
-            words[FORMAT_WORD] &= ~np.uint32(VOID_FLAG)
+            words[FORMAT_WORD] &= ~np.uint32(VOID_FLAG | SHRUNK_FLAG)
             words[LENGTH_WORD], words[STEP_WORD] = self.layout.lengths.stop, sent.mem[0] % 2**32
             sent.mem[:] += (1, 4 * self.layout.lengths.stop, self.layout.payload_bits)
 

@@ -15,6 +15,7 @@ from jarilo.devices import Array, Launch
 
 _RADIX = 8
 _NO_SIGNS = -1
+_PLAINLY, _WATCHING, _AGAIN = range(3)  # as in the kernels
 
 
 def first_tail_sign(size: int) -> int:
@@ -38,11 +39,13 @@ class Rotation:
     """Rotates each of a slot's segments in blocks of a length of its own, a power of two.
 
     A segment that is shorter than its block is padded. Where whole blocks leave values over, the
-    last `block` values of the result are rotated once more, as the `tail`.
+    last `block` values of the result are rotated once more, as the `tail`. If it `shrinks`, it
+    raises and heeds that flag of the message.
     """
 
-    def __init__(self, slot: Slot, blocks: Sequence[int]) -> None:
+    def __init__(self, slot: Slot, blocks: Sequence[int], *, shrinks: bool) -> None:
         self._slot, self._program = slot, slot.program("hadamard")
+        self._shrinks = shrinks
         self._body: list[_Page] = []
         self._tail: list[_Page] = []
         # Where the part of each segment begins that takes more than one launch to rotate.
@@ -65,11 +68,17 @@ class Rotation:
         ]
 
     def forward(self, source: Segments, rotated: Segments) -> list[Launch]:
-        into = placed(rotated)
+        given, into = placed(source), placed(rotated)
+        # To look for huge values first would cost a pass, and a second try nearly always nothing.
+        tries = (_WATCHING, _AGAIN) if self._shrinks else (_PLAINLY,)
         return [
-            *self._plan("rotate_pages", self._body, *placed(source), *into),
+            *(
+                x
+                for how in tries
+                for x in self._plan("rotate_pages", self._body, *given, *into, how)
+            ),
             *self._cross(self._body, into),
-            *self._plan("rotate_pages", self._tail, *into, *into),
+            *self._plan("rotate_pages", self._tail, *into, *into, _PLAINLY),
             *self._cross(self._tail, into),
         ]
 
@@ -83,13 +92,13 @@ class Rotation:
         work = given if may_spoil else self._scratch
         if not may_spoil:
             copies = [_Page(page.segment, page.start, page.length, page.length) for page in staged]
-            launches += self._plan("rotate_pages", copies, *given, *work)
+            launches += self._plan("rotate_pages", copies, *given, *work, _PLAINLY)
         launches += self._cross(self._tail, work)
         launches += self._plan("unrotate_in_place", self._tail, *work)
         launches += self._cross(staged, work)
         for pair in in_pairs(targets):
-            launches += self._plan("unrotate_pages", direct, *given, *pair)
-            launches += self._plan("unrotate_pages", staged, *work, *pair)
+            launches += self._plan("unrotate_pages", direct, *given, *pair, self._shrinks)
+            launches += self._plan("unrotate_pages", staged, *work, *pair, self._shrinks)
         return launches
 
     @cached_property

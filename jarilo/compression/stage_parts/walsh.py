@@ -65,6 +65,16 @@ def shared_signs(params: Params, count: int) -> NDArray[np.int8]:
     return signs.astype(np.int8)
 
 
+def in_range(rotated: NDArray[Any], params: Params) -> NDArray[Any]:
+    """Outside a message, no header can say that values were shrunk to fit."""
+    if "step" not in params and peak_of(rotated) == np.finfo(rotated.dtype).max:
+        raise JariloValueError(
+            f"the rotated values are too large for {rotated.dtype}: "
+            "scale the tensor down, or encode it with a Codec"
+        )
+    return rotated
+
+
 def power_of_two(size: int) -> int:
     """The least one that holds `size` values."""
     return 1 << max(size - 1, 0).bit_length()

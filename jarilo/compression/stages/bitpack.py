@@ -33,7 +33,7 @@ class Bitpack(Quantizer):
 
     name = "bitpack"
     compressible_tensors_keys = ()
-    contracts_unaided = decode_needs_input_shape = True
+    contracts_unaided = decode_needs_input_shape = has_fixed_range = True
     is_biased = any_length = False
 
     def __post_init__(self) -> None:

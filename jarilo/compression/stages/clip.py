@@ -42,7 +42,7 @@ class _Clip(Unchanged):
 
 @dataclass(frozen=True)
 class ClipByValue(_Clip):
-    name = "clip_value"
+    name, has_fixed_range = "clip_value", True
     lo: float
     hi: float
 
@@ -60,7 +60,7 @@ class ClipByValue(_Clip):
 
 @dataclass(frozen=True)
 class ClipByNorm(_Clip):
-    name = "clip_norm"
+    name, has_fixed_range = "clip_norm", True
     c: float
 
     def __post_init__(self) -> None:

@@ -33,7 +33,7 @@ class Hadamard(Stage):
 
     name = "hadamard"
     compressible_tensors_keys = (KEY,)
-    commutes_with_sum = contracts_unaided = can_replace = True
+    commutes_with_sum = contracts_unaided = can_replace = needs_headroom = True
     is_biased, witness = False, KEY
 
     block: float = walsh.PAGE
@@ -58,8 +58,9 @@ class Hadamard(Stage):
         y = walsh.padded(as_floats(x).reshape(rows, size) * signs, self._padded(size))
         _transform_whole_blocks(y, block)
         if tail_signs.size:
-            y[:, -block:] = walsh.walsh_hadamard(y[:, -block:] * tail_signs)
-        return {KEY: y}
+            tail = walsh.in_range(y[:, -block:], params)
+            tail[...] = walsh.walsh_hadamard(tail * tail_signs)
+        return {KEY: walsh.in_range(y, params)}
 
     def decode(
         self,
@@ -84,7 +85,7 @@ class Hadamard(Stage):
         return self._rotation(slot).backward(slot.values(KEY), targets)
 
     def _rotation(self, slot: Slot) -> Rotation:
-        return Rotation(slot, [self._block(size) for size in slot.sizes])
+        return Rotation(slot, [self._block(size) for size in slot.sizes], shrinks=slot.node.shrinks)
 
     def _block(self, size: int) -> int:
         return int(min(self.block, walsh.power_of_two(size)))

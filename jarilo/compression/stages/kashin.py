@@ -34,7 +34,7 @@ class Kashin(Stage):
 
     name = "kashin"
     compressible_tensors_keys = (KEY,)
-    commutes_with_sum = can_replace = True
+    commutes_with_sum = can_replace = needs_headroom = True
 
     num_iters: int = 3
     eta: float = 0.9
@@ -87,7 +87,7 @@ class Kashin(Stage):
         if self.last_iter_clip:
             y *= arithmetic.unit_scales(y)
             y *= arithmetic.ratio(norms, arithmetic.norms(y))
-        return {KEY: arithmetic.saturated(y, 1 / scales)}
+        return {KEY: walsh.in_range(arithmetic.saturated(y, 1 / scales), params)}
 
     def decode(
         self,
@@ -113,12 +113,12 @@ class Kashin(Stage):
             chunks = values.buffer, values.chunks
             return program.plan(kernel, *chunks, *arguments, groups=values.chunk_count)
 
-        def measure(values: Segments, lengths: Array) -> list[Launch]:
+        def measure(values: Segments, lengths: Array, *, shrinks: bool = False) -> list[Launch]:
             measures = Array.zeros((values.chunk_count, 2), slot.dtype)
             joining = program.plan("join", values.table, measures, lengths, groups=len(y.sizes))
-            return [by_chunk("measure", values, measures), joining]
+            return [by_chunk("measure", values, measures, slot.message, shrinks), joining]
 
-        launches = measure(source, x_lengths)
+        launches = measure(source, x_lengths, shrinks=slot.node.shrinks)
         launches.append(by_chunk("begin", source, x_lengths, residual.buffer))
         for turn, level in enumerate(self._levels(), 1):
             clipping = source.table, x_lengths, level is not None, level or 0
@@ -128,13 +128,14 @@ class Kashin(Stage):
                 launches += rotation.backward(part, [Target(residual, -1.0)], may_spoil=True)
         if self.last_iter_clip:
             launches += measure(y, y_lengths)
-        return [*launches, by_chunk("finish", y, x_lengths, y_lengths, self.last_iter_clip)]
+        units = x_lengths, y_lengths, self.last_iter_clip, slot.message, slot.node.shrinks
+        return [*launches, by_chunk("finish", y, *units)]
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
-        return self._rotation(slot).backward(slot.values(KEY), targets)
+        return self._rotation(slot, shrinks=slot.node.shrinks).backward(slot.values(KEY), targets)
 
-    def _rotation(self, slot: Slot) -> Rotation:
-        return Rotation(slot, [self._padded(size) for size in slot.sizes])
+    def _rotation(self, slot: Slot, *, shrinks: bool = False) -> Rotation:
+        return Rotation(slot, [self._padded(size) for size in slot.sizes], shrinks=shrinks)
 
     def _padded(self, size: int) -> int:
         length = walsh.power_of_two(size)

@@ -40,9 +40,8 @@ class Natural(Quantizer):
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
         x = as_real(x)
-        limits = np.finfo(x.dtype)
-        sizes = np.minimum(np.abs(x), x.dtype.type(2.0 ** (limits.maxexp - 1)))
-        return {CODES: signed_codes(power_levels(sizes, limits.minexp, own_draws(params)), x)}
+        levels = power_levels(np.abs(x), np.finfo(x.dtype).minexp, own_draws(params))
+        return {CODES: signed_codes(levels, x)}
 
     def decode(
         self,
@@ -52,8 +51,9 @@ class Natural(Quantizer):
         shape: Shape | None = None,
     ) -> NDArray[Any]:
         codes, limits = as_whole(encoded[CODES]), np.finfo(as_real(encoded[CODES]).dtype)
-        levels = np.minimum(codes >> 1, limits.maxexp - limits.minexp)
-        return with_signs(powers_of(levels, limits.minexp, limits.dtype), codes)
+        with np.errstate(over="ignore"):  # The largest float stands for the power just above it.
+            sizes = np.minimum(powers_of(codes >> 1, limits.minexp, limits.dtype), limits.max)
+        return with_signs(sizes, codes)
 
     def _grid(self, slot: Slot) -> Grid:
         return Grid(Scheme.NATURAL, 0, 1 + np.finfo(slot.dtype).nexp)

@@ -139,27 +139,27 @@ class Uniform(_Ranged):
         self._keep("hi", validation.number("hi", self.hi, above=self.lo) + 0)
 
     @property
-    def _is_fixed(self) -> bool:
+    def has_fixed_range(self) -> bool:
         return self.lo is not None
 
     @property
     def commutes_with_sum(self) -> bool:
-        return self._is_fixed
+        return self.has_fixed_range
 
     @property
     def is_biased(self) -> bool:
-        return self._is_fixed or not self.stochastic
+        return self.has_fixed_range or not self.stochastic
 
     def error_bound(self, size: int) -> float:
         """A value's squared error is at most step^2 / 4, and (hi - lo)^2 at most 2 |x|^2."""
-        return math.inf if self._is_fixed else size / (2 * self._levels**2)
+        return math.inf if self.has_fixed_range else size / (2 * self._levels**2)
 
     def outputs(self, shape: Shape) -> dict[str, Output]:
-        return {CODES: Codes(shape, self.bits)} if self._is_fixed else super().outputs(shape)
+        return {CODES: Codes(shape, self.bits)} if self.has_fixed_range else super().outputs(shape)
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
         x = as_real(x)
-        if self._is_fixed:
+        if self.has_fixed_range:
             bounds = self._fixed_range(x.dtype)
             x, sides = x.clip(*bounds), {}
         else:
@@ -177,7 +177,7 @@ class Uniform(_Ranged):
         shape: Shape | None = None,
     ) -> NDArray[Any]:
         codes = as_real(encoded[CODES])
-        if self._is_fixed:
+        if self.has_fixed_range:
             return self._values(codes, self._fixed_range(codes.dtype), shape, num_summands or 1)
         return self._values(codes, as_real(encoded[RANGE]), shape)
 
@@ -190,7 +190,7 @@ class Uniform(_Ranged):
 
     def _grid(self, slot: Slot) -> Grid:
         scheme = Scheme.UNIFORM if self.stochastic else Scheme.NEAREST
-        if not self._is_fixed:
+        if not self.has_fixed_range:
             return self._measured_grid(slot, scheme)
         bounds = Array(self._fixed_range(slot.dtype))
         return Grid(scheme, self._levels, self.bits, bounds, [(0, 1)] * len(slot.sizes))

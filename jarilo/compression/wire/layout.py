@@ -42,6 +42,7 @@ class Node:
     sections: dict[str, Section] = field(default_factory=dict)
     places: dict[str, slice] = field(default_factory=dict)  # in words
     children: dict[str, Node] = field(default_factory=dict)
+    shrinks: bool = False  # its input, if that is near the largest float
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -96,6 +97,10 @@ class Layout:
     def varies(self) -> bool:
         return bool(self.pieces)
 
+    @property
+    def may_shrink(self) -> bool:
+        return any(node.shrinks for node in self.nodes)
+
     def header(self, seed: int = 0, sender: int = 0) -> message.Header:
         has_gains = any(GAIN in node.sections for node in self.nodes)
         shapes = message.fingerprint_of_shapes(self._shapes_that_matter())
@@ -113,6 +118,10 @@ class Layout:
             )
         if any(length > piece.words for length, piece in zip(lengths, self.pieces, strict=True)):
             raise JariloValueError("the message is malformed: a part is longer than its tensor")
+        if message.is_shrunk(words) and not self.may_shrink:
+            raise JariloValueError(
+                f"the message is malformed: no encoder writes a shrunk one of {self.tree}"
+            )
         if not message.is_void(words):
             for node in self.nodes:
                 for key, place in node.places.items():
@@ -134,6 +143,9 @@ class Layout:
         self.nodes.append(node)
         if not any(node.sizes):
             return node
+        # One rotation makes room for any later ones. A fixed range would cut off more than that.
+        is_limited = any(later.has_fixed_range for later in tree.stages())
+        node.shrinks = stage.needs_headroom and not (self.may_shrink or is_limited)
         outputs = [stage.outputs(shape) for shape in node.shapes]
         if any(output.varies for output in outputs[0].values()):
             outputs = [{COUNT: Integers(1), **own} for own in outputs]

@@ -1,4 +1,4 @@
-"""A message's header and checksum. docs/formats.md specifies them, and they never change."""
+"""A message's header and checksum. docs/formats.md specifies them."""
 
 from __future__ import annotations
 
@@ -21,10 +21,13 @@ MAX_VALUES = 2**29
 MAX_RANK = 32
 
 FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD, STEP_WORD, SENDER_WORD = 0, 1, 2, 5, 7, 8
-VOID_FLAG = 2 << 16
+VOID_FLAG, SHRUNK_FLAG = 2 << 16, 8 << 16
+# A rotation can gather a tensor's norm in one value, which is up to 2^18 times the peak before it.
+# So if a value is within this factor of the largest float, all are divided by it: they are shrunk.
+HEADROOM = 2.0**20
 
 _MAGIC = ord("J")
-_FLOAT64, _VOID, _GAINS = 1, VOID_FLAG >> 16, 4
+_FLOAT64, _VOID, _GAINS, _SHRUNK = 1, VOID_FLAG >> 16, 4, SHRUNK_FLAG >> 16
 # magic, version, flags, rank, checksum, length, codec, shapes, seed, step, sender
 _FIXED = struct.Struct("<4B4IQ2I")
 
@@ -44,6 +47,10 @@ def scramble(words: NDArray[Any]) -> NDArray[Any]:
 
 def is_void(words: Words) -> bool:
     return bool(words[FORMAT_WORD] & VOID_FLAG)
+
+
+def is_shrunk(words: Words) -> bool:
+    return bool(words[FORMAT_WORD] & SHRUNK_FLAG)
 
 
 def checksum(words: Words) -> int:
@@ -123,7 +130,7 @@ def read(message: bytes) -> tuple[Header, Words]:
     words = np.frombuffer(message, "<u4")
     if checksum(words) != stored:
         raise JariloValueError("the message is damaged: its checksum is wrong")
-    is_known = version == VERSION and not flags & ~(_FLOAT64 | _VOID | _GAINS)
+    is_known = version == VERSION and not flags & ~(_FLOAT64 | _VOID | _GAINS | _SHRUNK)
     if not is_known or _FIXED.size + 4 * rank > len(message):
         raise JariloValueError("the message is malformed: no encoder writes such a header")
     shape = struct.unpack_from(f"<{rank}I", message, _FIXED.size)

@@ -7,6 +7,8 @@
 // The words of the header, as in jarilo/compression/wire/message.py.
 enum { FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD = 5, STEP_WORD = 7, SENDER_WORD };
 #define VOID_FLAG (2u << 16)
+#define SHRUNK_FLAG (8u << 16)
+#define HEADROOM REAL(1048576.0)
 
 #if sizeof_dtype == 8
 #define REAL_MAX DBL_MAX
@@ -16,6 +18,16 @@ enum { FORMAT_WORD, CHECKSUM_WORD, LENGTH_WORD, SEED_WORD = 5, STEP_WORD = 7, SE
 
 FUNCTION bool is_void(GLOBAL const uint* message) {
     return (message[FORMAT_WORD] & VOID_FLAG) != 0;
+}
+
+// What a stage that `shrinks` has to divide its input by: 1, unless `watch_peak` met a huge value.
+FUNCTION real shrunk_by(GLOBAL const uint* message, int shrinks) {
+    return shrinks && (message[FORMAT_WORD] & SHRUNK_FLAG) ? HEADROOM : 1;
+}
+
+FUNCTION void watch_peak(GLOBAL uint* message, real peak) {
+    if (peak > REAL_MAX / HEADROOM && peak <= REAL_MAX)
+        global_or(&message[FORMAT_WORD], SHRUNK_FLAG);
 }
 
 // The keys of `Params.shared` and `Params.own` (jarilo/compression/params.py).

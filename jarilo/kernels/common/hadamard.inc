@@ -16,16 +16,22 @@
 // holds whole blocks, or lies `within` values into one.
 typedef struct { int segment, start, length, unpadded, block, within, first_sign; } Page;
 
+// A stage that may shrink rotates its input while WATCHING for huge values, and then AGAIN if any
+// page had one.
+enum { PLAINLY, WATCHING, AGAIN };
+
 // Fills `page` with the transform of `from`, and returns the factor that makes that orthonormal.
+// `peak` receives the largest magnitude before it.
 FUNCTION real transform_page(SHARED_POINTER realv* page, SHARED_POINTER uint* signs,
                              SHARED_POINTER real* scratch, GLOBAL const uint* message,
-                             uint first_block, Page own, GLOBAL const real* from, bool is_forward) {
+                             uint first_block, Page own, GLOBAL const real* from, bool is_forward,
+                             real* peak) {
     draw_signs(signs, own.length, own.first_sign, seed_of(message), first_block, own.segment,
                message[STEP_WORD]);
     int block = min(own.block, PAGE);
-    real peak = load_page(page, from, is_forward ? own.unpadded : own.length, own.length, scratch);
+    *peak = load_page(page, from, is_forward ? own.unpadded : own.length, own.length, scratch);
     // Sums of subnormal values are exact, so only values that might overflow are scaled first.
-    real headroom = peak > LARGEST / PAGE ? block : 1, unit = 1 / headroom;
+    real headroom = *peak > LARGEST / PAGE ? block : 1, unit = 1 / headroom;
     FOR_LANES(i, 0, own.length, VECTOR) {
         realv values = page[AT(i)] * unit;
         page[AT(i)] = butterflies_within(is_forward ? values * signs_at(signs, i) : values, block);
@@ -34,17 +40,21 @@ FUNCTION real transform_page(SHARED_POINTER realv* page, SHARED_POINTER uint* si
     return headroom / sqrt((real)block);
 }
 
-// `from` may be `to`.
-KERNEL void rotate_pages(GLOBAL const uint* message, uint first_block, GLOBAL const Page* pages,
+// `from` may be `to`, if it rotates PLAINLY.
+KERNEL void rotate_pages(GLOBAL uint* message, uint first_block, GLOBAL const Page* pages,
                          GLOBAL const real* from, GLOBAL const int* from_places, GLOBAL real* to,
-                         GLOBAL const int* to_places) {
+                         GLOBAL const int* to_places, int how) {
     SHARED realv page[PAGE / VECTOR];
     SHARED uint signs[SIGN_WORDS];
     SHARED real scratch[LANES];
     Page own = pages[GROUP];
     from += from_places[own.segment] + own.start;
     to += to_places[own.segment] + own.start;
-    real factor = transform_page(page, signs, scratch, message, first_block, own, from, true);
+    real peak, divisor = shrunk_by(message, how == AGAIN);
+    if (how == AGAIN && divisor == 1) return;
+    real factor =
+        transform_page(page, signs, scratch, message, first_block, own, from, true, &peak) / divisor;
+    if (how == WATCHING && LANE == 0) watch_peak(message, peak);
     FOR_CHUNK(i, count, own.length) store(saturated(page[AT(i)], factor), to + i, count);
 }
 
@@ -56,7 +66,9 @@ KERNEL void unrotate_in_place(GLOBAL const uint* message, uint first_block,
     SHARED real scratch[LANES];
     Page own = pages[GROUP];
     values += places[own.segment] + own.start;
-    real factor = transform_page(page, signs, scratch, message, first_block, own, values, false);
+    real peak;
+    real factor =
+        transform_page(page, signs, scratch, message, first_block, own, values, false, &peak);
     FOR_CHUNK(i, count, own.length)
         store(saturated(page[AT(i)], factor) * signs_at(signs, i), values + i, count);
 }
@@ -65,13 +77,15 @@ KERNEL void unrotate_pages(GLOBAL const uint* message, uint first_block, GLOBAL 
                            GLOBAL const real* from, GLOBAL const int* from_places, GLOBAL real* one,
                            GLOBAL const int* one_places, real one_weight, GLOBAL real* other,
                            GLOBAL const int* other_places, real other_weight, int target_count,
-                           int replaces) {
+                           int replaces, int shrinks) {
     SHARED realv page[PAGE / VECTOR];
     SHARED uint signs[SIGN_WORDS];
     SHARED real scratch[LANES];
     Page own = pages[GROUP];
     from += from_places[own.segment] + own.start;
-    real factor = transform_page(page, signs, scratch, message, first_block, own, from, false);
+    real peak;
+    real factor = shrunk_by(message, shrinks) *
+        transform_page(page, signs, scratch, message, first_block, own, from, false, &peak);
     Targets targets = TARGETS_AT(own.segment, own.start);
     FOR_CHUNK(i, count, own.unpadded)
         add_to(targets, i, saturated(page[AT(i)], factor) * signs_at(signs, i), count);

@@ -9,11 +9,13 @@
 #include "lengths.inc"
 #include "targets.inc"
 
-KERNEL void measure(GLOBAL const real* values, GLOBAL const Chunk* chunks, GLOBAL real* measures) {
+KERNEL void measure(GLOBAL const real* values, GLOBAL const Chunk* chunks, GLOBAL real* measures,
+                    GLOBAL uint* message, int shrinks) {
     SHARED real scratch[LANES];
     Chunk chunk = chunks[GROUP];
     measures += 2 * GROUP;
     measure_chunk(values + chunk.place, chunk.length, measures, measures + 1, scratch);
+    if (shrinks && LANE == 0) watch_peak(message, measures[0]);
 }
 
 KERNEL void join(GLOBAL const Segment* segments, GLOBAL const real* measures,
@@ -51,14 +53,16 @@ KERNEL void gather(GLOBAL real* RESTRICT part, GLOBAL const Chunk* chunks,
     }
 }
 
-// Gives y the units of x again, and if it `stretches`, the length of x too.
+// Gives y the units of x again, or shrunk ones, and if it `stretches`, the length of x too.
 KERNEL void finish(GLOBAL real* y, GLOBAL const Chunk* chunks, GLOBAL const Length* x_lengths,
-                   GLOBAL const Length* y_lengths, int stretches) {
+                   GLOBAL const Length* y_lengths, int stretches, GLOBAL const uint* message,
+                   int shrinks) {
     Chunk chunk = chunks[GROUP];
     Length wanted = x_lengths[chunk.segment], found = y_lengths[chunk.segment];
     real unit = stretches ? found.scale : 1;
     real gain = !stretches ? 1 : found.root != 0 ? wanted.root / found.root : 0;
+    real factor = 1 / wanted.scale / shrunk_by(message, shrinks);
     y += chunk.position;
     FOR_CHUNK(i, count, chunk.length)
-        store(saturated(load(y + i, count) * unit * gain, 1 / wanted.scale), y + i, count);
+        store(saturated(load(y + i, count) * unit * gain, factor), y + i, count);
 }

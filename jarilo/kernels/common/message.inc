@@ -9,7 +9,7 @@
 // Fills the header's changing words, and counts the message. `sent` is (messages, bytes, bits).
 KERNEL void open_message(GLOBAL uint* message, int words, i64 payload_bits, GLOBAL i64* sent) {
     if (LANE == 0) {
-        message[FORMAT_WORD] &= ~VOID_FLAG;
+        message[FORMAT_WORD] &= ~(VOID_FLAG | SHRUNK_FLAG);
         message[CHECKSUM_WORD] = 0;
         message[LENGTH_WORD] = words;
         message[STEP_WORD] = (uint)sent[0];

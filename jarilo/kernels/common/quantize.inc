@@ -68,7 +68,7 @@ FUNCTION intv code_of(Grid grid, realv x, realv uniforms) {
     case SIGN: return one_if(x < 0);
     case SHORT_FLOAT: return float_code(shifted(x, grid.shift), grid.levels);
     case NATURAL:
-        return signed_code(power_level(at_most(fabs(x), power_of_two(BIAS)), 0, uniforms), x);
+        return signed_code(power_level(at_most(fabs(x), REAL_MAX), 0, uniforms), x);
     default: return to_intv(at_most(at_least(x, 0), levels));
     }
 }
@@ -86,7 +86,8 @@ FUNCTION realv value_of(Grid grid, intv code, realv uniforms) {
                          code);
     case SIGN: return with_sign(SPLAT(grid.scale), code);
     case SHORT_FLOAT: return float_value(code, grid.levels, grid.shift);
-    case NATURAL: return with_sign(power_of_level(code >> 1, 0, 2 * BIAS), code);
+    case NATURAL:  // The largest float stands for the power just above it.
+        return with_sign(at_most(power_of_level(code >> 1, 0, 2 * BIAS + 1), REAL_MAX), code);
     default: return to_realv(code);
     }
 }
