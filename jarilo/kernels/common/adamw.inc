@@ -12,6 +12,7 @@ KERNEL void adamw_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
     masters += chunk.masters, weights += chunk.weights, gradients += chunk.gradients;
     means += chunk.first, variances += chunk.second;
     FOR_CHUNK(i, count, chunk.length) {
+        fetch_tensors(masters + i, gradients + i, means + i, variances + i);
         const realv g = load_stored(gradients + i, count);
         const realv m = next_m(rule, load(means + i, count), g, SMALLEST_NORMAL);
         const realv v = next_v(rule, load(variances + i, count), g);

@@ -73,8 +73,11 @@ KERNEL void normalize_columns(GLOBAL const real* input, GLOBAL real* output, int
         load_lines(addend_lines, part, addend_mean, addend_variance, addend_scale, addend_shift,
                    addend_epsilon);
     FOR_CELLS(row, j, at, part, samples * pixels) {
+        FETCH_AHEAD(input + at);
+        FETCH_AHEAD(output + at);
         realv value = on_line(load_whole(input + at), lines + j);
         if (addend) {
+            FETCH_AHEAD(addend + at);
             const realv term = load_whole(addend + at);
             value += addend_mean ? on_line(term, addend_lines + j) : term;
         }
@@ -113,6 +116,8 @@ KERNEL void sum_errors(GLOBAL const real* input, GLOBAL const real* err_output,
     Sums sums[LANE_VECTORS];
     clear_sums(sums, part);
     FOR_CELLS(row, j, at, part, rows) {
+        FETCH_AHEAD(input + at);
+        FETCH_AHEAD(err_output + at);
         const realv x = load_whole(input + at);
         realv error = load_whole(err_output + at);
         if (activated) error *= slope_at(on_line(x, lines + j), slopes, at, VECTOR);
@@ -154,6 +159,8 @@ KERNEL void pass_errors(GLOBAL const real* input, GLOBAL const real* err_output,
         sums[j].second = measured ? sums[j].second / SPLAT(max(rows, 1)) : ZERO;
     }
     FOR_CELLS(row, j, at, part, samples * pixels) {
+        FETCH_AHEAD(input + at);
+        FETCH_AHEAD(err_output + at);
         const realv x = load_whole(input + at);
         realv error = load_whole(err_output + at);
         if (activated) error *= slope_at(on_line(x, lines + j), slopes, at, VECTOR);

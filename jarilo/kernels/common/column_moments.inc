@@ -26,6 +26,7 @@ KERNEL void measure_chunks(GLOBAL const real* input, GLOBAL real* chunk_moments,
     Sums sums[LANE_VECTORS];
     clear_sums(sums, part);
     FOR_CELLS(row, j, at, part, rows) {
+        FETCH_AHEAD(input + at);
         const realv offset = load_whole(input + at) - pivots[j];
         sums[j].first += offset;
         sums[j].second += offset * offset;

@@ -17,6 +17,9 @@
 #endif
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
+// For a pass that reads memory in order. A CPU's own prefetching stops at the end of each page.
+#define FETCH_AHEAD(address) FETCH((address) + 4096 / sizeof(*(address)))
+
 // This group's lanes walk [begin, end), `step` indices each at a time.
 #define FOR_LANES(i, begin, end, step) \
     for (int i = (begin) + LANE * (step); i < (end); i += LANES * (step))

@@ -34,6 +34,7 @@ FUNCTION void measure_chunk(GLOBAL const stored* values, int length, GLOBAL real
     // Two sums take turns: neither waits for the other, and each gathers half the rounding error.
     realv largest = ZERO, sum = ZERO, other = ZERO;
     FOR_CHUNK(i, count, length) {
+        FETCH_AHEAD(values + i);
         const realv size = fabs(load_stored(values + i, count));
         largest = size > largest ? size : largest;
         const realv grown = sum + size * size;

@@ -103,6 +103,7 @@ KERNEL void trust_moments(GLOBAL const int* chunks, GLOBAL const real* settings,
     means += chunk.first, variances += chunk.second;
     realv of_weights = ZERO, with_momentum = ZERO, without = ZERO;
     FOR_CHUNK(i, count, chunk.length) {
+        fetch_tensors(masters + i, gradients + i, means + i, variances + i);
         const realv g = prepared(rule, load_stored(gradients + i, count));
         const realv m = next_m(rule.moments, load(means + i, count), g, LEAST_MEAN);
         const realv v = next_v(rule.moments, load(variances + i, count), g);
@@ -179,6 +180,7 @@ KERNEL void trust_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
     masters += chunk.masters, weights += chunk.weights, gradients += chunk.gradients;
     means += chunk.first, variances += chunk.second;
     FOR_CHUNK(i, count, chunk.length) {
+        fetch_tensors(masters + i, gradients + i, means + i, variances + i);
         const realv g = prepared(rule, load_stored(gradients + i, count));
         const realv w = load_weights(masters + i, weights + i, count);
         const Directions both =

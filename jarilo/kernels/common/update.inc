@@ -56,6 +56,14 @@ FUNCTION void store_weights(realv value, GLOBAL real* masters, GLOBAL stored* we
     store(value, masters, count);
 }
 
+FUNCTION void fetch_tensors(GLOBAL const real* masters, GLOBAL const stored* gradients,
+                            GLOBAL const real* first, GLOBAL const real* second) {
+    FETCH_AHEAD(masters);
+    FETCH_AHEAD(gradients);
+    FETCH_AHEAD(first);
+    FETCH_AHEAD(second);
+}
+
 // A decaying value would sink into subnormals and stay there, which is slow on many CPUs.
 FUNCTION realv flushed(realv value, real least) { return fabs(value) < least ? ZERO : value; }
 
