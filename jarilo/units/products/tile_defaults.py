@@ -1,7 +1,7 @@
 """The sizes that tiles are derived from, for each family of devices.
 
-AVX2's were timed on Zen 3. The others follow from their registers and usual caches, and
-`jarilo tune` tries their neighbours.
+AVX2's were timed on Zen 3, and AVX-512's on Zen 5. The others follow from their registers and usual
+caches, and `jarilo tune` tries their neighbours.
 """
 
 from typing import NamedTuple

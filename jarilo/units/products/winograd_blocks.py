@@ -1,12 +1,14 @@
 """How Winograd's kernels are cut up for a CPU's registers and caches, and what that costs.
 
-Costs count multiply-adds of whole vectors. They were fitted on a CPU with AVX2.
+Costs count multiply-adds of whole vectors. They were fitted on a CPU with AVX2, and those with
+`WIDE` in their names on one with AVX-512.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +24,9 @@ from jarilo.units.products.winograd_tiles import Tiles
 
 LINE_BYTES = 64
 # A group's arrays must fit in the second-level cache, and on a thread's stack: 512 KiB on macOS.
+# CPUs with AVX-512 have at least 1 MiB of that cache.
 PRIVATE_BYTES = 312 * KIB
+WIDE_PRIVATE_BYTES = 640 * KIB if sys.platform == "linux" else PRIVATE_BYTES
 # What arrays of that size lose by crowding the caches.
 CROWDING = 0.08
 # Transformed weights of up to this size stay in cache beside them.
@@ -35,6 +39,7 @@ MIN_SUMS = 9
 # For each point and vector: transforming pixels, passing over sums, fetching a weight from afar,
 # and making a transformed weight or a slice's gradient.
 TRANSFORM_COST, SUM_COST, STREAM_COST, WEIGHT_COST, SLICE_COST = 7, 3, 1, 40, 16
+WIDE_TRANSFORM_COST = 12  # Each vector is a whole cache line.
 # What a block's start costs for each point, and how much more the farthest weights cost.
 BLOCK_COST, MAX_DISTANCE = 48, 5
 # The weight gradient's groups do not depend on the cores, so that its sums do not either.
@@ -83,7 +88,7 @@ class Blocks:
         allowed = ([knobs[name]] if name in knobs else every for name, every in sizes.items())
         for block, chunk, span in itertools.product(*allowed):
             blocks = cls(*shared, across, vectors, block, chunk, span)
-            if span % vectors == 0 and blocks.private_bytes <= PRIVATE_BYTES:
+            if span % vectors == 0 and blocks.private_bytes <= blocks.private_limit:
                 yield blocks
 
     @property
@@ -106,6 +111,10 @@ class Blocks:
     @property
     def private_bytes(self) -> int:
         return self._bytes(self.block * self.chunk) + self._bytes(self.block * self.span)
+
+    @property
+    def private_limit(self) -> int:
+        return WIDE_PRIVATE_BYTES if self.vector_bytes >= LINE_BYTES else PRIVATE_BYTES
 
     @property
     def weights_bytes(self) -> int:
@@ -132,7 +141,7 @@ class Blocks:
             # The more there are, the farther away they lie.
             distance = min(max(math.sqrt(self.weights_bytes / KIB**2), 1), MAX_DISTANCE)
             products += STREAM_COST * distance * weights * blocks
-        transforms = TRANSFORM_COST * count * (self.deep * self.cuts + self.wide)
+        transforms = self._transform_cost * count * (self.deep * self.cuts + self.wide)
         image_cut = self.span if self.tiles.backward else self.chunk
         return self._total(products, transforms + WEIGHT_COST * weights, image_cut)
 
@@ -144,6 +153,10 @@ class Blocks:
             "SOURCE_VECTORS": self.tiles.source.vectors(self.vector),
             "TARGET_VECTORS": self.tiles.target.vectors(self.vector),
         }
+
+    @property
+    def _transform_cost(self) -> int:
+        return WIDE_TRANSFORM_COST if self.vector_bytes >= LINE_BYTES else TRANSFORM_COST
 
     @staticmethod
     def _sides(tiles: Tiles, vector: int) -> tuple[int, int]:
@@ -167,7 +180,7 @@ class Blocks:
             products *= 1 - (1 - self.tiles.needed_share) * (1 - batch % self.block / batch)
         if ceil_div(channels, self.vector) % image_cut == 0:
             products *= self.tiles.tapped_share
-        crowding = 1 + CROWDING * self.private_bytes / PRIVATE_BYTES
+        crowding = 1 + CROWDING * self.private_bytes / self.private_limit
         return self.tiles.side**2 * (products + transforms) * crowding
 
     def _bytes(self, vectors: int) -> int:
@@ -209,7 +222,7 @@ class GradientBlocks(Blocks):
         rows = self.chunks * self.chunk * self.vector  # A short chunk only leaves a core idle.
         slices = ceil_div(count, tiles)
         products = rows * self._row_cost(count, slices * ceil_div(tiles, self.block))
-        transforms = TRANSFORM_COST * count * (self.deep * self.spans + self.wide * self.chunks)
+        transforms = self._transform_cost * count * (self.deep * self.spans + self.wide * self.chunks)
         image_cut = self.chunk if self.tiles.geometry.weights_transposed else self.span
         return self._total(products, transforms + SLICE_COST * slices * rows * self.wide, image_cut)
 
