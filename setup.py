@@ -13,7 +13,7 @@ CUDA_HEADERS = [
     f"nvidia-cuda-{name}{NVIDIA}" for name in ("cccl", "crt", "profiler-api", "runtime")
 ]
 EXTRAS = {
-    "images": ["huggingface-hub", "pillow"],
+    "images": ["huggingface-hub", "pillow>=11"],
     "mpi": ["mpi4py", "mpich; sys_platform != 'win32'", "threadpoolctl"],
     "onnx": ["onnx"],
     "plot": ["matplotlib"],

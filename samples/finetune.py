@@ -22,6 +22,7 @@ def workflow(
     validation: float = 0.1,
     test: float = 0.2,
     seed: int = 0,
+    value_range: tuple[float, float] | None = None,
 ) -> StandardWorkflow:
     """`weights` is a safetensors file, by default downloaded. Stages before `train_from` rest."""
     if data is None:
@@ -29,7 +30,14 @@ def workflow(
     if train_from not in STAGES:
         raise JariloError(f"train_from must be one of {', '.join(STAGES)}, not {train_from!r}")
     images = read_images(
-        data, size=size, channels=3, crop=True, validation=validation, test=test, seed=seed
+        data,
+        size=size,
+        channels=3,
+        crop=True,
+        value_range=value_range,
+        validation=validation,
+        test=test,
+        seed=seed,
     )
     count, shift = len(images.train), min(images.input_shape[:2]) // 16
     wf = StandardWorkflow(

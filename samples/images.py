@@ -15,12 +15,20 @@ def workflow(
     validation: float = 0.1,
     test: float = 0.2,
     seed: int = 0,
+    value_range: tuple[float, float] | None = None,
 ) -> StandardWorkflow:
     """Set `flip` if a mirrored image keeps its class, which a digit or an arrow does not."""
     if data is None:
         raise JariloError("images needs --data, a folder with a folder of images for each class")
     images = read_images(
-        data, size=size, channels=channels, crop=crop, validation=validation, test=test, seed=seed
+        data,
+        size=size,
+        channels=channels,
+        crop=crop,
+        value_range=value_range,
+        validation=validation,
+        test=test,
+        seed=seed,
     )
     count, side = len(images.train), min(images.input_shape[:2])
     wf = StandardWorkflow(

@@ -62,7 +62,10 @@ def _batches(
     for start in range(0, max(len(samples.inputs), 1), size):
         names, inputs = samples.names[start : start + size], samples.inputs[start : start + size]
         with np.errstate(over="ignore", invalid="ignore"):
-            results = model.predict(inputs, batch_size=size, backend=device, fuse=fuse)
+            # The scale is checked already, on all the samples: one batch may well be dark.
+            results = model.predict(
+                inputs, batch_size=size, backend=device, fuse=fuse, check_scale=False
+            )
         results = results.reshape(len(results), np.prod(results.shape[1:], dtype=int))
         if not (finite := np.isfinite(results).all(1)).all():
             raise JariloValueError(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
+from jarilo.data.depth import Levels
 from jarilo.data.holdout import find_copies, hold_out
 from jarilo.data.lazy import LazySamples, Samples, in_blocks, subset
 from jarilo.data.names import in_order
@@ -116,7 +117,7 @@ class Dataset:
     In training, an image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels.
     A `mean` and a `deviation` take the place of those of the training inputs. `stream` says whether
     to read each minibatch as it is needed, and by default the set's size decides.
-    `schema` and `crop` say how a reader has made the samples, so that new files are read alike.
+    `schema`, `crop` and `levels` say how a reader has made the samples, for it to read more alike.
     `class_names` are what a report calls the labels 0, 1 and so on.
     `former` makes the splits as release 0.1 did, where that differs, for its runs to resume on.
     """
@@ -134,6 +135,7 @@ class Dataset:
     crop: bool = False
     class_names: Sequence[str] | None = None
     former: "Callable[[], Dataset] | None" = field(default=None, repr=False, compare=False)
+    levels: Levels | None = None
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
@@ -187,10 +189,10 @@ class Dataset:
         """Hold these shares of the training samples out, of each class alike, with their copies."""
         how = {"validation": validation, "test": test, "seed": seed}
         copies = find_copies(self.train.inputs) if validation or test else None
-        former = None if copies is None and not self.former else partial(self._split_formerly, how)
+        former = None if copies is None and not self.former else partial(self.split_formerly, how)
         return replace(self._split(how, copies), former=former)
 
-    def _split_formerly(self, how: dict[str, Any]) -> "Dataset":
+    def split_formerly(self, how: dict[str, Any]) -> "Dataset":
         return (self.former() if self.former else self)._split(how, None)
 
     def _split(self, how: dict[str, Any], copies: NDArray[Any] | None) -> "Dataset":

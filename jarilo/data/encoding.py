@@ -1,12 +1,13 @@
 """How samples, as their files hold them, become what a net sees, and how its outputs turn back."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from jarilo.data import depth, pixel_scale
 from jarilo.data.dataset import Dataset, Split, as_array, distinct
 from jarilo.data.lazy import Samples, in_blocks
 from jarilo.data.names import folded, listed
@@ -100,7 +101,8 @@ def _byte_moments(samples: Samples) -> tuple[NDArray[Any], NDArray[Any]]:
 class Encoding:
     """A model's normalizers. A classifier has `classes`, its labels by output, and no `targets`.
 
-    A model that has learnt from a table has its `schema`. `crop` is that of `read_images`.
+    A model that has learnt from a table has its `schema`. `crop` and `levels` are those of
+    `read_images`, and a model of release 0.1 has None for `levels`. `white` is the pixels' scale.
     """
 
     inputs: Normalizer
@@ -108,6 +110,8 @@ class Encoding:
     classes: NDArray[Any] | None = None
     schema: Schema | None = None
     crop: bool = False
+    levels: depth.Levels | None = field(default_factory=dict)
+    white: int | None = None
 
     @classmethod
     def standard(cls, train: Split, inputs: Normalizer | None = None) -> "Encoding":
@@ -128,7 +132,35 @@ class Encoding:
 
     def read_as(self, data: Dataset) -> "Encoding":
         """The same, for new files that are to be read as those of `data` were."""
-        return replace(self, schema=data.schema, crop=data.crop)
+        levels, white = data.levels or {}, _white_of(data)
+        return replace(self, schema=data.schema, crop=data.crop, levels=levels, white=white)
+
+    def going_on_with(self, data: Dataset) -> "Encoding":
+        """For a fit. What its pixels mean must be what the model takes them for."""
+        # A stated normalization is in the units of the data that bring it.
+        result = self if data.mean is None else replace(self, white=_white_of(data))
+        for name, split in data.splits.items():
+            result.check_scale(f"the {name} inputs", split.inputs, data.input_shape)
+        if data.levels is None:
+            return result
+        levels = {**data.levels, **(self.levels or {})}
+        if others := [levels[kind] for kind in data.levels if levels[kind] != data.levels[kind]]:
+            raise JariloValueError(
+                "the model has learnt images of over 8 bits with another range of values: "
+                f"read these with value_range={others[0]}"
+            )
+        return replace(result, levels=levels, white=result.white_for(data.input_shape))
+
+    def white_for(self, shape: tuple[int, ...]) -> int | None:
+        if self.white is None and self.levels is None and len(shape) == 3 and min(shape[:2]) > 1:
+            return pixel_scale.white_from(self.inputs.mean, self.inputs.deviation)
+        return self.white
+
+    def check_scale(self, name: str, inputs: Samples, shape: tuple[int, ...]) -> None:
+        if white := self.white_for(shape):
+            mean, variance = self.inputs.mean, self.inputs.deviation**2
+            has_greys = not np.allclose(variance, mean * (255 - mean))  # Only 0 and 255 reach that.
+            pixel_scale.check(name, inputs, white, knows_greys=has_greys)
 
     def check_schema(self, schema: Schema | None) -> None:
         """Another table must give each input the meaning that the model has learnt."""
@@ -158,6 +190,7 @@ class Encoding:
             if normalizer is not None:
                 state |= {f"{name}/{part}": values for part, values in vars(normalizer).items()}
         state |= {"crop": True} if self.crop else {}
+        state |= {"levels": self.levels, "white": self.white}
         return state if self.schema is None else {**state, "schema": self.schema.state()}
 
     @classmethod
@@ -169,8 +202,19 @@ class Encoding:
             return Normalizer(*pair)
 
         schema = Schema.from_state(state["schema"]) if "schema" in state else None
-        crop = bool(state.get("crop"))
+        if "levels" not in state and "white" not in state:  # as in release 0.1
+            state = {**state, "levels": None, "white": None}
+        levels, white = depth.restored(state["levels"]), state["white"]
+        if white not in (None, pixel_scale.NO_PIXELS, 1, 255):
+            raise JariloValueError("the saved scale of the pixels is damaged")
+        reading = schema, bool(state.get("crop")), levels, white
         if state["classes"] is None:
-            return cls(normalizer("inputs"), normalizer("targets"), schema=schema, crop=crop)
+            return cls(normalizer("inputs"), normalizer("targets"), None, *reading)
         classes = as_array("the saved classes", state["classes"], text=True)
-        return cls(normalizer("inputs"), classes=classes, schema=schema, crop=crop)
+        return cls(normalizer("inputs"), None, classes, *reading)
+
+
+def _white_of(data: Dataset) -> int | None:
+    if data.levels is not None:
+        return 255
+    return None if data.schema else pixel_scale.white_of(data.train.inputs)

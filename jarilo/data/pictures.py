@@ -1,28 +1,31 @@
-"""Image files as arrays of bytes, through Pillow."""
+"""Image files as arrays of bytes, through Pillow and its plug-ins."""
 
+import importlib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.data import depth
 from jarilo.data.lazy import LazySamples
 from jarilo.errors import JariloError, JariloValueError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
-# Pillow knows more formats, but some of them start other programs.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-_SUFFIXES = ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .avif .heic .heif"
-_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*", b"RIFF")
-_GREY_MODES = ("1", "L", "LA", "I", "F")
+# These and the plug-ins' are known by their contents. Pillow's others may take any file for one.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+_NEVER = ("EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")  # They start a program, or lack a decoder.
+_PLUG_INS = {".heic": "pillow-heif", ".heif": "pillow-heif", ".jxl": "pillow-jxl-plugin"}
+_SUFFIXES = ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .avif .jp2"
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
 _MOST_THREADS = 8
 
@@ -31,53 +34,72 @@ class Picture(NamedTuple):
     path: Path
     size: tuple[int, int]  # height and width, when upright
     is_grey: bool
-
-
-def may_be_picture(path: Path, start: bytes) -> bool:
-    """Whether it is worth asking Pillow, which those who have only tables need not install."""
-    return _is_named_as_picture(path) or start.startswith(_SIGNATURES)
-
-
-def _is_named_as_picture(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES.split()
+    is_deep: bool
 
 
 def look_at(path: Path) -> Picture | None:
     """What an image's header says. None is for a file that is no image, and is not named as one."""
-    pillow = _pillow()
-    with _blaming(path), path.open("rb") as file, warnings.catch_warnings():
+    pillow, suffix = _pillow(), path.suffix.lower()
+    if suffix in _PLUG_INS and suffix not in pillow.registered_extensions():
+        advice = f"pip install {_PLUG_INS[suffix]}"
+    else:
+        advice = "it is empty, damaged or of a kind that Pillow lacks: save it as PNG, or remove it"
+    with _blaming(path), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a size that is refused below, or of odd metadata
         try:
-            image = _open(file)
-        except pillow.UnidentifiedImageError:
-            if not _is_named_as_picture(path):
-                return None
-            raise ValueError(f"it is empty, damaged, or none of {', '.join(_FORMATS)}") from None
-        width, height = image.size
-        _check_size(width, height)
-        # Asking a PNG file for metadata that its header lacks would decode it.
-        is_sideways = "exif" in image.info and image.getexif().get(_ORIENTATION) in _SIDEWAYS
-        size = (width, height) if is_sideways else (height, width)
-        return Picture(path, size, image.mode.split(";")[0] in _GREY_MODES)
+            with _opened(path) as image:
+                # PNG's own method would decode the file, and a TIFF's size is upright already.
+                turn = image.format != "TIFF" and pillow.Image.getexif(image).get(_ORIENTATION)
+        except (OSError, ValueError) as error:
+            if getattr(error, "errno", None):
+                raise
+            if is_named_as_picture(path):
+                raise ValueError(advice) from error
+            return None
+        _check_size(*image.size)
+        size = image.size if turn in _SIDEWAYS else image.size[::-1]
+        return Picture(path, size, pillow.getmodebase(image.mode) == "L", depth.is_deep(image))
 
 
-def as_pixels(paths: Sequence[Path], shape: tuple[int, ...], *, crop: bool) -> LazySamples:
-    """The images with this height, width and number of channels: stretched, unless cropped."""
+def is_named_as_picture(path: Path) -> bool:
+    return path.suffix.lower() in (*_SUFFIXES.split(), *_PLUG_INS)
+
+
+def learn_levels(pictures: Sequence[Picture]) -> depth.Levels:
+    def measure(path: Path) -> depth.Measures:
+        with _blaming(path), _opened(path) as image:
+            return depth.measure(_deep_values(path, image))
+
+    return depth.choose_levels(_in_threads(measure, [x.path for x in pictures if x.is_deep]))
+
+
+def as_pixels(
+    paths: Sequence[Path], shape: tuple[int, ...], *, crop: bool, levels: depth.Levels | None
+) -> LazySamples:
+    """The images with this height, width and number of channels: stretched, unless cropped.
+
+    With None for `levels`, they are as release 0.1 read them, which is what its models have learnt.
+    """
     _check_size(shape[1], shape[0])
 
     def read(places: NDArray[Any]) -> NDArray[Any]:
         pixels = np.empty((len(places), *shape), np.uint8)
-        threads = max(min(os.cpu_count() or 1, _MOST_THREADS, len(places)), 1)
 
-        def fill(first: int) -> None:
-            for row in range(first, len(places), threads):
-                pixels[row] = _decode(paths[places[row]], shape, crop)
+        def fill(row: int) -> None:
+            pixels[row] = _decode(paths[places[row]], shape, crop, levels)
 
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, range(threads)))
+        _in_threads(fill, range(len(places)))
         return pixels
 
     return LazySamples(read, np.arange(len(paths)), shape, np.uint8)
+
+
+def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The results, in no order. One task for each item would cost more than a small image does."""
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        parts = pool.map(lambda first: list(map(work, items[first::threads])), range(threads))
+        return [result for part in parts for result in part]
 
 
 def _check_size(width: int, height: int) -> None:
@@ -88,45 +110,74 @@ def _check_size(width: int, height: int) -> None:
         )
 
 
-def _decode(path: Path, shape: tuple[int, ...], crop: bool) -> NDArray[Any]:
+def _decode(
+    path: Path, shape: tuple[int, ...], crop: bool, levels: depth.Levels | None
+) -> NDArray[Any]:
     from PIL import ImageOps
 
+    from jarilo.data import colour
+
     pillow, (height, width, channels) = _pillow(), shape
-    with _blaming(path), path.open("rb") as file:
-        image = _open(file)
-        image.draft(None, (2 * max(height, width),) * 2)  # JPEG decodes faster when smaller.
-        image = _in_bytes(ImageOps.exif_transpose(image))
-        if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
-            paper = pillow.new("RGBA", image.size, "white")
-            image = pillow.alpha_composite(paper, image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
+    with _blaming(path), _opened(path) as file:
+        file.draft(None, (2 * max(height, width),) * 2)  # JPEG decodes faster when smaller.
+        image: Image = file
+        if levels is not None and depth.is_deep(file):
+            image = colour.with_bytes(file, _deep_values(path, file), levels)
+        elif _upright(file).mode.startswith(("I", "F")):
+            image = pillow.fromarray(depth.in_bytes(np.asarray(file), {}))
+        image = colour.as_seen(image, "L" if channels == 1 else "RGB", plainly=levels is None)
         resize = ImageOps.fit if crop else pillow.Image.resize
         return np.asarray(resize(image, (width, height), pillow.Resampling.BILINEAR)).reshape(shape)
 
 
-def _in_bytes(image: "Image") -> "Image":
-    """Pillow's own conversion would cut deep greys off at 255."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values go from {values.min()} to {values.max()}, not 0 to {white}")
-    return _pillow().fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+def _deep_values(path: Path, image: "ImageFile") -> NDArray[Any]:
+    if len(image.getbands()) == 1:
+        return depth.grey_values(_upright(image))
+    with _opened(path) as again:
+        bands = depth.ask_for_low_bytes(again)
+        low = np.asarray(_upright(again))[..., bands]
+    return np.asarray(_upright(image))[..., bands].astype(np.uint16) << 8 | low
 
 
-def _open(file: BinaryIO) -> "Image":
+def _upright(image: "ImageFile") -> "ImageFile":
+    from PIL import ImageOps
+
+    image.load()
+    image.getexif()
+    image.info.pop("exif", None)  # Pillow would write it anew, which fails on some cameras' tags.
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["ImageFile"]:
     """Given a path, Pillow would map the file into memory, and scramble a TIFF that is rotated."""
     pillow = _pillow()
-    pillow.init()
-    return pillow.open(file, formats=[name for name in _FORMATS if name in pillow.OPEN])
+    named = pillow.registered_extensions().get(path.suffix.lower())
+    formats = [
+        name
+        for name, (reader, _) in pillow.OPEN.items()
+        if name in (*_FORMATS, named) or not reader.__module__.startswith("PIL.")
+    ]
+    with path.open("rb") as file:
+        yield pillow.open(file, formats=[name for name in formats if name not in _NEVER])
 
 
-def _pillow() -> ModuleType:
+def _pillow() -> Any:
     try:
         from PIL import Image
     except ImportError as error:
         raise JariloError("reading images needs Pillow: pip install '.[images]'") from error
+    _load_plug_ins()
     return Image
+
+
+@cache
+def _load_plug_ins() -> None:
+    """Pillow does not look for them, and on the command line nobody else can."""
+    for name in ("pillow_heif", "pi_heif", "pillow_avif", "pillow_jxl", "pillow_jpls"):
+        with suppress(ImportError):
+            getattr(importlib.import_module(name), "register_heif_opener", lambda: None)()
 
 
 @contextmanager

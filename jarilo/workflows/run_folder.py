@@ -101,20 +101,29 @@ def identity(settings: Settings, data: Dataset) -> dict[str, Any]:
         **{name: getattr(settings, name) for name in _FIXED_SETTINGS},
         "accumulate": settings.accumulate if settings.accumulate > 1 else None,
         **{"flip": data.flip or None, "shift": data.shift or None},
-        "training_data": fingerprint(data.train),
-        "validation_data": data.validation and fingerprint(data.validation),
+        **_fingerprints(data),
     }
 
 
 def former_data(saved: Mapping[str, Any], data: Dataset) -> Dataset | None:
     """The same data as release 0.1 read and split them, if the saved run has trained on those."""
-    if data.former is None or saved.get("training_data") == fingerprint(data.train):
+    if data.former is None or _has_trained_on(saved, data):
         return None
-    splits: dict[str, Any] = data.former().splits
-    if saved.get("training_data") != fingerprint(splits["train"]):
+    former = data.former()
+    splits: dict[str, Any] = former.splits
+    if not _has_trained_on(saved, former):
         return None
     logger.warning("This run goes on with its data as release 0.1 read and split them")
-    return replace(data, **splits)
+    return replace(data, **splits, levels=former.levels)
+
+
+def _has_trained_on(saved: Mapping[str, Any], data: Dataset) -> bool:
+    return not differences(saved, _fingerprints(data))
+
+
+def _fingerprints(data: Dataset) -> dict[str, Any]:
+    validation = data.validation and fingerprint(data.validation)
+    return {"training_data": fingerprint(data.train), "validation_data": validation}
 
 
 def worded(facts: Mapping[str, Any]) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class Scaling:
         if encoding is None or self._insists or self.is_stated:
             return encoding
         if _meet_inputs(loaded, layers):
-            encoding = replace(encoding, inputs=_AS_THEY_ARE)
+            encoding = replace(encoding, inputs=_AS_THEY_ARE, white=None)
         if encoding.targets is not None and _meet_outputs(loaded, layers):
             encoding = replace(encoding, targets=_AS_THEY_ARE)
         return encoding

@@ -116,6 +116,7 @@ class StandardWorkflow(TrainingWorkflow):
             )
         self._scaling.is_stated |= self._data.mean is not None
         task.check_encoding(self.encoding, self._data.train, layers[-1], binary=binary)
+        self.encoding = self.encoding.going_on_with(self._data)
 
         repeater = Repeater(self).link_from(self.start_point)
         loader = self.link_loader(repeater)
@@ -172,13 +173,17 @@ class StandardWorkflow(TrainingWorkflow):
         batch_size: int | None = None,
         backend: str | Device | None = None,
         fuse: bool | None = None,
+        check_scale: bool = True,
     ) -> NDArray[Any]:
         """For samples as `fit` takes them: probabilities, or outputs in the targets' units.
 
         By default it has the last fit's batch size and `fuse`, and runs where the net last ran.
         Before any fit, it gives the last layer's outputs for the inputs as they are.
+        `check_scale` refuses pixels from 0 to 1 for a model of 0 to 255, and the reverse.
         """
         samples = task.shaped("the inputs", as_samples("the inputs", inputs), self.input.shape)
+        if validation.switch("check_scale", check_scale) and self.encoding is not None:
+            self.encoding.check_scale("the inputs", samples, self.input.shape)
         layers, source = self._checked_net(), self.input.output
         if batch_size is None:
             usual = self.settings.batch_size

@@ -191,13 +191,18 @@ def test_a_mistake_is_named_and_prints_no_table(jarilo, model, command, cause):
 
 
 @pytest.mark.parametrize(("learnt", "given"), [(255, 255), (255, 1), (1, 255), (1, 1)])
-def test_pixels_on_another_scale_are_pointed_out(jarilo, learnt, given):
+def test_an_array_on_another_scale_is_refused(jarilo, learnt, given):
     images = np.random.default_rng(0).random((6, 6, 4, 2))
     forked().fit(images * learnt, np.arange(6) % 3, out="run")
+    images[0] /= 255  # A dark image is no other scale, even in a batch of its own.
     np.save("new.npy", images * given)
-    done = jarilo("predict", "run", "new.npy")
-    assert len(table_of(done)[1]) == 6
-    assert (f"as values from 0 to {given}, but" in done.err) == (learnt != given)
+    done = jarilo("predict", "run", "new.npy", "--batch-size", 1)
+    if learnt == given:
+        assert (len(table_of(done)[1]), done.err) == (6, "")
+    else:
+        assert (done.status, done.out) == (2, "")
+        assert "new.npy go from" in done.err
+        assert f"has learnt pixels from 0 to {learnt}" in done.err
 
 
 def test_a_run_that_has_not_ended_says_so(jarilo, model):

@@ -6,7 +6,7 @@ from PIL import Image
 
 from jarilo import JariloError
 from jarilo.data import images, read_images, read_samples
-from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data.encoding import Encoding
 from jarilo.data.lazy import LazySamples
 
 GREY = (np.arange(24, dtype=np.uint8) * 10).reshape(4, 6)
@@ -111,13 +111,6 @@ def test_broken_and_huge_images_are_named(tmp_path, monkeypatch):
         monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
         with pytest.raises(JariloError, match=r"1\.png: .*limit"):
             read_images(tmp_path)
-
-
-def test_a_model_of_another_scale_is_warned_of(tmp_path, caplog):
-    for scale, is_warned in ((1, False), (255, True)):
-        encoding = Encoding(Normalizer.standardizing(GREY[..., np.newaxis] / scale))
-        read_samples(put(tmp_path, "a.png"), encoding, (4, 6, 1))
-        assert ("about 0 to 1" in caplog.text) == is_warned
 
 
 def test_other_mistakes(tmp_path, monkeypatch):

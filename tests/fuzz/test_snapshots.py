@@ -105,7 +105,7 @@ def test_resuming(run, tmp_path):
         assert all(np.isfinite(values).all() for values in nets.weights_of(workflow).values())
         json.dumps(workflow.result, allow_nan=False)
 
-    fuzz(trial, count=10)
+    fuzz(trial, count=20)
 
 
 def test_a_negative_variance_is_refused(tmp_path):
