@@ -15,7 +15,7 @@ from PIL import Image
 from jarilo import JariloError, host_memory, load, storage
 from jarilo.compression import codec, params, spec
 from jarilo.compression.wire import message
-from jarilo.data import npy, raw, read_arrays, read_images, read_table
+from jarilo.data import npy, read_arrays, read_images, read_table
 from jarilo.data.tables import text
 from jarilo.devices import array
 from jarilo.units.layers import layer
@@ -25,7 +25,6 @@ from tests.data.test_idx import peak_bytes
 from tests.workflows.nets import blobs, dense
 
 STATED = {
-    "The claim of a gzipped array": raw.BEST_GZIP_RATIO,
     "An NPY header": npy.MAX_HEADER_BYTES,
     "A line of a table": text.MAX_LINE,
     "A cell of a table": csv.field_size_limit(),

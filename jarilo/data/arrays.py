@@ -1,18 +1,17 @@
 """Data sets in NPY, NPZ and IDX files: which array is what."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zipfile
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from jarilo.data.dataset import SPLIT_ALIASES, SPLIT_NAMES, Dataset, Split, full_scale_of
-from jarilo.data.files import as_path, first_bytes
+from jarilo.data.files import as_path, first_bytes, unpacked
 from jarilo.data.idx import is_idx, read_idx
 from jarilo.data.names import listed
-from jarilo.data.npy import open_npz, read_npy
+from jarilo.data.npy import read_npy
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike
 
@@ -36,15 +35,16 @@ def read_arrays(path: PathLike, targets: PathLike | None = None) -> Dataset:
     if targets is not None:
         found["train", "targets"] = read_array(as_path(targets), "targets")
     splits: dict[str, Any] = {}
-    for name in SPLIT_NAMES:
-        inputs, goals = found.get((name, "inputs")), found.get((name, "targets"))
-        if inputs is not None:
-            with _blaming(path):
+    try:
+        for name in SPLIT_NAMES:
+            inputs, goals = found.get((name, "inputs")), found.get((name, "targets"))
+            if inputs is not None:
                 splits[name] = Split(inputs, goals)
-        elif name == "train" or goals is not None:
-            raise JariloValueError(f"{path} has no {name} inputs: {_NAMING}")
-    with _blaming(path):
+            elif name == "train" or goals is not None:
+                raise JariloValueError(f"there are no {name} inputs: {_NAMING}")
         return Dataset(**splits, full_scale=full_scale_of(splits["train"]))
+    except JariloError as error:
+        raise type(error)(f"{path}: {error}") from None
 
 
 def holds_arrays(start: bytes) -> bool:
@@ -63,34 +63,39 @@ def read_array(path: Path, role: str) -> NDArray[Any]:
 
 def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
     """The file's arrays, by split and role."""
-    start = first_bytes(path)
-    if start.startswith(_ZIP_MAGIC):
-        return _read_npz(path)
-    if start.startswith(_NPY_MAGIC):
-        return {("train", "inputs"): read_npy(path)}
-    if is_idx(start):
+    if is_idx(start := first_bytes(path)):
         return {("train", "inputs"): read_idx(path)}
-    raise JariloValueError(f"{path} is not an NPY, NPZ or IDX file: it starts with {start!r}")
+    if not holds_arrays(start):
+        raise JariloValueError(f"{path} is not an NPY, NPZ or IDX file: it starts with {start!r}")
+    try:
+        with unpacked(path) as contents:
+            if start.startswith(_NPY_MAGIC):
+                return {("train", "inputs"): read_npy(path, contents)}
+            return _read_npz(path, zipfile.ZipFile(contents))
+    except JariloError:
+        raise
+    except Exception as error:  # Zip, its codecs and Python's parser each have many ways to refuse.
+        raise JariloValueError(f"{path} cannot be read as arrays: {error}") from error
 
 
-def _read_npz(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
-    with open_npz(path) as file:
-        meanings = {name: _meaning(name) for name in file.names}
-        if len(meanings) == 1:
-            return {("train", "inputs"): file.read(file.names[0])}
-        names: dict[tuple[str, str], str] = {}
-        for name, meaning in meanings.items():
-            if meaning and names.setdefault(meaning, name) != name:
-                raise JariloValueError(
-                    f"{path}: both {names[meaning]} and {name} may be the {meaning[1]}"
-                )
-        if not names:
-            raise JariloValueError(
-                f"{path}: it is not clear what {listed(meanings)} are: {_NAMING}"
-            )
-        if unused := [name for name, meaning in meanings.items() if not meaning]:
-            logger.warning("%s: left out %s; to use arrays, %s", path, listed(unused), _NAMING)
-        return {meaning: file.read(name) for meaning, name in names.items()}
+def _read_npz(path: Path, archive: zipfile.ZipFile) -> dict[tuple[str, str], NDArray[Any]]:
+    def read(name: str) -> NDArray[Any]:
+        return read_npy(f"{name} in {path}", archive.open(f"{name}.npy"))
+
+    if not all(name.endswith(".npy") for name in archive.namelist()):
+        raise JariloValueError(f"{path}: this zip archive is no NPZ file; save a workbook as CSV")
+    meanings = {name[:-4]: _meaning(name[:-4]) for name in archive.namelist()}
+    if len(meanings) == 1:
+        return {("train", "inputs"): read(*meanings)}
+    names: dict[tuple[str, str], str] = {}
+    for name, meaning in meanings.items():
+        if meaning and (other := names.setdefault(meaning, name)) != name:
+            raise JariloValueError(f"{path}: both {other} and {name} may be the {meaning[1]}")
+    if not names:
+        raise JariloValueError(f"{path}: it is not clear what {listed(meanings)} are: {_NAMING}")
+    if unused := [name for name, meaning in meanings.items() if not meaning]:
+        logger.warning("%s: left out %s; to use arrays, %s", path, listed(unused), _NAMING)
+    return {meaning: read(name) for meaning, name in names.items()}
 
 
 def _meaning(name: str) -> tuple[str, str] | None:
@@ -98,11 +103,3 @@ def _meaning(name: str) -> tuple[str, str] | None:
     splits = [SPLIT_ALIASES[word] for word in words if word in SPLIT_ALIASES]
     role = _ROLES.get("_".join(word for word in words if word not in SPLIT_ALIASES))
     return None if role is None else (splits[0] if splits else "train", role)
-
-
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except JariloError as error:
-        raise type(error)(f"{path}: {error}") from None
