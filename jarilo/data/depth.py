@@ -22,7 +22,7 @@ _WHITES = (1, 255, 1023, 4095, 16383, 65535, 2**32 - 1)
 _OUTLIERS = 0.005  # of an image's pixels, at each end
 _FEWEST_SHADES = 16
 _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339  # TIFF's tags
-_DEEP_COLOUR = re.compile(r"'(RGB|RGBA|RGBX|LA);16([BLN])'")  # among Pillow's raw modes
+_DEEP_COLOUR = re.compile(r"'(R|RGB|RGBA|RGBX|LA);16([BLN])'")  # among Pillow's raw modes
 
 
 class Measures(NamedTuple):
@@ -44,7 +44,16 @@ def restored(saved: Any) -> Levels | None:
 
 def is_deep(image: "ImageFile") -> bool:
     """For a file that is not loaded yet."""
-    return image.mode.startswith(("I", "F")) or bool(_DEEP_COLOUR.search(str(image.tile[:1])))
+    is_signed = getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT) == (2,)
+    return is_signed or image.mode[0] in "IF" or bool(_DEEP_COLOUR.search(str(image.tile[:1])))
+
+
+def mend_tiff(image: "ImageFile") -> None:
+    """Pillow swaps the bytes of what libtiff has unpacked, and takes 16-bit planes for 8-bit."""
+    if getattr(image, "use_load_libtiff", False):
+        _change_raw_mode(image, r"(;\d+)B", r"\1N")
+    elif (tags := getattr(image, "tag_v2", None)) and 16 in tags.get(_BITS, ()):
+        _change_raw_mode(image, "^([RGBA])$", r"\1;16" + ("B" if tags.prefix == b"MM" else "L"))
 
 
 def ask_for_low_bytes(image: "ImageFile") -> int | slice:
@@ -54,19 +63,23 @@ def ask_for_low_bytes(image: "ImageFile") -> int | slice:
     """
     bands, order = _DEEP_COLOUR.findall(str(image.tile[:1]))[0]
     is_big = order == "B" or (order == "N" and sys.byteorder == "big")
-    raw = "ARGB" if bands == "LA" else f"{bands};16{'L' if is_big else 'B'}"
-    image.tile = [
-        tile._replace(args=(raw, *tile.args[1:]) if isinstance(tile.args, tuple) else raw)
-        for tile in image.tile
-    ]
+    _change_raw_mode(image, "LA;16B", "ARGB")
+    _change_raw_mode(image, ";16.", ";16L" if is_big else ";16B")
     return 0 if bands == "LA" else slice(3)
+
+
+def _change_raw_mode(image: "ImageFile", old: str, new: str) -> None:
+    for place, tile in enumerate(image.tile):
+        raw, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
+        image.tile[place] = tile._replace(args=(re.sub(old, new, str(raw)), *rest))
 
 
 def grey_values(image: "ImageFile") -> NDArray[Any]:
     """Above 8 bits, Pillow passes over what a TIFF's tags say that its values mean."""
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
-    if image.mode == "I" and tags and tags.get(_SAMPLE_FORMAT, (1,)) == (1,):
-        values = values.view(np.uint32)
+    if tags and image.mode in ("L", "I"):
+        sign = "i" if tags.get(_SAMPLE_FORMAT) == (2,) else "u"
+        values = values.view(f"{sign}{values.itemsize}")
     if tags.get(_BITS) == (12,):
         values = values << 4 | values >> 8
     return NOMINAL[_kind(values)][1] - values if tags.get(_PHOTOMETRIC) == 0 else values

@@ -118,7 +118,7 @@ def _decode(
     from jarilo.data import colour
 
     pillow, (height, width, channels) = _pillow(), shape
-    with _blaming(path), _opened(path) as file:
+    with _blaming(path), _opened(path, mend=levels is not None) as file:
         file.draft(None, (2 * max(height, width),) * 2)  # JPEG decodes faster when smaller.
         image: Image = file
         if levels is not None and depth.is_deep(file):
@@ -150,7 +150,7 @@ def _upright(image: "ImageFile") -> "ImageFile":
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["ImageFile"]:
+def _opened(path: Path, *, mend: bool = True) -> Iterator["ImageFile"]:
     """Given a path, Pillow would map the file into memory, and scramble a TIFF that is rotated."""
     pillow = _pillow()
     named = pillow.registered_extensions().get(path.suffix.lower())
@@ -160,7 +160,10 @@ def _opened(path: Path) -> Iterator["ImageFile"]:
         if name in (*_FORMATS, named) or not reader.__module__.startswith("PIL.")
     ]
     with path.open("rb") as file:
-        yield pillow.open(file, formats=[name for name in formats if name not in _NEVER])
+        image = pillow.open(file, formats=[name for name in formats if name not in _NEVER])
+        if mend:
+            depth.mend_tiff(image)
+        yield image
 
 
 def _pillow() -> Any:
@@ -175,6 +178,10 @@ def _pillow() -> Any:
 @cache
 def _load_plug_ins() -> None:
     """Pillow does not look for them, and on the command line nobody else can."""
+    from PIL.TiffImagePlugin import OPEN_INFO
+
+    # It knows 16-bit TIFFs in which 0 is white in only one byte order.
+    OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
     for name in ("pillow_heif", "pi_heif", "pillow_avif", "pillow_jxl", "pillow_jpls"):
         with suppress(ImportError):
             getattr(importlib.import_module(name), "register_heif_opener", lambda: None)()

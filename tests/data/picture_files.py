@@ -37,6 +37,16 @@ def tiff(values, photometric=1, *, order="<", deflate=False, bits=None, extra=No
     return start + data + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
 
 
+def planar_tiff(values):
+    """Uncompressed 16-bit colours, one plane after another."""
+    size = values.nbytes // 3
+    whole = bytearray(tiff(values.transpose(2, 0, 1).reshape(values.shape), 2, extra={284: 2}))
+    for tag, lists in ((273, len(whole)), (279, len(whole) + 6)):
+        place = whole.rindex(struct.pack("<2HI", tag, 3, 1))
+        whole[place + 4 : place + 12] = struct.pack("<2I", 3, lists)
+    return bytes(whole) + struct.pack("<6H", 8, 8 + size, 8 + 2 * size, size, size, size)
+
+
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 # A colour space whose first primary is blue, and whose last is red.
 BGR = SRGB.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")

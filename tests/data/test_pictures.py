@@ -14,7 +14,7 @@ from jarilo import JariloError, StandardWorkflow
 from jarilo.data import read_images, read_samples
 from jarilo.data.encoding import Encoding
 from jarilo.units import All2All
-from tests.data.picture_files import BGR, SRGB, png_16, tiff, write_misread
+from tests.data.picture_files import BGR, SRGB, planar_tiff, png_16, tiff, write_misread
 from tests.data.test_images import GREY, PICTURE, pixels, put
 from tests.devices import processes
 
@@ -51,6 +51,8 @@ GREYS = {
     "16 bits, 0 is white": tiff(65535 - WIDE * 257, 0),
     "16 bits, 0 is white, deflated": tiff(65535 - WIDE * 257, 0, deflate=True),
     "16 bits, big-endian": tiff(WIDE * 257, order=">"),
+    "16 bits, 0 is white, big-endian": tiff(65535 - WIDE * 257, 0, order=">"),
+    "floats, big-endian, deflated": tiff(GREY / np.float32(255), order=">", deflate=True),
     "16 bits, turned": tiff(np.rot90(WIDE * 257), extra={274: 6}),
     "12 bits": tiff(np.rint(GREY * (4095 / 255)).astype(np.uint16), bits=12),
     "8 bits, 0 is white": tiff(255 - GREY, 0),
@@ -64,6 +66,7 @@ COLOURS = {
     "TIFF": tiff(DEEP_COLOUR, 2),
     "big-endian": tiff(DEEP_COLOUR, 2, order=">"),
     "deflated": tiff(DEEP_COLOUR, 2, deflate=True),
+    "planar": planar_tiff(DEEP_COLOUR),
     "turned": tiff(np.rot90(DEEP_COLOUR), 2, extra={274: 6}),
 }
 
@@ -91,6 +94,12 @@ def test_a_set_shows_how_many_of_its_bits_it_uses(tmp_path, values):
     np.testing.assert_array_equal(data.train.inputs[0, ..., 0], GREY)
 
 
+def test_signed_bytes_keep_their_order(tmp_path):
+    file = tiff((STEPS.astype(int) - 12).astype(np.int8))
+    inputs = read_images(write(tmp_path, a=file, b=file)).train.inputs
+    np.testing.assert_array_equal(inputs[0, ..., 0], np.rint(STEPS * (255 / 23)))
+
+
 def test_a_dark_set_that_was_widened_from_8_bits_stays_dark(tmp_path):
     data = read_images(write(tmp_path, a=png_16(STEPS * 257), b=png_16(STEPS * 0)))
     np.testing.assert_array_equal(data.train.inputs[..., 0], [STEPS, STEPS * 0])
@@ -102,6 +111,8 @@ NARROW = {
     "PNG with alpha": lambda x: png_16(np.dstack([30000 + x, x * 0 + 65535])),
     "colour TIFF": lambda x: tiff(np.dstack([30000 + x] * 3), 2, deflate=True),
     "0 is white": lambda x: tiff(30000 - x, 0),
+    "planar": lambda x: planar_tiff(np.dstack([30000 + x] * 3)),
+    "signed, big-endian": lambda x: tiff(x.astype("i2") - 1000, order=">", deflate=True),
     "signed": lambda x: tiff(x.astype(np.int16) - 1000),
     "floats": lambda x: tiff(x / np.float32(4096) + 273),
 }
