@@ -107,7 +107,8 @@ def identity(settings: Settings, data: Dataset) -> dict[str, Any]:
 
 def former_data(saved: Mapping[str, Any], data: Dataset) -> Dataset | None:
     """The same data as release 0.1 read and split them, if the saved run has trained on those."""
-    if data.former is None or _has_trained_on(saved, data):
+    is_later = saved.get("encoding/levels") is not None
+    if is_later or data.former is None or _has_trained_on(saved, data):
         return None
     former = data.former()
     splits: dict[str, Any] = former.splits
@@ -118,7 +119,7 @@ def former_data(saved: Mapping[str, Any], data: Dataset) -> Dataset | None:
 
 
 def _has_trained_on(saved: Mapping[str, Any], data: Dataset) -> bool:
-    return not differences(saved, _fingerprints(data))
+    return not differences(saved["run"], _fingerprints(data))
 
 
 def _fingerprints(data: Dataset) -> dict[str, Any]:

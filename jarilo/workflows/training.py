@@ -229,7 +229,7 @@ class TrainingWorkflow(TrainingGraph):
             with run_folder.reading_snapshot(resuming):
                 if "run" not in saved:
                     raise JariloValueError("the snapshot holds a model, but no run")
-                if former := run_folder.former_data(saved["run"], data):
+                if former := run_folder.former_data(saved, data):
                     data, self._identity = former, run_folder.identity(settings, former)
                 run_folder.check_same(saved["run"], self._identity)
                 self._adopt(saved)
