@@ -37,7 +37,7 @@ def as_seen(image: Image.Image, mode: str, *, plainly: bool) -> Image.Image:
     image = image.convert(base)
     if profile and not plainly and (transform := _to_srgb(profile, base)):
         image = transform.apply(image)
-    if alpha is not None:
+    if alpha is not None and alpha.getextrema() != (255, 255):
         ground = 255 if plainly else _ground(image.convert(mode), alpha)
         paper = Image.new("RGBA", image.size, (ground,) * 3)
         image = Image.alpha_composite(

@@ -222,7 +222,9 @@ class GradientBlocks(Blocks):
         rows = self.chunks * self.chunk * self.vector  # A short chunk only leaves a core idle.
         slices = ceil_div(count, tiles)
         products = rows * self._row_cost(count, slices * ceil_div(tiles, self.block))
-        transforms = self._transform_cost * count * (self.deep * self.spans + self.wide * self.chunks)
+        transforms = (
+            self._transform_cost * count * (self.deep * self.spans + self.wide * self.chunks)
+        )
         image_cut = self.chunk if self.tiles.geometry.weights_transposed else self.span
         return self._total(products, transforms + SLICE_COST * slices * rows * self.wide, image_cut)
 
