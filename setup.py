@@ -33,9 +33,11 @@ setup(
     ],
     python_requires=">=3.10",
     install_requires=[
+        "chardet>=7.8",
         "numpy>=2",  # Before that, float32 scalars turn into float64.
         "pyarrow>=16.1",
         "pyopencl>=2026.1.4",  # Some before it take no None for a pointer.
+        "python-dateutil>=2.9",
         "rich>=13",
         "safetensors>=0.5",
     ],
@@ -53,6 +55,7 @@ setup(
             "nbclient",
             "onnxruntime",
             "pillow-heif",
+            "pandas",
             "pytest",
             "pytest-xdist",
             "scikit-learn",

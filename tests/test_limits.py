@@ -1,6 +1,5 @@
 """The limits are as docs/limits.md states them, and what claims more gets no memory."""
 
-import csv
 import gzip
 import io
 import re
@@ -16,7 +15,7 @@ from jarilo import JariloError, host_memory, load, storage
 from jarilo.compression import codec, params, spec
 from jarilo.compression.wire import message
 from jarilo.data import npy, read_arrays, read_images, read_table
-from jarilo.data.tables import text
+from jarilo.data.tables import sources
 from jarilo.devices import array
 from jarilo.units.layers import layer
 from jarilo.workflows import net, onnx_export
@@ -26,8 +25,7 @@ from tests.workflows.nets import blobs, dense
 
 STATED = {
     "An NPY header": npy.MAX_HEADER_BYTES,
-    "A line of a table": text.MAX_LINE,
-    "A cell of a table": csv.field_size_limit(),
+    "A row of a CSV file": sources.MAX_LINE,
     "An image, or the `size` that it is read at": Image.MAX_IMAGE_PIXELS,
     "A layer's input, output or weights": layer.MAX_VALUES,
     "An Array's shape": array.MAX_AXES,
@@ -102,12 +100,18 @@ def test_an_array_that_is_larger_than_the_memory(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("rows_before", [0, 1000])
 def test_an_endless_line_of_a_table(tmp_path, monkeypatch, rows_before):
-    monkeypatch.setattr(text, "MAX_LINE", 1000)
-    monkeypatch.setattr("jarilo.data.tables.grid._BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(sources, "MAX_LINE", 1000)
     contents = b"1,2\n" * rows_before + b"1," * 4_000_000
     (file := tmp_path / "table").write_bytes(gzip.compress(contents, 1))
-    cause = "table has a line of over 1,000 characters"
+    cause = "table has a line of over 1,000 bytes"
     assert_refused_in_little_memory(lambda: read_table(file), cause)
+
+
+def test_a_table_that_is_larger_than_the_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_LINE", 1000)
+    monkeypatch.setattr(host_memory, "installed", lambda: 5_000_000)
+    (file := tmp_path / "table").write_bytes(gzip.compress(b"1,2\n" * 4_000_000, 1))
+    assert_refused_in_little_memory(lambda: read_table(file), "too large for the memory")
 
 
 def test_a_size_that_no_image_may_have(tmp_path):

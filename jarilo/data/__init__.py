@@ -6,7 +6,7 @@ from jarilo.data.fashion import fashion_mnist
 from jarilo.data.idx import read_idx
 from jarilo.data.images import read_images
 from jarilo.data.new_samples import read_samples
-from jarilo.data.tables.reading import read_table
+from jarilo.data.tables import read_table
 from jarilo.data.tables.writing import write_csv
 
 __all__ = [

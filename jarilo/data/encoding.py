@@ -1,5 +1,6 @@
 """How samples, as their files hold them, become what a net sees, and how its outputs turn back."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,8 +32,7 @@ class Normalizer:
     def standardizing(cls, samples: Samples) -> "Normalizer":
         """The one that gives `samples` mean 0 and variance 1. A constant feature becomes 0."""
         mean, deviation = (_byte_moments if samples.dtype == np.uint8 else _moments)(samples)
-        # The mean of a constant is off by a rounding error, which must not pass for variation.
-        return cls(mean, np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0))
+        return cls(mean, np.where(deviation > 0, deviation, 1.0))
 
     @classmethod
     def given_with(cls, data: Dataset) -> "Normalizer | None":
@@ -63,7 +63,26 @@ class Normalizer:
             raise JariloValueError(
                 f"a prediction is {largest:g}, too large for {values.dtype}: train in float64"
             )
-        return restored.astype(values.dtype)
+        # In float32, large values that vary little would lose the digits that tell them apart.
+        is_coarse = (np.abs(self.mean) > 2**12 * self.deviation).any()
+        return restored if is_coarse else restored.astype(values.dtype)
+
+
+def is_constant(low: float, high: float) -> bool:
+    """Whether values from `low` to `high` differ only by the rounding of float64 or float32."""
+    span, peak = high - low, max(abs(low), abs(high))
+    if span <= min(1e-12 * peak, 0.5) or 1e-17 < peak < 2**-50:
+        return True
+    if 1e-30 < span <= min(2**-21 * peak, 0.01):  # as a float32 is, or as a file spells one
+        return all(x in (float(np.float32(x)), float(str(np.float32(x)))) for x in (low, high))
+    return 1e-18 < peak < 1e-6 and low <= 0 <= high and _is_last_bits(-low) and _is_last_bits(high)
+
+
+def _is_last_bits(value: float) -> bool:
+    """Terms that should cancel leave a small multiple of a power of two, which a file may round."""
+    fraction, exponent = math.frexp(value)
+    rounded = [float(f"{2.0 ** (exponent - n):.{digits}e}") for n in (0, 1) for digits in (1, 2, 3)]
+    return abs(32 * fraction - round(32 * fraction)) < 1e-4 or (value < 1e-12 and value in rounded)
 
 
 def _channels(samples: Samples) -> int:
@@ -79,11 +98,14 @@ def _blocks(samples: Samples) -> Iterator[NDArray[Any]]:
 def _moments(samples: Samples) -> tuple[NDArray[Any], NDArray[Any]]:
     count = samples.size // _channels(samples)
     # A power of two scales exactly, and keeps the squares of huge and tiny values in range.
-    peaks = np.max([np.abs(block, dtype=np.float64).max(0) for block in _blocks(samples)], axis=0)
-    unit = np.ldexp(0.5, np.frexp(peaks)[1])
+    ends = np.array([(block.min(0), block.max(0)) for block in _blocks(samples)], np.float64)
+    unit = np.ldexp(0.5, np.frexp(np.abs(ends).max((0, 1)))[1])
     mean = sum((block / unit).sum(0, dtype=np.float64) for block in _blocks(samples)) / count
     squares = sum(np.square(x / unit - mean).sum(0, dtype=np.float64) for x in _blocks(samples))
-    return mean * unit, np.sqrt(squares / count) * unit
+    low, high = ends.min((0, 1)), ends.max((0, 1))
+    are_constant = list(map(is_constant, low.tolist(), high.tolist()))
+    deviation = np.where(are_constant, 0, np.sqrt(squares / count) * unit)
+    return np.clip(mean * unit, low, high), deviation
 
 
 def _byte_moments(samples: Samples) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -17,7 +17,6 @@ from jarilo.data.files import as_path, first_bytes
 from jarilo.data.folders import find_pictures
 from jarilo.data.lazy import Samples
 from jarilo.data.pictures import as_pixels, is_named_as_picture, look_at
-from jarilo.data.tables.reading import read_inputs
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike
 
@@ -33,7 +32,7 @@ class NamedSamples(NamedTuple):
 def read_samples(
     path: PathLike, encoding: Encoding | None, input_shape: tuple[int, ...]
 ) -> NamedSamples:
-    """The samples in a CSV, NPY, NPZ or IDX file, an image or a folder, as `predict` takes them.
+    """The samples in a table, a file of arrays, an image or a folder, as `predict` takes them.
 
     Images and large NPY files are read only as their samples are asked for.
     """
@@ -48,6 +47,8 @@ def read_samples(
     elif (is_named_as_picture(path) or importlib.util.find_spec("PIL")) and look_at(path):
         return _pictures(path.parent, [path], encoding, input_shape)
     else:
+        from jarilo.data.tables.inputs import read_inputs
+
         inputs = read_inputs(path, encoding.schema if encoding else None, math.prod(input_shape))
     if encoding is not None and math.prod(inputs.shape[1:]) == math.prod(input_shape):
         encoding.check_scale(f"the inputs in {path}", inputs, input_shape)

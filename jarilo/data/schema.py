@@ -10,11 +10,17 @@ from jarilo import validation
 
 @dataclass(frozen=True)
 class Column:
-    """Numbers are one input, with `fill` for a gap. Text is an input for each of `categories`."""
+    """Numbers are one input, with `fill` for a gap. Text is an input for each of `categories`.
+
+    A time is in seconds since 1970. A net learns nothing of a constant, so that is always `fill`.
+    """
 
     name: str
     fill: float = 0.0
     categories: tuple[str, ...] | None = None
+    is_time: bool = False
+    day_first: bool | None = None
+    is_constant: bool = False
 
     @property
     def input_names(self) -> list[str]:
@@ -55,6 +61,7 @@ class Schema:
                 str(column["name"]),
                 validation.number("a saved fill", column["fill"]),
                 None if column["categories"] is None else tuple(map(str, column["categories"])),
+                **{x: column[x] for x in ("is_time", "day_first", "is_constant") if x in column},
             )
             for column in state["columns"]
         )

@@ -1,6 +1,7 @@
 """StandardWorkflow: write the forward graph, and the rest is derived."""
 
 import logging
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ from jarilo.units.updates import Update
 from jarilo.workflows import (
     backward,
     footprint,
+    frames,
     fusion,
     mid_run,
     model_file,
@@ -101,8 +103,8 @@ class StandardWorkflow(TrainingWorkflow):
         return None if self.encoding is None else self.encoding.classes
 
     def summary(self) -> str:
-        """A table of the layers, with their shapes and parameter counts."""
-        return Text(net.summarize(self._net()))
+        """A table of the layers, with their shapes and parameter counts, and unused columns."""
+        return Text(net.summarize(self._net()) + frames.left_out(self.encoding))
 
     # Training
 
@@ -115,6 +117,7 @@ class StandardWorkflow(TrainingWorkflow):
                 self._data, layers, standardize=standardize, binary=binary
             )
         self._scaling.is_stated |= self._data.mean is not None
+        self.encoding = frames.after_learning(self.encoding, self._data)
         task.check_encoding(self.encoding, self._data.train, layers[-1], binary=binary)
         self.encoding = self.encoding.going_on_with(self._data)
 
@@ -181,6 +184,7 @@ class StandardWorkflow(TrainingWorkflow):
         Before any fit, it gives the last layer's outputs for the inputs as they are.
         `check_scale` refuses pixels from 0 to 1 for a model of 0 to 255, and the reverse.
         """
+        inputs = frames.as_inputs(inputs, self.encoding.schema if self.encoding else None)
         samples = task.shaped("the inputs", as_samples("the inputs", inputs), self.input.shape)
         if validation.switch("check_scale", check_scale) and self.encoding is not None:
             self.encoding.check_scale("the inputs", samples, self.input.shape)
@@ -268,6 +272,9 @@ class StandardWorkflow(TrainingWorkflow):
         if self._listed is not None:
             self._listed.size_output(self.layers[-1], data)
         return data
+
+    def _input_width(self) -> int:
+        return math.prod(self.input.shape)
 
     def _forward_units(self) -> list[Layer]:
         return [x for x in self.units if isinstance(x, Layer) and x not in self._created]

@@ -12,9 +12,11 @@ from jarilo.data import Dataset, Split
 from jarilo.data.dataset import distinct, full_scale_of
 from jarilo.data.encoding import Encoding, Normalizer
 from jarilo.data.lazy import Samples, in_blocks
+from jarilo.data.schema import Schema
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.units import Deconv, Layer
+from jarilo.workflows import frames
 
 Pair = tuple[ArrayLike, ArrayLike | None]
 # Samples that judge a model, or the share of the training samples that is held out for that.
@@ -29,8 +31,13 @@ def as_dataset(
     own: Dataset | None = None,
     *,
     seed: int = 0,
+    encoding: Encoding | None = None,
+    width: int = 0,
 ) -> Dataset | None:
-    """The data that were given to `fit`, or else the workflow's `own`."""
+    """The data that were given to `fit`, or else the workflow's `own`.
+
+    A frame is read for the model with this `encoding`, and this `width` of its input if known.
+    """
     held = {"validation": validation, "test": test}
     shares: dict[str, Any] = {name: x for name, x in held.items() if isinstance(x, Real)}
     pairs = {name: x for name, x in held.items() if x is not None and name not in shares}
@@ -39,19 +46,20 @@ def as_dataset(
         if targets is not None or pairs or (shares and data is None):
             raise JariloTypeError("targets, validation and test go with arrays of inputs")
     else:
-        train = Split(inputs, targets)
-        others: dict[str, Any] = {name: _as_split(name, pair) for name, pair in pairs.items()}
-        data = Dataset(train, **others, full_scale=full_scale_of(train))
+        schema = frames.schema_for(inputs, targets, encoding, width)
+        train = Split(frames.as_inputs(inputs, schema), targets)
+        others: dict[str, Any] = {name: _as_split(name, x, schema) for name, x in pairs.items()}
+        data = Dataset(train, **others, full_scale=full_scale_of(train), schema=schema)
     return data.split(**shares, seed=seed) if data and shares else data
 
 
-def _as_split(name: str, pair: Held) -> Split:
+def _as_split(name: str, pair: Held, schema: Schema | None) -> Split:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise JariloTypeError(
             f"{name} must be a pair: (inputs, targets), or (inputs, None); or a share, such as 0.1"
         )
     try:
-        return Split(*pair)
+        return Split(frames.as_inputs(pair[0], schema), pair[1])
     except (JariloTypeError, JariloValueError) as error:
         raise type(error)(f"{name}: {error}") from None
 

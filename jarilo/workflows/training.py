@@ -69,7 +69,7 @@ class TrainingWorkflow(TrainingGraph):
         test: task.Held = None,
         **settings: Any,
     ) -> History:
-        """Train on arrays, on a Dataset, or on the workflow's own data, and return the history.
+        """Train on arrays, a frame, a Dataset or the workflow's own data, and return the history.
 
         Without `targets`, the inputs are the targets. `validation` and `test` are pairs like them,
         or shares to hold out of the training data. A fit that is refused, or that diverges, leaves
@@ -81,7 +81,9 @@ class TrainingWorkflow(TrainingGraph):
         self._given_keywords = unused_settings.named(settings)
         self.group = group = workers.group_for(chosen)
         with nullcontext() if group is None else group.guard():
-            given = task.as_dataset(inputs, targets, validation, test, self.data, seed=chosen.seed)
+            model: dict[str, Any] = {"encoding": self.encoding, "width": self._input_width()}
+            held = validation, test
+            given = task.as_dataset(inputs, targets, *held, self.data, seed=chosen.seed, **model)
             data = self._chosen_data(given)
             chosen = chosen if group is None else workers.seated(chosen, group)
             with run_folder.claimed(chosen.out if self.is_reporter else None):
@@ -89,6 +91,10 @@ class TrainingWorkflow(TrainingGraph):
             if group is not None:
                 group.share(None)  # No rank goes on before the files are there.
         return History(self.decision.history)
+
+    def _input_width(self) -> int:
+        """How many values a sample has, or 0 if the data decide that."""
+        return 0
 
     @property
     def is_reporter(self) -> bool:

@@ -33,3 +33,23 @@ def test_squares_neither_overflow_nor_vanish(scale):
 def test_a_row_of_text_is_no_label():
     with pytest.raises(JariloError, match="one label each"):
         Encoding.standard(Split([[1.0]], [["a", "b"]]))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *([0, 5.6e-17], [-2e-16, 1e-16], [0, 1.1e-13], [0, 3 * 2.0**-43], [-(2.0**-24), 2.0**-23]),
+        *([0.3, 0.1 + 0.2], [1e6, 1e6 + 1e-9], [0.1, float(np.float32(0.1))], [0.99999994, 1]),
+    ],
+)
+def test_rounding_noise_is_not_magnified(values):
+    assert Normalizer.standardizing(np.array(values * 9)).deviation.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("start", "step"),
+    [(0, 1e-9), (0, 1e-15), (0, 1.6e-25), (1e6, 1e-4), (1.7e9, 1), (1.7e15, 1), (0.5, 1e-10)],
+)
+def test_small_variation_is_kept(start, step):
+    values = start + step * np.arange(200)
+    np.testing.assert_allclose(Normalizer.standardizing(values).deviation, values.std(), 1e-3)

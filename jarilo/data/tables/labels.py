@@ -1,113 +1,95 @@
-"""A table's label column: classes as they are written, or numbers to predict."""
+"""A table's label: which column it is, and whether it holds classes or numbers to predict."""
 
-import logging
 import re
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.names import counted, listed
-from jarilo.data.tables.grid import Grid
-from jarilo.data.tables.layout import Layout
-from jarilo.data.tables.numbers import MARKS, are_numbers, category_key, is_gap, shortened, value_of
-from jarilo.errors import JariloValueError
+from jarilo.data.names import folded, listed
+from jarilo.data.tables.layout import LABEL_NAMES
+from jarilo.data.tables.numbers import category_key, holds_numbers, is_gap, shortened, value_of
+from jarilo.data.tables.table import Table
 
-TASKS = ("classification", "regression")
-MOST_NUMBERED_CLASSES = 20
-
-_MOST_SPELLINGS = 4 * MOST_NUMBERED_CLASSES  # Each may be spelt in a few ways.
+_FEW_CLASSES, _MOST_CODES = 20, 10_000
+_FEWEST_IN_CLASS = 10  # for a word such as null to be a class, and not a gap
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
-
-logger = logging.getLogger("jarilo")
-
-
-def last_column(layout: Layout) -> int:
-    """The usual place of the label. Remarks beside the table, under no name, do not count."""
-    for place in range(len(layout.headings) - 1, 0, -1):
-        head = layout.head_of(place)
-        if layout.headings[place] or 2 * sum(map(bool, head)) > len(head) or not layout.has_header:
-            return place
-    return len(layout.headings) - 1
+_NAME_OF_CODES = re.compile(r"(.*[ _.-])?((class|category|label)(es|s|.?id)?|code|species|type)")
+_NAME_OF_AMOUNTS = re.compile(r"\bage|count\b|cost|day|hour|num|price|quantity|score|size|year")
 
 
-def starts_as_values(layout: Layout, place: int) -> bool:
-    """Whether a column's first cells are already too many different numbers for classes."""
-    head = layout.head_of(place)
-    return len(set(head)) > _MOST_SPELLINGS and are_numbers(head)
+def named_as_labels(table: Table) -> list[int]:
+    return [place for place, name in enumerate(table.names) if folded(name) in LABEL_NAMES]
 
 
-def guess_task(grid: Grid, place: int) -> str:
-    """Classes are text, or a few whole numbers that recur."""
-    if not grid.holds_numbers(place):
+def default_label(table: Table, ignored: Collection[int]) -> int:
+    """The column that is named so, or the last. Remarks beside it, under no name, do not count."""
+    last = len(table.names) - 1
+    while last > 1 and table.has_header and not table.headings[last]:
+        if 2 * sum(map(bool, head := table.head(last))) > len(head):
+            break
+        last -= 1
+    named = [place for place in named_as_labels(table) if place not in ignored]
+    sure = [place for place in named if folded(table.names[place]) != "class"]  # as of a ticket
+    if len(sure) == 1 and (last not in named or last in sure):
+        return sure[0]
+    if len(rivals := [repr(table.names[place]) for place in sorted({*named, last})]) > 1:
+        raise table.error(f"the label may be {' or '.join(rivals)}: set label to one of them")
+    return last
+
+
+def guess_task(table: Table, place: int) -> str:
+    """Classes are text, a few whole numbers that recur, or codes under a name such as class."""
+    if not holds_numbers(table, place):
         return "classification"
-    spellings = grid.spellings.get(place)
-    if spellings is None or len(spellings) > _MOST_SPELLINGS:
+    spellings, codes = table.spellings(place)
+    if len(spellings) > _MOST_CODES:
         return "regression"
-    values = {_smallest_reading(cell) for cell in spellings} - {None}
-    are_few = len(values) <= min(MOST_NUMBERED_CLASSES, len(grid) // 2)
-    return "classification" if are_few and not any(x and x % 1 for x in values) else "regression"
+    sizes = Counter[float]()
+    for cell, count in zip(spellings, np.bincount(codes), strict=True):
+        if readings := [value for mark in ".," if (value := value_of(cell, mark)) is not None]:
+            sizes[min(readings, key=abs)] += count
+    name, recur = folded(table.names[place]), 2 * len(sizes) <= len(table)
+    if not sizes or any(value % 1 for value in sizes):
+        return "regression"
+    are_codes = min(sizes) in (0, 1) and max(sizes) < 1.25 * len(sizes)
+    is_named = _NAME_OF_CODES.fullmatch(name) and (recur or "label" not in name)
+    if (recur and len(sizes) <= _FEW_CLASSES) or (is_named and are_codes):
+        return "classification"
+    are_even = max(sizes.values()) < 5 * min(sizes.values()) and 3 * len(sizes) < len(table)
+    if is_named or (are_codes and are_even and not _NAME_OF_AMOUNTS.search(name)):
+        cause = f"the {len(sizes)} whole numbers in {table.names[place]!r} may be codes or amounts"
+        raise table.error(f"{cause}: set task to classification or regression")
+    return "regression"
 
 
-def _smallest_reading(cell: str) -> float | None:
-    readings = [value for mark in MARKS if (value := value_of(cell, mark)) is not None]
-    return min(readings, key=abs, default=None)
-
-
-class Labels(NamedTuple):
-    """The `rows` that have one, with their `values`: numbers to predict, or places in `classes`."""
-
-    rows: NDArray[Any]
-    values: NDArray[Any]
-    classes: NDArray[Any] | None
-
-    def at(self, chosen: NDArray[Any]) -> NDArray[Any]:
-        values = self.values[chosen]
-        return values.astype(np.float64) if self.classes is None else self.classes[values]
-
-
-def read_labels(grid: Grid, place: int, task: str, *, keep_case: bool) -> Labels:
-    path, name = grid.layout.path, grid.layout.names[place]
-    if task == "regression":
-        labels, classes = grid.numbers(place), None
-        is_missing = np.isnan(labels)
-    else:
-        spellings, codes = grid.spellings[place], grid.codes(place)
-        is_numeric = grid.holds_numbers(place)
-        gaps = np.array([is_gap(cell) if is_numeric else not cell for cell in spellings])
-        if doubtful := [repr(x) for x in spellings if x and is_gap(x) and not is_numeric]:
-            logger.warning(
-                "%s: the label %s counts as a class: empty those cells to leave their rows out",
-                *(path, listed(doubtful)),
-            )
-        classes, places = np.unique(_class_names(grid, place, gaps, keep_case), return_inverse=True)
-        labels, is_missing = places[codes], gaps[codes]
-    if is_missing.all():
-        raise JariloValueError(f"{path}: the label column {name!r} is empty: set label to another")
-    if len(lines := grid.lines[is_missing]):
-        logger.warning(
-            "%s: left out %s with no %r (line %s)",
-            *(path, counted(len(lines), "row"), name, listed(lines)),
-        )
-    return Labels(np.flatnonzero(~is_missing), labels[~is_missing], classes)
-
-
-def _class_names(grid: Grid, place: int, gaps: NDArray[Any], keep_case: bool) -> NDArray[Any]:
-    """For each spelling, the commonest one of its class."""
-    spellings, counts = list(map(shortened, grid.spellings[place])), np.bincount(grid.codes(place))
-    keys = [category_key(cell, keep_case=keep_case) for cell in spellings]
-    commonest = {keys[code]: spellings[code] for code in np.argsort(-counts, kind="stable")[::-1]}
-    names = [commonest[key] for key in keys]
-    if merged := [f"{a!r} as {b!r}" for a, b in zip(spellings, names, strict=True) if a != b]:
+def read_classes(table: Table, place: int, keep_case: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The classes, each in its commonest spelling, and each row's place among them, or NaN."""
+    cells, codes = table.spellings(place)
+    cells, counts = list(map(shortened, cells)), np.bincount(codes)
+    is_numeric = holds_numbers(table, place)
+    keys = ["" if is_numeric and is_gap(x) else category_key(x, keep_case=keep_case) for x in cells]
+    keys = [key.removesuffix(".") or key for key in keys]
+    for code, cell in enumerate(cells):
+        if keys[code] or is_numeric or cell in ("", "<NA>") or counts[code] < _FEWEST_IN_CLASS:
+            continue
+        if place not in table.bare and 2 * counts[code] * len(set(keys)) >= len(table):
+            keys[code] = cell
+        elif place in table.bare and 4 * counts[code] > len(table):
+            cause = "may be a class or a gap: put the labels in quotes, or empty these cells"
+            raise table.bad_cell(place, codes == code, cause)
+    commonest = {keys[code]: cells[code] for code in np.argsort(-counts, kind="stable")[::-1]}
+    spelt = {x: commonest[key] for x, key in zip(cells, keys, strict=True) if key}
+    if merged := [f"{cell!r} as {name!r}" for cell, name in spelt.items() if cell != name]:
         advice = "" if keep_case else " (keep_case tells letter cases apart)"
-        logger.warning("%s: reading the label %s%s", grid.layout.path, listed(merged), advice)
-    sizes = Counter[str]()
-    for name, count in zip(names, counts * ~gaps, strict=True):
-        sizes[name] += count
-    if lone := [repr(name) for name, size in sizes.items() if size == 1]:
-        logger.warning("%s: only one row has the label %s", grid.layout.path, listed(lone))
-    numbers = ["0" if gap else name for name, gap in zip(names, gaps, strict=True)]
-    if all(map(_PLAIN_INTEGER.fullmatch, numbers)):
-        return np.array(numbers).astype(np.int64)
-    return np.array(names)
+        table.warn(f"reading the label {listed(merged)}{advice}")
+    names = [spelt[cell] for cell in cells if cell in spelt]
+    kind = int if all(map(_PLAIN_INTEGER.fullmatch, names)) else str
+    classes, found = np.unique(np.array(names).astype(kind), return_inverse=True)
+    places, has_label = np.full(len(cells), np.nan), np.array(keys) != ""
+    places[has_label] = found
+    if len(lone := classes[np.bincount(found, counts[has_label]) == 1]):
+        table.warn(f"only one row has the label {listed(map(repr, lone.tolist()))}")
+    return classes, places[codes]

@@ -1,123 +1,119 @@
-"""Finding how a table lies in its file: its separator, its title and its header."""
+"""Finding how a table lies in its text: its separator, its title and its header."""
 
+import csv
+import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from jarilo import validation
 from jarilo.data.names import counted, folded, listed
-from jarilo.data.tables.numbers import SURE_GAPS, are_numbers, is_gap, is_number, value_of
-from jarilo.data.tables.text import SPACES, Row, fault, opened, rows_in, used_width
+from jarilo.data.schema import Schema
+from jarilo.data.tables.numbers import are_numbers, is_gap, is_number, value_of
+from jarilo.data.tables.table import HEAD_ROWS
 from jarilo.errors import JariloValueError
+
+SPACES = " "  # As a separator, this stands for any run of them.
+MAX_LINE = 1 << 25
+LABEL_NAMES = ("label", "labels", "target", "class")
 
 # Of two that fit equally well the earlier wins, since commas also occur inside numbers.
 _SEPARATORS = "\t;|,"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
-_HEAD_LINES = 200
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 logger = logging.getLogger("jarilo")
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A column that has no name in the file has "" among the `headings`."""
+class Row(NamedTuple):
+    """`used` counts the cells without the empty ones at the end."""
 
-    path: Path
-    encoding: str
+    line: int
+    cells: list[str]
+    used: int
+
+
+class Layout(NamedTuple):
+    """The data start at `first_line`. Most rows have `length` cells, maybe with empty last ones."""
+
     separator: str
     has_header: bool
     headings: list[str]
-    first_rows: list[Row]  # some, from the start of the data
-    text_gaps: frozenset[str]  # what stands for an empty cell even among words, in lower case
+    first_line: int
+    length: int
 
-    @property
-    def names(self) -> list[str]:
-        return [name or f"column {number}" for number, name in enumerate(self.headings, 1)]
 
-    def head_of(self, place: int) -> list[str]:
-        """A column's first cells."""
-        return [row.cells[place] for row in self.first_rows if len(row.cells) >= len(self.headings)]
-
-    def place_of(self, column: str | int) -> int:
-        """A column is known by its name in any letter case, or else by its number from 1."""
-        names, wanted = [folded(name) for name in self.names], folded(str(column))
-        if str(column) in self.names:
-            return self.names.index(str(column))
-        if names.count(wanted) == 1:
-            return names.index(wanted)
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-            return int(wanted) - 1
-        raise JariloValueError(f"{self.path} has no column {column!r}, only {listed(self.names)}")
+def fault(path: Path, line: int, cause: str) -> JariloValueError:
+    return JariloValueError(f"{path}, line {line}: {cause}")
 
 
 def find_layout(
     path: Path,
-    encoding: str,
+    text: bytes,
     separator: str | None = None,
     header: bool | int | None = None,
-    known_names: Collection[str] = (),
+    schema: Schema | None = None,
 ) -> Layout:
-    """`header` is whether there is one, or its line. A row with the `known_names` is one."""
+    """`header` is whether there is one, or its line. A model's `schema` tells one from a sample."""
     if header is not None and not isinstance(header, bool):
         header = validation.integer("header", header)
-    with opened(path, encoding) as text:
-        lines = list(islice(text, _HEAD_LINES + (header or 0)))
-    known = set(map(folded, known_names))
+    lines = [line.decode() for line in islice(io.BytesIO(text), HEAD_ROWS + (header or 0))]
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
         lines[0], separator = "\n", separator or hint[1]
     comments = {number for number, line in enumerate(lines, 1) if line.startswith("#")}
+    marked = {number for number in comments if lines[number - 1].startswith("# ")}
     lines = [line.removeprefix("# ") for line in lines]  # as numpy writes a header
+    columns = schema.columns if schema else ()
+    known = {folded(x.name).removeprefix("# ") for x in columns if schema and schema.has_header}
     if len(known) == 1 and known & set(map(folded, lines)):
         separator = ";"  # It is a lone column, whose commas must be decimal ones.
-    separator = _find_separator(path, lines) if separator is None else _checked(separator)
-    rows = _rows(path, lines, separator)
-    if not rows:
-        raise JariloValueError(f"{path} is empty")
-
-    is_quoted = lines[rows[0].line - 1].startswith('"')
-    if header is not False and _lacks_name_of_row_names(rows, is_quoted):
-        rows[0].cells.insert(0, "")
-    # R quotes all text, but not the NA that it writes for a gap.
-    has_bare_na = is_quoted and not any('"NA"' in line for line in lines)
-    text_gaps = SURE_GAPS | {"na"} if has_bare_na else SURE_GAPS
-
-    start, has_header = _find_start(path, rows, comments, header, known)
-    title, first, below = rows[:start], rows[start], rows[start + has_header :]
-    if not below:
-        raise fault(path, first.line, "there are no rows below this header")
-    if title:
-        skipped = listed(row.line for row in title)
-        logger.warning("%s: a title above the table is skipped (line %s)", path, skipped)
-    width = used_width(first.cells) if has_header else 0
-    width = max(width, min(len(first.cells), _width(below)))
-    headings = [" ".join(cell.split()) if has_header else "" for cell in first.cells[:width]]
-    if (series := _place_of_series(headings)) is not None:
-        logger.warning("%s: of the two columns named 0, the one apart is called 'label'", path)
-        headings[series] = "label"
-    layout = Layout(path, encoding, separator, has_header, headings, below, text_gaps)
-    if twice := [name for name, count in Counter(layout.names).items() if count > 1]:
-        raise fault(path, first.line, f"more than one column is named {twice[0]!r}")
-    return layout
-
-
-def _checked(separator: str) -> str:
+    separator = _find_separator(lines) if separator is None else separator
     separator = _SEPARATOR_NAMES.get(str(separator), separator)
     if not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n':
         raise JariloValueError(f"separator must be one character, tab or space, not {separator!r}")
-    return separator
+    if not (rows := rows_in(lines, separator)):
+        raise JariloValueError(f"{path} is empty")
+    if header is not False and _lacks_name_of_row_names(rows, lines[rows[0].line - 1][0] == '"'):
+        rows[0] = Row(rows[0].line, ["", *rows[0].cells], rows[0].used + 1)
+    categories = {folded(text) for x in columns for text in x.categories or () if text}
+    if categories & set(map(folded, rows[0].cells)) and not known & set(map(folded, rows[0].cells)):
+        header = False
+
+    start, has_header = _find_start(path, rows, comments, header, known)
+    first, below = rows[start], rows[start + has_header :]
+    if not below:
+        raise fault(path, first.line, "there are no rows below this header")
+    if start:
+        skipped = listed(row.line for row in rows[:start])
+        logger.warning("%s: a title above the table is skipped (line %s)", path, skipped)
+    width = max(first.used * has_header, min(len(first.cells), _width(below)))
+    headings = [cell.strip() if has_header else "" for cell in first.cells[:width]]
+    is_numpys = first.line - 1 in comments or all(map(is_number, below[0].cells))
+    if has_header and first.line in marked and (not is_numpys or headings[0].startswith("of ")):
+        headings[0] = f"# {headings[0]}"
+    if (series := _place_of_series(headings)) is not None:
+        logger.warning("%s: of the two columns named 0, the one apart is called 'label'", path)
+        headings[series] = "label"
+    return Layout(separator, has_header, headings, below[0].line, max(_usual(below)[1], width))
 
 
-def _rows(path: Path, lines: list[str], separator: str) -> list[Row]:
-    rows = [row for row, _ in rows_in(path, lines, separator, strict=False)]
-    return [row for row in rows if used_width(row.cells)]
+def rows_in(lines: list[str], separator: str) -> list[Row]:
+    """A few lines as rows of any length, without the blank ones."""
+    lines = [f"{line.strip()}\n" for line in lines] if separator == SPACES else lines
+    reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 1
+    limit = csv.field_size_limit(2**31 - 1)
+    for cells in reader:
+        if used := max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0):
+            rows.append(Row(line, cells, used))
+        line = reader.line_num + 1
+    csv.field_size_limit(limit)
+    return rows
 
 
-def _usual_length(rows: list[Row]) -> tuple[int, int]:
+def _usual(rows: list[Row]) -> tuple[int, int]:
     """How many rows have the commonest number of cells, and that number. One cell is no table."""
     lengths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return max(((count, length) for length, count in lengths.items()), default=(0, 1))
@@ -125,8 +121,8 @@ def _usual_length(rows: list[Row]) -> tuple[int, int]:
 
 def _width(rows: list[Row]) -> int:
     """The number of columns, without those that a separator at the end of each line makes."""
-    length = _usual_length(rows)[1]
-    return max(used_width(row.cells) for row in rows if len(row.cells) == length)
+    length = _usual(rows)[1]
+    return max(row.used for row in rows if len(row.cells) == length)
 
 
 def _lacks_name_of_row_names(rows: list[Row], is_quoted: bool) -> bool:
@@ -141,16 +137,15 @@ def _lacks_name_of_row_names(rows: list[Row], is_quoted: bool) -> bool:
     return has_names and any(map(is_number, below[0]))
 
 
-def _find_separator(path: Path, lines: list[str]) -> str:
-    fits = {each: _usual_length(_rows(path, lines, each))[0] for each in _SEPARATORS}
-    best = max(fits, key=fits.__getitem__)
-    spaced = _rows(path, lines, SPACES)
-    count = _usual_length(spaced)[0]
-    if 2 * count > len(spaced):
+def _find_separator(lines: list[str]) -> str:
+    rows = {each: rows_in(lines, each) for each in _SEPARATORS}
+    best, spaced = max(rows, key=lambda each: _usual(rows[each])[0]), rows_in(lines, SPACES)
+    fits = _usual(rows[best])[0]
+    if 2 * (count := _usual(spaced)[0]) > len(spaced):
         is_numeric = all(is_number(cell) and cell[-1] != "," for cell in spaced[-1].cells)
-        if count > 2 * fits[best] or (is_numeric and count >= fits[best]):
+        if min(count, len(rows[best])) > min(2 * fits, fits + 2) or (is_numeric and count >= fits):
             return SPACES
-    return best if fits[best] else ","
+    return best if fits else ","
 
 
 def _find_start(
@@ -174,26 +169,19 @@ def _find_start(
         and (rows[start].line in comments or any(map(is_number, rows[start + 2].cells)))
     ):
         start += 1
-    if header is not None:
-        return start, header
-    if _is_header(path, rows[start:]):
-        return start, True
-    for line, cells in rows[:start]:  # It may be a header or a sample with a fault.
-        if line not in comments and (used_width(cells) > 1 or is_number(cells[0])):
-            raise fault(
-                path,
-                line,
-                f"this row has {counted(used_width(cells), 'cell')}, and those below have {width}: "
-                "mend it, or set header to false if it is a title",
-            )
+    if header is not None or _is_header(path, rows[start:]):
+        return start, header is not False
+    for line, cells, used in rows[:start]:  # It may be a header or a sample with a fault.
+        if line not in comments and (used > 1 or is_number(cells[0])):
+            cause = f"this row has {counted(used, 'cell')}, and those below have {width}"
+            raise fault(path, line, f"{cause}: mend it, or set header to false if it is a title")
     return start, False
 
 
 def _is_title(row: Row, width: int) -> bool:
     """A spreadsheet pads a title with empty cells to the table's width."""
-    used = used_width(row.cells)
-    is_padded = 2 * used <= width and not is_number(row.cells[0])
-    return is_padded or len(row.cells) < width or used > width
+    is_padded = 2 * row.used <= width and not is_number(row.cells[0])
+    return is_padded or len(row.cells) < width or row.used > width
 
 
 def _is_above_fuller_words(row: Row, below: Row) -> bool:
@@ -204,14 +192,16 @@ def _is_above_fuller_words(row: Row, below: Row) -> bool:
 
 def _is_header(path: Path, rows: list[Row]) -> bool:
     """Whether the first row stands out from the columns below it."""
-    (line, cells), width = rows[0], used_width(rows[0].cells)
+    line, cells, width = rows[0]
     below = [row.cells for row in rows[1:] if len(row.cells) >= width]
     if not below:
         return not any(map(is_number, cells))
     columns = list(zip(cells, zip(*below, strict=False), strict=False))
     numeric = [(top, column) for top, column in columns if are_numbers(column) and not is_gap(top)]
+    if len(numeric) < width - (not cells[0]) and _count_up(cells[not cells[0] : width]):
+        return True
     if not numeric:
-        return not any(is_number(top) or folded(top) in map(folded, x) for top, x in columns if top)
+        return _heads_text(cells[:width], below)
     words = [top for top, _ in numeric if not is_number(top)]
     numbers = [top.strip() for top, _ in numeric if is_number(top)]
     if (series := _place_of_series(numbers)) is not None:
@@ -228,13 +218,22 @@ def _is_header(path: Path, rows: list[Row]) -> bool:
     if not cells[0] and numbers == ["0", "1"][: width - 1] and below[0][0] == "0":
         return True
     if words and len(words) < len(numbers):
-        raise fault(
-            path,
-            line,
-            f"{words[0].strip()!r} is not a number, but most of this row are: "
-            f"mend it, or set header to {line} if the row is the header",
-        )
+        cause = f"{words[0].strip()!r} is not a number, but most of this row are"
+        raise fault(path, line, f"{cause}: mend it, or set header to {line} if it is the header")
     return bool(words)
+
+
+def _heads_text(cells: list[str], below: list[list[str]]) -> bool:
+    """No name recurs below, except in the few whole copies that joining files leaves."""
+    names, rows = list(map(folded, cells)), [list(map(folded, row[: len(cells)])) for row in below]
+    others = [row for row in rows if sorted(row) != sorted(names)]
+    copies, classes = len(rows) - len(others), len({row[-1] for row in others})
+    if copies and 2 * (copies + 1) * classes > len(others) and not {*names} & {*LABEL_NAMES}:
+        return False
+    recurs = any(
+        name == cell for row in others for name, cell in zip(names, row, strict=True) if name
+    )
+    return not recurs and not any(map(is_number, names))
 
 
 def _count_up(cells: list[str]) -> bool:

@@ -3,26 +3,32 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as arrow
 from numpy.typing import NDArray
+from pyarrow import compute
 
 from jarilo.data.names import folded
+from jarilo.data.tables.table import Table, converted
+
+Numbers = dict[int, NDArray[Any]]  # columns by their places, with NaN for a gap
 
 MARKS = {".": "point", ",": "comma"}
+TRUTHS = {"false": 0.0, "true": 1.0}
 # The second line is Excel's #N/A in other languages.
 SURE_GAPS = frozenset(
     {"", "n/a", "<na>", "nan", "-nan", "null", "?"}
     | {"#n/a", "#nv", "#n/d", "#n/b", "#n/v", "#\u043d/\u0434"}
 )
-GAPS = SURE_GAPS | {"na", "n.a.", "none", "-"}  # Among words, these may be words.
-USUAL_GAPS = {"NaN", *(spelling for gap in GAPS for spelling in (gap, gap.upper(), gap.title()))}
+GAPS = SURE_GAPS | {"na", "n.a.", "none", "nat", "-"}  # Among words, these may be words.
 
+_USUAL_GAPS = arrow.array({case(gap) for gap in GAPS for case in (str, str.upper, str.title)})
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u00a0\u202f\u2009\u2019", "---   '")
 _PLAIN |= {0xFEE0 + code: code for code in range(ord("!"), ord("A"))}  # full-width digits and signs
@@ -37,16 +43,11 @@ _NUMBER = re.compile(
 )
 _SIMPLE = re.compile(r"-?[0-9]+([.,][0-9]+)?")
 # As accountants write a loss, and nothing.
-_LOSS = re.compile(rf"({_MONEY}? *)\((.*)\)")
+_LOSS = re.compile(rf"({_MONEY}? *)(?:\((.*)\)|(.*\d)-)")
 _NO_MONEY = re.compile(rf"{_MONEY} *-|- *{_MONEY}")
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:[.,](?:00?|0{4,}))?")  # 1.000 may be a thousand.
 _SAVED_BY_NUMPY = re.compile(r"-?\d\.\d{18}e[-+]\d\d")
 _ENOUGH_CELLS = 1000  # to judge a column, or a file's decimal mark
-
-
-class BadCellError(Exception):
-    def __init__(self, place: int, cause: str) -> None:
-        self.place, self.cause = place, cause
 
 
 def is_gap(cell: str) -> bool:
@@ -57,7 +58,7 @@ def value_of(cell: str, mark: str) -> float | None:
     """What the cell says if `mark` is the decimal one. The other may then group thousands."""
     text = cell.strip().translate(_PLAIN)
     if loss := _LOSS.fullmatch(text):
-        text = f"-{loss[1]}{loss[2]}"
+        text = f"-{loss[1]}{loss[2] or loss[3]}"
     if _NO_MONEY.fullmatch(text):
         return 0.0
     if _INFINITE.fullmatch(text):
@@ -81,6 +82,8 @@ def shortened(cell: str) -> str:
 def category_key(cell: str, *, keep_case: bool) -> str:
     """What all spellings of a class or a category share, such as 1, +1 and 1.0."""
     key = folded(shortened(cell), keep_case=keep_case)
+    if key.lower() in SURE_GAPS:
+        return ""
     return whole[1] if (whole := _WHOLE.fullmatch(key)) else key
 
 
@@ -90,63 +93,80 @@ def are_numbers(cells: Iterable[str]) -> bool:
     return 0 < len(entries) <= 2 * sum(map(is_number, entries))
 
 
-def are_plain(cells: Iterable[str], mark: str | None) -> bool:
-    """Whether the numbers have no units and no grouped thousands."""
-    plain = re.compile(rf" *[-+]?[0-9]*[{mark or '.'}]?[0-9]+([eE][-+]?[0-9]+)? *")
-    return all(cell in USUAL_GAPS or plain.fullmatch(cell) for cell in cells)
+def holds_numbers(table: Table, place: int) -> bool:
+    return are_numbers(table.head(place)) or are_numbers(table.spellings(place)[0])
 
 
-@dataclass
-class NumberReader:
-    """Reads one file's numbers. Its decimal `mark` is unknown until a cell such as 1,5 shows it.
+def read_numbers(
+    table: Table, places: list[int], mark: str | None = None, usual: str | None = None
+) -> tuple[Numbers, str | None]:
+    """Those columns, and the decimal mark, which 1,5 would show.
 
-    Until then, a cell such as 1.234 or 1,234 is a fraction if it has the `usual` mark, and else
-    ambiguous.
+    If no cell does, 1.234 or 1,234 is a fraction if it has the `usual` mark, and else ambiguous.
     """
+    texts = [place for place in places if table.columns[place].type == "string"]
+    mark = mark or _shown_mark(cell for place in texts for cell in table.head(place))
+    # Semicolons are the sign of a country where 1.234 may be over a thousand.
+    usual = mark or usual or (None if table.separator == ";" else ".")
+    with ThreadPoolExecutor(arrow.cpu_count()) as threads:
+        plain = threads.map(partial(_read_plainly, table, usual), places)
+        columns = dict(zip(places, plain, strict=True))
+    left = [place for place in places if columns[place] is None]
+    if not mark and (shown := _shown_mark(cell for x in left for cell in table.spellings(x)[0])):
+        return read_numbers(table, places, shown)
+    columns |= {place: _read_closely(table, place, mark, usual) for place in left}
+    for place, values in columns.items():
+        if (is_infinite := np.isinf(values)).any():
+            raise table.bad_cell(place, is_infinite, "is not a finite number: mend it")
+    return columns, mark
 
-    mark: str | None = None
-    usual: str | None = None
 
-    def learn_mark(self, cells: Iterable[str]) -> None:
-        if self.mark is None:
-            marked = (cell for cell in cells if "." in cell or "," in cell)
-            readable = ([m for m in MARKS if value_of(cell, m) is not None] for cell in marked)
-            votes = Counter(islice((x[0] for x in readable if len(x) == 1), _ENOUGH_CELLS))
-            self.mark = max(votes, key=votes.__getitem__, default=None)
+def without_gaps(table: Table, place: int) -> Any:
+    is_gap = compute.is_in(cells := table.texts(place), _USUAL_GAPS)
+    return compute.if_else(is_gap, None, cells) if compute.any(is_gap).as_py() else cells
 
-    def plain_mark(self, text: str) -> str | None:
-        """The mark with which any plain number in `text` can be read without a closer look."""
-        return self.mark or ("." if self.usual == "." or "." not in text else None)
 
-    def read(self, cells: Sequence[str]) -> NDArray[Any]:
-        """A float for each cell, and NaN for a gap."""
-        text = "\0".join(cells)
-        if (mark := self.plain_mark(text)) and "_" not in text:  # Python reads 1_0 as ten.
-            plain = text.translate(_SWAP_MARKS).split("\0") if mark == "," else cells
-            with suppress(ValueError):
-                values = np.array(["nan" if x in USUAL_GAPS else x for x in plain], np.float64)
-                if len(values) == len(cells) and not np.isinf(values).any():
-                    return values
-        self.learn_mark(cells)
-        return np.array([self._read_one(place, cell) for place, cell in enumerate(cells)])
+def _read_plainly(table: Table, mark: str | None, place: int) -> Any:
+    """None if Arrow cannot, as with money or grouped thousands. Its only mark is the point."""
+    for is_raw in (True, False):
+        cells = table.columns[place] if is_raw else without_gaps(table, place)
+        if (is_text := cells.type == "string") and mark == ",":
+            cells = arrow.chunked_array(map(_with_points, cells.chunks), "string")
+        if (values := converted(cells, "int64" if is_text and not mark else "float64")) is not None:
+            return values
+    return None
 
-    def _read_one(self, place: int, cell: str) -> float:
-        if is_gap(cell):
-            return math.nan
-        usual = self.usual if self.usual and self.usual in cell else None
-        marks = [mark] if (mark := self.mark or usual) else list(MARKS)
+
+def _with_points(cells: Any) -> Any:
+    """Several times as fast as Arrow's replace_substring."""
+    *others, text = cells.buffers()
+    swapped = arrow.py_buffer(bytes(text).translate(bytes.maketrans(b".,", b",.")))
+    return arrow.Array.from_buffers(cells.type, len(cells), [*others, swapped], offset=cells.offset)
+
+
+def _shown_mark(cells: Iterable[str]) -> str | None:
+    marked = (cell for cell in cells if "." in cell or "," in cell)
+    readable = ([mark for mark in MARKS if value_of(cell, mark) is not None] for cell in marked)
+    votes = Counter(islice((marks[0] for marks in readable if len(marks) == 1), _ENOUGH_CELLS))
+    return max(votes, key=votes.__getitem__, default=None)
+
+
+def _read_closely(table: Table, place: int, mark: str | None, usual: str | None) -> NDArray[Any]:
+    spellings, codes = table.spellings(place)
+    numbers = np.empty(len(spellings))
+    for code, cell in enumerate(spellings):
+        marks = mark or (usual if usual and usual in cell else MARKS)
         values = sorted({value for each in marks if (value := value_of(cell, each)) is not None})
-        if len(values) == 1 and math.isfinite(values[0]):
-            return values[0]
-        if len(values) == 2:
-            cause = (
-                f"may be {values[0]:g} or {values[1]:g}: set decimal to '.' or ',', "
-                "or save the numbers with four decimals"
-            )
-        elif values:
-            cause = "is not a finite number: mend it, or empty the cell"
+        if len(values) == 1 or is_gap(cell) or cell.lower() in TRUTHS:
+            numbers[code] = values[0] if values else TRUTHS.get(cell.lower(), math.nan)
+            continue
+        cause = "is not a number: mend it, or name the column in categories or ignore"
+        if values:
+            cause = f"may be {values[0]:g} or {values[1]:g}: set decimal to '.' or ',', or save "
+            cause += "the numbers with four decimals"
         elif mark and is_number(cell):
             cause = f"is not a number with a decimal {MARKS[mark]}, as the file's others are"
-        else:
-            cause = "is not a number: mend it, or name the column in categories or ignore"
-        raise BadCellError(place, f"{cell.strip()!r} {cause}")
+        elif not any(is_number(table.head(x)[0]) for x in range(len(table.names))) and not code:
+            cause += f"; or set header to {table.lines[0]} if this row is the header"
+        raise table.bad_cell(place, codes == code, cause)
+    return numbers[codes]

@@ -155,7 +155,9 @@ def _cells(inputs: NDArray[Any], schema: Schema | None) -> dict[str, str]:
     cells, start = {}, 0
     for column in schema.columns:
         values = inputs[start : (start := start + len(column.input_names))]
-        if column.categories is None:
+        if column.is_time:
+            cells[column.name] = str(np.datetime64(round(values[0]), "s")).removesuffix("T00:00:00")
+        elif column.categories is None:
             cells[column.name] = f"{values[0]:.6g}"
         else:
             cells[column.name] = column.categories[values.argmax()] if values.any() else ""

@@ -7,3 +7,7 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 def each_line(change, text=CLEAN):
     return "".join(f"{change(line)}\n" for line in text.splitlines())
+
+
+def as_text(header, rows, separator=","):
+    return "".join(f"{x}\n" for x in [header, *(separator.join(map(str, row)) for row in rows)])

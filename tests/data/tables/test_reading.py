@@ -7,17 +7,7 @@ import pytest
 
 from jarilo import JariloError
 from jarilo.data import read_table
-from jarilo.data.tables import grid, layout
-from tests.data.tables.clean_table import CLEAN, INPUTS, SEMICOLONS, each_line
-
-
-@pytest.fixture(params=["closely", "in bulk", "in bulk, line by line"])
-def blocks(request, monkeypatch):
-    if "bulk" in request.param:
-        monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
-    if "line" in request.param:
-        monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 1)
-
+from tests.data.tables.clean_table import CLEAN, INPUTS, SEMICOLONS, as_text, each_line
 
 FORMS = {
     "clean": CLEAN,
@@ -59,6 +49,10 @@ FORMS = {
     "away from the corner": ",,,,,\n,,Pets,,,\n" + each_line(lambda x: f",,{x}"),
     "wide title": f"Pets,of,2024,\n{CLEAN}",
     "a remark": each_line(lambda x: f"{x},,{'check' * ('Bonn' in x)}"),
+    "joined": CLEAN.replace("0.125", "\ufeff" + CLEAN.split()[0] + "\n0.125"),
+    "some trailing separators": CLEAN.replace("cat", "cat,,"),
+    "minus behind": CLEAN.replace("-2.25", "2.25-"),
+    "section signs": "sep=§\n" + CLEAN.replace(",", "§").replace("Bonn", '"Bonn"'),
     "blank line after each": CLEAN.replace("\n", "\r\r\n"),
     **{x: CLEAN.encode(x) for x in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
     "gzip": gzip.compress(SEMICOLONS.encode("utf-16"), mtime=0),
@@ -66,7 +60,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_table(saved, blocks, form):
+def test_every_form_gives_the_same_table(saved, form):
     data = read_table(saved(FORMS[form]))
     assert data.schema.input_names == ["Größe", "price", "city=Bonn", "city=Köln"]
     assert data.train.inputs.tolist() == INPUTS
@@ -119,11 +113,18 @@ def test_every_form_gives_the_same_table(saved, blocks, form):
             [1, 1, 1, -1, -1, -1],
         ),
         ("".join(f"7 {y:.18e}\n" for y in (0, 10, 0, 10)), {}, [[7]] * 4, [0, 10, 0, 10]),
+        ("x,y\n1,a\n2,a.\n3,a\n4,b\n", {}, [[1], [2], [3], [4]], ["a", "a", "a", "b"]),
+        ("0,1,2\nu,5,7\nv,6,8\n", {}, [[1, 0, 5], [0, 1, 6]], [7, 8]),
+        ('c,y\n"a,b",1\nNA,2\n,3\n', {}, [[0, 1, 0], [0, 0, 1], [1, 0, 0]], [1, 2, 3]),
+        ('x,c,y\n"0,5","u\nv","1,5"\n', {}, [[0.5, 1]], [1.5]),
+        ('{"y": 5}\n{"x": 1, "y": 6}\n', {}, [[1], [1]], [5, 6]),
+        ('{"x": NaN, "y": 5}\n{"x": "n/a", "y": 6}\n{"x": 2, "y": 7}', {}, [[2]] * 3, [5, 6, 7]),
+        ('[\n{"x": {"a": 1, "b": 2},\n"y": 5}\n]', {}, [[1, 2]], [5]),
         ("x,y\n1,a\n2,A\n", {"keep_case": True}, [[1], [2]], ["a", "A"]),
         ("x,y\n1,NA\n2,none\n3,EU\n4,EU\n", {}, [[1], [2], [3], [4]], ["NA", "none", "EU", "EU"]),
     ],
 )
-def test_values(saved, blocks, text, options, inputs, targets):
+def test_values(saved, text, options, inputs, targets):
     train = read_table(saved(text), **options).train
     assert (train.inputs.tolist(), train.targets.tolist()) == (inputs, targets)
 
@@ -134,7 +135,7 @@ def test_values(saved, blocks, text, options, inputs, targets):
         ("", {}, "is empty"),
         ("a,b\n", {}, "line 1: there are no rows"),
         ("a\n1\n2\n", {}, "has one column"),
-        ("a,a\n1,2\n", {}, "line 1: more than one column is named 'a'"),
+        ("a,a\n1,2\n", {}, "more than one column is named 'a'"),
         (f"{CLEAN}\n1,2\n", {}, "line 6: this row has 2 cells, but the table has 4"),
         (f"{CLEAN}1,5,2,Bonn,cat\n", {}, "line 5: this row has 5 cells"),
         ("a,b\n1,2,3\n4,5,6\n", {}, "line 1: this row has 2 cells, and those below have 3"),
@@ -158,60 +159,83 @@ def test_values(saved, blocks, text, options, inputs, targets):
         (CLEAN, {"task": "sorting"}, "task must be one of"),
         (CLEAN, {"encoding": "runes"}, "no text encoding 'runes'"),
         (CLEAN, {"separator": "::"}, "separator must be one character"),
-        (b"x,y\n1,a\n2,\x81\n", {}, "line 3: this is not cp1252 text"),
+        (b"x,y\n1,a\n2,\x81\n", {}, "line 3: this is not Windows-1252 text"),
         (b"x,y\n1,a\0\n2,b\n", {}, "line 2: there is a NUL"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged gzip"),
+        (b"PAR1\x15" + bytes(99), {}, "cannot be read as a table"),
+        ('{"x": 1, "y": 2}\n\n{"x": 1, "y": }\n', {}, "line 3: each row must be a JSON object"),
+        ('{"x": 1, "y": 2}\n{"x": "a", "y": 3}\n', {}, "line 2: in 'x', 'a' is not"),
+        ('{"x": [1], "y": 2}\n', {}, "'x' holds list.*name it in ignore"),
+        (f"{CLEAN}price,Größe,city,kind\n", {}, "line 5: this is the header again, in another"),
         (b"PK\x03\x04", {}, "Excel workbook"),
     ],
 )
-def test_what_is_broken_or_ambiguous_is_named(saved, blocks, text, options, cause):
+def test_what_is_broken_or_ambiguous_is_named(saved, text, options, cause):
     with pytest.raises(JariloError, match=cause):
         read_table(saved(text), **options)
 
 
-def test_what_the_head_does_not_show_is_read_right(saved, blocks, monkeypatch):
-    monkeypatch.setattr(layout, "_HEAD_LINES", 3)
-    data = read_table(saved("a;b;y\n1;;1\n2;;2\n3,5;4,5;3\n1,234;5;4\n"))
-    assert data.train.inputs.tolist() == [[1, 4.75], [2, 4.75], [3.5, 4.5], [1.234, 5]]
+def test_what_the_head_does_not_show_is_read_right(saved):
+    data = read_table(saved("a;b;y\n" + "1;;1\n" * 300 + "3,5;4,5;3\n1,234;5;4\n"))
+    assert data.train.inputs[-3:].tolist() == [[1, 4.75], [3.5, 4.5], [1.234, 5]]
 
 
-def test_a_decimal_comma_far_down_changes_what_is_above(saved, monkeypatch):
-    monkeypatch.setattr(layout, "_HEAD_LINES", 3)
-    monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 1)
-    data = read_table(saved("x\ty\n1.200\t1\n7\t2\n2,5\t3\n"))
-    assert data.train.inputs.tolist() == [[1200], [7], [2.5]]
+def test_a_decimal_comma_far_down_changes_what_is_above(saved):
+    data = read_table(saved("x\ty\n1.200\t1\n" + "7\t2\n" * 300 + "2,5\t3\n"))
+    assert data.train.inputs[[0, 1, -1]].tolist() == [[1200], [7], [2.5]]
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        *("decimal commas", "thousands commas", "quoted decimal commas", "spaces", "padded"),
-        *("trailing separator", "blank line after each", "R's write.csv2"),
-    ],
-)
-def test_common_forms_are_read_in_bulk(saved, monkeypatch, form):
-    monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
-    monkeypatch.delattr(grid.Grid, "_read_closely")
-    assert read_table(saved(FORMS[form])).train.inputs.tolist() == INPUTS
+def test_rows_keep_their_lines(saved, caplog):
+    read_table(saved('x,y\n1,"a\n\nb"\n\n2,\n \n3,c,,\n4,\n'))
+    assert "2 rows with no 'y' (line 6, 9)" in caplog.text
 
 
-def test_rows_read_in_bulk_keep_their_lines(saved, monkeypatch, caplog):
-    monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
-    monkeypatch.delattr(grid.Grid, "_read_closely")
-    read_table(saved('x,y\n1,"a\n\nb"\n\n2,\n3,c\n4,\n'))
-    assert "2 rows with no 'y' (line 6, 8)" in caplog.text
-
-
-def test_a_large_table_is_rounded_only_where_that_blurs_nothing(saved, monkeypatch):
-    monkeypatch.setattr(grid, "_MOST_EXACT_CELLS", 1000)
-    monkeypatch.setattr(grid, "_FEWEST_IN_BULK", 1)
-    monkeypatch.setattr(grid, "_BLOCK_CHARACTERS", 9999)
+def test_values_keep_all_their_digits(saved):
     values = np.random.default_rng(0).normal(size=(999, 5)) + np.array([0, 1.7e9, 0, 0, 0])
     values[:, 2] *= 1e-50
     values[-1, 3] = 1e300
     np.savetxt(path := saved(""), values, delimiter=",")
     train = read_table(path).train
-    np.testing.assert_array_equal(train.inputs[:, 0], values[:, 0].astype(np.float32))
-    np.testing.assert_array_equal(train.inputs[:, 1:3], values[:, 1:3])
-    assert train.inputs[-1, 3] == 1e300
-    np.testing.assert_allclose(train.targets, values[:, 4], rtol=1e-7)
+    np.testing.assert_array_equal(np.column_stack([train.inputs, train.targets]), values)
+
+
+@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize(
+    ("closing", "row"), [('disk 5"', 45), ('disk 5"', 11), ('5" disk', 45), ("", 45)]
+)
+def test_stray_quotes_swallow_no_rows(saved, separator, closing, row):
+    cells = {10: '"floppy disk', row: closing}
+    rows = [(n % 7, cells.get(n, "tape"), "ab"[n % 2]) for n in range(60)]
+    with pytest.raises(JariloError, match=r"line 12: .*a quote must be closed"):
+        read_table(saved(as_text(separator.join("xcy"), rows, separator)))
+
+
+def test_prose_over_several_lines_is_one_cell(saved):
+    train = read_table(saved('c,y\n"Dear Sir, hello\nand bye",a\n5" disk,b\n'), header=1).train
+    assert train.targets.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("header", ["colour,label", "colour,kind"])
+@pytest.mark.parametrize("length", [12, 300])
+def test_joined_files_of_text_lose_their_headers(saved, header, length):
+    rows = [("red", "a"), ("blue", "b"), ("red", "b")] * (length // 3)
+    data = read_table(saved(as_text(header, rows).encode("utf-8-sig") * 3))
+    assert data.schema.input_names == ["colour=blue", "colour=red"]
+    assert data.train.targets.tolist() == [label for _, label in rows] * 3
+
+
+def test_a_first_row_that_recurs_as_others_do_is_no_header(saved):
+    assert len(read_table(saved("red,apple\nyellow,banana\n" * 20)).train) == 40
+
+
+@pytest.mark.parametrize("cell", ["x" * 150_000, '"' + "many words\n" * 150_000 + '"'], ids=len)
+def test_a_long_cell(saved, cell):
+    train = read_table(saved(f"x,note,y\n1,{cell},a\n2,,b\n"), ignore="note").train
+    assert (train.inputs.tolist(), train.targets.tolist()) == ([[1], [2]], ["a", "b"])
+
+
+@pytest.mark.parametrize("before", [0, 100_000])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_a_lone_accent_is_read_wherever_it_is(saved, encoding, before):
+    text = "x,y\n" + "1,tea\n" * (2 + before) + "2,café\n"
+    assert read_table(saved(text.encode(encoding))).classes.tolist() == ["café", "tea"]

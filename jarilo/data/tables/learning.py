@@ -1,0 +1,226 @@
+"""Learning a table's schema, once, and making a Dataset of its rows."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo.data.dataset import Dataset, Split
+from jarilo.data.encoding import is_constant
+from jarilo.data.holdout import find_copies, hold_out
+from jarilo.data.lazy import LazySamples, subset
+from jarilo.data.names import counted, in_order, listed
+from jarilo.data.schema import Column, Schema
+from jarilo.data.tables import Columns, labels
+from jarilo.data.tables.inputs import as_inputs, side_by_side
+from jarilo.data.tables.numbers import Numbers, category_key, holds_numbers, is_gap, read_numbers
+from jarilo.data.tables.sources import open_table
+from jarilo.data.tables.table import Table
+from jarilo.data.tables.times import holds_times, read_times
+
+_MOST_CATEGORIES = 100
+_FEW = 10  # So few different cells may be categories, or may count up or agree by chance.
+_ROW_NAMES = re.compile(r"(?i:#|index|row(.?n\w*)?|n[or]\.?|(.*[ _.-])?id)|.*[a-z]I[dD]")
+# What pandas and R's readr call row names that they have read as a column.
+_FORMER_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")
+_TOTAL = re.compile(r"(grand )?(tota+l[es]?|sum(me|a)?|gesamt\w*|ergebnis):?", re.IGNORECASE)
+_COUNTS = "it only numbers the rows; name it in keep to use it anyway"
+
+logger = logging.getLogger("jarilo")
+
+
+def read_labelled(path: Any, *, parts_copies: bool = False, **settings: Any) -> Dataset:
+    """`read_table`, with its keywords. Release 0.1 parted the copies of a row."""
+    table = open_table(path, **{x: settings[x] for x in ("encoding", "separator", "header")})
+    if len(names := table.names) < 2:
+        raise table.error("it has one column, and no label beside it: set separator")
+    if not table.has_header:
+        table.warn("it has no header, so its columns go by their numbers, from 1")
+    ignored, texts, keep = (_places(table, settings[x]) for x in ("ignore", "categories", "keep"))
+    label, keep_case = settings["label"], settings["keep_case"]
+    target = labels.default_label(table, ignored) if label is None else table.place_of(label)
+    if target in ignored:
+        raise table.error(f"{names[target]!r} is both the label and ignored: set label")
+    task = settings["task"] or labels.guess_task(table, target)
+    places = [x for x in range(len(names)) if x not in {target, *ignored}]
+    numeric = [x for x in places if x not in texts and (x in keep or not _is_aside(table, x))]
+    numeric = [x for x in numeric if holds_numbers(table, x)] + [target] * (task == "regression")
+    numbers, mark = read_numbers(table, numeric, settings["decimal"])
+    _refuse_totals(table, numbers)
+
+    classes, values = None, numbers.get(target)
+    if values is None:
+        classes, values = labels.read_classes(table, target, keep_case)
+    if not len(rows := np.flatnonzero(~np.isnan(values))):
+        raise table.error(f"the label {names[target]!r} is empty: set label to another")
+    if len(lines := np.delete(table.lines, rows)):
+        where = f"{table.unit} {listed(lines)}"
+        table.warn(f"left out {counted(len(lines), 'row')} with no {names[target]!r} ({where})")
+    targets, strata, trend = values[rows], None, numbers.get(target)
+    if classes is not None:
+        targets = classes[strata := targets.astype(int)]
+        if len(classes) < 2:
+            raise table.error(f"every {names[target]!r} is {classes[0]}: set label to another")
+        if len(classes) == len(rows) > 2 and not settings["task"]:
+            raise table.error(f"every row has another {names[target]!r}: set label to another")
+
+    survey = Survey(table, numbers, texts, keep, keep_case, settings["day_first"])
+    columns = survey.useful(places, trend)
+    shares, copies = {name: settings[name] for name in ("validation", "test", "seed")}, None
+    if (shares["validation"] or shares["test"]) and not parts_copies:
+        copies = find_copies(survey.cells(columns).subset(rows))
+    splits = hold_out(len(rows), strata, **shares, copies=copies)
+    columns = survey.fitted(columns, rows[splits["train"]])
+    schema = Schema(
+        *(tuple(names), names[target], tuple(columns.values()), table.has_header, keep_case),
+        *(table.separator, mark, settings["encoding"]),
+    )
+    inputs = as_inputs(table, columns, numbers, schema)
+    logger.info(
+        "%s: %s rows, with %s. %r is learnt by %s%s",
+        *(table.source, ", ".join(f"{len(x):,} {name}" for name, x in splits.items())),
+        *(counted(inputs.shape[1], "input"), names[target]),
+        task if classes is None else f"{task} into {listed(classes)}",
+        "" if settings["task"] else " (label and task change that)",
+    )
+    parts: Any = {name: Split(subset(inputs, rows[x]), targets[x]) for name, x in splits.items()}
+    former = partial(read_labelled, path, parts_copies=True, **settings)
+    return Dataset(**parts, schema=schema, former=None if copies is None else former)
+
+
+def learn_frame(frame: Any, label: str, trend: NDArray[Any] | None, width: int) -> Schema:
+    """For a net with `width` inputs. If it has one for each column, those of no use stay at 0."""
+    table = open_table(frame)
+    places = list(range(len(table.names)))
+    numbers, mark = read_numbers(table, [x for x in places if holds_numbers(table, x)])
+    survey = Survey(table, numbers)
+    columns = survey.fitted(survey.useful(places, trend), np.arange(len(table)))
+    if sum(len(x.input_names) for x in columns.values()) != width == len(places):
+        columns = {x: columns.get(x, Column(table.names[x], is_constant=True)) for x in places}
+        columns |= {x: Column(table.names[x]) for x in places if table.columns[x].type == "bool"}
+    return Schema((*table.names, label), label, tuple(columns.values()), decimal=mark)
+
+
+def _places(table: Table, names: Columns) -> set[int]:
+    if isinstance(names, str) and table.find(names) is None:
+        names = names.split(",")  # as a command line gives several
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    return set(map(table.place_of, [names] if is_one else names))  # type: ignore[arg-type]
+
+
+def _refuse_totals(table: Table, numbers: Numbers) -> None:
+    """A last row that is named as a total, and has one, would pass for a sample."""
+    is_named = len(table) > 2 and any(_TOTAL.fullmatch(str(x[-1]).strip()) for x in table.columns)
+    sums = (np.isclose(x[-1], np.nansum(x[:-1]), 1e-3, 0) for x in numbers.values() if x[-1])
+    if is_named and any(sums):
+        raise table.error("this row holds totals: delete it", -1)
+
+
+def _is_aside(table: Table, place: int) -> bool:
+    is_between_names = any(table.headings[: place + 1]) and any(table.headings[place:])
+    is_former = bool(_FORMER_ROW_NAMES.fullmatch(table.headings[place]))
+    return table.has_header and (not is_between_names or is_former)
+
+
+class Survey(NamedTuple):
+    """Finds what a table's columns are. Times join the `numbers`. The rest is `read_table`'s."""
+
+    table: Table
+    numbers: Numbers
+    categories: Collection[int] = ()
+    keep: Collection[int] = ()
+    keep_case: bool = False
+    day_first: bool | None = None
+
+    def useful(self, places: list[int], trend: NDArray[Any] | None) -> dict[int, Column]:
+        """The columns that say something of a row. A counter does if no other column can."""
+        found = {place: self._column(place) for place in places}
+        columns = {place: x for place, x in found.items() if isinstance(x, Column)}
+        varying = [place for place, column in columns.items() if not column.is_constant]
+        free = [x for x in varying if x in self.numbers and not columns[x].is_time]
+        counters = [x for x in free if x not in self.keep and _counts_rows(self.numbers[x], trend)]
+        for place, column in found.items():
+            if isinstance(column, str) or (place in counters and counters != varying):
+                cause = _COUNTS if columns.pop(place, None) else column
+                self.table.warn(f"left out the column {self.table.names[place]!r} ({cause})")
+        if not columns:
+            raise self.table.error("there is no column to learn from")
+        return columns
+
+    def cells(self, columns: dict[int, Column]) -> LazySamples:
+        """A number for each cell of those columns: a copy of a row may differ in the others."""
+        places = [place for place in columns if not columns[place].is_constant] or columns
+        codes = {x: self.table.spellings(x)[1] for x in places if columns[x].categories}
+        return side_by_side([((self.numbers | codes)[place], None) for place in places])
+
+    def fitted(self, columns: dict[int, Column], train: NDArray[Any]) -> dict[int, Column]:
+        """With the medians and the categories of the `train` rows."""
+        for place, column in columns.items():
+            if column.categories:
+                cells, codes = self.table.spellings(place)
+                found = self._categories([cells[code] for code in np.unique(codes[train])])
+                columns[place] = replace(column, categories=found)
+                continue
+            values = np.sort(self.numbers[place][train])  # Far faster than numpy's median
+            known = np.count_nonzero(~np.isnan(values))
+            median = float(values[(known - 1) // 2] / 2 + values[known // 2] / 2)
+            unlearnt = replace(column, is_constant=True)
+            columns[place] = replace(column, fill=median) if known else unlearnt
+        if texts := [f"{x.name!r} ({len(x.categories)})" for x in columns.values() if x.categories]:
+            self.table.warn(f"text becomes an input for each category in {listed(texts)}")
+        return columns
+
+    def _column(self, place: int) -> Column | str:
+        """The column, or why it is of no use."""
+        table, name = self.table, self.table.names[place]
+        is_wanted = place in self.categories or place in self.keep
+        if not is_wanted and _is_aside(table, place):
+            return "with no name of its own, it counts as row names or remarks"
+        if (values := self.numbers.get(place)) is not None:
+            is_named = not is_wanted and _ROW_NAMES.fullmatch(name)
+            if is_named and np.diff(np.sort(values)).all() and not (values % 1 > 0).any():
+                return _COUNTS
+            low, high = float(np.nanmin(values)), float(np.nanmax(values))
+            return Column(name, is_constant=len(values) > _FEW and is_constant(low, high))
+        if place not in self.categories and holds_times(table, place):
+            self.numbers[place], day_first = read_times(table, place, self.day_first)
+            return Column(name, is_time=True, day_first=day_first)
+        if all(map(is_gap, cells := table.spellings(place)[0])):
+            return "it has no values to train on"
+        most = len(cells) if is_wanted else min(_MOST_CATEGORIES, max(len(table) // 2, _FEW))
+        if len(categories := self._categories(cells[: _FEW * most])) <= most:
+            return Column(name, categories=categories)
+        return (
+            f"{len(cells):,} different texts, such as {cells[0][:40]!r}, are too many for "
+            "categories; name it in categories to use it anyway"
+        )
+
+    def _categories(self, cells: list[str]) -> tuple[str, ...]:
+        found = {category_key(cell, keep_case=self.keep_case): cell for cell in reversed(cells)}
+        return tuple(in_order(key and cell for key, cell in found.items()))
+
+
+def _counts_rows(values: NDArray[Any], trend: NDArray[Any] | None) -> bool:
+    """Whether whole numbers step evenly, or follow the rows more closely than measurements would.
+
+    They still mean something if numeric targets have a `trend` with them that sorting did not make.
+    """
+    if (values[:_FEW] % 1 > 0).any() or (values % 1 > 0).any():
+        return False
+    is_known = ~np.isnan(values if trend is None else values + trend)
+    steps, moves = np.diff(np.unique(values[is_known])), np.diff(values[~np.isnan(values)])
+    if len(steps) < max(_FEW, len(moves) / 2 - 1):
+        return False
+    is_even = moves.all() and len(steps) == len(moves) and steps.min() == steps.max()
+    is_dense = steps.mean() < min(_FEW, len(moves) / 16) and abs(np.sign(moves).mean()) == 1
+    if not (is_even or is_dense or np.mean(moves[moves != 0] == 1) > 0.9):
+        return False
+    if trend is None or not np.ptp(targets := trend[is_known][np.argsort(values[is_known])]):
+        return True
+    fit, rises = abs(np.corrcoef(np.sort(values[is_known]), targets)[0, 1]), np.diff(targets)
+    return fit < (1 - 1e-9 if (rises >= 0).all() or (rises <= 0).all() else 0.5)

@@ -1,0 +1,140 @@
+"""The one way in: CSV, JSON Lines, Parquet and frames in memory all become a Table."""
+
+import io
+import json
+import logging
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import chardet
+import numpy as np
+import pyarrow as arrow
+from pyarrow.json import read_json
+from pyarrow.parquet import ParquetFile
+
+from jarilo.data.files import as_path, unpacked
+from jarilo.data.lazy import memory_budget
+from jarilo.data.tables import is_frame
+from jarilo.data.tables.delimited import as_buffer, read_delimited
+from jarilo.data.tables.layout import MAX_LINE, fault, find_layout
+from jarilo.data.tables.table import HEAD_ROWS, Table
+from jarilo.errors import JariloValueError
+
+# Among all code pages, a detector often picks a wrong one for a table's few words.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_USUAL_TYPES = dict.fromkeys((arrow.large_string(), arrow.string_view()), "string")
+_USUAL_TYPES |= {arrow.duration(unit): "duration[us]" for unit in ("s", "ms", "ns")}
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
+
+logger = logging.getLogger("jarilo")
+
+
+def open_table(
+    source: Any, encoding: str | None = None, code_page: str = "cp1252", **hints: Any
+) -> Table:
+    """Text that is not Unicode is in `code_page`. The `hints` are for `find_layout`."""
+    if is_frame(source):
+        return _typed("the table", source)
+    contents = _contents(path := as_path(source))
+    try:
+        if contents.startswith(b"PAR1\x15"):
+            return _typed(path, ParquetFile(as_buffer(contents)).read())
+        contents = _as_utf8(path, contents, encoding, code_page)
+        if _JSON.match(contents) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+            return _json(path, contents)
+        return read_delimited(path, contents, find_layout(path, contents, **hints))
+    except (arrow.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
+        raise JariloValueError(f"{path} cannot be read as a table: {error}") from None
+
+
+def _contents(path: Path) -> bytes:
+    """A small gzip file may unpack to any length."""
+    contents, line_start = io.BytesIO(), 0
+    with unpacked(path) as file:
+        while contents.write(chunk := file.read(MAX_LINE // 32)):
+            if re.search(b"[\n\r\x15]", chunk):  # The last starts a page of Parquet.
+                line_start = contents.tell()
+            if contents.tell() - line_start > MAX_LINE:
+                raise JariloValueError(f"{path} has a line of over {MAX_LINE:,} bytes")
+            if contents.tell() > 3 * memory_budget():
+                raise JariloValueError(f"{path} is too large for the memory: save it as NPY")
+    return contents.getvalue()
+
+
+def _as_utf8(path: Path, data: bytes, encoding: str | None, code_page: str) -> bytes:
+    """With no other line end than a line feed, and no byte order mark, which joined files have."""
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise JariloValueError(f"{path} is an Excel workbook or an archive: save the table as CSV")
+    among: Any = {"include_encodings": [*_UNICODE, code_page], "no_match_encoding": code_page}
+    length = 4096 if data.isascii() else len(data)
+    try:
+        found = encoding or chardet.detect(data, max_bytes=length, **among)["encoding"] or "utf-8"
+        if encoding or found != "ascii":
+            data = data.decode(found).replace("\ufeff", "").encode()
+    except UnicodeDecodeError as error:
+        cause = f"this is not {found} text: set encoding, or save the table as CSV in UTF-8"
+        raise fault(path, data.count(b"\n", 0, error.start) + 1, cause) from None
+    except (LookupError, TypeError, ValueError):
+        raise JariloValueError(f"there is no text encoding {encoding or code_page!r}") from None
+    if not encoding and found.lower() not in _UNICODE:
+        logger.warning("%s is read as %s: set encoding if names look wrong", path, found)
+    if (place := data.find(0)) >= 0:
+        raise fault(path, data.count(b"\n", 0, place) + 1, "there is a NUL, so this is not text")
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _json(path: Path, text: bytes) -> Table:
+    texts = [text] if text.lstrip().startswith(b"[") else text.split(b"\n")
+    lines = {number: line for number, line in enumerate(texts, 1) if line.strip()}
+    try:
+        table = read_json(as_buffer(text))
+    except arrow.ArrowInvalid:  # It names no line, and takes no NaN, nor "n/a" among numbers.
+        records = _records(path, lines.items())
+        keys = {key: None for record in records for key in record}
+        table = arrow.table({key: _array([record.get(key) for record in records]) for key in keys})
+    # A key that the first row lacks must not come last, where it would be the label.
+    fullest = max(_records(path, islice(lines.items(), HEAD_ROWS)), key=len, default={})
+    table = table.select([*(name for name in table.column_names if name not in fullest), *fullest])
+    return _typed(path, table, [*lines] if len(lines) == len(table) else None)
+
+
+def _records(path: Path, lines: Iterable[tuple[int, bytes]]) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = []
+    for number, line in lines:
+        try:
+            found = json.loads(line)
+            records += map(dict.copy, found if isinstance(found, list) else [found])
+        except (ValueError, TypeError, RecursionError) as error:
+            number += getattr(error, "lineno", 1) - 1
+            raise fault(path, number, "each row must be a JSON object, on a line") from None
+    return records
+
+
+def _array(values: Any) -> Any:
+    """Values of several types, and those of pandas' own, become text as in a CSV file."""
+    with suppress(arrow.ArrowException, OverflowError):
+        if "extension" not in str((array := arrow.array(values, from_pandas=True)).type):
+            return array
+    return arrow.array(["" if value is None else str(value) for value in values])
+
+
+def _typed(source: object, frame: Any, lines: list[int] | None = None) -> Table:
+    """The index of a DataFrame is no column, also where it has been stored as one."""
+    if hasattr(frame, "iloc"):
+        arrays = [_array(column) for _, column in frame.items()]
+        frame = arrow.table(arrays, names=list(map(str, frame.columns)))
+    if not (table := arrow.table(frame)).num_columns:
+        raise JariloValueError(f"{source} is empty")
+    table.validate(full=True)
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    table = table.drop_columns([name for name in index if name in table.column_names])
+    while any(map(arrow.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    columns = [x.cast(x.type.value_type) if arrow.types.is_dictionary(x.type) else x for x in table]
+    columns = [x.cast(_USUAL_TYPES.get(x.type, x.type), safe=False) for x in columns]
+    numbers = np.array(lines) if lines else np.arange(1, len(table) + 1)
+    return Table(source, table.column_names, columns, numbers, unit="line" if lines else "row")
