@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 
-from jarilo.cluster import job, launcher, signals, supervisor
+from jarilo.cluster import job, launcher, placement, signals, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE
 from jarilo.workflows import workers
 
@@ -25,6 +25,12 @@ def run(command: Command, options: argparse.Namespace) -> int:
 
 def _run(command: Command, options: argparse.Namespace) -> int:
     rank, size = launcher.launched_as()
+    if size != 1 and options.workers == 1:
+        logging.getLogger("jarilo").info(
+            "As --workers 1 asks, %s works alone.", launcher.own_name()
+        )
+        placement.ignore_launcher()
+        return command(options)
     if size == 1:
         return launch(options.workers, options) if (options.workers or 1) > 1 else command(options)
     supervisor.supervise()
@@ -33,8 +39,8 @@ def _run(command: Command, options: argparse.Namespace) -> int:
     # Ranks meet before they read anything, so that one that then fails can tell the others.
     group = job.join(_deadline(options))
     with group.guard():
-        workers.check_count(options.workers, size)
-        options.workers = size
+        workers.check_count(options.workers, group.size)
+        options.workers = group.size
         return command(options)
 
 

@@ -20,6 +20,9 @@ Notice = dict[str, Any]
 
 NOTICE_BYTES = 1 << 14
 _NOTICE_TAG = 0
+# MPI before 4.0 counts in ints. So a message goes as pieces of this size, and a shorter last one,
+# which may be empty: the receiver does not know how long the message is.
+PIECE_BYTES = 1 << 30
 
 # A waiter naps for a share of the time that it has waited, which bounds the delay that it adds.
 _NAP_SHARE = 1 / 32
@@ -96,7 +99,7 @@ class Engine:
     def notify(self, peer: int, notice: Notice) -> None:
         message = np.frombuffer(json.dumps(notice).encode(), np.uint8)
         with self._lock:
-            self._post(_Purpose(None, peer, message, False), _NOTICE_TAG)
+            self._post(_Purpose(None, peer, message, False))
             self._poll()
 
     def wait(self, is_over: Callable[[], bool], seconds: float) -> bool:
@@ -159,8 +162,10 @@ class Engine:
                 self._on_notice(json.loads(buffer[:length].tobytes()))
             return
         if is_receive and peer is not None:
-            operation.arrived[peer] = length
+            operation.arrived[peer] = operation.arrived.get(peer, 0) + length
             self.bytes_received += length
+            if length == PIECE_BYTES:
+                self._post(_Purpose(operation, peer, buffer[length:], True))
         operation.open_requests -= 1
         if not operation.open_requests:
             self._advance(operation, operation.arrived)
@@ -177,18 +182,23 @@ class Engine:
             operation.result, operation.is_done = end.value, True
             self._unfinished.discard(operation.number)
             return
-        tag = 1 + operation.number % (TAGS - 1)
-        operation.arrived, operation.open_requests = {}, len(sends) + len(receives)
+        operation.arrived = {}
         for peer, buffer in receives.items():
-            self._post(_Purpose(operation, peer, buffer, True), tag)
+            self._post(_Purpose(operation, peer, buffer, True))
         for peer, buffer in sends.items():
-            self._post(_Purpose(operation, peer, buffer, False), tag)
+            for start in range(0, buffer.size + 1, PIECE_BYTES):
+                self._post(_Purpose(operation, peer, buffer[start:], False))
             self.bytes_sent += buffer.size
 
     def _listen(self) -> None:
-        self._post(_Purpose(None, None, np.empty(NOTICE_BYTES, np.uint8), True), _NOTICE_TAG)
+        self._post(_Purpose(None, None, np.empty(NOTICE_BYTES, np.uint8), True))
 
-    def _post(self, purpose: _Purpose, tag: int) -> None:
+    def _post(self, purpose: _Purpose) -> None:
+        """Send or receive the first piece of its buffer."""
+        tag = _NOTICE_TAG
+        if (operation := purpose.operation) is not None:
+            tag = 1 + operation.number % (TAGS - 1)
+            operation.open_requests += 1
         post: Any = self.transport.receive if purpose.is_receive else self.transport.send
-        self._requests.append(post(purpose.peer, tag, purpose.buffer))
+        self._requests.append(post(purpose.peer, tag, purpose.buffer[:PIECE_BYTES]))
         self._purposes.append(purpose)

@@ -1,4 +1,4 @@
-"""Job: this process as one of the ranks that mpiexec or srun has started."""
+"""Job: this process as one of the ranks that a launcher has started."""
 
 import atexit
 import platform
@@ -6,12 +6,12 @@ import sys
 import time
 from typing import NoReturn
 
-from jarilo.cluster import machine, supervisor
+from jarilo.cluster import machine, refusals, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE, Group, describe
-from jarilo.cluster.launcher import launched_as, own_name
+from jarilo.cluster.launcher import own_name
 from jarilo.cluster.mpi import MPITransport, unlink_shared_memory
+from jarilo.cluster.placement import Placement, placement
 from jarilo.cluster.watch import ANSWER_SECONDS, verdict
-from jarilo.errors import JariloError
 
 # The launcher forwards what ranks print, and stops doing so when the job is aborted.
 _FORWARDING_SECONDS = 0.2
@@ -19,19 +19,15 @@ _FORWARDING_SECONDS = 0.2
 _LEAST_START_SECONDS = 60.0
 
 _present: "Job | None" = None
+_stays_out = False
 
 
 class Job(Group):
     """`join` makes the only one. `place` counts the ranks before this one on its machine."""
 
-    def __init__(self, deadline: float) -> None:
+    def __init__(self, placed: Placement, deadline: float) -> None:
         patience = max(deadline, _LEAST_START_SECONDS)
-        self._transport = MPITransport(patience)
-        if self._transport.size != (started := launched_as()[1]):
-            raise JariloError(
-                f"{started} ranks were started, but MPI finds {self._transport.size}: use the "
-                "mpiexec of the MPI that mpi4py loads, or give srun --mpi=pmi2 or --mpi=pmix"
-            )
+        self._transport = MPITransport(placed, patience)
         super().__init__(self._transport, deadline=patience)
         atexit.register(self._leave)
         host, cores = platform.node(), machine.allowed_cores()
@@ -83,7 +79,14 @@ def join(deadline: float = DEFAULT_DEADLINE) -> Job:
     """The job of this process, which a launcher must have started. The first call starts MPI."""
     global _present
     if _present is None:
-        _present = Job(deadline)
+        placed = placement()
+        assert placed is not None
+        try:
+            refusals.check_launcher(placed)
+            _present = Job(placed, deadline)
+        except refusals.LauncherError:
+            stay_out()
+            raise
     _present.deadline = deadline
     return _present
 
@@ -92,7 +95,7 @@ def report(cause: str, status: int) -> None:
     """Print why the command has failed, once for all ranks, and end those that cannot go on."""
     if _present is not None:
         _present.report(cause, status)
-    elif launched_as()[1] > 1:
+    elif _is_awaited():
         _fail_before_joining(cause)
     else:
         print(f"jarilo: {cause}", file=sys.stderr)
@@ -100,14 +103,21 @@ def report(cause: str, status: int) -> None:
 
 def stay_out() -> None:
     """This rank works alone, so its failure is no reason to end the others."""
-    atexit.unregister(_leave_unjoined)
+    global _stays_out
+    _stays_out = True
+
+
+def _is_awaited() -> bool:
+    """Whether other ranks may be waiting for this one in MPI's start."""
+    placed = placement()
+    return not _stays_out and placed is not None and placed.launcher.has_mpi
 
 
 @atexit.register
 def _leave_unjoined() -> None:
     """A script may fail before its first fit, for which the other ranks would wait."""
     uncaught = getattr(sys, "last_value", None)
-    if _present is None and uncaught is not None and launched_as()[1] > 1:
+    if _present is None and uncaught is not None and _is_awaited():
         _fail_before_joining(describe(uncaught))
 
 

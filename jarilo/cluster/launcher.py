@@ -14,14 +14,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from jarilo.cluster.mpi import INSTALL_ADVICE
+from jarilo.cluster.placement import placement, without_launchers
 from jarilo.errors import JariloError
 
-# The variables with a process's rank and its job's size. An mpiexec inside Slurm has the last word.
-_LAUNCHERS = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 _ON_THIS_MACHINE = {
     # Inside a batch job, MPICH would spread the ranks over all of its hosts.
     "HYDRA_RMK": "user",
@@ -29,6 +24,8 @@ _ON_THIS_MACHINE = {
     # Open MPI would refuse root and more ranks than cores, and we divide the cores ourselves.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
@@ -38,13 +35,10 @@ _PR_SET_PDEATHSIG = 1
 ECHO_SECONDS = 0.1
 
 
-def launched_as() -> tuple[int, int]:
-    """This process's rank and the number of ranks, as mpiexec or srun tell them; else 0 and 1."""
-    for names in _LAUNCHERS:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if rank.isdecimal() and size.isdecimal():
-            return int(rank), int(size)
-    return 0, 1
+def launched_as() -> tuple[int, int | None]:
+    """This process's rank and the number of ranks, which is None if only MPI can tell."""
+    place = placement()
+    return (0, 1) if place is None else (place.rank, place.size)
 
 
 def own_name() -> str:
@@ -61,14 +55,11 @@ def launch(ranks: int, command: Sequence[str]) -> int:
             f"{os.environ[_LAUNCHED_BY]} does not tell its processes their ranks: use the mpiexec "
             "of MPICH or Open MPI"
         )
-    # An outer launcher that has started this process alone must not speak for the new ranks.
-    stale = {name for names in _LAUNCHERS for name in names}
-    inherited = {name: value for name, value in os.environ.items() if name not in stale}
     program = mpiexec()
     with subprocess.Popen(
         [program, "-n", str(ranks), *command],
         stdin=subprocess.DEVNULL,
-        env={**_ON_THIS_MACHINE, **inherited, _LAUNCHED_BY: program},
+        env={**_ON_THIS_MACHINE, **without_launchers(os.environ), _LAUNCHED_BY: program},
         start_new_session=True,  # Ctrl-C must reach it once, through us: twice is a kill.
         preexec_fn=_ending_with_us() if sys.platform == "linux" else None,
     ) as job:
@@ -102,8 +93,10 @@ def _ending_with_us() -> Callable[[], object]:
 
 
 def mpiexec() -> str:
-    """That of this Python's environment comes first, since it matches mpi4py's library."""
+    """That beside mpi4py's library comes first: the one that is named, or this environment's."""
     places = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent), *os.get_exec_path()]
+    if library := os.environ.get("MPI4PY_LIBMPI"):
+        places.insert(0, str(Path(library).parent.parent / "bin"))
     found = shutil.which("mpiexec", path=os.pathsep.join(places))
     if found is None or importlib.util.find_spec("mpi4py") is None:
         raise JariloError(INSTALL_ADVICE)

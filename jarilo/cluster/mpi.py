@@ -2,12 +2,15 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from jarilo.cluster import refusals
 from jarilo.cluster.alarm import exit_after
+from jarilo.cluster.placement import Placement
 from jarilo.cluster.transport import Bytes, RankError, Request
 from jarilo.errors import JariloError
 
@@ -28,17 +31,24 @@ def unlink_shared_memory() -> None:
 class MPITransport:
     """All ranks of the job, on a communicator that the user's own MPI calls do not share."""
 
-    def __init__(self, deadline: float) -> None:
+    def __init__(self, place: Placement, deadline: float) -> None:
+        self._mpi = mpi = _load()
+        vendor, version = mpi.get_vendor()
+        library = refusals.Library(vendor, version, mpi.Get_library_version())
+        refusals.check_library(place, library)
         complaint = (
             f"jarilo: MPI has not started within {deadline:g} s: a rank has ended or is stuck "
             "before its training, or the hosts cannot reach each other"
         )
         with exit_after(deadline, complaint):
-            self._wait_for_all_ranks_to_start()
-        if self._mpi.Query_thread() < self._mpi.THREAD_SERIALIZED:
+            if not mpi.Is_initialized():
+                mpi.Init_thread(mpi.THREAD_MULTIPLE)
+            self._comm = mpi.COMM_WORLD.Dup()
+        if mpi.Query_thread() < mpi.THREAD_SERIALIZED:
             raise JariloError("this MPI does not allow threads, which move the gradients")
         self.rank: int = self._comm.Get_rank()
         self.size: int = self._comm.Get_size()
+        refusals.check_size(place, library, self.size)
 
     def send(self, peer: int, tag: int, message: Bytes) -> Request:
         return self._comm.Isend([message, self._mpi.BYTE], peer, tag)
@@ -69,9 +79,15 @@ class MPITransport:
         self._mpi.COMM_WORLD.Abort(status)
         os._exit(status)
 
-    def _wait_for_all_ranks_to_start(self) -> None:
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:  # The second is for a missing library.
-            raise JariloError(f"{INSTALL_ADVICE} ({error})") from error
-        self._mpi, self._comm = MPI, MPI.COMM_WORLD.Dup()
+
+def _load() -> Any:
+    """mpi4py's MPI, which has not started unless the user has imported it."""
+    try:
+        import mpi4py
+
+        if "mpi4py.MPI" not in sys.modules:
+            mpi4py.rc(initialize=False, finalize=True)
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # The second is for a missing library.
+        raise JariloError(f"{INSTALL_ADVICE} ({error})") from error
+    return MPI

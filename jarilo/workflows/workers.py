@@ -38,8 +38,11 @@ def group_for(settings: Settings) -> Group | None:
             f"run `jarilo train FILE.py --workers {wanted} --out DIR`; jarilo.load(DIR) then gives "
             "the model"
         )
-    check_count(wanted, started)
-    return job.join(settings.deadline)
+    if started is not None:
+        check_count(wanted, started)
+    group = job.join(settings.deadline)
+    check_count(wanted, group.size)
+    return group if group.size > 1 else None
 
 
 def check_count(wanted: int | None, started: int) -> None:

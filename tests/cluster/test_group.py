@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jarilo import JariloError
-from jarilo.cluster import RankError, alone, run_in_threads
+from jarilo.cluster import RankError, alone, engine, run_in_threads
 from jarilo.cluster.threads import ThreadTransport
 
 
@@ -153,3 +153,31 @@ def test_a_failure_of_all_ranks_at_one_point_leaves_the_group_usable():
 def test_ranks_that_are_out_of_step_are_found():
     with pytest.raises(RankError, match="out of step"):
         run_in_threads(2, lambda group: group.allreduce(np.ones(1 + group.rank)).wait())
+
+
+@pytest.mark.parametrize("length", [0, 99, 20_000, 20_001, 60_000, 70_123])
+def test_long_messages_go_in_pieces(monkeypatch, length):
+    monkeypatch.setattr(engine, "PIECE_BYTES", 20_000)
+    lengths, send = [], ThreadTransport.send
+
+    def watched_send(self, peer, tag, message):
+        lengths.append(message.size)
+        return send(self, peer, tag, message)
+
+    def message_of(rank):
+        return np.random.default_rng(rank).integers(0, 256, length // (1 + rank), np.uint8)
+
+    def work(group):
+        gathered, values = np.zeros((3, length), np.uint8), draw(group.rank, length)
+        gathering, summing = (
+            group.allgather(message_of(group.rank), gathered),
+            group.allreduce(values),
+        )
+        summing.wait()
+        return [row[:size] for row, size in zip(gathered, gathering.wait(), strict=True)], values
+
+    monkeypatch.setattr(ThreadTransport, "send", watched_send)
+    for messages, values in run_in_threads(3, work):
+        assert [x.tobytes() for x in messages] == [message_of(x).tobytes() for x in range(3)]
+        assert values.tobytes() == sum(draw(rank, length) for rank in range(3)).tobytes()
+    assert max(lengths) <= 20_000

@@ -11,25 +11,6 @@ from jarilo.devices.probe import Candidate
 from tests.workflows.nets import blobs, dense
 
 
-@pytest.mark.parametrize(
-    ("variables", "expected"),
-    [
-        ({"PMI_RANK": "2", "PMI_SIZE": "3"}, (2, 3)),
-        ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, (1, 2)),
-        ({"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, (5, 8)),
-        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, (0, 1)),  # a batch script, before any srun
-        (
-            {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "PMI_RANK": "7", "PMI_SIZE": "8"},
-            (7, 8),
-        ),
-    ],
-)
-def test_launchers_are_recognized(monkeypatch, variables, expected):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    assert launcher.launched_as() == expected
-
-
 def test_workers_under_a_launcher_are_all_of_its_ranks_or_one(monkeypatch):
     monkeypatch.setenv("PMI_RANK", "0")
     monkeypatch.setenv("PMI_SIZE", "3")
@@ -50,12 +31,13 @@ def test_new_ranks_know_their_places_and_launch_no_more(monkeypatch, tmp_path):
     """A rank that took itself to be alone would launch a job of its own."""
     monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "0")
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")
+    monkeypatch.setenv("PMIX_RANK", "0")
     monkeypatch.chdir(tmp_path)
     keep = "import json; from os import environ as e; json.dump({**e}, open(e['PMI_RANK'], 'w'))"
     assert launcher.launch(2, [sys.executable, "-c", keep]) == 0
     variables = json.loads((tmp_path / "1").read_text())
     monkeypatch.setattr(launcher.os, "environ", variables)
-    assert launcher.launched_as() == (1, 2)
+    assert launcher.launched_as() == (1, 2) and "PMIX_RANK" not in variables
     with pytest.raises(JariloError, match="mpiexec does not tell its processes their ranks"):
         launcher.launch(2, ["true"])
 
