@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.metrics import confusion_matrix
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from jarilo import JariloError, StandardWorkflow
@@ -105,6 +106,21 @@ def test_a_resumed_run_has_no_gap_and_no_repeat(tmp_path):
     np.testing.assert_allclose(scalars["loss/steps"], curve_of(whole), rtol=1e-6)
     expected = [(record["step"], record["test_accuracy"]) for record in history]
     np.testing.assert_allclose(scalars["accuracy/test"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("reloads_between", [True, False])
+def test_a_watching_tensorboard_follows_a_run_that_is_resumed_twice(tmp_path, reloads_between):
+    run = {**LONG, "snapshot_every": 38, "tensorboard": True, "out": tmp_path, "resume": True}
+    watcher = plugin_event_accumulator.EventAccumulator(str(tmp_path / "tensorboard"))
+    for last_step in (45, 95):
+        Spy(workflow := dense(), lambda loader, last=last_step: 1 / (int(loader.step) - last))
+        with pytest.raises(ZeroDivisionError):
+            workflow.fit(X, Y, **run)
+        if reloads_between or last_step == 45:
+            watcher.Reload()
+    dense().fit(X, Y, **run)
+    seen = [event.step for event in watcher.Reload().Tensors("loss/steps")]
+    assert seen == [step for step, _ in curve_of(tmp_path)] and seen[-1] == 150
 
 
 def test_a_damaged_or_unwritable_overview_does_not_end_a_run(tmp_path, caplog):

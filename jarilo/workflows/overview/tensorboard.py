@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jarilo.storage import PathLike, write_atomically
+from jarilo.storage import PathLike
 from jarilo.workflows.overview.contents import Json
 
 FOLDER = "tensorboard"
@@ -13,9 +13,10 @@ _FILES = "events.out.tfevents.{}.jarilo"
 
 
 class EventFile:
-    """Each process writes the whole run into a new file and removes the older ones.
+    """Each process writes the whole run into a new file and empties the older ones.
 
-    So what a killed run has logged beyond its snapshot does not come twice.
+    So what a killed run has logged beyond its snapshot does not come twice. They are not removed,
+    since a TensorBoard that is watching one would never move on to the next.
     """
 
     def __init__(self, out: PathLike) -> None:
@@ -24,7 +25,7 @@ class EventFile:
 
     def update(self, curve: Sequence[Json], history: Sequence[Json]) -> None:
         """Add what is new in the run's curve and history."""
-        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.compat.proto.summary_pb2 import Summary
         from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -33,18 +34,20 @@ class EventFile:
         writer = RecordWriter(contents)
         if not self._is_begun:
             header = Event(wall_time=time.time(), file_version="brain.Event:2")
-            writer.write(header.SerializeToString())
+            # From its second start on, a TensorBoard forgets what it has read of the run.
+            start = Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START))
+            for event in (header, start, start):
+                writer.write(event.SerializeToString())
         for step, tag, value in sorted(_scalars(curve[self._points :], history[self._records :])):
             summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
             event = Event(wall_time=times.get(step, time.time()), step=step, summary=summary)
             writer.write(event.SerializeToString())
-        if self._is_begun:
-            with self._path.open("ab") as file:
-                file.write(contents.getvalue())
-        else:
+        if not self._is_begun:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
             for older in self._path.parent.glob(_FILES.format("*")):
-                older.unlink()
-            write_atomically(self._path, contents.getvalue(), durable=False)
+                older.write_bytes(b"")
+        with self._path.open("ab") as file:
+            file.write(contents.getvalue())
         self._points, self._records, self._is_begun = len(curve), len(history), True
 
 
