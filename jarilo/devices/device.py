@@ -93,6 +93,10 @@ class Module(ABC):
     def max_lanes(self) -> int:
         """The largest group that all of its kernels can run with."""
 
+    def local_memory(self) -> int:
+        """The most bytes that one of its kernels takes, unless the compiler refuses too many."""
+        return 0
+
     @abstractmethod
     def bind(
         self,

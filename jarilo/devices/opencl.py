@@ -114,8 +114,8 @@ class OpenCLDevice(KernelDevice):
 
     def compile(self, source: Source) -> Module:
         module, put_off = OpenCLModule(self, source), _put_off.get()
-        # Groups of one lane fit any kernel, so nothing needs to be known of such a program yet.
-        if put_off is None or not source.is_ours or source.lanes != 1:
+        # On PoCL, groups of one lane fit any kernel, so nothing needs to be known of it yet.
+        if put_off is None or not (self.is_pocl and source.is_ours and source.lanes == 1):
             module.build()
         elif not module.load():
             put_off.append(module)
@@ -132,7 +132,7 @@ class OpenCLDevice(KernelDevice):
         sources = [module.source for module in modules if not module.is_built]
         share = _PROGRAMS_PER_CHILD_ONCE_COMPILING if self.has_compiled else _PROGRAMS_PER_CHILD
         children = min(len(sources) // share, self.traits.compute_units, _MAX_CHILDREN)
-        if self.is_pocl and children > 1 and cache.is_writable():
+        if children > 1 and cache.is_writable():
             build_pool.fill_cache(self._address, sources, children)
         for module in modules:
             module.build()

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # pyopencl generates Python code for each new Kernel, which two threads cannot do at once.
 _making_kernels = threading.Lock()
+# OpenCL takes a handle of zero for a null pointer. pyopencl's set_arg takes None only since 2026.
+_NULL = np.uintp(0)
 
 
 class OpenCLModule(Module):
@@ -33,7 +35,7 @@ class OpenCLModule(Module):
         self._device, self.source = device, source
         self._signatures = {signature.name: signature for signature in source.signatures}
         self._program: Any = None
-        self._max_lanes = 1
+        self._max_lanes, self._local_memory = 1, 0
         # Division and roots then round as on the host, which quantizers rely on.
         rounding = device.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         is_exact = device.handle.single_fp_config & rounding
@@ -96,15 +98,18 @@ class OpenCLModule(Module):
         # Creating the kernels is part of the build: Apple's driver reports some failures only here.
         with _making_kernels:
             kernels = program.all_kernels()
-        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        self._max_lanes = min(
-            (kernel.get_work_group_info(query, device.handle) for kernel in kernels),
-            default=device.traits.max_lanes,
-        )
+        query, infos = cl.kernel_work_group_info, [kernel.get_work_group_info for kernel in kernels]
+        lanes = (info(query.WORK_GROUP_SIZE, device.handle) for info in infos)
+        self._max_lanes = min(lanes, default=device.traits.max_lanes)
+        sizes = (info(query.LOCAL_MEM_SIZE, device.handle) for info in infos)
+        self._local_memory = max(sizes, default=0)
         self._program = program
 
     def max_lanes(self) -> int:
         return self._max_lanes
+
+    def local_memory(self) -> int:
+        return self._local_memory
 
     def bind(
         self,
@@ -125,7 +130,7 @@ class OpenCLModule(Module):
         with device.reporting(f"setting the arguments of kernel {kernel}"), _making_kernels:
             entry = device.cl.Kernel(self._program, kernel)
             for index, value in enumerate([*values, *offsets]):
-                entry.set_arg(index, value)
+                entry.set_arg(index, _NULL if value is None else value)
             if entry.num_args > len(values) + len(offsets):
                 entry.set_arg(entry.num_args - 1, device.claims)
         return OpenCLLaunch(device, kernel, (entry, global_size, local_size), values)

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -70,6 +71,8 @@ def load() -> tuple[Any, dict[tuple[int, int], Any]]:
     # PoCL would compile each kernel again at its first launch, outside of the binary that we cache.
     # It reads this at every launch, so the variable has to stay.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    # Without its cache, an older pyopencl warns whenever two kernels have the same name.
+    warnings.filterwarnings("ignore", "Overwriting existing generated code in linecache")
     folder = private_folder(Path(os.environ.get("POCL_CACHE_DIR") or cache_directory() / "pocl"))
     variables = {"PYOPENCL_NO_CACHE": "1", "POCL_CACHE_DIR": str(folder)}
     if _has_every_core():

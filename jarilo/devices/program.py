@@ -92,6 +92,10 @@ class Program:
                 modules[self.source.text] = device.compile(self.source)
             self.module = modules[self.source.text]
             limit = self.module.max_lanes()
+            if self.module.local_memory() > traits.local_memory and "UNSHARED" not in generated:
+                # Slow, but right: a lone lane can keep its group's arrays in private memory.
+                generated["UNSHARED"], limit = 1, 1
+                continue
             if limit >= self.lanes:
                 break
 

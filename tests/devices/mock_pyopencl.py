@@ -83,7 +83,13 @@ class Program:
 
 def Kernel(program, name):
     arguments = {}
-    return Fields(arguments=arguments, set_arg=arguments.__setitem__, num_args=0)
+
+    def set_arg(index, value):
+        if value is None:  # as in the pyopencl of Debian 13
+            raise TypeError("set_arg(): incompatible function arguments")
+        arguments[index] = value
+
+    return Fields(arguments=arguments, set_arg=set_arg, num_args=0)
 
 
 def enqueue_copy(queue, target, source, **options):

@@ -1,5 +1,7 @@
 """What the OpenCL backend does when its driver fails, on a mock of pyopencl."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -78,3 +80,8 @@ def test_each_set_of_build_options_has_its_own_binary(new_device, builds, monkey
         monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", options)
         Program(new_device(), "probe")
     assert builds.origins == ["source", "source", "binary"]
+
+
+def test_a_null_pointer_needs_no_new_pyopencl(new_device):
+    kernel, _, _ = Program(new_device(), "probe").plan("probe", None, 0, groups=1).bare().request
+    assert kernel.arguments[0].tobytes() == bytes(ctypes.sizeof(ctypes.c_void_p))

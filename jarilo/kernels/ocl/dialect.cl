@@ -4,7 +4,8 @@
 // VECTOR values at a time. CPU-shaped kernels have one lane and wide vectors; GPU-shaped ones have
 // many lanes, and `realv` is a scalar. A body that keeps to these words is right for both.
 //
-// Defines: dtype, sizeof_dtype, VECTOR, LANES. Every program is given them.
+// Defines: dtype, sizeof_dtype, VECTOR, LANES. Every program is given them. UNSHARED comes with one
+// lane, if the SHARED arrays would not fit the device's local memory.
 #ifndef DIALECT
 #define DIALECT
 
@@ -26,9 +27,14 @@
 #else
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #endif
-#ifndef BODIES_APART
+#if defined(BODIES_APART) || defined(UNSHARED)
+#define SHARED __attribute__((aligned(128)))  // A lone lane shares with nobody.
+#define SHARED_POINTER
+#else
 #define SHARED __local  // declares an array of the group, at the top of a kernel
 #define SHARED_POINTER __local
+#endif
+#ifndef BODIES_APART
 #define GROUP ((int)get_group_id(0))
 #define GROUPS ((int)get_num_groups(0))
 #else
@@ -37,8 +43,6 @@
 enum { is_body_ = 0, group_ = 0, groups_ = 0 };
 #define BODY static __attribute__((noinline))
 #define BODY_STARTS enum { is_body_ = 1 }
-#define SHARED __attribute__((aligned(128)))  // A lone lane shares with nobody.
-#define SHARED_POINTER
 #define GROUP (is_body_ ? group_ : (int)get_group_id(0))
 #define GROUPS (is_body_ ? groups_ : (int)get_num_groups(0))
 #endif
