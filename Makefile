@@ -5,9 +5,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PREPARE := scripts/prepare.py --venv $(VENV)
+OPENCL_RUNTIMES := $(VENV)/rusticl/python $(VENV)/intel/python
 THIS_FILE := $(lastword $(MAKEFILE_LIST))
 
-.PHONY: help demo test test-cuda test-pycuda benchmark benchmark-link gpu-report format
+.PHONY: help demo test test-cuda test-pycuda check-runtimes benchmark benchmark-link gpu-report format
 .PHONY: before-tests lint types test-tools
 # Two installers must not run at once.
 ifneq ($(MAKECMDGOALS),before-tests)
@@ -20,6 +21,7 @@ help:
 	@echo "make lint types      run the linters and the type checker alone"
 	@echo "make test-cuda       run the CUDA tests alone: on the GPU, or else on a stand-in driver"
 	@echo "make test-pycuda     build PyCUDA, and run the CUDA tests through it"
+	@echo "make check-runtimes  run jarilo check on Mesa's and Intel's OpenCL, in both kernel shapes"
 	@echo "make benchmark       time training against PyTorch, which takes 15 minutes"
 	@echo "make benchmark-link  time two workers on a slow link against PyTorch DDP (needs root)"
 	@echo "make gpu-report      test and time Jarilo on your GPU, and write a report"
@@ -45,9 +47,11 @@ types: $(VENV)/installed-dev
 	$(BIN)/mypy
 
 # Under PYTHONDONTWRITEBYTECODE, each of the tests' hundreds of processes would compile the package.
+# A runtime that cannot be installed fails its own tests, and lets the others run.
 test-tools: $(VENV)/installed-dev
 	$(BIN)/python -m compileall -q jarilo benchmarks tests
 	@$(BIN)/python $(PREPARE) opencl data oclgrind graphviz g++
+	-@$(MAKE) --silent --keep-going --file "$(THIS_FILE)" $(OPENCL_RUNTIMES) $(VENV)/openmpi/python
 
 test-cuda: $(VENV)/installed-dev
 	@$(BIN)/python $(PREPARE) opencl g++
@@ -57,6 +61,11 @@ test-pycuda: $(VENV)/pycuda/installed
 	@$(BIN)/python $(PREPARE) opencl g++
 	JARILO_CUDA_DRIVER=pycuda PYTHONPATH="$(abspath $(<D))" \
 		$(BIN)/pytest -n auto --maxprocesses 4 -m 'cuda and not bindings'
+
+check-runtimes: $(OPENCL_RUNTIMES)
+	@for python in $^; do for shape in cpu gpu; do \
+		$$python -m jarilo check --backend ocl --kernel-shape $$shape || status=1; \
+	done; done; exit $$status
 
 benchmark: $(VENV)/installed-dev
 	@$(BIN)/python $(PREPARE) opencl data g++ iproute2
@@ -88,6 +97,9 @@ $(VENV)/installed-dev: setup.py | $(BIN)/pip
 	$(BIN)/python -m pip install --no-compile --editable '.[dev]'
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ $(VENV)/lib || true
 	@touch $@ $(VENV)/installed
+
+$(VENV)/%/python: scripts/private_runtimes.py | $(VENV)/installed
+	$(BIN)/python $< $*
 
 $(VENV)/pycuda/installed: tests/cuda/build_pycuda.py | $(VENV)/installed-dev
 	@$(BIN)/python $(PREPARE) g++
