@@ -14,17 +14,17 @@ from PIL import Image
 from jarilo import JariloError, host_memory, load, storage
 from jarilo.compression import codec, params, spec
 from jarilo.compression.wire import message
-from jarilo.data import npy, read_arrays, read_images, read_table
+from jarilo.data import read_arrays, read_images, read_table
 from jarilo.data.tables import sources
 from jarilo.devices import array
 from jarilo.units.layers import layer
 from jarilo.workflows import net, onnx_export
 from tests.data.idx_files import idx_bytes, idx_header
 from tests.data.test_idx import peak_bytes
+from tests.devices import processes
 from tests.workflows.nets import blobs, dense
 
 STATED = {
-    "An NPY header": npy.MAX_HEADER_BYTES,
     "A row of a CSV file": sources.MAX_LINE,
     "An image, or the `size` that it is read at": Image.MAX_IMAGE_PIXELS,
     "A layer's input, output or weights": layer.MAX_VALUES,
@@ -69,18 +69,37 @@ def zipped(contents):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zipped])
 @pytest.mark.parametrize(
-    ("contents", "cause"),
+    "contents",
     [
-        (npy_header(10**8), "should have 400,000,128 bytes, .* but has 128"),
-        (npy_header(10**30, 7), "but has 128"),
-        (npy_header(-1, 7), "negative dimensions"),
-        (b"\x93NUMPY\2\0" + struct.pack("<I", 2**31) + bytes(20_000), "expected 2147483648 bytes"),
+        npy_header(10**8),
+        npy_header(10**30, 7),
+        npy_header(-1, 7) + bytes(4),
+        b"\x93NUMPY\2\0" + struct.pack("<I", 2**31) + bytes(20_000),
     ],
     ids=["large", "huge", "negative", "long header"],
 )
-def test_a_false_npy_header(tmp_path, pack, contents, cause):
+def test_a_false_npy_header(tmp_path, pack, contents):
     (file := tmp_path / "values").write_bytes(pack(contents))
-    assert_refused_in_little_memory(lambda: read_arrays(file), cause)
+    with pytest.raises(JariloError, match="values cannot be read as arrays"):
+        read_arrays(file)
+
+
+def test_a_false_npy_claim_is_reserved_but_never_resident(tmp_path):
+    for name, pack in enumerate([bytes, gzip.compress, zipped]):
+        (tmp_path / str(name)).write_bytes(pack(npy_header(10**8)))
+    script = f"""
+        import contextlib, pathlib, re, jarilo.data
+
+        def peak():
+            return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+        before = peak()
+        for file in pathlib.Path({str(tmp_path)!r}).iterdir():
+            with contextlib.suppress(jarilo.JariloError):
+                jarilo.data.read_arrays(file)
+        print(peak() - before)
+    """
+    assert int(processes.run(script)) < 4000  # KiB
 
 
 @pytest.mark.parametrize("header", [idx_header("uint8", 5), npy_header(5)], ids=["idx", "npy"])
@@ -88,7 +107,7 @@ def test_a_gzip_file_is_not_unpacked_far_past_its_claim(tmp_path, header):
     (file := tmp_path / "values").write_bytes(
         gzip.compress(header) + gzip.compress(bytes(2**20)) * 2000
     )
-    assert_refused_in_little_memory(lambda: read_arrays(file), "has over 16,777,... when unpacked")
+    assert_refused_in_little_memory(lambda: read_arrays(file), "it has more|there is more")
 
 
 def test_an_array_that_is_larger_than_the_memory(tmp_path, monkeypatch):

@@ -1,17 +1,20 @@
 """Data sets in NPY, NPZ and IDX files: which array is what."""
 
+import gzip
 import logging
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data.dataset import SPLIT_ALIASES, SPLIT_NAMES, Dataset, Split, full_scale_of
 from jarilo.data.files import as_path, first_bytes, unpacked
 from jarilo.data.idx import is_idx, read_idx
+from jarilo.data.lazy import memory_budget
 from jarilo.data.names import listed
-from jarilo.data.npy import read_npy
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike
 
@@ -68,25 +71,35 @@ def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
     if not holds_arrays(start):
         raise JariloValueError(f"{path} is not an NPY, NPZ or IDX file: it starts with {start!r}")
     try:
-        with unpacked(path) as contents:
-            if start.startswith(_NPY_MAGIC):
-                return {("train", "inputs"): read_npy(path, contents)}
-            return _read_npz(path, zipfile.ZipFile(contents))
+        with unpacked(path) as contents, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of Python 2's headers and of old names for types
+            if start.startswith(_ZIP_MAGIC):
+                return _read_npz(path, zipfile.ZipFile(contents))
+            stays = path.stat().st_size > memory_budget() and not isinstance(
+                contents, gzip.GzipFile
+            )
+            return {("train", "inputs"): np.load(path, "r") if stays else _load(contents)}
     except JariloError:
         raise
     except Exception as error:  # Zip, its codecs and Python's parser each have many ways to refuse.
-        raise JariloValueError(f"{path} cannot be read as arrays: {error}") from error
+        cause = "it holds pickled objects, which could run code: save numbers or text"
+        cause = cause if "allow_pickle" in str(error) else str(error)
+        raise JariloValueError(f"{path} cannot be read as arrays: {cause}") from error
+
+
+def _load(stream: Any) -> NDArray[Any]:
+    values = np.load(stream, allow_pickle=False)
+    if stream.read(1):  # At their end, gzip and zip also check their sums.
+        raise ValueError(f"there is more in it than an array of shape {values.shape}")
+    return values
 
 
 def _read_npz(path: Path, archive: zipfile.ZipFile) -> dict[tuple[str, str], NDArray[Any]]:
-    def read(name: str) -> NDArray[Any]:
-        return read_npy(f"{name} in {path}", archive.open(f"{name}.npy"))
-
     if not all(name.endswith(".npy") for name in archive.namelist()):
         raise JariloValueError(f"{path}: this zip archive is no NPZ file; save a workbook as CSV")
     meanings = {name[:-4]: _meaning(name[:-4]) for name in archive.namelist()}
     if len(meanings) == 1:
-        return {("train", "inputs"): read(*meanings)}
+        return {("train", "inputs"): _load(archive.open(archive.namelist()[0]))}
     names: dict[tuple[str, str], str] = {}
     for name, meaning in meanings.items():
         if meaning and (other := names.setdefault(meaning, name)) != name:
@@ -95,7 +108,7 @@ def _read_npz(path: Path, archive: zipfile.ZipFile) -> dict[tuple[str, str], NDA
         raise JariloValueError(f"{path}: it is not clear what {listed(meanings)} are: {_NAMING}")
     if unused := [name for name, meaning in meanings.items() if not meaning]:
         logger.warning("%s: left out %s; to use arrays, %s", path, listed(unused), _NAMING)
-    return {meaning: read(name) for meaning, name in names.items()}
+    return {meaning: _load(archive.open(f"{name}.npy")) for meaning, name in names.items()}
 
 
 def _meaning(name: str) -> tuple[str, str] | None:

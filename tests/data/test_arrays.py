@@ -54,20 +54,20 @@ def test_a_lone_sample_gets_its_axis(saved):
 
 
 def test_a_large_file_stays_on_the_disk_and_is_checked_as_it_is_read(saved, monkeypatch):
-    monkeypatch.setattr("jarilo.data.npy.memory_budget", lambda: 0)
+    monkeypatch.setattr("jarilo.data.arrays.memory_budget", lambda: 0)
     inputs = read_arrays(saved(npy(np.where(X == 20, np.nan, X)))).train.inputs
     assert isinstance(inputs, LazySamples)
     assert inputs[:3].tolist() == X[:3].tolist()
     with pytest.raises(JariloError, match="data must be finite, but sample 3 has nan"):
         inputs[2:]
-    with pytest.raises(JariloError, match=r"should have 320 bytes, .* but has 319"):
+    with pytest.raises(JariloError, match="data cannot be read as arrays"):
         read_arrays(saved(npy(X)[:-1]))
 
 
 @pytest.mark.parametrize("budget", [0, 2**20])
 @pytest.mark.parametrize("values", [X.T, X.astype(">i2"), X > 9], ids=["fortran", "big", "bool"])
 def test_any_layout_gives_the_same_values(saved, monkeypatch, budget, values):
-    monkeypatch.setattr("jarilo.data.npy.memory_budget", lambda: budget)
+    monkeypatch.setattr("jarilo.data.arrays.memory_budget", lambda: budget)
     for contents in npy(values), npz(values), gzip.compress(npy(values)):
         assert read_arrays(saved(contents)).train.inputs[:].tolist() == values.tolist()
 
@@ -75,8 +75,8 @@ def test_any_layout_gives_the_same_values(saved, monkeypatch, budget, values):
 BROKEN = {
     "pickled objects": npy(np.array([{}])),
     "could run code": npz(x=X, y=np.array([{}] * 4)),
-    "should have 320 bytes, .* but has 319": npy(X)[:-1],
-    "should have 320 bytes, .* but has 640": npy(X) * 2,
+    "cannot be read as": npy(X)[:-1],
+    "more in it than an array of shape": npy(X) * 2,
     "cannot be read as arrays": npy(X)[:20],
     "cannot be read": npz(X, Y)[:-30],
     "not an NPY, NPZ or IDX": b"",

@@ -1,4 +1,5 @@
 import gzip
+import math
 import random
 import tracemalloc
 
@@ -65,14 +66,14 @@ def test_the_best_packed_file_is_not_taken_for_a_false_claim(write):
 @pytest.mark.parametrize(
     ("contents", "expected", "actual"),
     [
-        pytest.param(b"", "at least 4 bytes", "has 0", id="empty"),
-        pytest.param(SIX_BYTES[:7], "at least 12 bytes", "has 7", id="part of a header"),
-        pytest.param(SIX_BYTES[:12], "have 18 bytes", "has 12", id="header only"),
-        pytest.param(SIX_BYTES[:-1], "have 18 bytes", "has 17", id="a byte short"),
-        pytest.param(SIX_BYTES + b"\n", "have 18 bytes", "has 19", id="a byte over"),
-        pytest.param(b"<html>Not found</html>", "not an IDX", "22 bytes start with b'<html>"),
-        pytest.param(bytes(range(1, 7)), "not an IDX", "6 bytes", id="no header"),
-        pytest.param(b"\0\0\x0a\x01" + bytes(4), "not an IDX", "8 bytes", id="unknown type"),
+        pytest.param(b"", "an IDX file", "starts with b''", id="empty"),
+        pytest.param(SIX_BYTES[:7], "an IDX file", "8 bytes", id="part of a header"),
+        pytest.param(SIX_BYTES[:12], "take 6 bytes", "has 0", id="header only"),
+        pytest.param(SIX_BYTES[:-1], "take 6 bytes", "has 5", id="a byte short"),
+        pytest.param(SIX_BYTES + b"\n", "take 6 bytes", "has more", id="a byte over"),
+        pytest.param(b"<html>Not found</html>", "an IDX file", "starts with b'<htm"),
+        pytest.param(bytes(range(1, 7)), "an IDX file", "two zero bytes", id="no header"),
+        pytest.param(b"\0\0\x0a\x01" + bytes(4), "an IDX file", "type code", id="unknown type"),
     ],
 )
 def test_a_damaged_file_is_refused_with_its_sizes(write, contents, expected, actual):
@@ -83,9 +84,8 @@ def test_a_damaged_file_is_refused_with_its_sizes(write, contents, expected, act
 
 @pytest.mark.parametrize("shape", [(10**8,), (2**32 - 1,) * 3, (2**32 - 1,) * 255])
 def test_a_huge_claim_is_refused_without_allocating(write, shape):
-    header = idx_header("float64", *shape)
-    path = write(header)
-    assert f"but has {len(header):,}" in refusal(path)
+    path = write(idx_header("float64", *shape))
+    assert f"take {8 * math.prod(shape):,} bytes" in refusal(path)
     assert peak_bytes(lambda: refusal(path)) < 1_000_000
 
 
@@ -95,7 +95,7 @@ def test_a_huge_claim_is_refused_without_allocating(write, shape):
     ids=["too many dimensions", "empty but too wide"],
 )
 def test_a_shape_beyond_numpy_is_refused(write, contents):
-    assert "cannot hold" in refusal(write(contents))
+    assert "cannot be read as an IDX file" in refusal(write(contents))
 
 
 @pytest.mark.parametrize(
