@@ -36,7 +36,7 @@ setup(
         "chardet>=7.8",
         "numpy>=2",  # Before that, float32 scalars turn into float64.
         "pyarrow>=16.1",
-        "pyopencl>=2026.1.4",  # Some before it take no None for a pointer.
+        "pyopencl>=2024.2.7",
         "python-dateutil>=2.9",
         "rich>=13",
         "safetensors>=0.5",
