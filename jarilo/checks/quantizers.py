@@ -45,5 +45,5 @@ CASES = [
     _case("qsgd(15)", "natural_dither(9, p=3)", exact=False),
     # In a second step, a residual's last bit could make a random rounding fall the other way.
     _case("uniform(4)", feedback="ef", exact=False),
-    _case("sign", feedback="ef", steps=2, exact=False),
+    _case("sign(rotate=false)", feedback="ef", steps=2, exact=False),
 ]

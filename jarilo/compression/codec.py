@@ -17,6 +17,7 @@ from jarilo.compression.planning.codec_plan import CodecPlan
 from jarilo.compression.planning.pipeline import Pipeline
 from jarilo.compression.spec import parse
 from jarilo.compression.stage import Stage
+from jarilo.compression.training import completed
 from jarilo.compression.tree import Tree, check_input
 from jarilo.compression.wire import message as wire
 from jarilo.compression.wire.layout import Layout
@@ -185,12 +186,14 @@ class Codec:
         return Layout(self._tree, values.shape, [values.shape], values.dtype)
 
     def _layout_of(self, header: wire.Header, sizes: Sequence[int | Shape] | None) -> Layout:
-        if header.codec != self._tree.fingerprint:
+        # A compressor's message is of the tree that the spec is completed to for gradients.
+        tree = self._tree if header.codec == self._tree.fingerprint else completed(self._tree)
+        if header.codec != tree.fingerprint:
             raise JariloValueError(f"the message was made by another codec than {self.spec}")
         shapes = [header.shape] if sizes is None else [_as_shape(size) for size in sizes]
         if sum(map(math.prod, shapes)) == math.prod(header.shape):
             options = {"contracts": header.has_gains}
-            layout = Layout(self._tree, header.shape, shapes, header.dtype, **options)
+            layout = Layout(tree, header.shape, shapes, header.dtype, **options)
             if layout.header(header.seed, header.sender) == header:
                 return layout
         raise JariloValueError(

@@ -114,6 +114,25 @@ class Stage(ABC):
         return False
 
     @property
+    def evens_values(self) -> bool:
+        """Whether the values that it leaves are of like size, whatever its input's are."""
+        return False
+
+    @property
+    def needs_even_values(self) -> bool:
+        """Whether a net trains with it only if they are. Gradients are then rotated first."""
+        return False
+
+    def for_training(self) -> Stage:
+        """Itself, with what suits gradients in place of any argument that the spec leaves open."""
+        return self
+
+    @property
+    def reach(self) -> int | None:
+        """If it mixes values only within blocks, and between the last two, the length of those."""
+        return None
+
+    @property
     def commutes_with_sum(self) -> bool:
         """Whether senders with the same seed may add their outputs, and decode only the sum."""
         return False

@@ -1,6 +1,7 @@
 """GradientCompressor: the unit between the gradient units and the update."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from jarilo import validation
@@ -13,7 +14,7 @@ from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.codec import CodecLike
 from jarilo.devices import Array, Device, open_device
 from jarilo.devices.array import first_overlap
-from jarilo.errors import GraphError, JariloTypeError, JariloValueError
+from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.storage import State
 
@@ -56,6 +57,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
         self.codec, self.feedback, self.scope, self.seed = codec, feedback, scope, seed
         self.dense_steps, self.dense_below = dense_steps, dense_below
         self.group, self.collective = group, collective
+        self._resumed: dict[str, Any] = {}  # the record of the scheme that was last restored
         self._scheme = self._check_settings()
         self._planned_for: tuple[Any, ...] = ()
         self._ready: set[Array] = set()
@@ -111,7 +113,8 @@ class GradientCompressor(AcceleratedUnit, Counters):
         with self.blamed():
             if self.device is None:
                 raise GraphError("initialize it before restoring its state")
-            states.restore(self._planned, state)
+            with self._planning_for(state):
+                states.restore(self._planned, state)
             self._reset_at = 0, 0
 
     def redivided(self, saved: Sequence[Mapping[str, Any]]) -> tuple[State, str]:
@@ -119,7 +122,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
 
         The sum of the residuals stays as it was. The sentence says what was done.
         """
-        with self.blamed():
+        with self.blamed(), self._planning_for(saved[0]):
             return states.redivide(self._planned, saved)
 
     def shared_arrays(self) -> dict[str, Array]:
@@ -143,7 +146,20 @@ class GradientCompressor(AcceleratedUnit, Counters):
             seed=self.seed,
             dense_steps=self.dense_steps,
             dense_below=self.dense_below,
-        )
+        ).resuming(self._resumed)
+
+    @contextmanager
+    def _planning_for(self, saved: Mapping[str, Any]) -> Iterator[None]:
+        """Go over to the saved run's tree. If its state is then refused, nothing has changed."""
+        before, device = vars(self).copy(), self._planned.device
+        if (scheme := self._scheme.resuming(saved)) != self._scheme:
+            self._scheme, self._resumed = scheme, scheme.record()
+            self._plan(device)
+        try:
+            yield
+        except JariloError:
+            vars(self).update(before)
+            raise
 
     def _plan(self, device: Device) -> None:
         """The state stays, unless the settings or the tensors have changed."""

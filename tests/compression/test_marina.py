@@ -163,7 +163,8 @@ def test_the_norm_stays_in_range(scale):
 
 
 def test_natural_compression_at_the_ends_of_the_range():
-    assert set(Compressor(5)([3e38] * 100).tolist()) == {2.0**127}
+    largest = float(np.finfo(np.float32).max)
+    assert set(Compressor(5)([3e38] * 100, seed=0).tolist()) == {2.0**127, largest}
     assert set(Compressor(5)([1e-42] * 200_000, seed=0).tolist()) == {0, 2.0**-126}
 
 

@@ -107,9 +107,24 @@ def test_adaptive_random_draws_in_proportion_to_magnitude(scale):
     assert codec.alpha(4) == 0.25
 
 
+def test_adaptive_random_draws_again_among_the_rest():
+    codec, x = Codec("adaptive_random(2)"), np.float32([1, 0, -6, 3])
+    draws = np.array([codec(x, seed) for seed in range(1000)])
+    assert ((draws == 0) | (draws == x)).all() and (np.count_nonzero(draws, axis=1) == 2).all()
+    least = 0.1 + 0.6 * 1 / 4 + 0.3 * 1 / 7  # first, or after one of the others
+    assert (draws[:, 0] != 0).mean() == pytest.approx(least, abs=0.04)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "spec", ["adaptive_random", "bernoulli(0.5) | topk(9)", "split_small(2)", "split_small(0)"]
+    "spec",
+    [
+        "adaptive_random",
+        "adaptive_random(30)",
+        "bernoulli(0.5) | topk(9)",
+        "split_small(2)",
+        "split_small(0)",
+    ],
 )
 def test_all_backends_make_and_read_the_same_messages(kernel_device, spec, dtype):
     host, other = Codec(spec), Codec(spec, kernel_device)

@@ -40,6 +40,7 @@ from jarilo.compression.aggregation.routes import Route
 from jarilo.compression.aggregation.schedule import BucketRounds, Schedule
 from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.planning.segments import Segments
+from jarilo.compression.training import check_factors
 from jarilo.devices import Array, Device, Launch
 
 
@@ -66,7 +67,7 @@ class Aggregator:
         collective: str = "auto",
         cuts: Sequence[int] = (),
     ) -> None:
-        self.scheme, self.workers = scheme, len(workers)
+        self.scheme, self.workers, self.device = scheme, len(workers), device
         self.tensors, self.dtype = list(workers[0]), staging.message_dtype(workers[0])
         self.group = group if group is not None and group.size > 1 else None
         self._site = Site(device, open_guard(device, self.dtype), self.group)
@@ -192,6 +193,9 @@ class Aggregator:
         return is_alone and self.scheme.rule is ErrorFeedback and only_selects(self.scheme.tree)
 
     def _choose_schedule(self, *, dense: bool) -> None:
+        if not self.steps:  # A run that is resumed goes on.
+            shapes = [tensor.shape for tensor in self.tensors if self._is_coded(tensor)]
+            check_factors(self.scheme.tree, shapes)
         if dense or self.steps < self.scheme.warm_up:
             schedule = self._dense = self._dense or self._schedule(dense=True)
         else:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jarilo import validation
 from jarilo.compression.aggregation import feedback as rules
 from jarilo.compression.codec import CodecLike, as_tree
+from jarilo.compression.training import completed
 from jarilo.compression.tree import Tree
 from jarilo.errors import JariloValueError
 from jarilo.random import MAX_SEED
@@ -15,7 +17,8 @@ from jarilo.random import MAX_SEED
 
 @dataclass(frozen=True)
 class Scheme:
-    tree: Tree
+    given: Tree
+    tree: Tree  # the one in use
     rule: type[rules.Rule]
     scope: str
     seed: int
@@ -38,6 +41,7 @@ class Scheme:
         _check_matrices(tree, 'scope "model"' if scope == "model" else None)
         return cls(
             tree,
+            completed(tree),
             known[rules.resolve("none" if feedback is None else feedback, tree, known)],
             validation.choice("scope", scope, ["tensor", "model"]),
             validation.integer("seed", seed, least=0, most=MAX_SEED),
@@ -58,7 +62,14 @@ class Scheme:
         """The settings in their one spelling, for a snapshot."""
         names = "scope", "seed", "dense_steps", "dense_below"
         plain = {name: getattr(self, name) for name in names}
-        return {"codec": self.tree.spec, "feedback": self.rule.name, **plain}
+        sent_as = {} if self.tree == self.given else {"sent_as": self.tree.spec}
+        return {"codec": self.given.spec, "feedback": self.rule.name, **plain, **sent_as}
+
+    def resuming(self, saved: Mapping[str, Any]) -> Scheme:
+        """A run keeps the tree that it began with, whatever its spec is completed to today."""
+        if saved.get("codec") != self.given.spec:
+            return self
+        return replace(self, tree=as_tree(saved.get("sent_as", self.given)))
 
 
 def _check_matrices(tree: Tree, flattener: str | None) -> None:

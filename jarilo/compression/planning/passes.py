@@ -65,6 +65,10 @@ class Passes(ABC):
         return short, []
 
     @abstractmethod
+    def widen(self, counts: Array, whole: Segments, block: int, widened: Array) -> list[Launch]:
+        """How much of `whole` is in use, if `counts` values were mixed by a stage of this reach."""
+
+    @abstractmethod
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         """For each segment, the gain that brings `flat` nearest to `source`."""
 
@@ -122,6 +126,13 @@ class NumpyPasses(Passes):
         clearing = self.clear(targets[0].values) if isinstance(targets[0], Replaced) else []
         return [*clearing, _quietly(launch)]
 
+    def widen(self, counts: Array, whole: Segments, block: int, widened: Array) -> list[Launch]:
+        def launch() -> None:
+            ends, sizes = counts.mem + -counts.mem % block, np.array(whole.sizes)
+            widened.mem[:] = np.where(ends > np.maximum(sizes - block, 0), sizes, ends)
+
+        return [launch]
+
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         def launch() -> None:
             for x, whole, gain in zip(source.parts(), flat.parts(), gains.tensors, strict=True):
@@ -178,6 +189,10 @@ class KernelPasses(Passes):
         short, _ = super().shorten(whole, counts)
         tables = whole.table, whole.chunks, short.table, short.chunks
         return short, [self._plan("shorten_tables", counts, *tables, groups=len(whole.sizes))]
+
+    def widen(self, counts: Array, whole: Segments, block: int, widened: Array) -> list[Launch]:
+        arguments = counts, whole.table, len(whole.sizes), block, widened
+        return [self._plan("widen_counts", *arguments, groups=1)]
 
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
         sums = Array.zeros((source.chunk_count, 3), source.dtype)

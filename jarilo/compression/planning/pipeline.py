@@ -156,7 +156,8 @@ class Pipeline:
 
     # The walk over the tree
 
-    def _encode(self, node: Node, source: Segments) -> list[Launch]:
+    def _encode(self, node: Node, source: Segments, used: Array | None = None) -> list[Launch]:
+        """If each segment of `source` ends in zeros, `used` counts the values before those."""
         if not node.sections:
             return []
         slot, given, launches = self._slots[node.index], source, list[Launch]()
@@ -174,11 +175,14 @@ class Pipeline:
         if node is self._witness and node.stage.witness:
             launches += self.passes.inspect(slot.values(node.stage.witness))
         for key, child in node.children.items():
-            left = slot.values(key)
-            if (count := counts[key]) is not None and child.stage.any_length:
+            left, count = slot.values(key), counts[key]
+            if used is not None and node.stage.reach:
+                count = Array.zeros(used.size, np.int32)
+                launches += self.passes.widen(used, left, node.stage.reach, count)
+            if count is not None and child.stage.any_length:
                 left, shortening = self.passes.shorten(left, count)
                 launches += shortening
-            launches += self._encode(child, left)
+            launches += self._encode(child, left, count)
         if GAIN in node.sections:
             launches += self._decode_to_spare(node)
             launches += self.passes.fit(source, self._spare(node), slot.values(GAIN))

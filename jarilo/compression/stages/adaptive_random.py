@@ -1,60 +1,63 @@
-"""adaptive_random: one value of each segment, drawn in proportion to its magnitude."""
+"""adaptive_random(k): k distinct values of each segment, drawn in proportion to their magnitudes.
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+They are the k largest of magnitude / E, with E exponential (Efraimidis and Spirakis, 2006).
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Output, Positions, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
-from jarilo.compression.stage import Tensors
-from jarilo.compression.stage_parts.sparse import VALUES, Selector, plan_placing
-from jarilo.devices import Array, Launch, Shape
+from jarilo.compression.planning.slot import Slot
+from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.stage_parts.draws import own_draws, uniforms_like
+from jarilo.compression.stage_parts.sparse import VALUES
+from jarilo.compression.stages.topk import TopK
+from jarilo.devices import Array, Launch
 
-# Weights are whole numbers of up to this many bits, so that every backend finds the same sums.
-_WEIGHT_BITS = 31
+# One value a step leaves most weights of a net untouched in any run.
+_SHARE_IN_TRAINING = 0.1
+_LEAST_WAIT = 2.0**-25  # as in kernels/common/sampling.inc
 
 
 @dataclass(frozen=True)
-class AdaptiveRandom(Selector):
+class AdaptiveRandom(TopK):
+    """Without `k` it draws one value, as published with MARINA, but a tenth of a gradient."""
+
     name = "adaptive_random"
-    compressible_tensors_keys = (VALUES,)
-    contracts_unaided = True
+    reads_joined = evens_values = False
+    witness = None
 
-    def outputs(self, shape: Shape) -> dict[str, Output]:
-        count = min(math.prod(shape), 1)
-        return {"indices": Positions(count), VALUES: Values(count)}
+    k: int | float | None = None  # type: ignore[assignment]
 
-    def error_bound(self, size: int) -> float:
-        return 1 - 1 / size
+    def __post_init__(self) -> None:
+        if self.k is not None:
+            super().__post_init__()
+
+    def for_training(self) -> Stage:
+        return replace(self, k=_SHARE_IN_TRAINING) if self.k is None else self
+
+    def leaves(self, size: int) -> int:
+        return min(size, 1) if self.k is None else super().leaves(size)
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
-        magnitudes = np.abs(x.ravel()).astype(np.float64)
-        _, exponent = math.frexp(magnitudes.max(initial=np.finfo(x.dtype).tiny))
-        sums = np.ldexp(magnitudes, _WEIGHT_BITS - exponent).astype(np.int64).cumsum()
-        total = int(sums[-1:].sum())
-        draw = total * int(params.own.words(1)[0]) >> 32
-        indices = np.array([sums.searchsorted(draw, "right") if total else 0])[: x.size]
-        return {"indices": indices, VALUES: x.ravel()[indices]}
+        values = x.ravel()
+        waits = _LEAST_WAIT - np.log(1 - uniforms_like(values, own_draws(params)).astype(x.dtype))
+        # Roots keep the order, and stay in range.
+        indices = super().encode(np.sqrt(np.abs(values)) / np.sqrt(waits), params)["indices"]
+        return {"indices": indices, VALUES: values[indices]}
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
-        program, chunks = slot.program("sampling"), source.chunk_count
-        left, (string, code) = slot.values(VALUES), slot.positions("indices")
-        exponents, weights = Array.zeros(chunks, np.int32), Array.zeros(chunks, np.uint64)
+        plan, left = slot.program("sampling").plan, slot.values(VALUES)
+        keys = Segments.zeros(source.sizes, slot.dtype, slot.device)
         positions = Array.zeros(left.size, np.int32)
-        dense = source.buffer, source.chunks, source.table, exponents
-        pick = slot.message, slot.first_block, left.table, positions, left.buffer
+        dense = slot.message, slot.first_block, source.table, source.chunks, source.buffer
+        picks = positions, left.chunks, left.buffer
         return [
-            program.plan("find_exponents", source.buffer, source.chunks, exponents, groups=chunks),
-            program.plan("weigh_chunks", *dense, weights, groups=chunks),
-            program.plan("draw_by_weight", *dense, weights, *pick, groups=len(slot.sizes)),
-            code.plan_pack(program, positions, string),
+            plan("draw_keys", *dense, keys.buffer, groups=source.chunk_count),
+            *self._plan_picking(slot, keys, positions),
+            plan("gather_picks", source.buffer, *source.runs, *picks, groups=left.chunk_count),
         ]
-
-    def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
-        return plan_placing(slot.program("sampling"), slot, targets)

@@ -16,6 +16,7 @@ from jarilo.compression.planning.slot import Slot, Target
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts import walsh
 from jarilo.compression.stage_parts.rotation import Rotation, first_tail_sign
+from jarilo.compression.wire.message import MAX_VALUES
 from jarilo.devices import Launch, Shape
 from jarilo.errors import JariloValueError
 
@@ -34,7 +35,7 @@ class Hadamard(Stage):
     name = "hadamard"
     compressible_tensors_keys = (KEY,)
     commutes_with_sum = contracts_unaided = can_replace = needs_headroom = True
-    is_biased, witness = False, KEY
+    is_biased, witness, evens_values = False, KEY, True
 
     block: float = walsh.PAGE
 
@@ -48,6 +49,10 @@ class Hadamard(Stage):
     def outputs(self, shape: Shape) -> dict[str, Output]:
         rows, size = walsh.rows_and_length(self.name, shape)
         return {KEY: Values((rows, self._padded(size)))}
+
+    @property
+    def reach(self) -> int:
+        return int(min(self.block, MAX_VALUES))
 
     def error_bound(self, size: int) -> float:
         return 0.0

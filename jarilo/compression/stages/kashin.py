@@ -34,7 +34,7 @@ class Kashin(Stage):
 
     name = "kashin"
     compressible_tensors_keys = (KEY,)
-    commutes_with_sum = can_replace = needs_headroom = True
+    commutes_with_sum = can_replace = needs_headroom = evens_values = True
 
     num_iters: int = 3
     eta: float = 0.9

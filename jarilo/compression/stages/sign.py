@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from jarilo import validation
 from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
 from jarilo.compression.planning.segments import Segments
@@ -27,10 +28,22 @@ SCALE = "scale"
 
 @dataclass(frozen=True)
 class Sign(Quantizer):
-    """The scaled sign of Karimireddy et al. (2019). No other scale gives a smaller error."""
+    """The scaled sign of Karimireddy et al. (2019). No other scale gives a smaller error.
+
+    Gradients are rotated before it, unless `rotate` is false. A lone Codec rotates nothing.
+    """
 
     name = "sign"
     contracts_unaided, witness = True, SCALE
+
+    rotate: bool = True
+
+    def __post_init__(self) -> None:
+        self._keep("rotate", validation.switch("rotate", self.rotate))
+
+    @property
+    def needs_even_values(self) -> bool:
+        return self.rotate
 
     def error_bound(self, size: int) -> float:
         return 1 - 1 / size

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +24,18 @@ MARGIN = 4  # standard deviations by which the guessed floor errs on the low sid
 
 _DEFINES = {"MAX_SAMPLES": MAX_SAMPLES, "LIST_RATIO": LIST_RATIO}
 _BINS = 256
+_FEW_VALUES, _SMALL_SHARE = 1000, 0.1  # The top of a tensor is of like size this far down.
 
 
 @dataclass(frozen=True)
 class TopK(Sparsifier, Selector):
     name = "topk"
-    is_biased, witness = True, VALUES
+    is_biased = True
+    witness: ClassVar[str | None] = VALUES
+
+    @property
+    def evens_values(self) -> bool:
+        return self.k <= (_FEW_VALUES if isinstance(self.k, int) else _SMALL_SHARE)
 
     def error_bound(self, size: int) -> float:
         return 1 - self.leaves(size) / size
@@ -48,6 +54,10 @@ class TopK(Sparsifier, Selector):
         return {"indices": indices, VALUES: x.ravel()[indices]}
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
+        return self._plan_picking(slot, source, Array.zeros(slot.values(VALUES).size, np.int32))
+
+    def _plan_picking(self, slot: Slot, source: Segments, positions: Array) -> list[Launch]:
+        """Fill both outputs, and `positions`."""
         left, (string, code) = slot.values(VALUES), slot.positions("indices")
         program = slot.program("topk", _DEFINES)
         segments, chunks = len(source.sizes), source.chunk_count
@@ -56,7 +66,7 @@ class TopK(Sparsifier, Selector):
         listed = Array.zeros(source.size // LIST_RATIO, slot.dtype)
         offsets, found = Array.zeros(listed.size, np.int32), Array.zeros(chunks, np.int32)
         histograms = Array.zeros((chunks if program.lanes == 1 else segments, _BINS), np.uint32)
-        tallies, positions = Array.zeros((chunks, 2), np.uint32), Array.zeros(left.size, np.int32)
+        tallies = Array.zeros((chunks, 2), np.uint32)
         candidates = source.buffer, source.chunks, listed, found, searches
         tables = source.table, left.table
 

@@ -29,6 +29,7 @@ from jarilo.random import Stream
 
 RANGE, SEED = "min_max", "seed"
 MOST_BITS = 16
+_FEW_BITS = 4  # Up to here, a step between two levels is several times a gradient's usual value.
 
 
 class _Ranged(Quantizer):
@@ -116,6 +117,7 @@ class Uniform(_Ranged):
     """TF-MOT's UniformQuantization and PerChannelUniformQuantization.
 
     With `lo` and `hi`, values are clipped to that range, and senders may add up their codes.
+    Gradients are rotated before it rounds them to the nearest of few levels, if it may `rotate`.
     """
 
     bits: int
@@ -123,12 +125,14 @@ class Uniform(_Ranged):
     lo: float | None = None
     hi: float | None = None
     per_channel: bool = False
+    rotate: bool = True
 
     name = "uniform"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._keep("stochastic", validation.switch("stochastic", self.stochastic))
+        self._keep("rotate", validation.switch("rotate", self.rotate))
         if self.lo is None and self.hi is None:
             return
         if self.lo is None or self.hi is None:
@@ -141,6 +145,11 @@ class Uniform(_Ranged):
     @property
     def has_fixed_range(self) -> bool:
         return self.lo is not None
+
+    @property
+    def needs_even_values(self) -> bool:
+        is_plain = not (self.stochastic or self.has_fixed_range or self.per_channel)
+        return self.rotate and is_plain and self.bits <= _FEW_BITS
 
     @property
     def commutes_with_sum(self) -> bool:

@@ -149,3 +149,13 @@ KERNEL void shorten_tables(GLOBAL const int* counts, GLOBAL const Segment* segme
         short_chunks[c].length = min(max(left, 0), chunks[c].length);
     }
 }
+
+// One group: how far values that fill `counts` reach once they are mixed in blocks, of which a
+// segment's last may overlap the one before.
+KERNEL void widen_counts(GLOBAL const int* counts, GLOBAL const Segment* segments,
+                         int segment_count, int block, GLOBAL int* widened) {
+    FOR_LANES(s, 0, segment_count, 1) {
+        int length = segments[s].length, end = CEIL_DIV(counts[s], block) * block;
+        widened[s] = end > max(length - block, 0) ? length : end;
+    }
+}

@@ -1,3 +1,4 @@
 #include "dialect.cu"
 #include "bits.cu"
+#include "codes.cu"
 #include "sampling.inc"

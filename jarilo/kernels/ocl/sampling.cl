@@ -1,3 +1,4 @@
 #include "dialect.cl"
 #include "bits.cl"
+#include "codes.cl"
 #include "sampling.inc"

@@ -1,0 +1,93 @@
+"""Trains a small net under every stage and every ordered pair of stages, with default settings.
+
+A chain passes if it ends near dense training, or is refused before its first step. The net has two
+dense layers, and learns Fashion-MNIST at a quarter of its pixels.
+"""
+
+import argparse
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo import JariloError, StandardWorkflow
+from jarilo.compression import Codec
+from jarilo.data import Dataset, Split, fashion_mnist
+from jarilo.errors import DivergenceError
+from jarilo.units import All2All
+
+# Each has its defaults where it has any, and else a harsh setting that is in use.
+STAGES = (
+    *("identity", "flatten", "clip_norm(0.1)", "clip_value(-0.01, 0.01)", "adaptive_clip"),
+    *("topk(0.1)", "randk(0.1)", "bernoulli(0.1)", "adaptive_random", "split_small"),
+    *("hadamard", "kashin", "powersgd(2)", "sign", "uniform(1)", "uniform(1, stochastic=false)"),
+    *("prng_uniform(1)", "natural", "dither(1)", "qsgd(1)", "natural_dither(1)", "eden(1)"),
+    *("fp16", "bf16", "bitpack(8)", "pack_indices", "difference"),
+)
+STEPS = 1100
+ALLOWED_DROP = 0.06  # of the accuracy
+
+
+def chains() -> list[str]:
+    """Those that make a codec, each once: nothing but a packing follows a quantizer."""
+    specs = []
+    for spec in [*STAGES, *map(" | ".join, product(STAGES, repeat=2))]:
+        try:
+            specs.append(Codec(spec).spec)
+        except JariloError:
+            continue
+    return list(dict.fromkeys(specs))
+
+
+def accuracy(spec: str, feedback: str = "auto", seed: int = 0) -> float:
+    """On the test set, or 0 if the run diverges. A refusal raises its JariloError."""
+    wf = StandardWorkflow(input_shape=196, data=_data())
+    All2All(wf, outputs=10)(All2All(wf, outputs=128, activation="relu")(wf.input))
+    settings = {"steps": STEPS, "batch_size": 64, "backend": "ocl", "progress": False}
+    try:
+        wf.fit(compress=spec, feedback=feedback, seed=seed, **settings)
+    except DivergenceError:
+        return 0.0
+    return float(wf.result["test_accuracy"])
+
+
+@cache
+def _data() -> Dataset:
+    def shrunk(images: Any) -> NDArray[Any]:
+        blocks = np.asarray(images, np.float32).reshape(-1, 14, 2, 14, 2)
+        small: NDArray[Any] = blocks.mean((2, 4)).reshape(-1, 196) / 255
+        return small
+
+    whole = fashion_mnist()
+    assert whole.test is not None
+    train, test = (
+        Split(shrunk(split.inputs[:rows]), np.asarray(split.targets)[:rows])
+        for split, rows in ((whole.train, 16384), (whole.test, 4096))
+    )
+    return Dataset(train, test=test)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("codecs", nargs="*", metavar="SPEC", help="perhaps 'with' a feedback rule")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    dense, failures = accuracy("none", seed=options.seed), 0
+    print(f"{'none':60}{dense:.1%}")
+    for chain in options.codecs or chains():
+        spec, _, feedback = chain.partition(" with ")
+        try:
+            found = accuracy(spec, feedback or "auto", options.seed)
+        except JariloError as error:
+            print(f"{chain:60}refused: {error}", flush=True)
+            continue
+        failures += (has_failed := found < dense - ALLOWED_DROP)
+        print(f"{chain:60}{found:.1%}{'  FAILED' * has_failed}", flush=True)
+    if failures:
+        raise SystemExit(f"chains: {failures} ended over {ALLOWED_DROP:.0%} below dense training")
+
+
+if __name__ == "__main__":
+    main()
