@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo import overrides
 from jarilo.compression import mistakes
 from jarilo.compression.outputs import Output
 from jarilo.compression.params import Params
@@ -205,7 +206,18 @@ class Stage(ABC):
 
     @property
     def has_kernels(self) -> bool:
-        return type(self).plan_encode is not Stage.plan_encode
+        return type(self).plan_encode is not Stage.plan_encode and not self.has_own_numpy_code
+
+    @property
+    def has_own_numpy_code(self) -> bool:
+        """Whether a user's subclass overrides code that its inherited kernels mirror."""
+        helpers = [name for name in dir(type(self)) if not hasattr(AdaptiveStage, name)]
+        mirrored = {
+            "plan_encode": ["encode", "get_params", *(x for x in helpers if not x.endswith("__"))],
+            "plan_decode": ["decode"],
+            "plan_update": ["update_state"],
+        }
+        return any(overrides.replaced(self, code, since=[plan]) for plan, code in mirrored.items())
 
 
 class StateAggregationMode(IntEnum):

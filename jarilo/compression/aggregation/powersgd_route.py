@@ -27,7 +27,7 @@ class TwoSums(Route):
     @staticmethod
     def suits(tree: Tree) -> bool:
         rest = split_clips(tree)[1]
-        return isinstance(rest.stage, PowerSGD) and not rest.children
+        return isinstance(rest.stage, PowerSGD) and rest.stage.has_kernels and not rest.children
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)

@@ -43,7 +43,7 @@ class Bitpack(Quantizer):
 
     @property
     def has_kernels(self) -> bool:
-        return self.word_bits == 32
+        return self.word_bits == 32 and super().has_kernels
 
     def error_bound(self, size: int) -> float:
         return 0.0
