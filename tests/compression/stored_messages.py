@@ -3,6 +3,7 @@
 Under "SPEC/CASE/", the file has a "message", and the tensor that it was "decoded" to at the time.
 The cases "float32" and "float64" are X with seed 7, and "void" is that with a NaN. "feedback" is a
 GradientCompressor's second message under error feedback, for tensors of the shapes in SHAPES.
+"shrunk" is X times 2^124, in float32.
 """
 
 from pathlib import Path
@@ -16,7 +17,8 @@ SHAPES = [(5,), (8, 9)]
 
 def stored_messages(version):
     """By spec and case, pairs of a message and its tensor."""
-    arrays, found = load_file(Path(__file__).with_name(f"format-{version}.safetensors")), {}
+    files = Path(__file__).parent.glob(f"format-{version}[.-]*safetensors")
+    arrays, found = {name: x for file in files for name, x in load_file(file).items()}, {}
     for name in sorted(arrays):
         spec, case, part = name.split("/")
         if part == "message":

@@ -32,7 +32,7 @@ def test_every_stage_and_flag_has_a_stored_message():
     ours = {name for name, stage in STAGES.items() if stage.__module__.startswith("jarilo.")}
     assert {stage.name for spec in newest for stage in parse(spec).stages()} == ours
     flags = {message[2] for cases in newest.values() for message, _ in cases.values()}
-    assert flags == {0, 1, 2, 4}
+    assert flags == {0, 1, 2, 4, 8}
 
 
 def test_a_whole_message_of_a_newer_format_is_refused():
