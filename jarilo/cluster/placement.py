@@ -21,6 +21,7 @@ class Launcher(NamedTuple):
 
 
 SRUN = Launcher("srun", slurm.RANK, slurm.SIZE, role="scheduler")
+PMIX = Launcher("a PMIx launcher, such as prterun,", "PMIX_RANK")
 # Launchers start one another, and the likelier to be the innermost come first.
 LAUNCHERS = (
     Launcher("torchrun", "RANK", "WORLD_SIZE", "", False, "other", mark="TORCHELASTIC_RUN_ID"),
@@ -35,7 +36,7 @@ LAUNCHERS = (
     Launcher("poe", "MP_CHILD", "MP_PROCS"),
     Launcher("the mpiexec of PALS", "PALS_RANKID", local_size="PALS_LOCAL_SIZE"),
     Launcher("aprun", "ALPS_APP_PE"),
-    Launcher("a PMIx launcher, such as prterun,", "PMIX_RANK"),
+    PMIX,
     SRUN,
     Launcher("pbsdsh", "PBS_VNODENUM", has_mpi=False, role="scheduler"),
     Launcher("horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE", has_mpi=False, role="other"),

@@ -5,7 +5,7 @@ import shutil
 import sysconfig
 from typing import NamedTuple
 
-from jarilo.cluster.placement import SRUN, Placement
+from jarilo.cluster.placement import PMIX, SRUN, Placement
 from jarilo.errors import JariloError
 
 _ALONE = "For a separate run in each process, give --workers 1, or workers=1 in Python"
@@ -45,7 +45,9 @@ def check_library(place: Placement, library: Library) -> None:
 
 def check_size(place: Placement, library: Library, size: int) -> None:
     """An MPI that does not know the launcher makes a job of each process."""
-    if place.size not in (None, size) or (place.has_siblings and size == 1):
+    knows_pmix = library.vendor == "Open MPI" or "pmix" in library.description
+    is_doubtful = place.has_siblings or (place.launcher is PMIX and not knows_pmix)
+    if place.size not in (None, size) or (is_doubtful and size == 1):
         raise _mismatch(place, library)
 
 

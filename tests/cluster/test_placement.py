@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from jarilo.cluster import slurm
+from jarilo.cluster import refusals, slurm
 from jarilo.cluster.launcher import launched_as
+from jarilo.cluster.placement import placement
 
 ALONE = (0, 1)
 SRUN = "SLURM_PROCID={} SLURM_STEP_NUM_TASKS={} "
@@ -109,3 +110,10 @@ def test_the_ancestors_of_a_real_process(set_variables, tmp_path, task, expected
     step = ["slurmstepd", "-c", f"{task}; exit"]
     printed = subprocess.check_output(step, executable="bash", input=typed, text=True, cwd=tmp_path)
     assert tuple(json.loads(printed)) == expected
+
+
+def test_under_prterun_only_an_mpi_with_pmix_is_believed_that_it_is_alone(set_variables):
+    set_variables(PLACES["prterun"][0])
+    refusals.check_size(placement(), refusals.Library("Open MPI", (5, 0, 11), ""), 1)
+    with pytest.raises(refusals.LauncherError, match="Use the mpiexec of Intel MPI"):
+        refusals.check_size(placement(), refusals.Library("Intel MPI", (2021, 19), ""), 1)
