@@ -36,10 +36,11 @@ class OpenCLModule(Module):
         self._signatures = {signature.name: signature for signature in source.signatures}
         self._program: Any = None
         self._max_lanes, self._local_memory = 1, 0
-        # Division and roots then round as on the host, which quantizers rely on.
+        # Division and roots then round as on the host, which quantizers rely on. See grids.inc.
         rounding = device.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         is_exact = device.handle.single_fp_config & rounding
-        self._options = "-w -cl-fp32-correctly-rounded-divide-sqrt" if is_exact else "-w"
+        division = "-cl-fp32-correctly-rounded-divide-sqrt" if is_exact else "-DROUGH_DIVISION"
+        self._options = f"-w {division}"
         self._takes_shortcuts = device.is_pocl and source.is_ours
         if self._takes_shortcuts and device.traits.kernel_shape == "gpu":
             # That shape runs on a CPU only to be checked, and optimizing is most of its cost.

@@ -1,12 +1,14 @@
 """A quick part of `make check-runtimes`: the rows in which Mesa and Intel differ most from PoCL."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
 
 from jarilo.devices.source import KERNELS, without_comments
 from tests import private_runtimes
+from tests.kernels import rows
 
 CHECK = """\
 import sys
@@ -59,6 +61,19 @@ def test_float64_rotations_fit_the_least_local_memory_that_opencl_allows():
     assert output_of("rusticl", FITTING_PAGES).split() == ["[]", "[]", "True"]
 
 
+@pytest.mark.parametrize("is_corrected", [True, False])
+def test_quantizers_choose_numpys_codes_where_division_is_rough(tmp_path, is_corrected):
+    """Every CPU divides exactly, so this divides as Mesa does on a GPU."""
+    path = shutil.copytree(KERNELS, tmp_path / "rough") / "common/grids.inc"
+    text, count = re.subn(r"([a)]) / b;", r"\1 * (1 / b);", path.read_text("utf-8"))
+    assert count == 2, "grids.inc has changed: plant this anew"
+    path.write_text(text, "utf-8")
+    names = [name for name in rows.ROWS if re.match(r"quantizer (natural|uniform\(11)", name)]
+    options = {"PYOPENCL_BUILD_OPTIONS": "-DROUGH_DIVISION"} if is_corrected else {}
+    outcome = rows.run(names, "Portable", "gpu", kernels=tmp_path / "rough", **options)
+    assert bool(outcome.complaints) != is_corrected, outcome.complaints
+
+
 def files_with(pattern):
     files = (path for path in KERNELS.glob("*/*") if path.is_file())
     return {x.name for x in files if re.search(pattern, without_comments(x.read_text("utf-8")))}
@@ -66,7 +81,7 @@ def files_with(pattern):
 
 def test_fma_is_called_only_where_one_rounding_matters():
     """Some compilers emulate it, so products use MAD. The probe's shows that builtins link."""
-    assert files_with(r"\bfma\(") == {"activate.inc", "probe.inc"}
+    assert files_with(r"\bfma\(") == {"activate.inc", "grids.inc", "probe.inc"}
 
 
 def test_no_kernel_multiplies_by_zero_to_find_infinities():

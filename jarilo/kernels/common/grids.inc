@@ -14,6 +14,16 @@
 FUNCTION realv at_most(realv x, real limit) { return x < limit ? x : SPLAT(limit); }
 FUNCTION realv at_least(realv x, real limit) { return x > limit ? x : SPLAT(limit); }
 
+// a / b, rounded as numpy does it. OpenCL lets a float quotient be 2.5 last places off, and Mesa's
+// drivers for GPUs multiply by a reciprocal. That would move codes, and a level off zero.
+FUNCTION realv quotient(realv a, realv b) {
+    realv rough = a / b;
+#if defined(ROUGH_DIVISION) && sizeof_dtype == 4 && VECTOR == 1
+    if (fabs(rough) < INFINITY) return rough + fma(-rough, b, a) / b;
+#endif
+    return rough;
+}
+
 // Oclgrind 21.10 gets the min and max of a vector and a scalar wrong.
 FUNCTION intv int_at_most(intv x, int limit) { return min(x, (intv)(limit)); }
 FUNCTION intv int_at_least(intv x, int limit) { return max(x, (intv)(limit)); }
@@ -63,14 +73,16 @@ FUNCTION Range range_of(realv low, realv high) {
 }
 
 FUNCTION realv steps_into(Range range, realv x, real levels) {
-    realv share = (x * range.inverse_unit - range.low) / (range.span > 0 ? range.span : SPLAT(1));
+    realv span = range.span > 0 ? range.span : SPLAT(1);
+    realv share = quotient(x * range.inverse_unit - range.low, span);
     return at_most(at_least(share * levels, 0), levels);
 }
 
 FUNCTION realv value_in(Range range, realv steps, real levels) {
     // This limit is never reached. It keeps the product from being fused with the sum, which would
     // move a level off zero.
-    realv value = (at_most(steps / levels * range.span, REAL_MAX) + range.low) * range.unit;
+    realv offset = at_most(quotient(steps, SPLAT(levels)) * range.span, REAL_MAX);
+    realv value = (offset + range.low) * range.unit;
     return at_least(at_most(value, REAL_MAX), -REAL_MAX);
 }
 

@@ -54,6 +54,8 @@ FUNCTION Range range_at(int index, GLOBAL const real* lows, int channels) {
     return range_of(load_whole(low), load_whole(high));
 }
 
+FUNCTION realv share_of(realv x, real whole) { return quotient(fabs(x), SPLAT(whole)); }
+
 FUNCTION intv code_of(Grid grid, realv x, realv uniforms) {
     real levels = grid.levels, norm = grid.scale > 0 ? grid.scale : 1;
     switch (grid.scheme) {
@@ -61,10 +63,11 @@ FUNCTION intv code_of(Grid grid, realv x, realv uniforms) {
     case UNIFORM:
     case SUBTRACTIVE: return round_at_random(steps_into(grid.range, x, levels), uniforms);
     case DITHER:
-        return signed_code(round_at_random(at_most(fabs(x) / norm * levels, levels), uniforms), x);
-    case NATURAL_DITHER:
-        return signed_code(power_level(at_most(fabs(x) / norm, 1), BIAS - grid.levels, uniforms),
+        return signed_code(round_at_random(at_most(share_of(x, norm) * levels, levels), uniforms),
                            x);
+    case NATURAL_DITHER:
+        return signed_code(power_level(at_most(share_of(x, norm), 1), BIAS - grid.levels,
+                                       uniforms), x);
     case SIGN: return one_if(x < 0);
     case SHORT_FLOAT: return float_code(shifted(x, grid.shift), grid.levels);
     case NATURAL:
@@ -80,7 +83,8 @@ FUNCTION realv value_of(Grid grid, intv code, realv uniforms) {
     case UNIFORM: return value_in(grid.range, to_realv(code), levels);
     case SUBTRACTIVE: return value_in(grid.range, to_realv(code) + uniforms - REAL(0.5), levels);
     case DITHER:
-        return with_sign(to_realv(int_at_most(code >> 1, grid.levels)) / levels * grid.scale, code);
+        return with_sign(share_of(to_realv(int_at_most(code >> 1, grid.levels)), levels) *
+                         grid.scale, code);
     case NATURAL_DITHER:
         return with_sign(power_of_level(code >> 1, BIAS - grid.levels, grid.levels) * grid.scale,
                          code);
