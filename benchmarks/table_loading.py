@@ -2,13 +2,13 @@
 
     python -m benchmarks.table_loading [--rows N] [--columns N] [--kind KIND]
 
-A quarter, half and all of the rows are read, each time in a new process, and imports are not timed.
-The status is 1 if a table takes over twice pandas' time, or grows faster than its size.
-It needs a Unix.
+A quarter of the rows are read, and then all: by `read_table`, by that with splits, and by pandas.
+They take turns, each time in a new process. The best time counts, without imports, since a virtual
+machine is slow to give out new memory. The status is 1 if loading takes over twice pandas' time, or
+if a cost grows faster than the table. It needs a Unix.
 """
 
 import argparse
-import importlib
 import multiprocessing
 import resource
 import sys
@@ -17,15 +17,20 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas
+
+from jarilo.data import read_table
 
 KINDS = ("plain", "commas", "dates", "gaps", "quoted", "regression", "whole")
+READERS = ("read_table", "with splits", "pandas.read_csv")
 BLOCK_ROWS = 10_000
+REPEATS = 3
 MOST_TIME_OF_PANDAS = 2
 MOST_GROWTH_PER_ROW = 1.25  # from the smallest table to the largest
 
 
 def write_table(path: Path, rows: int, columns: int, kind: str) -> None:
-    """One block of rows comes again and again, but with other first cells, so none is a copy."""
+    """One block of rows comes again and again, but with other first cells, so few are copies."""
     random = np.random.default_rng(0)
     form, scale = ("%d", 1000) if kind == "whole" else ('"%.6g"' if kind == "quoted" else "%.6g", 1)
     cells = np.char.mod(form, scale * random.normal(size=(BLOCK_ROWS, columns - 1))).astype(object)
@@ -47,17 +52,12 @@ def write_table(path: Path, rows: int, columns: int, kind: str) -> None:
 
 def measure(reader: str, path: Path, kind: str) -> tuple[float, float]:
     """The seconds, and the megabytes by which the process's peak grows."""
-    import pandas
-
-    from jarilo.data import read_table
-
-    importlib.import_module("jarilo.data.tables.learning")
     unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
     start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if reader == "jarilo":
-        read_table(path, validation=0.1, test=0.2)
-    else:
+    if reader == "pandas.read_csv":
         pandas.read_csv(path, **({"sep": ";", "decimal": ","} if kind == "commas" else {}))
+    else:
+        read_table(path, **({"validation": 0.1, "test": 0.2} if reader == "with splits" else {}))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.perf_counter() - start, (peak - before) / unit
 
@@ -68,26 +68,21 @@ def main() -> None:
     parser.add_argument("--columns", type=int, default=50)
     parser.add_argument("--kind", choices=KINDS, default="plain")
     options, per_row = parser.parse_args(), []
-    print("     rows   text |  read_table    | pandas.read_csv | ratio of times")
-    with tempfile.TemporaryDirectory() as folder:
-        for rows in (options.rows // 4, options.rows // 2, options.rows):
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["pandas", "jarilo.data.tables.learning"])
+    with tempfile.TemporaryDirectory() as folder, processes.Pool(1, maxtasksperchild=1) as pool:
+        for rows in (options.rows // 4, options.rows):
             write_table(path := Path(folder, "table.csv"), rows, options.columns, options.kind)
-            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-                ours = pool.apply(measure, ("jarilo", path, options.kind))
-                theirs = pool.apply(measure, ("pandas", path, options.kind))
-            costs = " | ".join(
-                f"{seconds:4.1f} s {peak:4.0f} MB" for seconds, peak in (ours, theirs)
-            )
-            ratio = ours[0] / theirs[0]
-            print(f"{rows:9,} {path.stat().st_size / 1e6:3.0f} MB | {costs}  | {ratio:.2f}")
-            per_row.append(np.divide(ours, rows))
-    growth = per_row[-1] / per_row[0]
-    print(
-        "With four times the rows, each takes {:.2f} of the time and {:.2f} of the memory".format(
-            *growth
-        )
-    )
-    sys.exit(int(ratio > MOST_TIME_OF_PANDAS or growth.max() > MOST_GROWTH_PER_ROW))
+            turns = [(reader, path, options.kind) for reader in READERS * REPEATS]
+            costs = np.reshape(pool.starmap(measure, turns, 1), (REPEATS, -1, 2)).min(0)
+            ratios = costs[:, 0] / costs[-1, 0]
+            print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB of text")
+            for reader, (seconds, peak), ratio in zip(READERS, costs, ratios, strict=True):
+                print(f"  {reader:16} {seconds:5.2f} s {peak:5.0f} MB {ratio:5.2f} of pandas' time")
+            per_row.append(costs[:-1] / rows)
+    times, memory = (per_row[1] / per_row[0]).max(0)
+    print(f"In the larger table, a row takes {times:.2f} of the time, {memory:.2f} of the memory")
+    sys.exit(int(ratios.max() > MOST_TIME_OF_PANDAS or max(times, memory) > MOST_GROWTH_PER_ROW))
 
 
 if __name__ == "__main__":

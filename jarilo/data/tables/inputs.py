@@ -48,13 +48,7 @@ def as_inputs(table: Table, places: Iterable[int], numbers: Numbers, schema: Sch
         parts.append((values, column.categories))
     if filled:
         table.warn(f"gaps are filled with the training median: {listed(filled)}")
-    samples = side_by_side(parts)
-    return samples if samples.size > _MOST_VALUES_COPIED else samples[:]
-
-
-def side_by_side(parts: list[tuple[NDArray[Any], tuple[str, ...] | None]]) -> LazySamples:
-    """Each part is numbers, or places among its categories, which get an input each."""
-    *starts, width = accumulate((len(x) if x else 1 for _, x in parts), initial=0)
+    *starts, width = accumulate((len(x.input_names) for x in schema.columns), initial=0)
 
     def read(rows: NDArray[Any]) -> NDArray[Any]:
         inputs = np.zeros((width, len(rows)))
@@ -66,7 +60,8 @@ def side_by_side(parts: list[tuple[NDArray[Any], tuple[str, ...] | None]]) -> La
                 inputs[start] = values[rows]
         return np.ascontiguousarray(inputs.T)
 
-    return LazySamples(read, np.arange(len(parts[0][0])), (width,), np.float64)
+    samples = LazySamples(read, np.arange(len(table)), (width,), np.float64)
+    return samples if samples.size > _MOST_VALUES_COPIED else samples[:]
 
 
 def _category_numbers(

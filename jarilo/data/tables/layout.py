@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jarilo import validation
 from jarilo.data.names import counted, folded, listed
 from jarilo.data.schema import Schema
-from jarilo.data.tables.numbers import are_numbers, is_gap, is_number, value_of
+from jarilo.data.tables.numbers import are_numbers, is_gap, is_number, shown_mark, value_of
 from jarilo.data.tables.table import HEAD_ROWS
 from jarilo.errors import JariloValueError
 
@@ -44,6 +44,7 @@ class Layout(NamedTuple):
     headings: list[str]
     first_line: int
     length: int
+    fractions: set[int]  # columns that start as measurements with a decimal point
 
 
 def fault(path: Path, line: int, cause: str) -> JariloValueError:
@@ -97,7 +98,10 @@ def find_layout(
     if (series := _place_of_series(headings)) is not None:
         logger.warning("%s: of the two columns named 0, the one apart is called 'label'", path)
         headings[series] = "label"
-    return Layout(separator, has_header, headings, below[0].line, max(_usual(below)[1], width))
+    heads = zip(*(row.cells for row in below if len(row.cells) >= width), strict=False)
+    fractions = {n for n, x in enumerate(heads) if len({*x}) > 100 and shown_mark(x[:9]) == "."}
+    length = max(_usual(below)[1], width)
+    return Layout(separator, has_header, headings, below[0].line, length, fractions)
 
 
 def rows_in(lines: list[str], separator: str) -> list[Row]:

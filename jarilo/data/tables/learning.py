@@ -1,8 +1,10 @@
 """Learning a table's schema, once, and making a Dataset of its rows."""
 
 import logging
+import os
 import re
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,11 +15,11 @@ from numpy.typing import NDArray
 from jarilo.data.dataset import Dataset, Split
 from jarilo.data.encoding import is_constant
 from jarilo.data.holdout import find_copies, hold_out
-from jarilo.data.lazy import LazySamples, subset
+from jarilo.data.lazy import subset
 from jarilo.data.names import counted, in_order, listed
 from jarilo.data.schema import Column, Schema
 from jarilo.data.tables import Columns, labels
-from jarilo.data.tables.inputs import as_inputs, side_by_side
+from jarilo.data.tables.inputs import as_inputs
 from jarilo.data.tables.numbers import Numbers, category_key, holds_numbers, is_gap, read_numbers
 from jarilo.data.tables.sources import open_table
 from jarilo.data.tables.table import Table
@@ -73,7 +75,7 @@ def read_labelled(path: Any, *, parts_copies: bool = False, **settings: Any) -> 
     columns = survey.useful(places, trend)
     shares, copies = {name: settings[name] for name in ("validation", "test", "seed")}, None
     if (shares["validation"] or shares["test"]) and not parts_copies:
-        copies = find_copies(survey.cells(columns).subset(rows))
+        copies = survey.copies(columns, rows)
     splits = hold_out(len(rows), strata, **shares, copies=copies)
     columns = survey.fitted(columns, rows[splits["train"]])
     schema = Schema(
@@ -152,28 +154,38 @@ class Survey(NamedTuple):
             raise self.table.error("there is no column to learn from")
         return columns
 
-    def cells(self, columns: dict[int, Column]) -> LazySamples:
-        """A number for each cell of those columns: a copy of a row may differ in the others."""
+    def copies(self, columns: dict[int, Column], rows: NDArray[Any]) -> NDArray[Any] | None:
+        """As `find_copies`. A copy of a row may differ in the columns that are left out."""
         places = [place for place in columns if not columns[place].is_constant] or columns
         codes = {x: self.table.spellings(x)[1] for x in places if columns[x].categories}
-        return side_by_side([((self.numbers | codes)[place], None) for place in places])
+        parts, keys = [(self.numbers | codes)[x] for x in places], np.zeros(len(self.table), "u8")
+        for values in parts:  # Hashing by columns is several times as fast as by rows.
+            keys ^= (values + 0.0).view("u8")
+            keys *= 0x9E3779B97F4A7C15
+            keys ^= keys >> 32
+        _, firsts, groups = np.unique(keys[rows], return_index=True, return_inverse=True)
+        if len(firsts) <= _MOST_CATEGORIES:  # So few may recur by chance.
+            return find_copies(np.column_stack(parts)[rows])
+        return None if len(firsts) == len(rows) else firsts[groups]
 
     def fitted(self, columns: dict[int, Column], train: NDArray[Any]) -> dict[int, Column]:
         """With the medians and the categories of the `train` rows."""
-        for place, column in columns.items():
-            if column.categories:
-                cells, codes = self.table.spellings(place)
-                found = self._categories([cells[code] for code in np.unique(codes[train])])
-                columns[place] = replace(column, categories=found)
-                continue
-            values = np.sort(self.numbers[place][train])  # Far faster than numpy's median
-            known = np.count_nonzero(~np.isnan(values))
-            median = float(values[(known - 1) // 2] / 2 + values[known // 2] / 2)
-            unlearnt = replace(column, is_constant=True)
-            columns[place] = replace(column, fill=median) if known else unlearnt
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            fitted = threads.map(partial(self._fitted, train), columns, columns.values())
+            columns = dict(zip(columns, fitted, strict=True))
         if texts := [f"{x.name!r} ({len(x.categories)})" for x in columns.values() if x.categories]:
             self.table.warn(f"text becomes an input for each category in {listed(texts)}")
         return columns
+
+    def _fitted(self, train: NDArray[Any], place: int, column: Column) -> Column:
+        if column.categories:
+            cells, codes = self.table.spellings(place)
+            seen = [cells[code] for code in np.unique(codes[train])]
+            return replace(column, categories=self._categories(seen))
+        (values := self.numbers[place][train]).sort()  # Far faster than numpy's median
+        if not (known := int(np.searchsorted(values, np.nan))):
+            return replace(column, is_constant=True)
+        return replace(column, fill=float(values[(known - 1) // 2] / 2 + values[known // 2] / 2))
 
     def _column(self, place: int) -> Column | str:
         """The column, or why it is of no use."""

@@ -104,15 +104,15 @@ def read_numbers(
 
     If no cell does, 1.234 or 1,234 is a fraction if it has the `usual` mark, and else ambiguous.
     """
-    texts = [place for place in places if table.columns[place].type == "string"]
-    mark = mark or _shown_mark(cell for place in texts for cell in table.head(place))
+    texts = [x for x in places if table.separator or table.columns[x].type == "string"]
+    mark = mark or shown_mark(cell for place in texts for cell in table.head(place))
     # Semicolons are the sign of a country where 1.234 may be over a thousand.
     usual = mark or usual or (None if table.separator == ";" else ".")
     with ThreadPoolExecutor(arrow.cpu_count()) as threads:
         plain = threads.map(partial(_read_plainly, table, usual), places)
         columns = dict(zip(places, plain, strict=True))
     left = [place for place in places if columns[place] is None]
-    if not mark and (shown := _shown_mark(cell for x in left for cell in table.spellings(x)[0])):
+    if not mark and (shown := shown_mark(cell for x in left for cell in table.spellings(x)[0])):
         return read_numbers(table, places, shown)
     columns |= {place: _read_closely(table, place, mark, usual) for place in left}
     for place, values in columns.items():
@@ -144,7 +144,7 @@ def _with_points(cells: Any) -> Any:
     return arrow.Array.from_buffers(cells.type, len(cells), [*others, swapped], offset=cells.offset)
 
 
-def _shown_mark(cells: Iterable[str]) -> str | None:
+def shown_mark(cells: Iterable[str]) -> str | None:
     marked = (cell for cell in cells if "." in cell or "," in cell)
     readable = ([mark for mark in MARKS if value_of(cell, mark) is not None] for cell in marked)
     votes = Counter(islice((marks[0] for marks in readable if len(marks) == 1), _ENOUGH_CELLS))

@@ -53,14 +53,14 @@ def open_table(
 
 def _contents(path: Path) -> bytes:
     """A small gzip file may unpack to any length."""
-    contents, line_start = io.BytesIO(), 0
+    contents, line_start, most = io.BytesIO(), 0, 3 * memory_budget()
     with unpacked(path) as file:
         while contents.write(chunk := file.read(MAX_LINE // 32)):
             if re.search(b"[\n\r\x15]", chunk):  # The last starts a page of Parquet.
                 line_start = contents.tell()
             if contents.tell() - line_start > MAX_LINE:
                 raise JariloValueError(f"{path} has a line of over {MAX_LINE:,} bytes")
-            if contents.tell() > 3 * memory_budget():
+            if contents.tell() > most:
                 raise JariloValueError(f"{path} is too large for the memory: save it as NPY")
     return contents.getvalue()
 

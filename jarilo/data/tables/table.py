@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as arrow
 from numpy.typing import NDArray
 from pyarrow import compute
@@ -71,9 +72,10 @@ class Table:
             return int(name) - 1
         raise self.error(f"there is no column {column!r}, only {listed(self.names)}")
 
-    def texts(self, place: int, rows: slice = slice(None)) -> Any:
+    def texts(self, place: int, rows: Any = slice(None)) -> Any:
         """The cells as a CSV file would have them."""
-        cells = self.columns[place][rows]
+        cells = self.columns[place]
+        cells = cells[rows] if isinstance(rows, slice) else cells.filter(rows)
         with suppress(arrow.ArrowException):
             texts = cells.cast("string").fill_null("")
             if arrow.types.is_timestamp(cells.type):
@@ -95,9 +97,6 @@ def converted(cells: Any, kind: Any) -> NDArray[Any] | None:
     with suppress(arrow.ArrowException):
         cells[:HEAD_ROWS].cast(kind)  # To fail on a whole column is slow.
         cells = cells.cast(kind, safe=False)
-        return (
-            (cells if kind == "float64" else cells.cast("int64"))
-            .to_numpy()
-            .astype(float, copy=False)
-        )
+        chunks = (cells if kind == "float64" else cells.cast("int64")).chunks
+        return np.concatenate([[], *(chunk.to_numpy(zero_copy_only=False) for chunk in chunks)])
     return None

@@ -7,6 +7,7 @@ import pytest
 
 from jarilo import JariloError
 from jarilo.data import read_table
+from jarilo.data.tables import delimited
 from tests.data.tables.clean_table import CLEAN, INPUTS, SEMICOLONS, as_text, each_line
 
 FORMS = {
@@ -239,3 +240,16 @@ def test_a_long_cell(saved, cell):
 def test_a_lone_accent_is_read_wherever_it_is(saved, encoding, before):
     text = "x,y\n" + "1,tea\n" * (2 + before) + "2,café\n"
     assert read_table(saved(text.encode(encoding))).classes.tolist() == ["café", "tea"]
+
+
+@pytest.mark.parametrize("odd", ["7.5", "", "NA", "n/a", '"1,200.5"'])
+def test_a_file_that_is_read_in_parts(saved, monkeypatch, caplog, odd):
+    monkeypatch.setattr(delimited, "_PART_BYTES", 50)
+    values = np.random.default_rng(0).normal(size=300).tolist()
+    rows = [(x, '"two\nlines"' if n % 9 == 8 else "one", "ab"[n % 2]) for n, x in enumerate(values)]
+    text = as_text("Title\nx,c,y", [*rows, ["", "", ""], [odd, "one", "a"], [1, "one", ""]])
+    last = {"7.5": 7.5, '"1,200.5"': 1200.5}.get(odd, np.median(values))
+    data = read_table(saved(text))
+    assert data.schema.input_names == ["x", "c=one", "c=two\nlines"]
+    assert data.train.inputs[:, 0].tolist() == [*values, last]
+    assert "with no 'y' (line 338)" in caplog.text
