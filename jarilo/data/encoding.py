@@ -189,7 +189,8 @@ class Encoding:
         if schema is None or self.schema is None:
             return
         ours, theirs = self.schema.input_names, schema.input_names
-        if list(map(folded, ours)) != list(map(folded, theirs)):
+        # Release 0.1 took the # off a first heading.
+        if len({tuple(folded(x).removeprefix("# ") for x in side) for side in (ours, theirs)}) > 1:
             raise JariloValueError(
                 f"the model has learnt from the inputs {listed(ours)}, "
                 f"but this table gives {listed(theirs)}"

@@ -44,7 +44,7 @@ class Layout(NamedTuple):
     headings: list[str]
     first_line: int
     length: int
-    fractions: set[int]  # columns that start as measurements with a decimal point
+    fractions: set[int]  # of decimal points; never the last column, whose text shows a blank row
 
 
 def fault(path: Path, line: int, cause: str) -> JariloValueError:
@@ -98,7 +98,7 @@ def find_layout(
     if (series := _place_of_series(headings)) is not None:
         logger.warning("%s: of the two columns named 0, the one apart is called 'label'", path)
         headings[series] = "label"
-    heads = zip(*(row.cells for row in below if len(row.cells) >= width), strict=False)
+    heads = zip(*(row.cells[: width - 1] for row in below if len(row.cells) >= width), strict=False)
     fractions = {n for n, x in enumerate(heads) if len({*x}) > 100 and shown_mark(x[:9]) == "."}
     length = max(_usual(below)[1], width)
     return Layout(separator, has_header, headings, below[0].line, length, fractions)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.dataset import Dataset, Split
+from jarilo.data.dataset import SPLIT_NAMES, Dataset, Split
 from jarilo.data.encoding import is_constant
 from jarilo.data.holdout import find_copies, hold_out
 from jarilo.data.lazy import subset
@@ -85,7 +85,7 @@ def read_labelled(path: Any, *, parts_copies: bool = False, **settings: Any) -> 
     inputs = as_inputs(table, columns, numbers, schema)
     logger.info(
         "%s: %s rows, with %s. %r is learnt by %s%s",
-        *(table.source, ", ".join(f"{len(x):,} {name}" for name, x in splits.items())),
+        *(table.source, ", ".join(f"{len(splits[x]):,} {x}" for x in SPLIT_NAMES if x in splits)),
         *(counted(inputs.shape[1], "input"), names[target]),
         task if classes is None else f"{task} into {listed(classes)}",
         "" if settings["task"] else " (label and task change that)",

@@ -169,3 +169,8 @@ def test_the_order_of_day_and_month_is_learnt_or_given_but_never_guessed(saved):
 @pytest.mark.parametrize("cells", [("1.2.3", "1.10.2"), ("May", "June"), ("3-4", "10-12")])
 def test_other_text_is_no_date(saved, cells):
     assert read_table(saved("c,y\n{},1.5\n{},2\n".format(*cells))).input_shape == (2,)
+
+
+def test_a_row_of_gaps_among_many_fractions_is_still_a_row(saved):
+    text = "x\n" + "".join(f"{n}.5\n" for n in range(150)) + "NA\n"
+    assert for_model(saved, text, "x,y\n1,a\n2,b\n").inputs[-2:].tolist() == [[149.5], [1.5]]
