@@ -63,6 +63,13 @@ _UPDATES: dict[str, Callable[[], Update]] = {
 }
 
 
+def _bounded_lans() -> Update:
+    """As a workflow sets it up."""
+    update = LANSUpdate(None, learning_rate=_RATES, lower_bound="auto", upper_bound="auto")
+    update.norm_decay = 0.5
+    return update
+
+
 def _steps(
     make: Callable[[], Update],
     trial: Trial,
@@ -134,6 +141,10 @@ CASES = [
         "lamb update on tiny, zero and huge gradients",
         partial(_steps, partial(LAMBUpdate, None, learning_rate=_RATES), scales=(1e-30, 0, 1e18)),
         SINGLE,
+    ),
+    Case(
+        "lans update with bounds and a decaying norm",
+        partial(_steps, _bounded_lans, scales=(0, 1, 0.1, np.nan, 0.1, 0, 3)),
     ),
     *(Case(f"{name} update", partial(_steps, make)) for name, make in _UPDATES.items()),
     *(

@@ -46,9 +46,13 @@ FUNCTION Directions directions_of(Rule rule, realv g, realv m, realv v, realv w)
 }
 
 #if NESTEROV
-// 1 / |gradient|, as two factors.
+#define LOG_OF_ZERO REAL(-1000.0)
+
+// 1 / |gradient|, as two factors. With a decay, it is that of the longest recent gradient, whose
+// logarithm `log_norms` keeps.
 KERNEL void lans_normalizers(GLOBAL const int* first_chunks, GLOBAL const real* settings,
-                             GLOBAL const real* peaks, GLOBAL const real* squares,
+                             GLOBAL const int* status, GLOBAL const real* peaks,
+                             GLOBAL const real* squares, GLOBAL real* log_norms,
                              GLOBAL real* normalizers) {
     SHARED real scratch[LANES];
     const int tensor = GROUP, begin = first_chunks[tensor], end = first_chunks[tensor + 1];
@@ -57,6 +61,13 @@ KERNEL void lans_normalizers(GLOBAL const int* first_chunks, GLOBAL const real* 
         normalizers += 2 * tensor;
         normalizers[0] = norm.scale;
         normalizers[1] = norm.root > 0 ? SETTING(GRADIENT_SIGN, tensor) / norm.root : 0;
+        const real decay = SETTING(NORM_DECAY, tensor);
+        if (decay > 0 && !status[MASKED]) {
+            const real own = norm.root > 0 ? log(norm.root) - log(norm.scale) : LOG_OF_ZERO;
+            const real longest = fmax(own, log_norms[tensor] + log(decay));
+            log_norms[tensor] = longest;
+            normalizers[1] *= exp(own - longest);
+        }
     }
 }
 #endif

@@ -22,6 +22,14 @@ def norm(values: Values) -> float:
     return float(peak) * _plain_norm(values / peak) if peak else 0.0
 
 
+def log_norm(values: Values) -> float:
+    """Minus infinity if all are zero."""
+    if (length := _moderate_norm(values)) is not None:
+        return math.log(length)
+    peak = np.abs(values).max(initial=0)
+    return math.log(peak) + math.log(_plain_norm(values / peak)) if peak else -math.inf
+
+
 def scaled_to(values: Values, length: float) -> Values:
     """Give `values` this length, in place, unless all are zero."""
     if (own := _moderate_norm(values)) is None:

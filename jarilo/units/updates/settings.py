@@ -40,6 +40,10 @@ def number(**bounds: float) -> Check:
     return lambda name, value: validation.number(name, value, **bounds)
 
 
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
 def limit(name: str, value: Any) -> float | None:
     """A positive number, or None for no limit."""
     return None if value is None else validation.number(name, value, above=0)

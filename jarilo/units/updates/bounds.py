@@ -1,0 +1,49 @@
+"""Bounds on the length that LAMB and LANS take a tensor to have.
+
+Their step is a share of that length. Unbounded, noise makes a tensor longer and so its steps, until
+it grows exponentially; and a tensor that starts at zero hardly moves.
+"""
+
+import math
+from typing import Any, Literal
+
+from jarilo.devices import Shape
+from jarilo.errors import JariloValueError
+from jarilo.units.updates.settings import limit
+
+Bound = float | Literal["auto"] | None
+
+# For biases and norms' scales: the root mean square of the values.
+VECTOR_SIZES = 0.1, 0.3
+# For matrices: multiples of a fresh layer's length.
+MATRIX_LENGTHS = 1.0, 2.0
+
+
+def checked(name: str, value: Any) -> Bound:
+    return "auto" if isinstance(value, str) and value == "auto" else limit(name, value)
+
+
+def check_order(lower: Bound, upper: Bound) -> None:
+    if isinstance(lower, float) and isinstance(upper, float) and lower > upper:
+        raise JariloValueError(f"lower_bound {lower} is above upper_bound {upper}")
+
+
+def for_shape(shape: Shape, lower: Bound, upper: Bound) -> tuple[float, float]:
+    """A bound that is a number holds, and an automatic one gives way to it."""
+    least, most = _automatic(shape)
+    low, high = (None if isinstance(x, str) else x for x in (lower, upper))
+    return (
+        min(least, high or math.inf) if lower == "auto" else low or 0,
+        max(most, low or 0) if upper == "auto" else high or math.inf,
+    )
+
+
+def _automatic(shape: Shape) -> tuple[float, float]:
+    size = math.prod(shape)
+    if len(shape) < 2 or not size:
+        unit, (least, most) = math.sqrt(size), VECTOR_SIZES
+    else:
+        # Fresh weights have the variance 1 / (3 fan-in). The longer side stands for the fan-in, so
+        # that the layout does not matter.
+        unit, (least, most) = math.sqrt(min(shape[0], size // shape[0]) / 3), MATRIX_LENGTHS
+    return least * unit, most * unit
