@@ -129,6 +129,8 @@ def _metadata(last: Layer, encoding: Encoding | None, loss: Loss) -> dict[str, A
         facts["output_names"] = prediction.output_names(last, encoding, loss)
     if encoding is not None and encoding.crop:
         facts["crop"] = True
+    if encoding is not None and encoding.levels:
+        facts["value_range"] = encoding.levels
     return facts
 
 
