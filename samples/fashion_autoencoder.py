@@ -12,7 +12,7 @@ def workflow(data: str | None = None) -> StandardWorkflow:
         input_shape=(28, 28, 1),
         data=fashion_mnist(data).without_targets(),
         epochs=2,
-        lr={"lans": 0.02, "lamb": 0.02, "adamw": 0.015, "sgd": 0.0002},
+        lr={"adamw": 0.015, "sgd": 0.0002},
     )
     halving: dict[str, Any] = {"kx": 4, "ky": 4, "sliding": 2, "padding": 1}
     x = Conv(wf, n_kernels=32, **halving, activation="relu")(wf.input)

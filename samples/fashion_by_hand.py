@@ -37,4 +37,5 @@ class TiedAutoencoder(TrainingWorkflow):
 
 
 def workflow(data: str | None = None) -> TiedAutoencoder:
-    return TiedAutoencoder(data=fashion_mnist(data).without_targets(), optimizer="sgd", lr=0.002)
+    pictures = fashion_mnist(data).without_targets()
+    return TiedAutoencoder(data=pictures, epochs=1, optimizer="sgd", lr=0.002)

@@ -10,7 +10,7 @@ def workflow(data: str | None = None) -> StandardWorkflow:
         input_shape=(28, 28, 1),
         data=fashion_mnist(data),
         epochs=5,
-        lr={"lans": 0.01, "lamb": 0.01, "adamw": 0.002, "sgd": 0.05},
+        lr={"adamw": 0.002, "sgd": 0.05},
         weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
     )
     x = All2All(wf, outputs=512, activation="relu")(wf.input)

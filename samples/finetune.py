@@ -46,7 +46,7 @@ def workflow(
         epochs=min(max(10_000 // count, 3), 10),
         batch_size=min(max(count // 8, 8), 32),
         optimizer="adamw",
-        lr={"adamw": 0.001, "lans": 0.02, "lamb": 0.02, "sgd": 0.02},
+        lr={"adamw": 0.001, "sgd": 0.02},
         weights_decay={"adamw": 0.01, "lans": 0.01, "lamb": 0.01, "sgd": 0.0001},
     )
     resnet18(wf, images.outputs)

@@ -36,7 +36,7 @@ def workflow(
         data=images.augmented(flip=flip, shift=side // 16 if shift is None else shift),
         epochs=min(max(200_000 // count, 5), 20),
         batch_size=min(max(count // 16, 8), 64),
-        lr={"lans": 0.01, "lamb": 0.01, "adamw": 0.002, "sgd": 0.01},
+        lr={"adamw": 0.002, "sgd": 0.01},
         weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
     )
     x: Layer = wf.input

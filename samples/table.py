@@ -26,9 +26,8 @@ def workflow(
     wf = StandardWorkflow(
         input_shape=table.input_shape,
         data=table,
-        epochs=min(max(2_000_000 // rows, 3), 30),
         batch_size=min(max(rows // 32, 16), 256),
-        lr={"lans": 0.003, "lamb": 0.003, "adamw": 0.002, "sgd": 0.01},
+        lr={"adamw": 0.002, "sgd": 0.01},
         weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
     )
     x = All2All(wf, outputs=hidden, activation="relu")(wf.input)

@@ -25,5 +25,5 @@ def workflow(data: str | None = None) -> StandardWorkflow:
         data=fashion_mnist(data).without_targets(),
         normalization="standard",
         epochs=1,
-        lr={"sgd": 0.002, "adamw": 0.01, "lamb": 0.05, "lans": 0.05},
+        lr={"sgd": 0.002, "adamw": 0.01},
     )

@@ -10,17 +10,19 @@ from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloVa
 from jarilo.graph import Bool, Unit, Workflow
 from jarilo.storage import State
 from jarilo.units.class_scores import ClassScores
+from jarilo.units.collapse import CollapseCheck
 from jarilo.units.evaluators import Evaluator
 from jarilo.units.loader import FullBatchLoader
 from jarilo.units.stopwatch import Stopwatch
 
 
 class Decision(Unit):
-    """Runs after the evaluator on every minibatch. In training, it reads only at a pass's end.
+    """Runs after the evaluator on every minibatch. In training, it reads only now and then.
 
     `history` gets a record for each epoch. Training is `complete` when the loader is exhausted,
     after `max_epochs`, or when the validation loss has not `improved` for more than
     `fail_iterations` epochs. The test set decides nothing. `gd_skip` is true outside of training.
+    A run whose loss is not finite, or has climbed back to chance to stay, ends in DivergenceError.
 
     With a `group`, scores are over all of its ranks, so that they all decide alike.
     """
@@ -56,6 +58,7 @@ class Decision(Unit):
         self.complete, self.improved, self.gd_skip = Bool(), Bool(), ~loader.training
         self.history: list[dict[str, Any]] = []
         self.stopwatch = Stopwatch()
+        self.collapse = CollapseCheck(loader, evaluator)
         self._record: dict[str, Any] = {}
         self._class_scores = ClassScores(loader, evaluator, group)
         self._samples, self._minibatches = 0, 0
@@ -102,16 +105,22 @@ class Decision(Unit):
             self.stopwatch.stop(self.device)
             scores = self.scores() | ({} if loader.training else self._class_scores.conclude())
             self._record |= {f"{loader.minibatch_class}_{name}": x for name, x in scores.items()}
+            if loader.training:
+                self.collapse.take(self._samples, scores)
             self.evaluator.reset()
             self._samples, self._minibatches = 0, 0
             if loader.training and self.before_judging is not None:
                 self.before_judging()
+        elif loader.step_ended and self.collapse.is_due(self._samples):
+            self.collapse.take(self._samples, self.scores())
         if loader.epoch_ended:
             self.history.append({"epoch": loader.epoch_number, "step": loader.step, **self._record})
             self._record = {}
             self.improved <<= self._epochs_since_best() == 0
             # Another unit may have declared it complete.
             self.complete <<= bool(self.complete) or self._is_complete()
+            if self.complete:
+                self.collapse.conclude()
         if self.observer is not None:
             self.observer()
 
@@ -136,16 +145,19 @@ class Decision(Unit):
         return {
             "history": self.history,
             "pass": [self._samples, self._minibatches],
+            "collapse": self.collapse.state(),
             "stopwatch": self.stopwatch.readings(),
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        state = {"collapse": None, **state}  # Release 0.1 saved none.
         super().restore(state)
         self.history, self._record = [_numbers(record) for record in state["history"]], {}
         self._samples, self._minibatches = (
             validation.integer("a saved count", count, least=0) for count in state["pass"]
         )
         self.stopwatch.restore(state["stopwatch"])
+        self.collapse.restore(state["collapse"], self.history)
         self._class_scores.reset()
         if self.loader.exhausted and self._minibatches:
             raise JariloValueError(

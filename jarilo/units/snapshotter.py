@@ -9,6 +9,7 @@ from jarilo.devices import Array
 from jarilo.errors import JariloTypeError
 from jarilo.graph import Unit, Workflow
 from jarilo.storage import PathLike, State, write_atomically, write_snapshot
+from jarilo.units import fallback
 from jarilo.units.decision import Decision
 
 LAST, BEST, METRICS = "last.safetensors", "best.safetensors", "metrics.jsonl"
@@ -69,9 +70,18 @@ class Snapshotter(Unit):
             if decision.improved:
                 write_snapshot(self.folder / BEST, state)
             write_snapshot(self.folder / LAST, state)
+            self.keep_fallback()
             self.write_metrics()
         if decision.group is not None:
             decision.group.broadcast(None)  # A rank that ran ahead and failed would end the write.
+
+    def keep_fallback(self) -> None:
+        """Until the run is complete, it may have to go back to a snapshot before the last."""
+        assert self.folder is not None
+        if self.decision.complete:
+            fallback.discard(self.folder)
+        else:
+            fallback.keep(self.folder / LAST, self.decision.loader.step, self.decision.collapse)
 
     def write_metrics(self) -> None:
         """Write the whole history, so that a resumed run leaves no gap and no repeat."""

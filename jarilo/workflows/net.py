@@ -61,6 +61,15 @@ def in_order(layers: Sequence[Layer]) -> list[Layer]:
     return ordered
 
 
+def depth(layers: Sequence[Layer]) -> int:
+    """The fewest layers with weights on a path from the input to the output."""
+    depths: dict[Layer, int] = {}
+    for layer in layers:
+        before = min((depths[source] for source in layer.sources), default=0)
+        depths[layer] = before + ("weights" in layer.parameter_names())
+    return depths[layers[-1]]
+
+
 def whole(layers: Sequence[Layer]) -> list[Layer]:
     """`layers` in order. All of them must lie between the input and one output."""
     for layer in layers:

@@ -16,6 +16,7 @@ from jarilo import locks, storage
 from jarilo.data import Dataset, Split
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike, State, read_snapshot, write_atomically
+from jarilo.units import Decision, fallback
 from jarilo.units.snapshotter import BEST, LAST, METRICS, Snapshotter
 from jarilo.workflows.settings import Settings
 
@@ -87,8 +88,18 @@ def begin(folder: PathLike, snapshotter: Snapshotter, saved: State | None) -> No
         storage.remove_partial_files(folder)
         if saved is not None and not (folder / LAST).exists():
             write_atomically(folder / LAST, (folder / BEST).read_bytes())
+        if saved is None:
+            fallback.discard(folder)
+        else:
+            snapshotter.keep_fallback()
         snapshotter.write_metrics()
         (folder / RESULT).unlink(missing_ok=True)
+
+
+def abandon(folder: PathLike, decision: Decision) -> None:
+    """Leave a run that has diverged with its last good snapshot."""
+    with _reaching(folder):
+        fallback.restore(Path(folder, LAST), decision.collapse)
 
 
 def write_result(folder: PathLike, result: Mapping[str, Any]) -> None:

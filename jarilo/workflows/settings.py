@@ -21,9 +21,9 @@ from jarilo.random import MAX_SEED
 from jarilo.storage import PathLike
 from jarilo.units.rates import Schedule, WarmupConstantDecay
 from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
+from jarilo.workflows import defaults
 
 OPTIMIZERS = {"sgd": SGDUpdate, "adamw": AdamWUpdate, "lamb": LAMBUpdate, "lans": LANSUpdate}
-DEFAULT_RATES = {"sgd": 0.01, "adamw": 0.001, "lamb": 0.02, "lans": 0.02}
 FEEDBACKS = ("auto", *RULES)
 COLLECTIVES = ("auto", *collectives.COLLECTIVES)
 # GradientCompressor's keywords of the same names. None leaves it its own default.
@@ -47,7 +47,7 @@ def as_path(name: str, value: Any) -> Path:
 class Settings:
     """The keywords of `fit`. A workflow's constructor takes them too, as its defaults."""
 
-    epochs: int = 1
+    epochs: int | None = None  # by default, from the size of the data
     steps: int | None = None  # takes the place of epochs
     batch_size: int = 128  # the samples of a step
     accumulate: int = 1  # the minibatches into which they are cut
@@ -82,9 +82,10 @@ class Settings:
         def keep(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)
 
-        for name in ("epochs", "batch_size", "accumulate"):
+        for name in ("batch_size", "accumulate"):
             keep(name, validation.integer(name, getattr(self, name)))
         counts = {
+            "epochs": 1,
             "steps": 1,
             "snapshot_every": 1,
             "patience": 0,
@@ -117,7 +118,7 @@ class Settings:
             for optimizer, value in given.items() if isinstance(given, Mapping) else ():
                 validation.choice(f"a key of {name}", optimizer, OPTIMIZERS)
                 validation.number(f"{name} for {optimizer}", value, least=0)
-            self._for_optimizer(name, 0.0)
+            self._for_optimizer(name)
         keep("momentum", validation.number("momentum", self.momentum, least=0, below=1))
         for name in ("shuffle", "resume", "progress", "profile", "tensorboard", "fuse"):
             keep(name, bool(validation.choice(name, getattr(self, name), (True, False))))
@@ -132,21 +133,40 @@ class Settings:
             keep("out", as_path("out", self.out))
 
     @property
+    def given_rate(self) -> float | None:
+        return self._for_optimizer("lr")
+
+    @property
     def rate(self) -> float:
-        return self._for_optimizer("lr", DEFAULT_RATES[self.optimizer])
+        """A default may depend on the run's length, which `completed` settings know."""
+        given = self.given_rate
+        return defaults.rate(self.optimizer, self.steps or 1) if given is None else given
 
     @property
     def decay(self) -> float:
-        return self._for_optimizer("weights_decay", 0.0)
+        return self._for_optimizer("weights_decay") or 0.0
 
     @property
     def compressor_options(self) -> dict[str, Any]:
         return {name: x for name in COMPRESSOR_OPTIONS if (x := getattr(self, name)) is not None}
 
-    def _for_optimizer(self, name: str, default: float) -> float:
+    def _for_optimizer(self, name: str) -> float | None:
         given = getattr(self, name)
         value = given.get(self.optimizer) if isinstance(given, Mapping) else given
-        return default if value is None else validation.number(name, value, least=0)
+        return None if value is None else validation.number(name, value, least=0)
+
+    def steps_for(self, samples: int) -> int:
+        """The length of a run on so many training samples."""
+        return self.steps or self._epochs_for(samples) * -(-samples // self.batch_size)
+
+    def completed(self, samples: int, earlier_steps: int, depth: int) -> "Settings":
+        """With the length and the rate that the data and the model have been left to decide."""
+        if (rate := self.given_rate) is None:
+            rate = defaults.rate(self.optimizer, earlier_steps + self.steps_for(samples), depth)
+        return dataclasses.replace(self, epochs=self._epochs_for(samples), lr=rate)
+
+    def _epochs_for(self, samples: int) -> int:
+        return self.epochs or defaults.epochs(samples, self.batch_size)
 
     def schedule_for(self, steps: int) -> Schedule:
         advice = (

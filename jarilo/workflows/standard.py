@@ -36,6 +36,7 @@ from jarilo.workflows import (
     unused_settings,
     weights,
 )
+from jarilo.workflows.defaults import PRETRAINED_STEPS
 from jarilo.workflows.layer_list import VELES_DEFAULTS, Entries, LayerList
 from jarilo.workflows.loss import Loss
 from jarilo.workflows.scaling import Scaling
@@ -239,6 +240,7 @@ class StandardWorkflow(TrainingWorkflow):
         layers, rename = self._net(), {} if rename is None else rename
         loaded = pytorch_weights.load(layers, file, dtype, rename, leave_out)
         self.encoding = self._scaling.after_loading(self.encoding, loaded, layers)
+        self._earlier_steps = max(self._earlier_steps, PRETRAINED_STEPS)
 
     @staticmethod
     def load(path: PathLike) -> "StandardWorkflow":
@@ -264,6 +266,8 @@ class StandardWorkflow(TrainingWorkflow):
             workflow._scaling.restore(model, layers)
             # The net is not compared with the file, since layers may have gained settings.
             TrainingWorkflow._adopt(workflow, state)
+            made = state.get("units/FullBatchLoader/step", 0)  # by the run of a snapshot
+            workflow._earlier_steps += validation.integer("the saved step", made, least=0)
             workflow._checked_net()
         return workflow
 
@@ -275,6 +279,9 @@ class StandardWorkflow(TrainingWorkflow):
 
     def _input_width(self) -> int:
         return math.prod(self.input.shape)
+
+    def _depth(self) -> int:
+        return net.depth(self._net())
 
     def _forward_units(self) -> list[Layer]:
         return [x for x in self.units if isinstance(x, Layer) and x not in self._created]

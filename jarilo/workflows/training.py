@@ -24,6 +24,7 @@ from jarilo.workflows import (
     divergence,
     rank_states,
     result,
+    resuming,
     run_folder,
     scaling,
     task,
@@ -31,6 +32,7 @@ from jarilo.workflows import (
     weights,
     workers,
 )
+from jarilo.workflows.defaults import PRETRAINED_STEPS
 from jarilo.workflows.overview import observed
 from jarilo.workflows.profiled import profiled
 from jarilo.workflows.replicas import Replicas, StopVote
@@ -181,11 +183,15 @@ class TrainingWorkflow(TrainingGraph):
 
     def _model_state(self) -> State:
         encoding = {} if self.encoding is None else self.encoding.state()
-        return {"fits": self._finished_fits, **nest("encoding", encoding)}
+        past = {"fits": self._finished_fits, "earlier_steps": self._earlier_steps}
+        return {**past, **nest("encoding", encoding)}
 
     def _adopt(self, saved: Mapping[str, Any]) -> None:
         """Take back the `_model_state`, which is needed before the graph is built."""
         self._finished_fits = integer("the saved fits", saved["fits"], least=0)
+        unknown = PRETRAINED_STEPS if self._finished_fits else 0  # in release 0.1
+        steps = saved.get("earlier_steps", unknown)
+        self._earlier_steps = integer("the saved earlier_steps", steps, least=0)
         encoding = unnest("encoding", saved)
         self.encoding = Encoding.from_state(encoding) if encoding else None
 
@@ -216,6 +222,7 @@ class TrainingWorkflow(TrainingGraph):
                     self._train()
                 self.result = result.report(self.decision, list(self.parameters().values()))
                 self._finished_fits += 1
+                self._earlier_steps += self.loader.step
                 if settings.out is not None and self.is_reporter:
                     run_folder.write_result(settings.out, self.result)
 
@@ -230,18 +237,27 @@ class TrainingWorkflow(TrainingGraph):
             terms = workers.terms(settings, data) | self._identity
             workers.check_agreed(group, run_folder.worded(terms))
             saved = rank_states.deal(group, saved)
-        resuming = f"resume {settings.out}"
+        action = f"resume {settings.out}"
         if saved is not None:
-            with run_folder.reading_snapshot(resuming):
+            with run_folder.reading_snapshot(action):
                 if "run" not in saved:
                     raise JariloValueError("the snapshot holds a model, but no run")
                 if former := run_folder.former_data(saved, data):
                     data, self._identity = former, run_folder.identity(settings, former)
                 run_folder.check_same(saved["run"], self._identity)
                 self._adopt(saved)
+                settings = resuming.settings_for(
+                    settings,
+                    saved["plan"],
+                    len(data.train),
+                    lambda x: self._completed(x, data).rate,
+                )
         former_encoding = self.encoding
         self._wire(data, settings, resuming=saved is not None)
         self._check_settings_used()
+        if saved is not None:
+            with run_folder.reading_snapshot(action):
+                resuming.keep_rule(self, saved)
         if settings.progress:
             progress = Progress(self, self.decision, steps=self.total_steps)
             self._created.append(progress.link_from(self.decision))
@@ -251,7 +267,7 @@ class TrainingWorkflow(TrainingGraph):
             workers.check_agreed(group, workers.graph_terms(self))
         self._tuning, self.profile = initialize_tuned(self, device), None
         if saved is not None:
-            with run_folder.reading_snapshot(resuming):
+            with run_folder.reading_snapshot(action):
                 scaling.check_resumable(former_encoding, self.encoding)
                 self._resume(saved)
         if group is not None:
@@ -283,6 +299,8 @@ class TrainingWorkflow(TrainingGraph):
                 divergence.check_weights(self, self.group)
             except DivergenceError as error:
                 self._winding_up = True  # The loop is to heed no vote and no signal.
+                if self.settings.out is not None and self.is_reporter:
+                    run_folder.abandon(self.settings.out, self.decision)
                 if cause := divergence.explain(self, error, super().run):
                     raise DivergenceError(cause) from error
                 raise
@@ -297,11 +315,13 @@ class TrainingWorkflow(TrainingGraph):
     def _undone_by(self, failure: type[BaseException]) -> Iterator[None]:
         """After this kind of failure, the model is as it was before."""
         values = self._carried | weights.copy(self._learnt())
-        former = self.defaults, self.settings, self.encoding, self.result, self._finished_fits
+        former = self.defaults, self.settings, self.encoding, self.result
+        past = self._finished_fits, self._earlier_steps
         try:
             yield
         except failure:
-            self.defaults, self.settings, self.encoding, self.result, self._finished_fits = former
+            self.defaults, self.settings, self.encoding, self.result = former
+            self._finished_fits, self._earlier_steps = past
             weights.put(self._learnt(), values)
             for layer in self.units_of(Layer):
                 layer.device = None  # Its kernels were bound to the values that are gone.

@@ -14,6 +14,7 @@ from jarilo.units import (
     Decision,
     FullBatchLoader,
     GradientCompressor,
+    LANSUpdate,
     Layer,
     LearningRateAdjust,
     SGDUpdate,
@@ -23,7 +24,9 @@ from jarilo.units.evaluators import Evaluator, EvaluatorMSE
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
+from jarilo.units.updates.trust import TrustUpdate
 from jarilo.workflows import graph_checks, overlap, weights
+from jarilo.workflows.defaults import NORM_DECAY
 from jarilo.workflows.settings import OPTIMIZERS, Settings
 
 Parents = tuple[Unit, ...]
@@ -49,7 +52,7 @@ class TrainingGraph(Workflow):
         self.group: Group | None = None  # the workers of the latest fit, if there were several
         self._created: list[Unit] = []
         self._carried: weights.Copies = {}  # from one build's layers to the next one's
-        self._finished_fits = 0
+        self._finished_fits, self._earlier_steps = 0, 0
 
     def create_workflow(self) -> None:
         raise GraphError(f"{self.label} must define create_workflow, or be a StandardWorkflow")
@@ -67,7 +70,7 @@ class TrainingGraph(Workflow):
 
     @property
     def total_steps(self) -> int:
-        return self.settings.steps or self.settings.epochs * self.loader.steps_per_epoch
+        return self.settings.steps_for(len(self._data.train))
 
     def link_loader(self, *parents: Unit) -> FullBatchLoader:
         settings = self.settings
@@ -112,6 +115,10 @@ class TrainingGraph(Workflow):
         )
         if isinstance(update, SGDUpdate):
             update.gradient_moment = settings.momentum
+        elif isinstance(update, TrustUpdate):
+            update.lower_bound = update.upper_bound = "auto"
+        if isinstance(update, LANSUpdate):
+            update.norm_decay = NORM_DECAY
         update.weights, update.gradients = list(gradients), arrays
         update.tensor_names = names
         update.gate_skip = ~self.loader.step_ended
@@ -180,8 +187,15 @@ class TrainingGraph(Workflow):
             raise JariloTypeError(f"data must be a Dataset, not {type(data).__name__}")
         return data
 
+    def _completed(self, settings: Settings, data: Dataset) -> Settings:
+        return settings.completed(len(data.train), self._earlier_steps, self._depth())
+
+    def _depth(self) -> int:
+        """A graph that is wired by hand is not there yet when its rate is chosen."""
+        return 1
+
     def _wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
-        self.settings, self._data = settings, data
+        self.settings, self._data = self._completed(settings, data), data
         self._carried |= weights.copy(self._created_parameters())
         if not (resuming or self._carried or any(self.parameters().values())):
             self.encoding = None  # That of a `build`, with which nothing was learnt.

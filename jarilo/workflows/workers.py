@@ -79,7 +79,7 @@ def terms(settings: Settings, data: Dataset) -> dict[str, Any]:
     schedule = getattr(settings.schedule, "__name__", type(settings.schedule).__name__)
     return {
         **agreed,
-        **{"lr": settings.rate, "weights_decay": settings.decay, "schedule": schedule},
+        **{"lr": settings.given_rate, "weights_decay": settings.decay, "schedule": schedule},
         "test data": data.test and fingerprint(data.test),
     }
 

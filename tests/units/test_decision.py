@@ -69,7 +69,7 @@ def test_without_validation_no_epoch_is_the_best(tmp_path):
     for _ in range(4):
         loop.step(1)
     assert not loop.decision.improved
-    assert {path.name for path in tmp_path.iterdir()} == {"last.safetensors", "metrics.jsonl"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"last.safetensors", "metrics.jsonl"}
 
 
 def test_a_snapshot_that_falls_on_the_end_of_a_pass_waits_for_the_epochs_scores(tmp_path):

@@ -9,6 +9,11 @@ from jarilo.units.rates import Fixed
 QUIET = {"backend": "numpy", "progress": False}
 
 
+def brief(defaults):
+    """Quiet, and one epoch long, unless the `defaults` say otherwise."""
+    return {**QUIET, **({} if "steps" in defaults else {"epochs": 1}), **defaults}
+
+
 def level(steps):
     """A schedule that does not depend on the run's length."""
     return Fixed()
@@ -21,7 +26,7 @@ def blobs(count=30, seed=0):
 
 
 def dense(outputs=3, hidden=8, kind=StandardWorkflow, **defaults):
-    workflow = kind(input_shape=4, **{**QUIET, "batch_size": 8, **defaults})
+    workflow = kind(input_shape=4, **brief({"batch_size": 8, **defaults}))
     x = All2All(workflow, outputs=hidden, activation="tanh")(workflow.input)
     All2All(workflow, outputs=outputs)(x)
     return workflow
@@ -34,7 +39,7 @@ def pictures(count=27, seed=0):
 
 def forked(**defaults):
     """For `pictures`: two forks, and a Deconv that is tied to the Conv."""
-    workflow = StandardWorkflow(input_shape=(6, 4, 2), **{**QUIET, "batch_size": 4, **defaults})
+    workflow = StandardWorkflow(input_shape=(6, 4, 2), **brief({"batch_size": 4, **defaults}))
     code = Conv(workflow, n_kernels=2, kx=3, ky=3, padding=1, activation="tanh", name="Encoder")
     code(workflow.input)
     back = Deconv(workflow, average=False).tie(code)(code)
@@ -47,7 +52,7 @@ class ByHand(TrainingWorkflow):
     """One dense layer that restores four features, with Veles' update in its gradient unit."""
 
     def __init__(self, **defaults):
-        super().__init__(**{**QUIET, "batch_size": 8, "optimizer": "sgd", **defaults})
+        super().__init__(**brief({"batch_size": 8, "optimizer": "sgd", **defaults}))
 
     def create_workflow(self):
         repeater = Repeater(self).link_from(self.start_point)

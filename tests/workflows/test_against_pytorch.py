@@ -18,7 +18,10 @@ FACTORS = np.linspace(1, 0, STEPS, endpoint=False)
 
 
 class LANS(torch.optim.Optimizer):
-    """Algorithm 2 of arXiv 2006.13484, with MXNet's choice of what gets bias correction."""
+    """Algorithm 2 of arXiv 2006.13484, with MXNet's choice of what gets bias correction.
+
+    The bounds and the decaying norm are a workflow's, as the manual gives them.
+    """
 
     def __init__(self, groups, lr):
         super().__init__(groups, {"lr": lr})
@@ -27,13 +30,20 @@ class LANS(torch.optim.Optimizer):
     def step(self):
         for group in self.param_groups:
             for w in group["params"]:
-                own, g = self.state[w], w.grad / w.grad.norm()
+                own = self.state[w]
+                own["norm"] = max(w.grad.norm(), 0.99 * own.get("norm", 0))
+                g = w.grad / own["norm"]
                 t = own["t"] = own.get("t", 0) + 1
                 m = own["m"] = 0.9 * own.get("m", 0) + 0.1 * g
                 v = own["v"] = 0.999 * own.get("v", 0) + 0.001 * g**2
                 root, decay = (v / (1 - 0.999**t)).sqrt() + 1e-6, group["weight_decay"] * w
                 a, c = m / (1 - 0.9**t) / root + decay, g / root + decay
-                w -= group["lr"] * w.norm() * (0.9 * a / a.norm() + 0.1 * c / c.norm())
+                if w.ndim == 1:
+                    length = w.norm().clamp(0.1 * len(w) ** 0.5, 0.3 * len(w) ** 0.5)
+                else:
+                    fresh = (min(w.shape) / 3) ** 0.5
+                    length = w.norm().clamp(fresh, 2 * fresh)
+                w -= group["lr"] * length * (0.9 * a / a.norm() + 0.1 * c / c.norm())
 
 
 class MomentumSGD(torch.optim.SGD):

@@ -182,7 +182,7 @@ def test_a_resumed_comparison_may_gain_codecs_and_seeds(tmp_path):
     ("defaults", "cause"),
     [
         ({"resume": False}, "holds a comparison already"),
-        ({"lr": 0.5}, "lr 0.02, and this one 0.5"),
+        ({"lr": 0.5}, "lr none, and this one 0.5"),
         ({"steps": 7}, "steps 6, and this one 7"),
         ({"hidden": 9}, "cannot resume"),
     ],

@@ -8,11 +8,11 @@ from jarilo import JariloError, StandardWorkflow
 from jarilo.errors import DivergenceError
 from jarilo.units import All2All, BatchNorm, Dropout, LayerNorm, LocalResponseNorm
 from jarilo.workflows import weights
-from tests.workflows.nets import QUIET, blobs, forked, level, pictures
+from tests.workflows.nets import blobs, brief, forked, level, pictures
 
 
 def normalized(**defaults):
-    workflow = StandardWorkflow(input_shape=4, **{**QUIET, "batch_size": 8, **defaults})
+    workflow = StandardWorkflow(input_shape=4, **brief({"batch_size": 8, **defaults}))
     x = All2All(workflow, outputs=6, name="First")(workflow.input)
     x = BatchNorm(workflow, activation="relu", momentum=0.2)(x)
     x = Dropout(workflow, ratio=0.3)(LocalResponseNorm(workflow, n=3)(x))

@@ -10,7 +10,7 @@ from jarilo import StandardWorkflow, units
 from jarilo.cluster import run_in_threads
 from jarilo.workflows import weights
 from tests.units.layers.oracles import ACTIVATIONS, torch_output
-from tests.workflows.nets import QUIET, level
+from tests.workflows.nets import brief, level
 
 SHAPE, SAMPLES, BATCH, RATE = (5, 4, 2), 13, 6, 0.02
 RUN = {"optimizer": "sgd", "lr": RATE, "momentum": 0, "schedule": level, "batch_size": BATCH}
@@ -50,7 +50,7 @@ DRAWING, MIXING = ("dropout", "depooling"), ("batch norm",)
 
 def random_net(seed, *, without=()):
     random = np.random.default_rng(seed)
-    wf = StandardWorkflow(input_shape=SHAPE, normalization="none", dtype="float64", **QUIET, **RUN)
+    wf = StandardWorkflow(input_shape=SHAPE, normalization="none", dtype="float64", **brief(RUN))
     made = [wf.input]
     for name in random.permutation([name for name in BLOCKS if name not in without])[:8]:
         count, sources = len(wf.layers), (made[i] for i in random.integers(len(made), size=2))

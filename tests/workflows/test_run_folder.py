@@ -184,7 +184,14 @@ def test_a_run_of_format_1_always_resumes(tmp_path):
     images = (np.arange(27 * 48).reshape(27, 6, 4, 2) ** 2 % 251).astype(np.uint8)
     run = {"compress": "topk(0.5)", "steps": 10, "schedule": lambda _: lambda t: (10 - t) / 9}
     whole, resumed = forked(**run), forked(**run)
-    whole.fit(images, np.arange(27, dtype=np.uint8) % 3)
+
+    def link_as_released(*arguments):
+        update = type(whole).link_update(whole, *arguments)
+        update.lower_bound = update.upper_bound = update.norm_decay = None
+        return update
+
+    whole.link_update = link_as_released
+    whole.fit(images, np.arange(27, dtype=np.uint8) % 3, lr=0.02)
     resumed.fit(images, np.arange(27, dtype=np.uint8) % 3, out=tmp_path, resume=True)
     assert resumed["Encoder"].run_count == 5
     for name, values in weights_of(whole).items():
@@ -294,7 +301,9 @@ def test_no_missing_or_mistyped_value_gets_through(folder):
     path = folder / "last.safetensors"
     whole = read_snapshot(path)
     for name in whole:
-        for damaged in ({n: x for n, x in whole.items() if n != name}, {**whole, name: "text"}):
+        lacking = {n: x for n, x in whole.items() if n != name}
+        is_later = name in ("earlier_steps", "units/Decision/collapse")  # than release 0.1
+        for damaged in [{**whole, name: "text"}] + [lacking] * (not is_later):
             write_snapshot(path, damaged)
             assert_refused(dense(), folder, "cannot resume")
 

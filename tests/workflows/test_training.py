@@ -200,8 +200,8 @@ def test_an_interrupted_fit_keeps_what_it_has_learnt(device, tmp_path):
     workflow = interrupt(forked(backend=device, schedule=level), step=4)
     shorter, (images, labels) = forked(backend=device, schedule=level), pictures()
     with pytest.raises(KeyboardInterrupt):
-        workflow.fit(images, labels)
-    shorter.fit(images, labels, steps=3)
+        workflow.fit(images, labels, lr=0.02)
+    shorter.fit(images, labels, steps=3, lr=0.02)
     assert workflow.result == {}
     np.testing.assert_array_equal(workflow.predict(images), shorter.predict(images))
     workflow.save(tmp_path / "model")

@@ -40,6 +40,9 @@ class Folder:
                 f"{path} holds a comparison already: resume it, or choose another folder"
             )
         shared = self._shared()
+        for name in ("epochs", "lr"):  # A run that is not given these keeps its own.
+            if shared[name] is None:
+                del shared[name]
         try:
             changes = run_folder.differences(json.loads((path / SETTINGS).read_bytes()), shared)
         except (OSError, ValueError, AttributeError) as error:
@@ -75,7 +78,7 @@ class Folder:
         settings = self._settings
         return {
             **{name: value for name, value in vars(settings).items() if name not in _UNSHARED},
-            "lr": settings.rate,
+            "lr": settings.given_rate,
             "weights_decay": settings.decay,
             "workers": self._workers,
             "backend": str(open_device(settings.backend)),

@@ -17,7 +17,14 @@ from tests.workflows.nets import level
 SHAPE = (4, 4, 3)
 IMAGES = np.random.default_rng(0).standard_normal((13, *SHAPE))
 LABELS = np.arange(13) % 3
-RUN = {"optimizer": "sgd", "lr": 0.02, "schedule": level, "batch_size": 6, "progress": False}
+RUN = {
+    "epochs": 1,
+    "optimizer": "sgd",
+    "lr": 0.02,
+    "schedule": level,
+    "batch_size": 6,
+    "progress": False,
+}
 WINDOW = {"kx": 3, "ky": 3, "padding": 1}
 
 

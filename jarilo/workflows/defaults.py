@@ -1,0 +1,31 @@
+"""The length and the rate of a run that names none. `benchmarks.optimizers` judges them."""
+
+import math
+
+RATES = {"sgd": 0.01, "adamw": 0.001}
+NORM_DECAY = 0.99
+# Weights that were trained elsewhere count as having had so many steps.
+PRETRAINED_STEPS = 1000
+
+_SAMPLES_SEEN, _LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 2_000_000, 3, 30, 300
+_TRUST_DISTANCE, _LEAST_TRUST_RATE, _MOST_TRUST_RATE = 0.6, 0.002, 0.05
+_SHALLOW = 4  # layers
+
+
+def epochs(samples: int, batch_size: int) -> int:
+    """A large set gets few epochs, and a small one enough to make some hundred steps."""
+    by_samples = min(max(_SAMPLES_SEEN // samples, _LEAST_EPOCHS), _MOST_EPOCHS)
+    return max(by_samples, math.ceil(_LEAST_STEPS / math.ceil(samples / batch_size)))
+
+
+def rate(optimizer: str, steps: int, depth: int = 1) -> float:
+    """LAMB's and LANS's steps have a set length, however noisy the gradient is.
+
+    So the noise of a run adds up as the rate times the root of its steps, which is held level.
+    It also adds up over the `depth` of layers that a sample cannot pass by. The `steps` include
+    those of earlier fits.
+    """
+    if optimizer in RATES:
+        return RATES[optimizer]
+    level = _TRUST_DISTANCE / math.sqrt(steps * max(depth / _SHALLOW, 1))
+    return float(f"{min(max(level, _LEAST_TRUST_RATE), _MOST_TRUST_RATE):.2g}")
