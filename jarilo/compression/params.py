@@ -7,7 +7,7 @@ from jarilo.random import MAX_SEED, Purpose, Stream
 
 # Each stage of a tree has a range of the random stream's 2^32 blocks to itself.
 MAX_STAGES = 16
-_SENDER_STEP = 0xD1342543DE82EF95  # as in kernels/common/codec.inc
+_SENDER_STEP = 0xD1342543DE82EF95  # as in codec.inc
 
 
 def first_block(stage_index: int) -> int:

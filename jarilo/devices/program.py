@@ -65,17 +65,11 @@ class Program:
             raise DeviceError(f"{device} has no float64: use float32, or another device")
         self.vector = traits.vector(self.dtype)
 
-        search = [
-            *(place for folder in folders for place in (folder / device.source_folder, folder)),
-            source.KERNELS / device.source_folder,
-            source.KERNELS / "common",
-        ]
+        own = [place for folder in folders for place in (folder / device.source_folder, folder)]
+        search = source.Search(own, device.source_suffix)
         if not isinstance(sources, Mapping):
             sources = {name: {} for name in ([sources] if isinstance(sources, str) else sources)}
-        files = {
-            source.find(name + device.source_suffix, search): private
-            for name, private in sources.items()
-        }
+        files = {search.program(name): private for name, private in sources.items()}
         generated = {
             "dtype": "float" if self.dtype == np.float32 else "double",
             "sizeof_dtype": self.dtype.itemsize,

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,6 +16,7 @@ KERNELS = Path(__file__).resolve().parent.parent / "kernels"
 Defines = Mapping[str, Any]
 
 _INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
+_IN_DIALECT = re.compile(r'^\s*#\s*include\s+"dialect\.cl"', re.MULTILINE)
 _BRANCH_END = re.compile(r"\s*#\s*(?:else|elif|endif)\b.*(?<!\\)$")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _KERNEL = re.compile(
@@ -75,14 +76,59 @@ class Source:
         ]
 
 
-def generate(
-    files: Mapping[Path, Defines], defines: Defines, include_folders: Sequence[Path]
-) -> Source:
+class Search:
+    """Finds files for one language: in the user's `folders`, and then among Jarilo's kernels.
+
+    A .cl file that is written in the dialect serves CUDA too, unless it has a .cu file of its name.
+    """
+
+    def __init__(self, folders: Sequence[Path], suffix: str) -> None:
+        self._folders, self._suffix = folders, suffix
+        self._ours = _files_under(KERNELS)
+
+    def program(self, name: str) -> Path:
+        if own := _first(name + self._suffix, self._folders):
+            return own
+        shared = _first(f"{name}.cl", self._folders)
+        if shared and _IN_DIALECT.search(_read(shared)):
+            return shared
+        return self._our(f"{name}.cl") or self._refuse(name + self._suffix, "")
+
+    def included(self, name: str, by: Path, line: int) -> Path:
+        folders = [] if by.is_relative_to(KERNELS) else [by.parent, *self._folders]
+        return _first(name, folders) or self._our(name) or self._refuse(name, f"{by}:{line}: ")
+
+    def _our(self, name: str) -> Path | None:
+        return self._ours.get(name.removesuffix(".cl") + self._suffix) or self._ours.get(name)
+
+    def _refuse(self, name: str, asker: str) -> NoReturn:
+        places = ", ".join(map(str, [*self._folders, KERNELS]))
+        raise BuildError(f"{asker}there is no {name} in {places}")
+
+
+@cache
+def _files_under(root: Path) -> dict[str, Path]:
+    """They lie in a folder for each subject, and no two have one name."""
+    return {path.name: path for path in root.glob("*/*.*")}
+
+
+def _first(name: str, folders: Sequence[Path]) -> Path | None:
+    return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise BuildError(f"cannot read {path}: {error.strerror}") from error
+
+
+def generate(files: Mapping[Path, Defines], defines: Defines, search: Search) -> Source:
     """Join `files`, each within its own defines, under the shared `defines`."""
     lines = _define(defines)
     for path, private in files.items():
         lines += _define(private)
-        lines += _expand(path, include_folders, ())
+        lines += _expand(path, search, ())
         lines += [f"#undef {name}" for name in sorted(private)]
     title, text = ", ".join(path.name for path in files), "\n".join(lines) + "\n"
     is_ours = all(path.is_relative_to(KERNELS) for path in files)
@@ -98,13 +144,6 @@ def _blank(comment: re.Match[str]) -> str:
     return "\n".join([" " * len(line) for line in comment[0].split("\n")])
 
 
-def find(name: str, folders: Sequence[Path], asker: str = "") -> Path:
-    for folder in folders:
-        if (folder / name).is_file():
-            return folder / name
-    raise BuildError(f"{asker}there is no {name} in {', '.join(map(str, folders))}")
-
-
 def _define(defines: Defines) -> list[str]:
     return [
         f"#define {name} {int(value) if isinstance(value, bool | np.bool_) else value}"
@@ -112,20 +151,17 @@ def _define(defines: Defines) -> list[str]:
     ]
 
 
-def _expand(path: Path, folders: Sequence[Path], includers: tuple[Path, ...]) -> list[str]:
+def _expand(path: Path, search: Search, includers: tuple[Path, ...]) -> list[str]:
     if path in includers:
         raise BuildError(f"{path} includes itself")
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise BuildError(f"cannot read {path}: {error.strerror}") from error
+    text = _read(path)
     name = '"' + path.as_posix().replace("\\", "\\\\").replace('"', '\\"') + '"'
     lines, has_included = [f"#line 1 {name}"], False
     pairs = zip(text.split("\n"), without_comments(text).split("\n"), strict=True)
     for number, (line, code) in enumerate(pairs, start=1):
         if include := _INCLUDE.match(code):
-            included = find(include[1], [path.parent, *folders], f"{path}:{number}: ")
-            lines += _expand(included, folders, (*includers, path))
+            included = search.included(include[1], path, number)
+            lines += _expand(included, search, (*includers, path))
             has_included = True
         else:
             lines.append(line)

@@ -1,4 +1,4 @@
-"""The activations on numpy. `kernels/common/activation.inc` has their kernels."""
+"""The activations on numpy. `activation.inc` has their kernels."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The loader's place in a pass, and a rank's part of it. `advance` in loader.inc keeps step."""
+"""The loader's place in a pass, and a rank's part of it. `advance` in loader.cl keeps step."""
 
 from typing import NamedTuple
 

@@ -14,6 +14,7 @@ from jarilo.devices.cuda.compiler import load_compiler
 from jarilo.devices.device import Module, Traits
 from jarilo.errors import JariloError
 from jarilo.units.products import Epilogue, Forward, Geometry, InputGradient, Matmul, WeightGradient
+from tests.kernels.rows import FOR_CPUS
 
 pytestmark = pytest.mark.cuda
 
@@ -110,7 +111,23 @@ def test_programs_compile_cleanly(builder):
 def test_no_file_is_left_out():
     texts = (program.text for builder in BUILDERS for program in programs_of(builder))
     used = {Path(path) for text in texts for path in re.findall(r'#line 1 "(.*)"', text)}
-    assert set((source.KERNELS / "cuda").glob("*.cu")) - used == set()
+    files = set(source.KERNELS.glob("*/*.*"))
+    replaced = {path.with_suffix(".cl") for path in files if path.suffix == ".cu"}
+    assert {x.name for x in files - replaced - used if not re.match(FOR_CPUS, x.name)} == set()
+
+
+def test_a_users_file_serves_cuda_only_if_it_is_in_the_dialect(tmp_path):
+    body = "KERNEL void fill(GLOBAL real* out, int n) { FOR_SHARE(i, n, 1) out[i] = 1; }"
+    (tmp_path / "shared.cl").write_text(f'#include "dialect.cl"\n{body}\n')
+    (tmp_path / "plain.cl").write_text("__kernel void fill(__global float* out) {}\n")
+    assert not complaints(Program(Collector(), "shared", folders=[tmp_path]).source)
+    with pytest.raises(JariloError, match=r"there is no plain\.cu in"):
+        Program(Collector(), "plain", folders=[tmp_path])
+
+
+def test_a_users_header_does_not_replace_one_of_ours(tmp_path):
+    (tmp_path / "err_input.inc").write_text("#error theirs")
+    assert "theirs" not in Program(Collector(), "dropout", folders=[tmp_path]).source.text
 
 
 @pytest.mark.parametrize(("spill", "complaint"), [(True, "spill"), (False, "double precision")])

@@ -10,7 +10,7 @@ import pytest
 from jarilo.devices import Array, Kernel, Program
 from jarilo.devices.cuda.compiler import Compiler, load_compiler
 from jarilo.devices.cuda.libraries import DRIVER_LIBRARY
-from jarilo.devices.source import generate
+from jarilo.devices.source import Search, generate
 from jarilo.errors import BuildError, DeviceError, JariloTypeError, JariloValueError
 from tests.cuda.gpu import new_cuda_device
 
@@ -119,7 +119,7 @@ def test_a_program_may_include_nvidias_headers(gpu, tmp_path):
     (tmp_path / "halves.cu").write_text(
         '#include <cuda_fp16.h>\nextern "C" __global__ void narrow(__half* x) { *x = 1.5f; }\n'
     )
-    source = generate({tmp_path / "halves.cu": {}}, {}, [])
+    source = generate({tmp_path / "halves.cu": {}}, {}, Search([], ".cu"))
     assert b"narrow" in load_compiler().compile(source, gpu.target)[0]
 
 

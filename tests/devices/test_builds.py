@@ -1,5 +1,7 @@
 """The shortcuts that make PoCL build sooner, and the children that build for a workflow."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -38,10 +40,10 @@ def device(tmp_path, monkeypatch):
 @pytest.fixture
 def program(device, tmp_path, monkeypatch):
     """Builds BODY as if it were one of our own files."""
-    (tmp_path / "note.cl").write_text(BODY)
-    folders = [tmp_path, source.KERNELS / "ocl", source.KERNELS / "common"]
-    monkeypatch.setattr(source, "KERNELS", tmp_path)
-    return lambda extra: Program(device, "note", {"EXTRA": extra}, folders=folders)
+    kernels = tmp_path / "ours"
+    (shutil.copytree(source.KERNELS / "dialect", kernels / "dialect") / "note.cl").write_text(BODY)
+    monkeypatch.setattr(source, "KERNELS", kernels)
+    return lambda extra: Program(device, "note", {"EXTRA": extra})
 
 
 def notes(program):

@@ -41,6 +41,11 @@ ODD_LENGTHS = [
     Case("topk and lans on odd lengths", compress_and_update),
     *(Case(f"add {n}", LayerCase("add", Add, (1, n), {}, inputs=2)) for n in LENGTHS),
 ]
+# The names of the files that only CPU-shaped programs are made of.
+FOR_CPUS = (
+    r"direct_|winograd_|pooled_(bands|sparse|thin)|matmul_sparse|product_cpu"
+    r"|regions|registers|transposing"
+)
 ROWS = {case.name: case for case in [*table.CASES, *ODD_LENGTHS]}
 
 

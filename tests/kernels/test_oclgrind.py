@@ -56,11 +56,11 @@ RACE, OVERRUN = "data race", "Invalid (read|write)"
 # The file, a pattern in it and its replacement, a row that runs it, and what Oclgrind must say.
 FAULTS = {
     "product lacks a barrier before it reads a tile": (
-        *("product_gpu.inc", r"BARRIER\(\);(?=\s*next =)", ""),
+        *("product_gpu.cl", r"BARRIER\(\);(?=\s*next =)", ""),
         *("all2all, transposed", RACE),
     ),
     "product lacks a barrier before it refills a tile": (
-        *("product_gpu.inc", r"BARRIER\(\);(?=\s*\})", ""),
+        *("product_gpu.cl", r"BARRIER\(\);(?=\s*\})", ""),
         *("all2all, transposed", RACE),
     ),
     "reduction lacks a barrier between levels": (
@@ -72,11 +72,11 @@ FAULTS = {
         *("mse evaluator", "divergence"),
     ),
     "buffer is overrun by one": (
-        *("add.inc", r"FOR_SHARE\(i, count,", "FOR_SHARE(i, count + 1,"),
+        *("add.cl", r"FOR_SHARE\(i, count,", "FOR_SHARE(i, count + 1,"),
         *("add 257", OVERRUN),
     ),
     "shared array is one short": (
-        *("evaluators.inc", r"scratch\[LANES\]", "scratch[LANES - 1]"),
+        *("evaluators.cl", r"scratch\[LANES\]", "scratch[LANES - 1]"),
         *("mse evaluator", OVERRUN),
     ),
     "shared value is never written": (
@@ -84,7 +84,7 @@ FAULTS = {
         *("mse evaluator", "Uninitialized value"),
     ),
     "private sum is never zeroed": (
-        *("evaluators.inc", r"squares = ZERO", "squares"),
+        *("evaluators.cl", r"squares = ZERO", "squares"),
         *("mse evaluator", "Uninitialized value"),
     ),
 }
@@ -95,7 +95,7 @@ FAULTS = {
 )
 def test_planted_fault_is_found(simulate, tmp_path, file, pattern, replacement, row, finding):
     kernels = shutil.copytree(KERNELS, tmp_path / "planted")
-    path = kernels / "common" / file
+    (path,) = kernels.glob(f"*/{file}")
     text, count = re.subn(pattern, replacement, path.read_text(encoding="utf-8"))
     assert count, f"{file} has changed: plant this fault anew"
     path.write_text(text, encoding="utf-8")

@@ -64,7 +64,7 @@ def test_float64_rotations_fit_the_least_local_memory_that_opencl_allows():
 @pytest.mark.parametrize("is_corrected", [True, False])
 def test_quantizers_choose_numpys_codes_where_division_is_rough(tmp_path, is_corrected):
     """Every CPU divides exactly, so this divides as Mesa does on a GPU."""
-    path = shutil.copytree(KERNELS, tmp_path / "rough") / "common/grids.inc"
+    path = shutil.copytree(KERNELS, tmp_path / "rough") / "compression/grids.inc"
     text, count = re.subn(r"([a)]) / b;", r"\1 * (1 / b);", path.read_text("utf-8"))
     assert count == 2, "grids.inc has changed: plant this anew"
     path.write_text(text, "utf-8")
@@ -81,7 +81,7 @@ def files_with(pattern):
 
 def test_fma_is_called_only_where_one_rounding_matters():
     """Some compilers emulate it, so products use MAD. The probe's shows that builtins link."""
-    assert files_with(r"\bfma\(") == {"activate.inc", "grids.inc", "probe.inc"}
+    assert files_with(r"\bfma\(") == {"activate.cl", "grids.inc", "probe.cl"}
 
 
 def test_no_kernel_multiplies_by_zero_to_find_infinities():

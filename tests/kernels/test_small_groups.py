@@ -1,5 +1,7 @@
 """GPU-shaped kernels agree with numpy where a device, or a compiled kernel, allows few lanes."""
 
+import re
+
 import pytest
 
 from jarilo.devices.source import KERNELS
@@ -22,7 +24,7 @@ NAMES = [
     *(case.name for case in rows.ODD_LENGTHS),
 ]
 # tests/devices/ runs this one under these limits.
-ELSEWHERE = {"probe.inc"}
+ELSEWHERE = {"probe.cl"}
 
 
 @pytest.mark.parametrize(("limit", "lanes"), [(1, 1), (12, 8)])
@@ -30,8 +32,9 @@ def test_rows_fit_the_limit_of_the_device(limit, lanes):
     outcome = rows.run(NAMES, "Portable", "gpu", POCL_MAX_WORK_GROUP_SIZE=limit)
     assert outcome.complaints == ""
     assert max(outcome.lanes) == lanes
-    bodies = {path.name for path in (KERNELS / "common").glob("*.inc")}
-    assert bodies - ELSEWHERE - set(outcome.files) == set(), "add a row that uses these"
+    names = {path.name for path in KERNELS.glob("*/*.*") if path.suffix != ".cu"}
+    for_gpus = {name for name in names if not re.match(rows.FOR_CPUS, name)}
+    assert for_gpus - ELSEWHERE - set(outcome.files) == set(), "add a row that uses these"
 
 
 class ShortOfRegisters(rows.WatchedDevice):

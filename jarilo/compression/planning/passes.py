@@ -1,4 +1,4 @@
-"""The passes around a codec's stages, on numpy and as kernels (kernels/common/message.inc)."""
+"""The passes around a codec's stages, on numpy and as kernels (message.cl)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -23,7 +23,7 @@ class Segments:
 
     A value's position counts the values before it, and so ignores any gaps between the tensors.
     A chunk starts a multiple of 4,096 values into its tensor.
-    Kernels take lengths from the tables, whose rows are the structs of kernels/common/codec.inc.
+    Kernels take lengths from the tables, whose rows are the structs of codec.inc.
     The tables need all tensors to lie in one buffer.
     """
 

@@ -2,7 +2,7 @@
 
 In a device's memory, each piece of the tail has room for the worst case, and the unused words are
 zero. On the wire, a piece ends at its last word that is not zero. A word for each piece, just
-before the tail, gives its length. The kernels are in kernels/common/tail.inc.
+before the tail, gives its length. The kernels are in tail.cl.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The uniform draws that round values, as in kernels/common/draws.inc.
+"""The uniform draws that round values, as in draws.inc.
 
 A word of Philox for each value would cost more than all the rest of a quantizer. So 1,024 values
 share 128 words, by the tabulation of Thorup and Zhang (2012). Any five draws are still independent,

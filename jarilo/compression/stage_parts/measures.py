@@ -1,4 +1,4 @@
-"""What quantizers measure before they round, on numpy and as kernels (kernels/common/measures.inc).
+"""What quantizers measure before they round, on numpy and as kernels (measures.inc).
 
 Each planner fills `results` for all segments, end to end, with zeros for an empty one.
 """

@@ -21,7 +21,7 @@ def placed(values: Segments) -> Placed:
 
 
 def in_pairs(targets: Sequence[Target]) -> Iterator[tuple[Any, ...]]:
-    """The Targets of kernels/common/targets.inc: one decoding serves a gradient and a residual."""
+    """The Targets of targets.inc: one decoding serves a gradient and a residual."""
     for first in range(0, len(targets), 2):
         one, other = targets[first], targets[first : first + 2][-1]
         manner = min(len(targets) - first, 2), isinstance(one, Replaced)

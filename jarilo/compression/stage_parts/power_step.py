@@ -1,4 +1,4 @@
-"""PowerSGD's steps on numpy, and the tables by which kernels/common/powersgd.inc takes them.
+"""PowerSGD's steps on numpy, and the tables by which powersgd.cl takes them.
 
 A factor is kept transposed, with a row for each of its `rank` columns.
 """
@@ -106,7 +106,7 @@ def _damping(count: int) -> float:
 
 
 class Tables:
-    """The rows of the structs in powersgd.inc."""
+    """The rows of the structs in powersgd.cl."""
 
     def __init__(self, matrices: Sequence[Matrix]) -> None:
         self._matrices = matrices

@@ -1,4 +1,4 @@
-"""What the stages that round values to codes share, kernels/common/quantize.inc above all."""
+"""What the stages that round values to codes share, quantize.cl above all."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

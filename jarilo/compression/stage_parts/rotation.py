@@ -1,4 +1,4 @@
-"""Rotation: the launches of a randomized Hadamard transform (kernels/common/hadamard.inc)."""
+"""Rotation: the launches of a randomized Hadamard transform (hadamard.cl)."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property

@@ -12,7 +12,7 @@ from jarilo.devices import Shape
 from jarilo.errors import JariloValueError
 from jarilo.random import Stream
 
-PAGE = 4096  # the values that kernels transform in local memory, as in kernels/common/walsh.inc
+PAGE = 4096  # the values that kernels transform in local memory, as in walsh.inc
 _CACHED_VALUES = 2**15
 
 

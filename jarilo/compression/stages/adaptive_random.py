@@ -20,7 +20,7 @@ from jarilo.devices import Array, Launch
 
 # One value a step leaves most weights of a net untouched in any run.
 _SHARE_IN_TRAINING = 0.1
-_LEAST_WAIT = 2.0**-25  # as in kernels/common/sampling.inc
+_LEAST_WAIT = 2.0**-25  # as in sampling.cl
 
 
 @dataclass(frozen=True)

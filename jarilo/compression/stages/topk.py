@@ -16,7 +16,7 @@ from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts.sparse import VALUES, Selector, Sparsifier, plan_placing
 from jarilo.devices import Array, Launch, Shape
 
-# These steer the kernels' speed, and never their result. topk.inc describes the method.
+# These steer the kernels' speed, and never their result. topk.cl describes the method.
 MAX_SAMPLES = 4096
 LIST_RATIO = 4
 MOST_PICKS_AT_ONCE = 2**16  # of a segment, for which a CPU searches in one launch

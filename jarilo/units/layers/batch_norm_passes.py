@@ -1,4 +1,4 @@
-"""The launches of batch_norm.inc, for a BatchNorm alone or with the layers around it."""
+"""The launches of batch_norm.cl, for a BatchNorm alone or with the layers around it."""
 
 from __future__ import annotations
 

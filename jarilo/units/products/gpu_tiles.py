@@ -1,4 +1,4 @@
-"""How product_gpu.inc is cut up for a GPU's groups, local memory and compute units."""
+"""How product_gpu.cl is cut up for a GPU's groups, local memory and compute units."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Values = NDArray[Any]
 
-# A length from 1 / _MODERATE to _MODERATE comes out right from plain squares, as in trust.inc.
+# A length from 1 / _MODERATE to _MODERATE comes out right from plain squares, as in trust.cl.
 _MODERATE = {"float32": 1e12, "float64": 1e120}
 # Runs of this many squares are summed in the values' own type, and those sums in float64.
 _RUN = 256

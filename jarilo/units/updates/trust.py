@@ -18,7 +18,7 @@ from jarilo.units.updates.moments import MomentUpdate
 from jarilo.units.updates.saved import Kept
 from jarilo.units.updates.settings import Columns, Numbers, Setting, limit, number, optional
 
-_LOG_OF_ZERO = -1000.0  # below that of any length, as in trust.inc
+_LOG_OF_ZERO = -1000.0  # below that of any length, as in trust.cl
 
 
 class TrustUpdate(MomentUpdate):

@@ -1,3 +1,0 @@
-#include "dialect.cu"
-#define ALIGNED(bytes) alignas(bytes)
-#include "copy.inc"

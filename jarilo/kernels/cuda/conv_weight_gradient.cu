@@ -1,2 +1,0 @@
-#include "dialect.cu"
-#include "conv_weight_gradient.inc"

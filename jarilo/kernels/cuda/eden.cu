@@ -1,5 +1,0 @@
-#include "dialect.cu"
-#include "bits.cu"
-#include "codes.cu"
-#include "stored.cu"
-#include "eden.inc"

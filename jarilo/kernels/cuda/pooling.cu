@@ -1,2 +1,0 @@
-#include "dialect.cu"
-#include "pooling.inc"

@@ -1,4 +1,0 @@
-#include "dialect.cu"
-#include "bits.cu"
-#include "stored.cu"
-#include "powersgd.inc"

@@ -1,3 +1,0 @@
-#include "dialect.cu"
-#include "bits.cu"
-#include "randk.inc"

@@ -1,3 +1,0 @@
-#include "dialect.cu"
-#include "stored.cu"
-#include "trust.inc"

@@ -1,0 +1,65 @@
+// An activation as a step of its own: for the Activation layer, and after a layer with a late one.
+//
+// Layout: `count` values each, in samples of `sample_size`. `output` may be `input`.
+// Work: the groups share the range. Defines: those of activation.inc.
+#include "dialect.cl"
+#include "activation.inc"
+#include "err_input.inc"
+
+#if ACTIVATION == GELU
+// The share of the normal distribution beyond `distance`, where exp(-distance^2 / 2) is `bell`.
+FUNCTION realv normal_tail(realv distance, realv bell) {
+#if sizeof_dtype == 8
+    return erfc(distance * REAL(0.7071067811865476)) / 2;
+#else
+    // Several times as fast as erfc: a least-squares fit, whose relative error is below 8e-7.
+    const realv t = SPLAT(1) / (SPLAT(1) + REAL(0.3) * distance);
+    const realv high = ((REAL(0.0375351915) * t - REAL(0.164902355)) * t + REAL(0.219536433)) * t;
+    const realv middle = ((high - REAL(0.0657476376)) * t + REAL(0.134911324)) * t;
+    const realv low = ((middle + REAL(0.097998012)) * t + REAL(0.121059655)) * t;
+    return (low + REAL(0.119609433)) * t * bell;
+#endif
+}
+#elif ACTIVATION == SINCOS
+// cos(x - pi * lag), for a lag of 0 or one half.
+FUNCTION realv cosine_behind(realv x, real lag) {
+#if sizeof_dtype == 8
+    return lag != 0 ? sin(x) : cos(x);
+#else
+    // CUDA's sin and cos bring code in double precision. Here, 2 pi is the sum of two floats.
+    const realv turns = rint(x * REAL(0.159154943));
+    const realv rest =
+        fma(turns, SPLAT(REAL(1.7484556e-07)), fma(turns, SPLAT(REAL(-6.28318548)), x));
+    return cospi(rest * REAL(0.318309886) - lag);
+#endif
+}
+#endif
+
+KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* slopes, int count,
+                    int sample_size) {
+    FOR_SHARE(i, count, VECTOR) {
+        const realv x = load(input + i, count - i);
+#if ACTIVATION == GELU
+        const realv bell = exp(x * x * REAL(-0.5)), tail = normal_tail(fabs(x), bell);
+        const realv below = x < ZERO ? tail : SPLAT(1) - tail;
+        store(x * below, output + i, count - i);
+        store(below + x * bell * REAL(0.3989422804014327), slopes + i, count - i);
+#elif ACTIVATION == SINCOS
+        const realv parity = to_realv((i + vector_indices()) % sample_size & 1);
+        const realv sine = cosine_behind(x, REAL(0.5)), cosine = cosine_behind(x, 0);
+        store(parity == ZERO ? cosine : sine, output + i, count - i);
+        store(parity == ZERO ? -sine : cosine, slopes + i, count - i);
+#else
+        store(activate(x), output + i, count - i);
+#endif
+    }
+}
+
+// `kept` is the output, or the slopes.
+KERNEL void backward(GLOBAL const real* err_output, GLOBAL const real* kept, GLOBAL real* err_input,
+                     int count, real alpha, real beta) {
+    FOR_SHARE(i, count, VECTOR) {
+        const realv slope = derivative(load(kept + i, count - i));
+        store_error(load(err_output + i, count - i) * slope, err_input + i, count - i, alpha, beta);
+    }
+}

@@ -1,0 +1,13 @@
+// The sum of two arrays, with the activation if it is the last of a chain of such sums.
+//
+// Layout: `count` values each; `sum` may be `a`. Work: the groups share the range.
+// Defines: ACTIVATION.
+#include "dialect.cl"
+#include "activation.inc"
+
+KERNEL void add(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* sum, int count, int last) {
+    FOR_SHARE(i, count, VECTOR) {
+        const realv total = load(a + i, count - i) + load(b + i, count - i);
+        store(last ? activate(total) : total, sum + i, count - i);
+    }
+}

@@ -1,3 +1,0 @@
-#include "claims.cl"
-#include "stored.cl"
-#include "adamw.inc"

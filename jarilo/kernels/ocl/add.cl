@@ -1,2 +1,0 @@
-#include "dialect.cl"
-#include "add.inc"

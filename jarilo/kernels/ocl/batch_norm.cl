@@ -1,2 +1,0 @@
-#include "dialect.cl"
-#include "batch_norm.inc"

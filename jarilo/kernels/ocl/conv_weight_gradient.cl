@@ -1,2 +1,0 @@
-#include "dialect.cl"
-#include "conv_weight_gradient.inc"

@@ -1,5 +1,0 @@
-#include "dialect.cl"
-#include "bits.cl"
-#include "codes.cl"
-#include "stored.cl"
-#include "eden.inc"

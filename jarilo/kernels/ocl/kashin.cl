@@ -1,4 +1,0 @@
-#include "dialect.cl"
-#include "bits.cl"
-#include "stored.cl"
-#include "kashin.inc"

@@ -1,2 +1,0 @@
-#include "dialect.cl"
-#include "layer_norm.inc"

@@ -1,2 +1,0 @@
-#include "claims.cl"
-#include "loader.inc"

@@ -1,3 +1,0 @@
-#include "dialect.cl"
-#include "bits.cl"
-#include "message.inc"

@@ -1,3 +1,0 @@
-#include "dialect.cl"
-#include "stored.cl"
-#include "staging.inc"

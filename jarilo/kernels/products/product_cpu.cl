@@ -1,0 +1,118 @@
+// The CPU shape of product.inc, for matmul.cl.
+//
+// Work: a group takes one slice of the depth, one band of rows and one span of panels. For each
+// block of its slice, it copies that part of b into a private array, which stays in cache. Then,
+// for each tile of TILE_ROWS rows by one panel, it keeps the sums in registers and broadcasts
+// values of a.
+//
+// Values of a are read where they lie, unless its steps of the depth are far apart. They would then
+// crowd a few sets of the cache, so with COPIED a chunk of rows is copied first.
+//
+// Defines: BAND_ROWS, SPAN_PANELS, BLOCK_DEPTH, COPIED, and those of registers.cl.
+#include "registers.cl"
+
+#define SPAN (SPAN_PANELS * PANEL)
+#define SPANS CEIL_DIV(COLUMNS, SPAN)
+#define BANDS CEIL_DIV(ROWS, BAND_ROWS)
+#define CHUNK (COPIED ? TILE_ROWS * VECTOR : TILE_ROWS)
+// Where step k of the span's j-th vector lies in the private copy of b.
+#define PACKED(k, j) \
+    (packed + ((j) / TILE_VECTORS * BLOCK_DEPTH + (k)) * TILE_VECTORS + (j) % TILE_VECTORS)
+
+// One vector of columns of b, at step k of the depth.
+FUNCTION realv b_vector(GLOBAL const real* b, int k, int column) {
+    if (!B_ALONG_DEPTH && column + VECTOR <= COLUMNS) return WHOLE(b + b_index(k, column));
+    if (column >= COLUMNS) return ZERO;
+    if (!B_ALONG_DEPTH) return load(b + b_index(k, column), COLUMNS % VECTOR);
+    real each[VECTOR];
+    ROLLED(i, VECTOR) each[i] = column + i < COLUMNS ? b[b_index(k, column + i)] : 0;
+    return load_whole(each);
+}
+
+FUNCTION void copy_block(GLOBAL const real* b, int first, int depth, int left, int panels,
+                         realv* packed) {
+#if B_ALONG_DEPTH
+    ROLLED(j, panels * TILE_VECTORS) {
+        const int column = left + j * VECTOR;
+        const int whole = column + VECTOR <= COLUMNS ? depth / VECTOR * VECTOR : 0;
+        ROLLED_BY(k, whole, VECTOR) {
+            GLOBAL const real* corner = b + b_index(first + k, column);
+            realv square[VECTOR];
+            UNROLLED(i, VECTOR) square[i] = WHOLE(corner + (i64)i * DEPTH);
+            transpose_square(square);
+            UNROLLED(i, VECTOR) *PACKED(k + i, j) = square[i];
+        }
+        ROLLED_FROM(k, whole, depth) *PACKED(k, j) = b_vector(b, first + k, column);
+    }
+#else
+    ROLLED(k, depth) ROLLED(panel, panels) UNROLLED(j, TILE_VECTORS) {
+        const int column = left + panel * PANEL + j * VECTOR;
+        PACKED(k, panel * TILE_VECTORS)[j] = b_vector(b, first + k, column);
+    }
+#endif
+}
+
+FUNCTION void multiply_tile(GLOBAL const real* a, const real* copy, int depth, const realv* panel,
+                            realv* sums) {
+    UNROLLED(n, TILE) sums[n] = ZERO;
+#pragma unroll 4
+    for (int k = 0; k < depth; k++, a += DEPTH_STEP, copy += CHUNK, panel += TILE_VECTORS) {
+        UNROLLED(i, TILE_ROWS) {
+            const realv value = SPLAT(COPIED ? copy[i] : a[(i64)i * ROW_STEP]);
+            realv* row = sums + i * TILE_VECTORS;
+            UNROLLED(j, TILE_VECTORS) row[j] = MAD(value, panel[j], row[j]);
+        }
+    }
+}
+
+// Stores the tile's n-th vector of sums, on top of those of earlier blocks if `adding`.
+FUNCTION void put(realv sums, int n, int top, int left, GLOBAL real* partial, bool adding,
+                  OUTPUT_PARAMETERS) {
+    const int row = top + n / TILE_VECTORS, column = left + n % TILE_VECTORS * VECTOR;
+    if (COLUMNS % PANEL && column >= COLUMNS) return;
+#if PARTIAL
+    GLOBAL real* to = partial + row * PITCH + column;
+    store_whole(adding ? load_whole(to) + sums : sums, to);
+#else
+    emit(sums, row, column, OUTPUT);
+#endif
+}
+
+KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
+                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
+                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
+    const int left = GROUP % SPANS * SPAN, band = GROUP / SPANS % BANDS * BAND_ROWS;
+    const int slice = GROUP / (SPANS * BANDS), start = slice * SLICE_DEPTH;
+    const int panels = min(SPAN_PANELS, CEIL_DIV(COLUMNS - left, PANEL));
+    const int end = min(start + SLICE_DEPTH, DEPTH);
+    if (PARTIAL) partial += (i64)slice * ROWS * PITCH;
+    realv packed[SPAN_PANELS * BLOCK_DEPTH * TILE_VECTORS];
+    realv copy[COPIED ? BLOCK_DEPTH * TILE_ROWS : 1];
+
+    for (int first = start; first < end; first += BLOCK_DEPTH) {
+        const int depth = DEPTH % BLOCK_DEPTH ? min(BLOCK_DEPTH, DEPTH - first) : BLOCK_DEPTH;
+        copy_block(b, first, depth, left, panels, packed);
+        for (int row = band, bottom; row < min(band + BAND_ROWS, ROWS); row = bottom) {
+            // The last chunk and tile back up to stay inside, and store only the rows that are new.
+            const int chunk = min(row, ROWS - CHUNK);
+            bottom = min(chunk + CHUNK, band + BAND_ROWS);
+            if (COPIED) ROLLED(k, depth) UNROLLED(i, TILE_ROWS)
+                copy[k * TILE_ROWS + i] = WHOLE(a + a_row(chunk + i * VECTOR) + a_depth(first + k));
+            ROLLED(panel, panels) for (int fresh = row; fresh < bottom; fresh += TILE_ROWS) {
+                const int top = min(fresh, ROWS - TILE_ROWS), done = (fresh - top) * TILE_VECTORS;
+                const int column = left + panel * PANEL;
+                realv sums[TILE];
+                multiply_tile(a + a_row(top) + a_depth(first), (const real*)copy + top - chunk,
+                              depth, PACKED(0, panel * TILE_VECTORS), sums);
+#if PARTIAL || (CHEAP_FINISH && COLUMNS % VECTOR == 0)
+                UNROLLED(n, TILE)
+                    if (n >= done) put(sums[n], n, top, column, partial, first > start, OUTPUT);
+#else
+                realv tile[TILE];
+                UNROLLED(n, TILE) tile[n] = sums[n];
+                ROLLED_FROM(n, done, TILE) put(tile[n], n, top, column, partial, false, OUTPUT);
+#endif
+            }
+        }
+    }
+}
