@@ -82,7 +82,7 @@ def test_the_command_line_takes_every_printed_command():
 
 
 def test_every_page_with_python_is_run_by_a_test():
-    tests = [file.read_text(encoding="utf-8") for file in Path(__file__).parent.rglob("test_*.py")]
+    tests = [file.read_text(encoding="utf-8") for file in Path(__file__).parent.rglob("*.py")]
     runners = "".join(text for text in tests if "examples(" in text)
     assert [x.name for x in PAGES[1:] if examples(x) and f'"{x.name}"' not in runners] == []
 

@@ -17,7 +17,7 @@ def _residual_net(trial: Trial) -> Results:
         x = Add(workflow, activation="tanh")(x, All2All(workflow, outputs=_WIDTH)(branch))
     All2All(workflow, outputs=_WIDTH)(x)
     inputs, labels = trial.random.standard_normal((_WIDTH, _WIDTH)), np.arange(_WIDTH)
-    workflow.fit(inputs, labels, batch_size=7, optimizer="sgd", lr=0.1, progress=False)
+    workflow.fit(inputs, labels, epochs=1, batch_size=7, optimizer="sgd", lr=0.1, progress=False)
     learnt = {name: array.numpy() for name, array in workflow.parameters().items()}
     return {**learnt, "predictions": workflow.predict(inputs)}
 

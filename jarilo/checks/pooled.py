@@ -16,7 +16,7 @@ def _two_stages(trial: Trial) -> Results:
     x = Conv(workflow, n_kernels=19, kx=3, ky=3, padding=1, activation="leaky_relu")(x)
     GlobalAvgPooling(workflow)(MaxPooling(workflow, kx=2, ky=2, ceil_mode=False)(x))
     inputs, labels = trial.random.standard_normal((3, *_SHAPE)), np.array([0, 7, 18])
-    workflow.fit(inputs, labels, batch_size=2, optimizer="sgd", lr=0.5, progress=False)
+    workflow.fit(inputs, labels, epochs=1, batch_size=2, optimizer="sgd", lr=0.5, progress=False)
     return {name: array.numpy() for name, array in workflow.parameters().items()}
 
 
