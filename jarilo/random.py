@@ -90,4 +90,5 @@ class Stream:
 
     def permutation(self, count: int) -> NDArray[Any]:
         high, low = self.words(2 * count).reshape(count, 2).T.astype(np.uint64)
-        return np.argsort(high << 32 | low, kind="stable")
+        order = np.argsort(keys := high << 32 | low)  # Only equal keys need the slower stable sort.
+        return order if np.diff(keys[order]).all() else np.argsort(keys, kind="stable")

@@ -1,4 +1,4 @@
-"""Two dense layers that learn one column of a CSV file from the others: a class or a number."""
+"""Two dense layers that learn one column of a table from the others: a class or a number."""
 
 import inspect
 from typing import Any
@@ -17,7 +17,7 @@ def workflow(
 ) -> StandardWorkflow:
     """Other keywords, such as `label`, `task` and `ignore`, go to `read_table`."""
     if data is None:
-        raise JariloError("table needs --data, a CSV file")
+        raise JariloError("table needs --data, a table: CSV, JSON Lines or Parquet")
     _, *known = inspect.signature(read_table).parameters
     if unknown := [name for name in reading if name not in known]:
         raise JariloError(f"table has no setting {unknown[0]}, only hidden, {', '.join(known)}")

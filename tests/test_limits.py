@@ -15,7 +15,7 @@ from jarilo import JariloError, host_memory, load, storage
 from jarilo.compression import codec, params, spec
 from jarilo.compression.wire import message
 from jarilo.data import read_arrays, read_images, read_table
-from jarilo.data.tables import sources
+from jarilo.data.tables import text
 from jarilo.devices import array
 from jarilo.units.layers import layer
 from jarilo.workflows import net, onnx_export
@@ -25,7 +25,7 @@ from tests.devices import processes
 from tests.workflows.nets import blobs, dense
 
 STATED = {
-    "A row of a CSV file": sources.MAX_LINE,
+    "A row of a CSV file": text.MAX_LINE,
     "An image, or the `size` that it is read at": Image.MAX_IMAGE_PIXELS,
     "A layer's input, output or weights": layer.MAX_VALUES,
     "An Array's shape": array.MAX_AXES,
@@ -119,7 +119,7 @@ def test_an_array_that_is_larger_than_the_memory(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("rows_before", [0, 1000])
 def test_an_endless_line_of_a_table(tmp_path, monkeypatch, rows_before):
-    monkeypatch.setattr(sources, "MAX_LINE", 1000)
+    monkeypatch.setattr(text, "MAX_LINE", 1000)
     contents = b"1,2\n" * rows_before + b"1," * 4_000_000
     (file := tmp_path / "table").write_bytes(gzip.compress(contents, 1))
     cause = "table has a line of over 1,000 bytes"
@@ -127,7 +127,7 @@ def test_an_endless_line_of_a_table(tmp_path, monkeypatch, rows_before):
 
 
 def test_a_table_that_is_larger_than_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_LINE", 1000)
+    monkeypatch.setattr(text, "MAX_LINE", 1_000_000)
     monkeypatch.setattr(host_memory, "installed", lambda: 5_000_000)
     (file := tmp_path / "table").write_bytes(gzip.compress(b"1,2\n" * 4_000_000, 1))
     assert_refused_in_little_memory(lambda: read_table(file), "too large for the memory")

@@ -1,18 +1,21 @@
 """Train a workflow."""
 
 import argparse
+from contextlib import ExitStack
 from typing import Any
 
 from jarilo.cli import flags, job, workflow_file
 from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
-from jarilo.workflows import TrainingWorkflow
+from jarilo.workflows import TrainingWorkflow, run_folder
 
 
 def run(options: argparse.Namespace) -> int:
     settings = flags.given_settings(options)
-    with workflow_file.opened(options) as workflow:
+    with ExitStack() as stack:
+        with run_folder.reading_as_saved(settings.get("out") if settings.get("resume") else None):
+            workflow = stack.enter_context(workflow_file.opened(options))
         if not isinstance(workflow, TrainingWorkflow):
             _run_once(workflow, settings)
             return 0

@@ -20,6 +20,7 @@ _Placed = list[tuple[Picture, tuple[str, ...]]]
 
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 _SPLITS = SPLIT_ALIASES | dict.fromkeys(("validate", "dev", "eval", "evaluation"), "validation")
+_SPLITS |= {"trn": "train", "tst": "test"}
 _FILLER = r"(data|sets?|split|images?|imgs?|pictures|photos|files|dir|folder|seg)*"
 _SPLIT_WORD = re.compile(f"{_FILLER}({'|'.join(_SPLITS)}){_FILLER}")
 _ALSO_CLASSES = ("train", "training", "valid", "dev", "eval", "evaluation")  # as beside "bus"
@@ -126,7 +127,13 @@ def _parts(folder: Path, placed: _Placed, within_classes: bool) -> dict[str, _Pl
     if len(tops) == len(inner) == 1:  # as an archive unpacks
         return _parts(folder / inner[0], tops[inner[0]], within_classes)
     if not inner or not within_classes:
-        return {"train": placed}
+        wrappers = [x for x in tops if re.fullmatch(_FILLER, folded(x)) and _has_classes(tops[x])]
+        if within_classes and wrappers and len(tops) > 1:
+            raise JariloValueError(
+                f"{folder / wrappers[0]} seems to hold the classes, but there are more images "
+                "beside it: name that folder, or rename it if it is a class"
+            )
+        return {"train": _unwrapped(placed) if within_classes and wrappers else placed}
     if odd := [name for name in tops if name not in inner]:
         raise JariloValueError(
             f"in {folder}, there are split folders in {listed(inner)} but not in {listed(odd)}: "
@@ -153,18 +160,27 @@ def _unwrapped(placed: _Placed) -> _Placed:
 
 
 def _split_folders(tops: dict[str, _Placed]) -> dict[str, str]:
-    """cats_train is a split beside cats_test, and bullet_train is a class beside test_tube."""
+    """cats_train is a split beside cats_test, and bullet_train is a class beside test_tube.
+
+    train_v2 is a split beside test_final only if they have the same folders inside.
+    """
     meanings = {name: meaning for name in tops if (meaning := _meaning(name))}
+    insides = [{*_by_folder(tops[name])} for name in meanings]
+    are_alike = len(insides) > 1 and len(set.intersection(*insides)) > 1
     splits = {
         name: split
         for name, (split, rest) in meanings.items()
-        if not rest or any(x != split and more == rest for x, more in meanings.values())
+        if are_alike
+        or not rest
+        or any(x != split and more == rest for x, more in meanings.values())
     }
     if len(splits) == 1 and folded(name := next(iter(splits))) in _ALSO_CLASSES:
-        inside = _unwrapped(tops[name])
-        if len(_by_folder(inside)) < 2 or 2 * sum(not x for _, x in inside) >= len(inside):
-            return {}
+        return splits if _has_classes(_unwrapped(tops[name])) else {}
     return splits
+
+
+def _has_classes(placed: _Placed) -> bool:
+    return len(_by_folder(placed)) > 1 and 2 * sum(not place for _, place in placed) < len(placed)
 
 
 def _meaning(name: str) -> tuple[str, list[str]] | None:

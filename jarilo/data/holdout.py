@@ -68,8 +68,9 @@ def hold_out(
     sizes = np.bincount(firsts, minlength=count)
     left = np.flatnonzero(sizes)
     left = left[Stream(seed, Purpose.SPLIT).permutation(len(left))] if total else left
-    classes = np.zeros(count, int) if labels is None else np.unique(labels, return_inverse=True)[1]
-    classes, splits = classes.ravel(), {}
+    labels = np.zeros(count, int) if labels is None else labels
+    classes, splits = np.searchsorted(kinds := np.unique(labels), labels.ravel()), {}
+    classes = classes.astype(np.min_scalar_type(len(kinds)))  # Short integers sort faster.
     for name, share in shares.items():
         if not share:
             continue
@@ -87,9 +88,8 @@ def hold_out(
                 f"{count} samples are too few to spare a {name} set: add some, or set {name} to 0"
             )
         splits[name], left = left[chosen], np.delete(left, chosen)
-    return {
-        name: np.flatnonzero(np.isin(firsts, x)) for name, x in {"train": left, **splits}.items()
-    }
+    splits = {"train": left, **splits}
+    return {name: np.flatnonzero(np.isin(firsts, x, kind="table")) for name, x in splits.items()}
 
 
 def _in_proportion(classes: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 
 from jarilo import locks, storage
 from jarilo.data import Dataset, Split
+from jarilo.data.encoding import Encoding
+from jarilo.data.tables import released
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike, State, read_snapshot, write_atomically
 from jarilo.units import Decision, fallback
@@ -121,12 +124,30 @@ def former_data(saved: Mapping[str, Any], data: Dataset) -> Dataset | None:
     is_later = saved.get("encoding/levels") is not None
     if is_later or data.former is None or _has_trained_on(saved, data):
         return None
-    former = data.former()
+    with released.resuming(_released_model(saved)):
+        former = data.former()
     splits: dict[str, Any] = former.splits
     if not _has_trained_on(saved, former):
         return None
     logger.warning("This run goes on with its data as release 0.1 read and split them")
-    return replace(data, **splits, levels=former.levels)
+    return replace(data, **splits, levels=former.levels, schema=former.schema)
+
+
+@contextmanager
+def reading_as_saved(out: PathLike | None) -> Iterator[None]:
+    """For building the net of a run to resume, whose table release 0.1 may have read otherwise."""
+    files = [Path(out, name) for name in (LAST, BEST)] if out else []
+    saved = next((read_snapshot(file) for file in files if os.path.isfile(file)), {})  # noqa: PTH113 (may raise)
+    with reading_snapshot(f"resume {out}"):
+        # A later run may have begun with a trained model of that release.
+        model = None if saved.get("fits") else _released_model(saved)
+    with released.resuming(model):
+        yield
+
+
+def _released_model(saved: Mapping[str, Any]) -> Encoding | None:
+    is_released = "encoding/schema" in saved and saved.get("encoding/levels") is None
+    return Encoding.from_state(storage.unnest("encoding", saved)) if is_released else None
 
 
 def _has_trained_on(saved: Mapping[str, Any], data: Dataset) -> bool:

@@ -243,6 +243,7 @@ class TrainingWorkflow(TrainingGraph):
                 if "run" not in saved:
                     raise JariloValueError("the snapshot holds a model, but no run")
                 if former := run_folder.former_data(saved, data):
+                    resuming.reshape_input(self, data.input_shape, former.input_shape)
                     data, self._identity = former, run_folder.identity(settings, former)
                 run_folder.check_same(saved["run"], self._identity)
                 self._adopt(saved)

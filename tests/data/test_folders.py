@@ -35,6 +35,7 @@ def read(root, folders):
         "train2017,val2017,test2017",
         "pets_train,pets_valid,pets_test",
         "1_train,2_val,3_test",
+        "trn,val,tst",
     ],
 )
 def test_splits_are_found_under_their_usual_names(tmp_path, names, pattern):
@@ -58,6 +59,17 @@ def test_splits_are_found_under_their_usual_names(tmp_path, names, pattern):
 )
 def test_classes_may_have_such_words_in_their_names(tmp_path, folders):
     expected = {x: ("train", x.split("/")[0]) for x in folders.split()}
+    assert read(tmp_path, list(expected)) == expected
+
+
+def test_folders_with_the_same_classes_inside_are_splits_whatever_else_their_names_say(tmp_path):
+    names = {"train_v2": "train", "test_final": "test"}
+    expected = {f"{x}/{y}": (names[x], y) for x in names for y in ("cat", "dog")}
+    assert read(tmp_path, list(expected)) == expected
+
+
+def test_the_classes_may_lie_in_a_folder_of_data(tmp_path):
+    expected = {f"dataset/{y}": ("train", y) for y in ("cat", "dog")}
     assert read(tmp_path, list(expected)) == expected
 
 
@@ -85,6 +97,7 @@ def test_a_stray_image_is_named_and_changes_nothing(tmp_path, caplog, stray):
         ("cat dog test", "rename test"),
         ("cat/train cat/test dog/train dog/test dog/more", "the images in more are for"),
         ("data/train/a data/train/b examples", "split folders in data but not in examples"),
+        ("data/a data/b screenshots", "data seems to hold the classes"),
         ("train test", "two or more classes, but has none"),
         ("test/a test/b val/a val/b", "needs one to train on"),
         ("train/a train/b val/a valid/a", "train, val, valid, but needs"),

@@ -1,10 +1,10 @@
 """Finding how a table lies in its text: its separator, its title and its header."""
 
 import csv
-import io
 import logging
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +14,10 @@ from jarilo.data.names import counted, folded, listed
 from jarilo.data.schema import Schema
 from jarilo.data.tables.numbers import are_numbers, is_gap, is_number, shown_mark, value_of
 from jarilo.data.tables.table import HEAD_ROWS
+from jarilo.data.tables.text import fault
 from jarilo.errors import JariloValueError
 
 SPACES = " "  # As a separator, this stands for any run of them.
-MAX_LINE = 1 << 25
 LABEL_NAMES = ("label", "labels", "target", "class")
 
 # Of two that fit equally well the earlier wins, since commas also occur inside numbers.
@@ -47,13 +47,9 @@ class Layout(NamedTuple):
     fractions: set[int]  # of decimal points; never the last column, whose text shows a blank row
 
 
-def fault(path: Path, line: int, cause: str) -> JariloValueError:
-    return JariloValueError(f"{path}, line {line}: {cause}")
-
-
 def find_layout(
     path: Path,
-    text: bytes,
+    text: Iterable[bytes],
     separator: str | None = None,
     header: bool | int | None = None,
     schema: Schema | None = None,
@@ -61,7 +57,7 @@ def find_layout(
     """`header` is whether there is one, or its line. A model's `schema` tells one from a sample."""
     if header is not None and not isinstance(header, bool):
         header = validation.integer("header", header)
-    lines = [line.decode() for line in islice(io.BytesIO(text), HEAD_ROWS + (header or 0))]
+    lines = [line.decode() for line in islice(text, HEAD_ROWS + (header or 0))]
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
         lines[0], separator = "\n", separator or hint[1]
     comments = {number for number, line in enumerate(lines, 1) if line.startswith("#")}

@@ -1,31 +1,42 @@
 """Learning a table's schema, once, and making a Dataset of its rows."""
 
 import logging
-import os
 import re
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as arrow
 from numpy.typing import NDArray
 
 from jarilo.data.dataset import SPLIT_NAMES, Dataset, Split
 from jarilo.data.encoding import is_constant
+from jarilo.data.files import as_path
 from jarilo.data.holdout import find_copies, hold_out
 from jarilo.data.lazy import subset
 from jarilo.data.names import counted, in_order, listed
 from jarilo.data.schema import Column, Schema
-from jarilo.data.tables import Columns, labels
+from jarilo.data.tables import Columns, is_frame, labels, released, text
 from jarilo.data.tables.inputs import as_inputs
-from jarilo.data.tables.numbers import Numbers, category_key, holds_numbers, is_gap, read_numbers
+from jarilo.data.tables.numbers import (
+    Numbers,
+    are_numbers,
+    category_key,
+    holds_numbers,
+    is_gap,
+    read_numbers,
+)
 from jarilo.data.tables.sources import open_table
-from jarilo.data.tables.table import Table
+from jarilo.data.tables.table import HEAD_ROWS, Table
 from jarilo.data.tables.times import holds_times, read_times
+from jarilo.errors import JariloError
 
 _MOST_CATEGORIES = 100
+_CACHED_ROWS = 1 << 15
 _FEW = 10  # So few different cells may be categories, or may count up or agree by chance.
 _ROW_NAMES = re.compile(r"(?i:#|index|row(.?n\w*)?|n[or]\.?|(.*[ _.-])?id)|.*[a-z]I[dD]")
 # What pandas and R's readr call row names that they have read as a column.
@@ -36,24 +47,32 @@ _COUNTS = "it only numbers the rows; name it in keep to use it anyway"
 logger = logging.getLogger("jarilo")
 
 
-def read_labelled(path: Any, *, parts_copies: bool = False, **settings: Any) -> Dataset:
-    """`read_table`, with its keywords. Release 0.1 parted the copies of a row."""
+def read_labelled(path: Any, **settings: Any) -> Dataset:
+    """`read_table`, with its keywords."""
     table = open_table(path, **{x: settings[x] for x in ("encoding", "separator", "header")})
     if len(names := table.names) < 2:
         raise table.error("it has one column, and no label beside it: set separator")
     if not table.has_header:
         table.warn("it has no header, so its columns go by their numbers, from 1")
     ignored, texts, keep = (_places(table, settings[x]) for x in ("ignore", "categories", "keep"))
-    label, keep_case = settings["label"], settings["keep_case"]
+    label, task, keep_case = settings["label"], settings["task"], settings["keep_case"]
+    model, columns = released.resumed_model.get(), None
+    if model and model.schema and [*map(table.find, model.schema.names)] == [*range(len(names))]:
+        known = {name: place for place, name in enumerate(model.schema.names)}
+        columns = {known[x.name]: x for x in model.schema.columns if known[x.name] not in ignored}
+        label = names[known[model.schema.label]] if label is None else label
+        task = task or ("regression" if model.classes is None else "classification")
     target = labels.default_label(table, ignored) if label is None else table.place_of(label)
     if target in ignored:
         raise table.error(f"{names[target]!r} is both the label and ignored: set label")
-    task = settings["task"] or labels.guess_task(table, target)
+    task = task or labels.guess_task(table, target)
     places = [x for x in range(len(names)) if x not in {target, *ignored}]
     numeric = [x for x in places if x not in texts and (x in keep or not _is_aside(table, x))]
     numeric = [x for x in numeric if holds_numbers(table, x)] + [target] * (task == "regression")
     numbers, mark = read_numbers(table, numeric, settings["decimal"])
     _refuse_totals(table, numbers)
+    if columns:
+        _round_as_released(table, numbers, target, len(places) + 1, settings["encoding"])
 
     classes, values = None, numbers.get(target)
     if values is None:
@@ -72,12 +91,14 @@ def read_labelled(path: Any, *, parts_copies: bool = False, **settings: Any) -> 
             raise table.error(f"every row has another {names[target]!r}: set label to another")
 
     survey = Survey(table, numbers, texts, keep, keep_case, settings["day_first"])
-    columns = survey.useful(places, trend)
-    shares, copies = {name: settings[name] for name in ("validation", "test", "seed")}, None
-    if (shares["validation"] or shares["test"]) and not parts_copies:
-        copies = survey.copies(columns, rows)
-    splits = hold_out(len(rows), strata, **shares, copies=copies)
-    columns = survey.fitted(columns, rows[splits["train"]])
+    shares = {name: settings[name] for name in ("validation", "test", "seed")}
+    if columns:
+        splits = hold_out(len(rows), strata, **shares)
+    else:
+        columns = survey.useful(places, trend)
+        copies = survey.copies(columns, rows) if shares["validation"] or shares["test"] else None
+        splits = hold_out(len(rows), strata, **shares, copies=copies)
+        columns = survey.fitted(columns, rows[splits["train"]])
     schema = Schema(
         *(tuple(names), names[target], tuple(columns.values()), table.has_header, keep_case),
         *(table.separator, mark, settings["encoding"]),
@@ -91,8 +112,8 @@ def read_labelled(path: Any, *, parts_copies: bool = False, **settings: Any) -> 
         "" if settings["task"] else " (label and task change that)",
     )
     parts: Any = {name: Split(subset(inputs, rows[x]), targets[x]) for name, x in splits.items()}
-    former = partial(read_labelled, path, parts_copies=True, **settings)
-    return Dataset(**parts, schema=schema, former=None if copies is None else former)
+    former = None if is_frame(path) else partial(read_labelled, path, **settings)
+    return Dataset(**parts, schema=schema, former=former)
 
 
 def learn_frame(frame: Any, label: str, trend: NDArray[Any] | None, width: int) -> Schema:
@@ -113,6 +134,19 @@ def _places(table: Table, names: Columns) -> set[int]:
         names = names.split(",")  # as a command line gives several
     is_one = isinstance(names, str) or not isinstance(names, Iterable)
     return set(map(table.place_of, [names] if is_one else names))  # type: ignore[arg-type]
+
+
+def _round_as_released(
+    table: Table, numbers: Numbers, target: int, width: int, encoding: str | None
+) -> None:
+    if len(table) * width <= released.MOST_EXACT_CELLS:
+        return
+    parts = text.parts_of(as_path(table.source), encoding)
+    ends = released.block_ends(b"".join(part for _, part in parts), table.lines)
+    for place in numbers:  # It read as text what did not start as amounts.
+        head = table.head(place)[: HEAD_ROWS + 1 - table.lines[0]]
+        if are_numbers(head) and (place != target or len(set(head)) > 80):
+            numbers[place] = released.rounded(numbers[place], ends, width)
 
 
 def _refuse_totals(table: Table, numbers: Numbers) -> None:
@@ -159,18 +193,26 @@ class Survey(NamedTuple):
         places = [place for place in columns if not columns[place].is_constant] or columns
         codes = {x: self.table.spellings(x)[1] for x in places if columns[x].categories}
         parts, keys = [(self.numbers | codes)[x] for x in places], np.zeros(len(self.table), "u8")
-        for values in parts:  # Hashing by columns is several times as fast as by rows.
-            keys ^= (values + 0.0).view("u8")
-            keys *= 0x9E3779B97F4A7C15
-            keys ^= keys >> 32
-        _, firsts, groups = np.unique(keys[rows], return_index=True, return_inverse=True)
+
+        def mix(rows: slice) -> None:
+            some = keys[rows]
+            for values in parts:  # Hashing by columns is several times as fast as by rows.
+                some ^= (values[rows] + 0.0).view("u8")
+                some *= 0x9E3779B97F4A7C15
+                some ^= some >> 32
+
+        with ThreadPoolExecutor(arrow.cpu_count()) as threads:
+            starts = range(0, len(keys), _CACHED_ROWS)
+            list(threads.map(mix, (slice(x, x + _CACHED_ROWS) for x in starts)))
+        groups = arrow.array(keys[rows]).dictionary_encode().indices.to_numpy()
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
         if len(firsts) <= _MOST_CATEGORIES:  # So few may recur by chance.
             return find_copies(np.column_stack(parts)[rows])
         return None if len(firsts) == len(rows) else firsts[groups]
 
     def fitted(self, columns: dict[int, Column], train: NDArray[Any]) -> dict[int, Column]:
         """With the medians and the categories of the `train` rows."""
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
+        with ThreadPoolExecutor(arrow.cpu_count()) as threads:
             fitted = threads.map(partial(self._fitted, train), columns, columns.values())
             columns = dict(zip(columns, fitted, strict=True))
         if texts := [f"{x.name!r} ({len(x.categories)})" for x in columns.values() if x.categories]:
@@ -182,10 +224,11 @@ class Survey(NamedTuple):
             cells, codes = self.table.spellings(place)
             seen = [cells[code] for code in np.unique(codes[train])]
             return replace(column, categories=self._categories(seen))
-        (values := self.numbers[place][train]).sort()  # Far faster than numpy's median
-        if not (known := int(np.searchsorted(values, np.nan))):
+        values = self.numbers[place][train]
+        if not (known := len(values) - np.count_nonzero(np.isnan(values))):
             return replace(column, is_constant=True)
-        return replace(column, fill=float(values[(known - 1) // 2] / 2 + values[known // 2] / 2))
+        values.partition(half := known // 2)  # Far faster than numpy's median
+        return replace(column, fill=float(values[: known - half].max() / 2 + values[half] / 2))
 
     def _column(self, place: int) -> Column | str:
         """The column, or why it is of no use."""
@@ -194,10 +237,14 @@ class Survey(NamedTuple):
         if not is_wanted and _is_aside(table, place):
             return "with no name of its own, it counts as row names or remarks"
         if (values := self.numbers.get(place)) is not None:
+            low, high = float(np.nanmin(values)), float(np.nanmax(values))
+            if 1900_01_01 <= low < high <= 2099_12_31 and holds_times(table, place):
+                with suppress(JariloError):  # Then they are only numbers.
+                    self.numbers[place], _ = read_times(table, place, None)
+                    return Column(name, is_time=True)
             is_named = not is_wanted and _ROW_NAMES.fullmatch(name)
             if is_named and np.diff(np.sort(values)).all() and not (values % 1 > 0).any():
                 return _COUNTS
-            low, high = float(np.nanmin(values)), float(np.nanmax(values))
             return Column(name, is_constant=len(values) > _FEW and is_constant(low, high))
         if place not in self.categories and holds_times(table, place):
             self.numbers[place], day_first = read_times(table, place, self.day_first)

@@ -2,35 +2,29 @@
 
 import io
 import json
-import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import chardet
 import numpy as np
 import pyarrow as arrow
 from pyarrow.json import read_json
 from pyarrow.parquet import ParquetFile
 
-from jarilo.data.files import as_path, unpacked
-from jarilo.data.lazy import memory_budget
+from jarilo.data.files import as_path, first_bytes
 from jarilo.data.tables import is_frame
 from jarilo.data.tables.delimited import as_buffer, read_delimited
-from jarilo.data.tables.layout import MAX_LINE, fault, find_layout
+from jarilo.data.tables.layout import find_layout
 from jarilo.data.tables.table import HEAD_ROWS, Table
+from jarilo.data.tables.text import Parts, chunks_of, fault, parts_of
 from jarilo.errors import JariloValueError
 
-# Among all code pages, a detector often picks a wrong one for a table's few words.
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _USUAL_TYPES = dict.fromkeys((arrow.large_string(), arrow.string_view()), "string")
 _USUAL_TYPES |= {arrow.duration(unit): "duration[us]" for unit in ("s", "ms", "ns")}
-_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
-
-logger = logging.getLogger("jarilo")
+_JSON = re.compile(rb'\s*((\[\s*)?\{\s*"|\[[^]\n]*,[^]\n]*\]\s*\n)')
 
 
 def open_table(
@@ -39,52 +33,28 @@ def open_table(
     """Text that is not Unicode is in `code_page`. The `hints` are for `find_layout`."""
     if is_frame(source):
         return _typed("the table", source)
-    contents = _contents(path := as_path(source))
+    start = first_bytes(path := as_path(source))
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise JariloValueError(f"{path} is an Excel workbook or an archive: save the table as CSV")
     try:
-        if contents.startswith(b"PAR1\x15"):
-            return _typed(path, ParquetFile(as_buffer(contents)).read())
-        contents = _as_utf8(path, contents, encoding, code_page)
-        if _JSON.match(contents) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-            return _json(path, contents)
-        return read_delimited(path, contents, find_layout(path, contents, **hints))
+        if start.startswith(b"PAR1\x15"):
+            return _typed(path, ParquetFile(as_buffer(b"".join(chunks_of(path)))).read())
+        parts = parts_of(path, encoding, code_page)
+        head = [next(parts, (1, b""))]
+        if _JSON.match(head[0][1]) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+            return _json(path, b"".join(part for _, part in chain(head, parts)))
+        layout = find_layout(path, _lines(head, parts), **hints)
+        below = b"".join(islice(_lines(head, iter(())), layout.first_line - 1, None))
+        return read_delimited(path, chain([(layout.first_line, below)], parts), layout)
     except (arrow.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
         raise JariloValueError(f"{path} cannot be read as a table: {error}") from None
 
 
-def _contents(path: Path) -> bytes:
-    """A small gzip file may unpack to any length."""
-    contents, line_start, most = io.BytesIO(), 0, 3 * memory_budget()
-    with unpacked(path) as file:
-        while contents.write(chunk := file.read(MAX_LINE // 32)):
-            if re.search(b"[\n\r\x15]", chunk):  # The last starts a page of Parquet.
-                line_start = contents.tell()
-            if contents.tell() - line_start > MAX_LINE:
-                raise JariloValueError(f"{path} has a line of over {MAX_LINE:,} bytes")
-            if contents.tell() > most:
-                raise JariloValueError(f"{path} is too large for the memory: save it as NPY")
-    return contents.getvalue()
-
-
-def _as_utf8(path: Path, data: bytes, encoding: str | None, code_page: str) -> bytes:
-    """With no other line end than a line feed, and no byte order mark, which joined files have."""
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise JariloValueError(f"{path} is an Excel workbook or an archive: save the table as CSV")
-    among: Any = {"include_encodings": [*_UNICODE, code_page], "no_match_encoding": code_page}
-    length = 4096 if data.isascii() else len(data)
-    try:
-        found = encoding or chardet.detect(data, max_bytes=length, **among)["encoding"] or "utf-8"
-        if encoding or found != "ascii":
-            data = data.decode(found).replace("\ufeff", "").encode()
-    except UnicodeDecodeError as error:
-        cause = f"this is not {found} text: set encoding, or save the table as CSV in UTF-8"
-        raise fault(path, data.count(b"\n", 0, error.start) + 1, cause) from None
-    except (LookupError, TypeError, ValueError):
-        raise JariloValueError(f"there is no text encoding {encoding or code_page!r}") from None
-    if not encoding and found.lower() not in _UNICODE:
-        logger.warning("%s is read as %s: set encoding if names look wrong", path, found)
-    if (place := data.find(0)) >= 0:
-        raise fault(path, data.count(b"\n", 0, place) + 1, "there is a NUL, so this is not text")
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+def _lines(head: list[tuple[int, bytes]], parts: Parts) -> Iterator[bytes]:
+    """The `parts` that are read for them join the `head`."""
+    for _, part in head:
+        yield from io.BytesIO(part)
+        head += islice(parts, 1)
 
 
 def _json(path: Path, text: bytes) -> Table:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as arrow
 from numpy.typing import NDArray
 from pyarrow import compute
@@ -97,6 +96,6 @@ def converted(cells: Any, kind: Any) -> NDArray[Any] | None:
     with suppress(arrow.ArrowException):
         cells[:HEAD_ROWS].cast(kind)  # To fail on a whole column is slow.
         cells = cells.cast(kind, safe=False)
-        chunks = (cells if kind == "float64" else cells.cast("int64")).chunks
-        return np.concatenate([[], *(chunk.to_numpy(zero_copy_only=False) for chunk in chunks)])
+        cells = cells if kind == "float64" else cells.cast("int64").cast("float64", safe=False)
+        return cells.to_numpy()
     return None

@@ -20,12 +20,21 @@ _DAY, _YEAR = r"\d\d?(st|nd|rd|th|\.)?", r"\d\d(\d\d)?"
 # dateutil alone would make a date of "5", "May" or the version 1.2.3.
 _DATE = re.compile(
     rf"""((mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ +)?
-    ( \d{{4}}[-/.]\d\d?[-/.]\d\d? | \d{{4}}[-/](0[1-9]|1[0-2]) | \d{{8}}
+    ( \d{{4}}[-/.:]\d\d?[-/.:]\d\d? | \d{{4}}[-/\ ]{_MONTH}[-/\ ]{_DAY}
+    | \d{{4}}[-/](0[1-9]|1[0-2]) | \d{{8}}
     | (?P<year_last>\d\d?[-/]\d\d?[-/]{_YEAR} | \d\d?\.\d\d?\.\d{{4}} | \d\d\.\d\d\.\d\d)
     | {_DAY}[-/\ ]?{_MONTH},?[-/\ ]?{_YEAR} | {_MONTH}[-/\ ]+({_DAY},?[-/\ ]+{_YEAR}|\d{{4}}) )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_CLOCK = re.compile(r"(?i)(?:T|,? )(\d\d?:\d\d[\d:.]*(?:\s?[ap]m)?) ?(?:Z|UTC|GMT)?([-+][\d:]+)?")
+_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "est": -5, "edt": -4, "cst": -6}
+_HOURS |= {"cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_CLOCK = re.compile(
+    rf"""(T|,?\ +|(?<=\d{{4}}):(?=\d\d:\d\d:))
+    (?P<time>\d\d?(:\d\d[\d:.,]*)?\s?[ap]m | \d\d?:\d\d[\d:.,]* | (?<=T)\d{{6}})
+    \ ?(?P<zone>{"|".join(_HOURS)})?(?P<offset>[-+][\d:]+)?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_EAST_ASIAN = re.compile(r"(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]")
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
@@ -57,17 +66,20 @@ def read_times(table: Table, place: int, day_first: bool | None) -> tuple[NDArra
 
 def _readings(cell: str) -> dict[bool, float]:
     """What the cell may say, by whether the day is first. Days and clocks recur, unlike both."""
-    clock = _CLOCK.search(cell)
-    if not (date := _DATE.fullmatch(cell.replace(clock[0], "") if clock else cell)):
+    clock = _CLOCK.search(cell := _EAST_ASIAN.sub(r"\1-\2-\3", cell))
+    if not (date := _DATE.fullmatch(cell.replace(clock[0], " ").strip() if clock else cell)):
         return {}
-    days = dict.fromkeys((True, False), date[0])
+    days = dict.fromkeys((True, False), date[0].replace(":", "-"))
     if date["year_last"]:  # dateutil would swap a day and a month that do not fit.
         one, two, year = re.findall(r"\d+", date[0])
         year = year if len(year) == 4 else f"{19 if year > '68' else 20}{year}"
         days = {True: f"{year}-{two}-{one}"} | (
             {} if "." in date[0] else {False: f"{year}-{one}-{two}"}
         )
-    time = _parsed(f"{clock[1]} {clock[2] or ''}") if clock else 0
+    time = 0.0
+    if clock:
+        time = _parsed(f"1970-01-01T{clock['time']} {clock['offset'] or ''}")
+        time -= 3600 * _HOURS[(clock["zone"] or "z").lower()]
     return {order: x for order, day in days.items() if not np.isnan(x := _parsed(day) + time)}
 
 

@@ -184,4 +184,3 @@ def test_copies_of_a_row_share_a_split_whatever_their_numbers(saved):
         16,
         80,
     )
-    assert set(data.former().test.inputs[:, 0]) & set(data.former().train.inputs[:, 0])

@@ -174,3 +174,25 @@ def test_other_text_is_no_date(saved, cells):
 def test_a_row_of_gaps_among_many_fractions_is_still_a_row(saved):
     text = "x\n" + "".join(f"{n}.5\n" for n in range(150)) + "NA\n"
     assert for_model(saved, text, "x,y\n1,a\n2,b\n").inputs[-2:].tolist() == [[149.5], [1.5]]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y%m%d",
+        "%Y%m%dT000000Z",
+        "%Y年%m月%d日",
+        "%Y-%b-%d",
+        "%Y:%m:%d 00:00:00",
+        "%a %b %d 00:00:00 %Y",
+        "%a %b %d 01:00:00 CET %Y",
+        "%d/%b/%Y:02:00:00 +0200",
+        "%Y-%m-%d 12 AM",
+        '"%Y-%m-%d 00:00:00,000"',
+    ],
+)
+def test_dates_as_logs_cameras_and_databases_spell_them(saved, form):
+    days = [datetime(2024, 3, day, tzinfo=timezone.utc) for day in (2, 9, 20)]
+    text = "day,y\n" + "".join(f"{x.strftime(form)},{x.day}.5\n" for x in days)
+    assert for_model(saved, text, text).inputs.tolist() == [[x.timestamp()] for x in days]
+    assert for_model(saved, "day\n2024-03-09\n", text).inputs.tolist() == [[days[1].timestamp()]]

@@ -7,7 +7,7 @@ import pytest
 
 from jarilo import JariloError
 from jarilo.data import read_table
-from jarilo.data.tables import delimited
+from jarilo.data.tables import text as texts
 from tests.data.tables.clean_table import CLEAN, INPUTS, SEMICOLONS, as_text, each_line
 
 FORMS = {
@@ -160,7 +160,7 @@ def test_values(saved, text, options, inputs, targets):
         (CLEAN, {"task": "sorting"}, "task must be one of"),
         (CLEAN, {"encoding": "runes"}, "no text encoding 'runes'"),
         (CLEAN, {"separator": "::"}, "separator must be one character"),
-        (b"x,y\n1,a\n2,\x81\n", {}, "line 3: this is not Windows-1252 text"),
+        (b"x,y\n1,a\n2,\x81\n", {}, "line 3: this is not Unicode or cp1252 text"),
         (b"x,y\n1,a\0\n2,b\n", {}, "line 2: there is a NUL"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged gzip"),
         (b"PAR1\x15" + bytes(99), {}, "cannot be read as a table"),
@@ -168,6 +168,7 @@ def test_values(saved, text, options, inputs, targets):
         ('{"x": 1, "y": 2}\n{"x": "a", "y": 3}\n', {}, "line 2: in 'x', 'a' is not"),
         ('{"x": [1], "y": 2}\n', {}, "'x' holds list.*name it in ignore"),
         (f"{CLEAN}price,Größe,city,kind\n", {}, "line 5: this is the header again, in another"),
+        ('[1, 2, "a"]\n[3, 4, "b"]\n', {}, "each row must be a JSON object"),
         (b"PK\x03\x04", {}, "Excel workbook"),
     ],
 )
@@ -211,6 +212,26 @@ def test_stray_quotes_swallow_no_rows(saved, separator, closing, row):
         read_table(saved(as_text(separator.join("xcy"), rows, separator)))
 
 
+@pytest.mark.parametrize("other", ["Dear Sir\nand bye", "one,\ntwo,\nthree,\nfour,\nfive"])
+def test_stray_quotes_beside_a_true_cell_of_several_lines(saved, other):
+    cells = {10: '"floppy disk', 15: 'disk 5"', 30: f'"{other}"', 31: '"a\nb"'}
+    text = as_text("c,y", ((cells.get(n, "tape"), "ab"[n % 2]) for n in range(60)))
+    with pytest.raises(JariloError, match=r"line 12: .*a quote must be closed"):
+        read_table(saved(text))
+    assert len(read_table(saved(text.replace('"floppy', "").replace('5"', ""))).train) == 60
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_parts_may_end_anywhere(saved, monkeypatch, end, encoding):
+    monkeypatch.setattr(texts, "MAX_LINE", 16 * 101)
+    text = "x,y\n" + "1,tea\n" * 300 + '2,"café\nau lait"\n' * 50
+    train = read_table(saved(text.replace("\n", end).encode(encoding))).train
+    assert train.targets.tolist() == ["tea"] * 300 + ["café\nau lait"] * 50
+    with pytest.raises(JariloError, match="line 402: this row has 3 cells"):
+        read_table(saved(f"{text}3,tea,4".replace("\n", end).encode(encoding)))
+
+
 def test_prose_over_several_lines_is_one_cell(saved):
     train = read_table(saved('c,y\n"Dear Sir, hello\nand bye",a\n5" disk,b\n'), header=1).train
     assert train.targets.tolist() == ["a", "b"]
@@ -244,7 +265,7 @@ def test_a_lone_accent_is_read_wherever_it_is(saved, encoding, before):
 
 @pytest.mark.parametrize("odd", ["7.5", "", "NA", "n/a", '"1,200.5"'])
 def test_a_file_that_is_read_in_parts(saved, monkeypatch, caplog, odd):
-    monkeypatch.setattr(delimited, "_PART_BYTES", 50)
+    monkeypatch.setattr(texts, "MAX_LINE", 16 * 50)
     values = np.random.default_rng(0).normal(size=300).tolist()
     rows = [(x, '"two\nlines"' if n % 9 == 8 else "one", "ab"[n % 2]) for n, x in enumerate(values)]
     text = as_text("Title\nx,c,y", [*rows, ["", "", ""], [odd, "one", "a"], [1, "one", ""]])
