@@ -50,6 +50,8 @@ class _Course:
 class CollapseCheck:
     def __init__(self, loader: FullBatchLoader, evaluator: Evaluator) -> None:
         self._loader, self._evaluator, self._course = loader, evaluator, _Course()
+        self.first_fall = 0  # the step at which the loss was first seen to have fallen
+        self._looks_spoilt = False
 
     @property
     def good_step(self) -> int:
@@ -58,8 +60,8 @@ class CollapseCheck:
 
     @property
     def is_spoilt(self) -> bool:
-        """Whether the latest window's loss had climbed most of the way back."""
-        return self._course.setback > _SPOILT
+        """Whether the loss had climbed most of the way back, in the latest window or since."""
+        return self._course.setback > _SPOILT or self._looks_spoilt
 
     def is_due(self, pass_samples: int) -> bool:
         """Between two steps. In a fixed order, a part of a pass may be no fair sample of it."""
@@ -76,6 +78,13 @@ class CollapseCheck:
         course.pass_samples, course.pass_loss, course.pass_right = taken
         if self._is_full(0):
             self._judge_window()
+
+    def glance(self, pass_samples: int = 0, pass_loss: float = 0.0) -> None:
+        """Before a snapshot, since a loss may explode within a window. It bears on no verdict."""
+        course = self._course
+        if samples := course.samples + pass_samples - course.pass_samples:
+            loss = (course.loss + pass_samples * pass_loss - course.pass_loss) / samples
+            self._looks_spoilt = self._way_back(loss) > _LOST
 
     def conclude(self) -> None:
         """A run that ends at chance has stayed there."""
@@ -119,7 +128,7 @@ class CollapseCheck:
         course, step = self._course, self._loader.step
         samples = course.samples
         self._note_fall(step, samples, course.loss / samples, course.right / samples)
-        course.setback = self._setback()
+        course.setback, self._looks_spoilt = self._setback(), False
         if not self.is_spoilt:
             course.good_step = course.start
         if course.setback > _LOST:
@@ -136,16 +145,23 @@ class CollapseCheck:
         if self._chance is None or (course.best_step and course.best_loss <= loss):
             return
         if loss < _FALLEN * self._chance.loss - _ERRORS * self._chance.deviation / samples**0.5:
+            if not course.best_step:
+                self.first_fall = step
             course.best_step, course.best_loss, course.best_accuracy = step, loss, accuracy
 
     def _setback(self) -> float:
-        """How much of the way from the best window to chance the present one has gone, up to 1."""
+        """The present window's `_way_back`, unless it has kept its accuracy."""
+        course, by_chance = self._course, self._chance
+        loss, accuracy = course.loss / course.samples, course.right / course.samples
+        gain = 0.0 if by_chance is None else course.best_accuracy - by_chance.accuracy
+        if gain > 0 and course.best_accuracy - accuracy < _STILL_RIGHT * gain:
+            return 0.0
+        return self._way_back(loss)
+
+    def _way_back(self, loss: float) -> float:
+        """How much of the way from the best window's loss to chance this one is, up to 1."""
         course, by_chance = self._course, self._chance
         if by_chance is None or not course.best_step or by_chance.loss <= course.best_loss:
-            return 0.0
-        loss, accuracy = course.loss / course.samples, course.right / course.samples
-        gain = course.best_accuracy - by_chance.accuracy
-        if gain > 0 and course.best_accuracy - accuracy < _STILL_RIGHT * gain:
             return 0.0
         return min((loss - course.best_loss) / (by_chance.loss - course.best_loss), 1.0)
 

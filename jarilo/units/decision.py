@@ -141,6 +141,13 @@ class Decision(Unit):
             )
         return scores
 
+    def glance(self) -> None:
+        """Before a snapshot, on all ranks: a run that has diverged must not replace a good one."""
+        if self.loader.epoch_ended:
+            self.collapse.glance()
+        else:
+            self.collapse.glance(self._samples, self.scores()["loss"])
+
     def state(self) -> State:
         return {
             "history": self.history,

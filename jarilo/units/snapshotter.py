@@ -55,16 +55,20 @@ class Snapshotter(Unit):
         return bool(is_asked) and self.can_save
 
     def run(self) -> None:
-        if self.folder is not None and self.is_due:
+        decision = self.decision
+        if self.folder is None:
+            return
+        if self.is_due:
             self.save()
+        elif decision.collapse.first_fall == decision.loader.step and not decision.history:
+            self._save_early()
 
     def save(self) -> None:
         """Whichever file a kill falls after, a resumed run makes the following ones again."""
         decision, loader = self.decision, self.decision.loader
         assert self.device is not None and self.folder is not None
         decision.stopwatch.stop(self.device)
-        if not loader.epoch_ended:
-            decision.scores()  # A run that has diverged must not replace a good snapshot.
+        decision.glance()
         state = self.collect()
         if not loader.rank:
             if decision.improved:
@@ -74,6 +78,19 @@ class Snapshotter(Unit):
             self.write_metrics()
         if decision.group is not None:
             decision.group.broadcast(None)  # A rank that ran ahead and failed would end the write.
+
+    def _save_early(self) -> None:
+        """A run may collapse within its first epoch, and would then have no good snapshot."""
+        decision, loader = self.decision, self.decision.loader
+        assert self.device is not None and self.folder is not None
+        if not self.can_save:
+            return
+        decision.stopwatch.stop(self.device)
+        state = self.collect()
+        if not loader.rank and not (self.folder / LAST).exists():
+            write_snapshot(fallback.file(self.folder, loader.step), state)
+        if decision.group is not None:
+            decision.group.broadcast(None)
 
     def keep_fallback(self) -> None:
         """Until the run is complete, it may have to go back to a snapshot before the last."""

@@ -5,6 +5,7 @@ import pytest
 
 import jarilo
 from jarilo import StandardWorkflow, Unit
+from jarilo.cluster import run_in_threads
 from jarilo.errors import DivergenceError
 from jarilo.storage import read_snapshot
 from jarilo.units import All2All, chance
@@ -103,6 +104,30 @@ def test_the_last_good_snapshot_is_kept_and_goes_on(step, every, tmp_path):
     assert np.mean(jarilo.load(tmp_path).predict(ROWS).argmax(1) == targets) > 0.9
     assert net(3).fit(ROWS, targets, out=tmp_path, resume=True)[-1]["train_accuracy"] > 0.9
     assert not list(tmp_path.glob(".step*"))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_a_collapse_within_the_first_epoch_leaves_a_good_snapshot(epochs, workers, tmp_path):
+    rows, targets = np.tile(ROWS, (8, 1)), np.tile(TASKS["classes"][2], 8)
+
+    def collapse(group):
+        wf = net(3)
+        Saboteur(wf, 100)
+        with pytest.raises(DivergenceError, match="collapsed"):
+            wf.fit(rows, targets, epochs=epochs, out=tmp_path, workers=group)
+
+    run_in_threads(workers, collapse)
+    assert np.mean(jarilo.load(tmp_path).predict(ROWS).argmax(1) == targets[:1024]) > 0.6
+    assert net(3).fit(rows, targets, out=tmp_path, resume=True)[-1]["train_accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("every", [1, 2, 5])
+def test_a_snapshot_of_weights_that_are_exploding_is_not_the_last(every, tmp_path):
+    spike = {"optimizer": "sgd", "schedule": lambda steps: lambda step: 1 if step < 205 else 200}
+    with pytest.raises(DivergenceError, match="finite"):
+        net(2).fit(ROWS, ROWS[:, :2], steps=400, out=tmp_path, snapshot_every=every, **spike)
+    assert np.abs(jarilo.load(tmp_path).predict(ROWS) - ROWS[:, :2]).mean() < 0.2
 
 
 def test_a_resumed_run_remembers_that_its_loss_had_fallen(tmp_path):
