@@ -39,6 +39,11 @@ def test_the_sweep_has_every_stage():
     assert {spec.partition("(")[0] for spec in chains.STAGES} == ours
 
 
+def test_the_sweep_excuses_only_the_noise_of_two_stages():
+    specs = ["bernoulli(0.1) | qsgd(1)", "qsgd(1)", "adaptive_random", "randk(0.1) | sign"]
+    assert [*map(chains.asks_for_next_to_nothing, specs)] == [True, False, False, False]
+
+
 @pytest.mark.parametrize("spec", ["sign", "split_small | sign", "uniform(2, stochastic=false)"])
 def test_a_few_large_values_do_not_pile_up_in_the_residual(spec):
     exchange, random, residual = Exchange(spec), np.random.default_rng(0), 0
