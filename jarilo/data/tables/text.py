@@ -32,7 +32,7 @@ def chunks_of(path: Path) -> Iterator[bytes]:
         while chunk := file.read(MAX_LINE // 16):
             if file.tell() > 3 * memory_budget():  # A small gzip file may unpack to any length.
                 raise JariloValueError(f"{path} is too large for the memory: save it as NPY")
-            yield chunk
+            yield chunk + file.read(4) if chunk[-1] > 127 else chunk  # with its last character
 
 
 def parts_of(path: Path, encoding: str | None, code_page: str = "cp1252") -> Parts:

@@ -232,6 +232,12 @@ def test_parts_may_end_anywhere(saved, monkeypatch, end, encoding):
         read_table(saved(f"{text}3,tea,4".replace("\n", end).encode(encoding)))
 
 
+def test_the_first_accent_may_lie_across_two_parts(saved, monkeypatch):
+    monkeypatch.setattr(texts, "MAX_LINE", 16 * 100)
+    text = "x,y\n" + "1,tea\n" * 15 + "2,café\n"
+    assert read_table(saved(text)).classes.tolist() == ["café", "tea"]
+
+
 def test_prose_over_several_lines_is_one_cell(saved):
     train = read_table(saved('c,y\n"Dear Sir, hello\nand bye",a\n5" disk,b\n'), header=1).train
     assert train.targets.tolist() == ["a", "b"]
