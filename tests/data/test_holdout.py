@@ -32,7 +32,7 @@ def test_the_seed_alone_decides(targets):
 def test_fit_holds_out_by_the_seed_of_its_run():
     wf = StandardWorkflow(input_shape=1, data=DATA, backend="numpy", progress=False, seed=5)
     All2All(wf, outputs=4)(wf.input)
-    wf.fit(validation=0.2)
+    wf.fit(validation=0.2, epochs=1)
     held = wf.loader.data.validation.inputs.ravel().tolist()
     assert held == DATA.split(validation=0.2, seed=5).validation.inputs.tolist()
 

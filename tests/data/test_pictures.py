@@ -40,7 +40,9 @@ def alone(folder, contents):
 
 
 def net(shape):
-    wf = StandardWorkflow(input_shape=shape, backend="numpy", progress=False, batch_size=8)
+    wf = StandardWorkflow(
+        input_shape=shape, backend="numpy", progress=False, batch_size=8, epochs=1
+    )
     All2All(wf, outputs=2)(wf.input)
     return wf
 

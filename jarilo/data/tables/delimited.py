@@ -18,6 +18,7 @@ from jarilo.data.tables.numbers import is_number
 from jarilo.data.tables.table import Table
 from jarilo.data.tables.text import MAX_LINE, Parts, fault
 
+_BLOCK_PER_COLUMN = 5000  # bytes. A block that fits the cache is parsed faster.
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
 _QUOTE_ADVICE = 'a quote must be closed, and doubled inside a quoted cell: "5"" disk"'
 
@@ -113,12 +114,12 @@ def _parse(text: bytes, separator: str, layout: Layout) -> _Rows:
         odd[row.number - 1] = cells
         return "skip"
 
-    def read(floats: set[int], on_odd_row: Any = None) -> Any:
+    def read(floats: set[int], block_size: int, on_odd_row: Any = None) -> Any:
         kinds = {name: "float64" if int(name) in floats else "string" for name in names}
         nulls = {"strings_can_be_null": True, "quoted_strings_can_be_null": False}
         return csv.read_csv(
             as_buffer(text),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
             csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=True,
@@ -129,9 +130,9 @@ def _parse(text: bytes, separator: str, layout: Layout) -> _Rows:
         )
 
     try:
-        columns = read(layout.fractions).columns
+        columns = read(layout.fractions, _BLOCK_PER_COLUMN * len(names)).combine_chunks().columns
     except arrow.ArrowInvalid:
-        table = read(set(), set_aside)
+        table = read(set(), len(text) + 1, set_aside)
         if odd:
             rows = [dict(zip(names, x + [""] * len(names), strict=False)) for x in odd.values()]
             table = arrow.concat_tables([table, arrow.Table.from_pylist(rows, table.schema)])
