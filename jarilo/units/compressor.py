@@ -57,7 +57,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
         self.codec, self.feedback, self.scope, self.seed = codec, feedback, scope, seed
         self.dense_steps, self.dense_below = dense_steps, dense_below
         self.group, self.collective = group, collective
-        self._resumed: dict[str, Any] = {}  # the record of the scheme that was last restored
+        self.precedent: dict[str, Any] = {}  # the record of a saved scheme, whose tree holds
         self._scheme = self._check_settings()
         self._planned_for: tuple[Any, ...] = ()
         self._ready: set[Array] = set()
@@ -146,14 +146,14 @@ class GradientCompressor(AcceleratedUnit, Counters):
             seed=self.seed,
             dense_steps=self.dense_steps,
             dense_below=self.dense_below,
-        ).resuming(self._resumed)
+        ).resuming(self.precedent)
 
     @contextmanager
     def _planning_for(self, saved: Mapping[str, Any]) -> Iterator[None]:
         """Go over to the saved run's tree. If its state is then refused, nothing has changed."""
         before, device = vars(self).copy(), self._planned.device
         if (scheme := self._scheme.resuming(saved)) != self._scheme:
-            self._scheme, self._resumed = scheme, scheme.record()
+            self._scheme, self.precedent = scheme, scheme.record()
             self._plan(device)
         try:
             yield

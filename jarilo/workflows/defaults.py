@@ -1,15 +1,34 @@
 """The length and the rate of a run that names none. `benchmarks.optimizers` judges them."""
 
 import math
+from dataclasses import dataclass
+
+from jarilo import validation
+from jarilo.units.rates import Schedule, WarmupConstantDecay
 
 RATES = {"sgd": 0.01, "adamw": 0.001}
 NORM_DECAY = 0.99
 # Weights that were trained elsewhere count as having had so many steps.
 PRETRAINED_STEPS = 1000
+# With `patience`, the length may be a mere limit, of which a tenth would never be reached.
+PATIENT_WARMUP = 1000
 
 _SAMPLES_SEEN, _LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 2_000_000, 3, 30, 300
 _TRUST_DISTANCE, _LEAST_TRUST_RATE, _MOST_TRUST_RATE = 0.6, 0.002, 0.05
 _SHALLOW = 4  # layers
+
+
+@dataclass(frozen=True)
+class LimitedWarmup:
+    """The default schedule, with at most so many steps of warmup."""
+
+    most_warmup: int | None
+
+    def __call__(self, steps: int) -> Schedule:
+        if self.most_warmup is None:
+            return WarmupConstantDecay(steps)
+        share = validation.integer("most_warmup", self.most_warmup) / steps
+        return WarmupConstantDecay(steps, min(share, WarmupConstantDecay.warmup))
 
 
 def epochs(samples: int, batch_size: int) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 
 from jarilo.devices import Shape
 from jarilo.storage import unnest
-from jarilo.units import Layer
+from jarilo.units import GradientCompressor, Layer
+from jarilo.units.rates import WarmupConstantDecay
 from jarilo.units.updates.trust import LANSUpdate, TrustUpdate
 from jarilo.workflows import defaults, net, rank_states
 from jarilo.workflows.settings import Settings
@@ -18,7 +19,10 @@ _RATE_MARGIN = 1.6
 def settings_for(
     settings: Settings, plan: Mapping[str, Any], samples: int, usual: Callable[[Settings], float]
 ) -> Settings:
-    """The saved length and rate, unless the run has been made too long for that rate."""
+    """The saved length, warmup and rate, unless the run has been made too long for that rate."""
+    if settings.schedule is WarmupConstantDecay:
+        schedule = defaults.LimitedWarmup(plan.get("most_warmup"))
+        settings = dataclasses.replace(settings, schedule=schedule)
     if settings.epochs is None and settings.steps is None:
         settings = dataclasses.replace(settings, steps=plan["steps"])
     if settings.given_rate is not None:
@@ -53,3 +57,15 @@ def keep_rule(workflow: TrainingGraph, saved: Mapping[str, Any]) -> None:
                 setattr(update, name, former.get(name))
         if isinstance(update, LANSUpdate) and update.norm_decay == defaults.NORM_DECAY:
             update.norm_decay = former.get("norm_decay")
+
+
+def keep_stages(workflow: TrainingGraph, saved: Mapping[str, Any]) -> None:
+    """A compressor that is restored does this itself."""
+    for compressor in workflow.units_of(GradientCompressor):
+        compressor.precedent = unnest(rank_states.path(compressor), saved)
+
+
+def precedent(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """As much of a snapshot as a new run needs in order to train by the same defaults."""
+    names = "plan", "settings", "codec", "sent_as"
+    return {name: x for name, x in saved.items() if name.rpartition("/")[2] in names}

@@ -160,10 +160,13 @@ class Settings:
         return self.steps or self._epochs_for(samples) * -(-samples // self.batch_size)
 
     def completed(self, samples: int, earlier_steps: int, depth: int) -> "Settings":
-        """With the length and the rate that the data and the model have been left to decide."""
+        """With what the data, the model and the other settings have been left to decide."""
         if (rate := self.given_rate) is None:
             rate = defaults.rate(self.optimizer, earlier_steps + self.steps_for(samples), depth)
-        return dataclasses.replace(self, epochs=self._epochs_for(samples), lr=rate)
+        schedule, epochs = self.schedule, self._epochs_for(samples)
+        if schedule is WarmupConstantDecay and self.patience is not None:
+            schedule = defaults.LimitedWarmup(defaults.PATIENT_WARMUP)
+        return dataclasses.replace(self, epochs=epochs, lr=rate, schedule=schedule)
 
     def _epochs_for(self, samples: int) -> int:
         return self.epochs or defaults.epochs(samples, self.batch_size)

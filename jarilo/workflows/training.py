@@ -56,6 +56,7 @@ class TrainingWorkflow(TrainingGraph):
         self.result: dict[str, Any] = {}
         self.profile: Profile | None = None  # of the latest fit, if it was asked for
         self._identity: dict[str, Any] = {}
+        self.precedent: State | None = None  # a run whose defaults hold, unless this one resumes
         self._given_defaults, self._given_keywords = unused_settings.named(defaults), set[str]()
         self._tuning: str | None = None
         self._stop_asked, self._winding_up = False, False
@@ -207,6 +208,7 @@ class TrainingWorkflow(TrainingGraph):
         settings = self.settings
         rates = {"lr": settings.rate, "weights_decay": settings.decay}
         others = {"momentum": settings.momentum, "max_grad_norm": settings.max_grad_norm}
+        others["most_warmup"] = getattr(settings.schedule, "most_warmup", None)
         return {"steps": self.total_steps, **rates, **others, "tuning": self._tuning}
 
     # The stages of a fit
@@ -247,18 +249,19 @@ class TrainingWorkflow(TrainingGraph):
                     data, self._identity = former, run_folder.identity(settings, former)
                 run_folder.check_same(saved["run"], self._identity)
                 self._adopt(saved)
+        if like := saved or self.precedent:
+            with run_folder.reading_snapshot(action):
                 settings = resuming.settings_for(
-                    settings,
-                    saved["plan"],
-                    len(data.train),
-                    lambda x: self._completed(x, data).rate,
+                    settings, like["plan"], len(data.train), lambda x: self._completed(x, data).rate
                 )
         former_encoding = self.encoding
         self._wire(data, settings, resuming=saved is not None)
         self._check_settings_used()
-        if saved is not None:
+        if like:
             with run_folder.reading_snapshot(action):
-                resuming.keep_rule(self, saved)
+                resuming.keep_rule(self, like)
+                if saved is None:
+                    resuming.keep_stages(self, like)
         if settings.progress:
             progress = Progress(self, self.decision, steps=self.total_steps)
             self._created.append(progress.link_from(self.decision))

@@ -83,6 +83,14 @@ def test_fit_alone_learns_a_small_table(name):
     assert np.mean(right) >= 0.95
 
 
+def test_patience_trains_however_far_off_the_limit_is():
+    x, y = datasets.load_wine(return_X_y=True)
+    wf = StandardWorkflow(input_shape=13, **QUIET)
+    All2All(wf, outputs=3)(dense(16)(wf))
+    last = wf.fit(x, y, validation=0.3, epochs=10**8, patience=5)[-1]
+    assert last["validation_accuracy"] > 0.9 and last["step"] < 3000
+
+
 @pytest.mark.parametrize(
     ("samples", "batch_size", "epochs"),
     [(4, 128, 300), (1000, 128, 38), (5000, 128, 30), (200_000, 128, 10), (2_000_000, 128, 3)],

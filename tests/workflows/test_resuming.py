@@ -1,6 +1,7 @@
 """A resumed run keeps the settings that it began with, also if a release has changed defaults."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,14 @@ import pytest
 import jarilo
 from jarilo import StandardWorkflow
 from jarilo.units import All2All, BatchNorm
-from tests.workflows.nets import QUIET
+from jarilo.workflows.comparison import compare
+from tests.workflows.nets import QUIET, Spy
 
 RELEASED = Path(__file__).with_name("released")
 
 
-def net(kind=StandardWorkflow):
-    wf = kind(input_shape=3, batch_size=4, **QUIET)
+def net(**defaults):
+    wf = StandardWorkflow(input_shape=3, batch_size=4, **QUIET, **defaults)
     x = BatchNorm(wf, activation="tanh")(All2All(wf, outputs=4, include_bias=False)(wf.input))
     All2All(wf, outputs=2)(x)
     return wf
@@ -70,6 +72,40 @@ def test_a_length_and_a_rate_need_not_be_given_again(tmp_path):
     first.fit(*rows(), out=tmp_path, epochs=2, lr=0.004)
     second.fit(*rows(), out=tmp_path, resume=True)
     assert (second.settings.rate, second.result["steps"]) == (0.004, 32)
+
+
+def test_a_released_comparison_gains_runs_that_are_like_its_own(tmp_path):
+    """The released run of seed 0 is made again, by the precedent of seed 1."""
+    shutil.copytree(RELEASED / "comparison", tmp_path, dirs_exist_ok=True)
+    (kept,) = tmp_path.glob("*/seed-1")
+    data = jarilo.data.Dataset(jarilo.data.Split(*rows()))
+    compare(lambda: net(data=data), ["sign"], seeds=2, out=tmp_path, resume=True)
+    ours, theirs = (
+        jarilo.load(kept.with_name("seed-0")),
+        jarilo.load(RELEASED / "sign-end.safetensors"),
+    )
+    for tensor, wanted in theirs.parameters().items():
+        np.testing.assert_allclose(ours.parameters()[tensor].numpy(), wanted.numpy(), atol=1e-6)
+
+
+def test_a_comparison_keeps_a_length_and_a_rate_that_are_not_given_again(tmp_path):
+    make = partial(net, data=jarilo.data.Dataset(jarilo.data.Split(*rows())))
+    run, given = partial(compare, make, ["none"]), {"epochs": 2, "lr": 0.004}
+    run(seeds=1, out=tmp_path, **given)
+    resumed = run(seeds=2, out=tmp_path, resume=True).rows[0].runs[1].result
+    assert (
+        resumed["weights_sha256"] == run(seeds=2, **given).rows[0].runs[1].result["weights_sha256"]
+    )
+    run(seeds=2, out=tmp_path, resume=True, **given)
+
+
+@pytest.mark.parametrize(("first", "second", "warmup"), [(99, None, 1000), (None, 99, 12_000)])
+def test_a_run_keeps_its_warmup(first, second, warmup, tmp_path):
+    for patience in (first, second):
+        wf = net(epochs=10_000, patience=patience)
+        Spy(wf, lambda _, wf=wf: wf.stop())
+        wf.fit(*rows(), validation=0.25, out=tmp_path, resume=True)
+        assert wf["LearningRateAdjust"].schedule(1) == 1 / warmup
 
 
 def net_rate(steps):

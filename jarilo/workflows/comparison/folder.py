@@ -8,8 +8,9 @@ from typing import Any
 
 from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
-from jarilo.storage import write_atomically
-from jarilo.workflows import run_folder
+from jarilo.storage import State, read_snapshot, write_atomically
+from jarilo.units.snapshotter import LAST
+from jarilo.workflows import resuming, run_folder
 from jarilo.workflows.comparison.rows import Row
 from jarilo.workflows.settings import Settings
 
@@ -40,7 +41,7 @@ class Folder:
                 f"{path} holds a comparison already: resume it, or choose another folder"
             )
         shared = self._shared()
-        for name in ("epochs", "lr"):  # A run that is not given these keeps its own.
+        for name in ("epochs", "lr"):  # If these are not given, runs follow their `precedent`.
             if shared[name] is None:
                 del shared[name]
         try:
@@ -51,8 +52,17 @@ class Folder:
             raise JariloValueError(f"cannot resume {path}: {'; '.join(changes)}")
 
     def claim(self) -> None:
-        if self._path is not None:
-            _write(self._path, SETTINGS, f"{json.dumps(self._shared(), indent=2)}\n")
+        path = self._path
+        if path is not None and not ((path / SETTINGS).exists() and self._snapshots()):
+            _write(path, SETTINGS, f"{json.dumps(self._shared(), indent=2)}\n")
+
+    def precedent(self, row: Row) -> State | None:
+        """Defaults may have changed since the first runs, so later ones follow one of those."""
+        snapshots, own = self._snapshots() if self._settings.resume else [], self.of_run(row, 0)
+        if own is None or not snapshots:
+            return None
+        first = next((x for x in snapshots if own.parent in x.parents), snapshots[0])
+        return resuming.precedent(read_snapshot(first))
 
     def write_table(self, markdown: str) -> None:
         _write(self._path, TABLE, markdown)
@@ -72,6 +82,9 @@ class Folder:
 
     def note_divergence(self, row: Row, seed: int, cause: str) -> None:
         _write(self.of_run(row, seed), DIVERGED, f"{cause}\n")
+
+    def _snapshots(self) -> list[Path]:
+        return sorted(self._path.glob(f"*/seed-*/{LAST}")) if self._path else []
 
     def _shared(self) -> dict[str, Any]:
         """This is more than a lone run is held to, which may resume at another length or rate."""

@@ -125,6 +125,8 @@ class _Runner:
         """
         out, workflow = self._folder.of_run(row, seed), self._new_workflow()
         resume = self.shared.resume and out is not None and out.exists()
+        precedent = self._folder.precedent(row)
+        workflow.precedent = precedent if self.group is None else self.group.broadcast(precedent)
         try:
             workflow.fit(**self._settings_for(row, seed=seed, out=out, resume=resume))
         except DivergenceError as error:
