@@ -155,7 +155,7 @@ y = (x[:, 0] * x[:, 1] > 0).astype(int)
 for out, epochs, resume in json.loads(sys.argv[1]):
     wf = jarilo.StandardWorkflow(input_shape=4, batch_size=16, schedule=lambda steps: Fixed())
     All2All(wf, outputs=2)(Swish(wf, initial_beta=2.0)(All2All(wf, outputs=16)(wf.input)))
-    wf.fit(x, y, epochs=epochs, backend="ocl", out=out, resume=resume, progress=False)
+    wf.fit(x, y, epochs=epochs, lr=0.02, backend="ocl", out=out, resume=resume, progress=False)
 model = jarilo.load(out)
 accuracy = (model.predict(x, batch_size=7, backend="numpy").argmax(1) == y).mean()
 moved = np.abs(model.parameters()["Swish.beta"].numpy() - 2).min()
