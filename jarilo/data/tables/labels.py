@@ -55,7 +55,9 @@ def guess_task(table: Table, place: int) -> str:
     if not sizes or any(value % 1 for value in sizes):
         return "regression"
     are_codes = min(sizes) in (0, 1) and max(sizes) < 1.25 * len(sizes)
-    is_named = _NAME_OF_CODES.fullmatch(name) and (recur or "label" not in name)
+    # Amounts are called labels too, and then few rows share one.
+    may_be_codes = "label" not in name or (recur if are_codes else 5 * len(sizes) <= len(table))
+    is_named = _NAME_OF_CODES.fullmatch(name) and may_be_codes
     if (recur and len(sizes) <= _FEW_CLASSES) or (is_named and are_codes):
         return "classification"
     are_even = max(sizes.values()) < 5 * min(sizes.values()) and 3 * len(sizes) < len(table)

@@ -184,3 +184,10 @@ def test_copies_of_a_row_share_a_split_whatever_their_numbers(saved):
         16,
         80,
     )
+
+
+def test_amounts_under_the_name_label_are_amounts(tmp_path):
+    amounts = 25 + np.arange(440) * 11 % 210 * 3 // 2
+    rows = "".join(f"{row * 37 % 101 / 7},{amount}\n" for row, amount in enumerate(amounts))
+    (tmp_path / "amounts.csv").write_text(f"x,label\n{rows}")
+    assert read_table(tmp_path / "amounts.csv").classes is None
