@@ -16,6 +16,7 @@ PATIENT_WARMUP = 1000
 _SAMPLES_SEEN, _LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 2_000_000, 3, 30, 300
 _TRUST_DISTANCE, _LEAST_TRUST_RATE, _MOST_TRUST_RATE = 0.6, 0.002, 0.05
 _SHALLOW = 4  # layers
+_RATE_PER_ROOT_SAMPLE, _RATE_TIMES_EPOCHS = 0.0003, 0.2
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,12 @@ def epochs(samples: int, batch_size: int) -> int:
     return max(by_samples, math.ceil(_LEAST_STEPS / math.ceil(samples / batch_size)))
 
 
-def rate(optimizer: str, steps: int, depth: int = 1) -> float:
+def most_rate(samples: int, epochs: float) -> float:
+    """At a higher one, many passes over a small set learn its noise."""
+    return max(_RATE_PER_ROOT_SAMPLE * math.sqrt(samples), _RATE_TIMES_EPOCHS / epochs)
+
+
+def rate(optimizer: str, steps: int, depth: int = 1, most: float = math.inf) -> float:
     """LAMB's and LANS's steps have a set length, however noisy the gradient is.
 
     So the noise of a run adds up as the rate times the root of its steps, which is held level.
@@ -46,5 +52,5 @@ def rate(optimizer: str, steps: int, depth: int = 1) -> float:
     """
     if optimizer in RATES:
         return RATES[optimizer]
-    level = _TRUST_DISTANCE / math.sqrt(steps * max(depth / _SHALLOW, 1))
+    level = min(_TRUST_DISTANCE / math.sqrt(steps * max(depth / _SHALLOW, 1)), most)
     return float(f"{min(max(level, _LEAST_TRUST_RATE), _MOST_TRUST_RATE):.2g}")

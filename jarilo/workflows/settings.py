@@ -162,7 +162,9 @@ class Settings:
     def completed(self, samples: int, earlier_steps: int, depth: int) -> "Settings":
         """With what the data, the model and the other settings have been left to decide."""
         if (rate := self.given_rate) is None:
-            rate = defaults.rate(self.optimizer, earlier_steps + self.steps_for(samples), depth)
+            steps = self.steps_for(samples)
+            most = defaults.most_rate(samples, steps / -(-samples // self.batch_size))
+            rate = defaults.rate(self.optimizer, earlier_steps + steps, depth, most)
         schedule, epochs = self.schedule, self._epochs_for(samples)
         if schedule is WarmupConstantDecay and self.patience is not None:
             schedule = defaults.LimitedWarmup(defaults.PATIENT_WARMUP)

@@ -41,7 +41,7 @@ def test_many_fits_in_a_row_do_not_ruin_a_net():
 
 
 def test_a_model_remembers_how_long_it_has_trained(tmp_path):
-    x, y = blobs()
+    x, y = blobs(12_000)
     wf = small(steps=400)
     wf.fit(x, y, out=tmp_path)
     first = wf.settings.rate
@@ -55,7 +55,7 @@ def test_only_layers_that_cannot_be_passed_by_lower_the_rate():
     def rate(body):
         wf = StandardWorkflow(input_shape=4, steps=3600)
         All2All(wf, outputs=3)(body(wf))
-        wf.build(Dataset(Split(*blobs())))
+        wf.build(Dataset(Split(*blobs(12_000))))
         return wf.settings.rate
 
     assert (rate(dense(8)), rate(residual(8, 12)), rate(dense(*[8] * 15))) == (0.01, 0.01, 0.005)
@@ -89,6 +89,16 @@ def test_patience_trains_however_far_off_the_limit_is():
     All2All(wf, outputs=3)(dense(16)(wf))
     last = wf.fit(x, y, validation=0.3, epochs=10**8, patience=5)[-1]
     assert last["validation_accuracy"] > 0.9 and last["step"] < 3000
+
+
+def test_many_passes_over_a_small_noisy_table_do_not_learn_its_noise():
+    x, y = datasets.load_diabetes(return_X_y=True)
+    errors = {}
+    for optimizer in ("adamw", "lans"):
+        wf = StandardWorkflow(input_shape=10, optimizer=optimizer, batch_size=16, **QUIET)
+        All2All(wf, outputs=1)(dense(64, 64)(wf))
+        errors[optimizer] = wf.fit(x, y, test=0.4)[-1]["test_rmse"]
+    assert errors["lans"] < 1.08 * errors["adamw"]
 
 
 @pytest.mark.parametrize(

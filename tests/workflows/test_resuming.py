@@ -53,18 +53,18 @@ def test_a_released_run_keeps_its_settings_through_a_second_resume(name, tmp_pat
 
 
 def test_a_released_run_that_is_made_long_gets_the_rate_for_that_length(tmp_path):
-    assert resumed("default", tmp_path, steps=2600).settings.rate == net_rate(2600) < 0.02
+    assert resumed("default", tmp_path, steps=400).settings.rate == net_rate(400) < 0.02
 
 
 def test_a_run_that_is_lengthened_a_little_keeps_its_rate(tmp_path):
-    assert resumed("default", tmp_path, steps=1400).settings.rate == 0.02 > net_rate(1400)
+    assert resumed("default", tmp_path, steps=240).settings.rate == 0.02 > net_rate(240)
 
 
 def test_a_run_that_is_made_long_gets_the_rate_for_its_new_length(tmp_path):
     wf = net()
     wf.fit(*rows(), out=tmp_path, steps=16)
-    wf.fit(*rows(), out=tmp_path, resume=True, steps=900)
-    assert wf.settings.rate == net_rate(900) < net_rate(16)
+    wf.fit(*rows(), out=tmp_path, resume=True, steps=400)
+    assert wf.settings.rate == net_rate(400) < net_rate(16)
 
 
 def test_a_length_and_a_rate_need_not_be_given_again(tmp_path):
