@@ -58,7 +58,7 @@ def test_rehearsal_on_the_stand_in(tmp_path, bare):
         *(("float32", f"Jarilo CUDA, {less}") for less in ("no replay", "no cuBLAS", "neither")),
     }
     kernels = table(text, "Kernels of fashion_autoencoder, cuda:0")
-    assert ["Conv", "conv_forward.cu, product_gpu.cu: multiply"] in [row[:2] for row in kernels]
+    assert ["Conv", "conv_forward.cl, product_gpu.cl: multiply"] in [row[:2] for row in kernels]
     assert len(table(text, "LANS and top-k against a copy")) == 4
 
 
