@@ -27,7 +27,7 @@ def open_the_end(workflow):
 @pytest.mark.parametrize("step", [2, 4, 6])
 @pytest.mark.parametrize("end", [stop, complete, open_the_end])
 def test_a_stopped_fit_is_a_shorter_one(end, step, sets, tmp_path):
-    stopped, shorter = dense(schedule=level), dense(schedule=level)
+    stopped, shorter = dense(schedule=level, lr=0.02), dense(schedule=level)
     Spy(stopped, lambda loader: loader.step >= step and end(stopped))
     history = stopped.fit(X, Y, **sets, epochs=5, out=tmp_path)
     assert history == shorter.fit(X, Y, **sets, steps=step)
@@ -44,8 +44,8 @@ def test_the_last_unit_of_a_step_may_stop_it(end, step):
             Unit(self).link_from(snapshotter).run = lambda: self.loader.step == step and end(self)
             return snapshotter
 
-    history = dense(kind=Stopping, schedule=level).fit(X, Y, **SETS, epochs=5)
-    assert history == dense(schedule=level).fit(X, Y, **SETS, steps=step)
+    history = dense(kind=Stopping, schedule=level, lr=0.02).fit(X, Y, **SETS, epochs=5)
+    assert history == dense(schedule=level, lr=0.02).fit(X, Y, **SETS, steps=step)
 
 
 def test_a_stop_before_the_first_step_makes_one():
