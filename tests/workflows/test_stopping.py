@@ -27,7 +27,7 @@ def open_the_end(workflow):
 @pytest.mark.parametrize("step", [2, 4, 6])
 @pytest.mark.parametrize("end", [stop, complete, open_the_end])
 def test_a_stopped_fit_is_a_shorter_one(end, step, sets, tmp_path):
-    stopped, shorter = dense(schedule=level, lr=0.02), dense(schedule=level)
+    stopped, shorter = dense(schedule=level, lr=0.02), dense(schedule=level, lr=0.02)
     Spy(stopped, lambda loader: loader.step >= step and end(stopped))
     history = stopped.fit(X, Y, **sets, epochs=5, out=tmp_path)
     assert history == shorter.fit(X, Y, **sets, steps=step)
