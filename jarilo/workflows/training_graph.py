@@ -70,7 +70,10 @@ class TrainingGraph(Workflow):
 
     @property
     def total_steps(self) -> int:
-        return self.settings.steps_for(len(self._data.train))
+        """By the loader's epochs, since a subclass may have made another loader."""
+        settings = self.settings
+        assert settings.epochs is not None  # They are `completed` before the graph is wired.
+        return settings.steps or settings.epochs * self.loader.steps_per_epoch
 
     def link_loader(self, *parents: Unit) -> FullBatchLoader:
         settings = self.settings
