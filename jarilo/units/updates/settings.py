@@ -44,9 +44,7 @@ def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 
 
-def limit(name: str, value: Any) -> float | None:
-    """A positive number, or None for no limit."""
-    return None if value is None else validation.number(name, value, above=0)
+limit = optional(number(above=0))  # None for no limit
 
 
 def snapshot(value: Any) -> Any:
