@@ -17,8 +17,9 @@ from jarilo.compression.wire import message
 from jarilo.data import read_arrays, read_images, read_table
 from jarilo.data.tables import text
 from jarilo.devices import array
+from jarilo.interop import onnx_export
+from jarilo.model import net
 from jarilo.units.layers import layer
-from jarilo.workflows import net, onnx_export
 from tests.data.idx_files import idx_bytes, idx_header
 from tests.data.test_idx import peak_bytes
 from tests.devices import processes

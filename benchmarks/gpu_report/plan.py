@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.gpu_report.parts import Part, Row
-from jarilo.devices.opencl_runtime import NVIDIA_LIBRARY, is_nvidia_unregistered
+from jarilo.devices.opencl.runtime import NVIDIA_LIBRARY, is_nvidia_unregistered
 
 # Seconds for the parts, and the parts, which run together. A timing always runs alone.
 Stage = tuple[float, list[Part]]

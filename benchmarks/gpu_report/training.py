@@ -21,7 +21,7 @@ from jarilo.data import Dataset, Split
 from jarilo.data.fashion import FILES
 from jarilo.devices.backends import construct
 from jarilo.profiling.recorder import VENDOR
-from jarilo.units.stopwatch import WARMUP_STEPS
+from jarilo.units.control.stopwatch import WARMUP_STEPS
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from benchmarks.slow_link.link import bytes_carried
 from jarilo.cli.workflow_file import SAMPLES
 from jarilo.cluster import job
 from jarilo.data import Dataset, fashion_mnist
-from jarilo.units.stopwatch import WARMUP_STEPS
+from jarilo.units.control.stopwatch import WARMUP_STEPS
 
 SAMPLE, BATCH_SIZE = "fashion_cnn", 128
 CODECS = ("none", "fp16", "topk(0.01)", "powersgd(4)", "uniform(4)")

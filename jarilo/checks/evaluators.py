@@ -7,7 +7,7 @@ import numpy as np
 from jarilo.checks.case import Case, Results, Trial
 from jarilo.devices import Array
 from jarilo.units import EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
-from jarilo.units.evaluators import Evaluator
+from jarilo.units.losses.evaluator import Evaluator
 
 
 def _count(value: int) -> Array:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from jarilo.checks.case import Case, Results, Trial
+from jarilo.model import weights
 from jarilo.units import Add, All2All, BatchNorm, Layer
-from jarilo.workflows import StandardWorkflow, weights
+from jarilo.workflows import StandardWorkflow
 
 _WIDTH = 19  # of every layer, so that they share their programs
 

@@ -5,8 +5,8 @@ import numpy as np
 from jarilo.checks.case import Case, Results, Trial
 from jarilo.checks.compression import compressor_for
 from jarilo.devices import Array, KernelDevice
-from jarilo.units.products import Epilogue, Matmul
-from jarilo.units.products.tuning import Choice
+from jarilo.ops import Epilogue, Matmul
+from jarilo.ops.tuning import Choice
 
 
 def _codec(codec: str) -> Case:

@@ -2,8 +2,8 @@
 
 from jarilo.checks.case import Case, Results, Trial
 from jarilo.devices import Array, KernelDevice
-from jarilo.units.products import Epilogue, Matmul
-from jarilo.units.products.tuning import Choice
+from jarilo.ops import Epilogue, Matmul
+from jarilo.ops.tuning import Choice
 
 _ROWS, _COLUMNS, _DEPTH = 19, 37, 71
 

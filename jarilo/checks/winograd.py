@@ -5,10 +5,10 @@ from typing import Any
 
 from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.devices import Array, KernelDevice
-from jarilo.units.products import Epilogue, Forward, Geometry, InputGradient, WeightGradient
-from jarilo.units.products.convolution import Pass
-from jarilo.units.products.product import Knobs
-from jarilo.units.products.winograd import Winograd
+from jarilo.ops import Epilogue, Forward, Geometry, InputGradient, WeightGradient
+from jarilo.ops.convolution import Pass
+from jarilo.ops.product import Knobs
+from jarilo.ops.winograd import Winograd
 
 
 def passes(geometry: Geometry, normal: Callable[..., Array]) -> Iterator[Pass]:

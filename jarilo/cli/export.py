@@ -3,8 +3,9 @@
 import argparse
 import logging
 
-from jarilo.workflows import load, onnx_export
-from jarilo.workflows.net import UnknownLayerError
+from jarilo.interop import onnx_export
+from jarilo.model.net import UnknownLayerError
+from jarilo.workflows import load
 
 logger = logging.getLogger("jarilo")
 

@@ -14,8 +14,9 @@ from jarilo.data import read_samples, write_csv
 from jarilo.data.new_samples import NamedSamples
 from jarilo.devices import Device, open_device
 from jarilo.errors import JariloValueError
-from jarilo.workflows import StandardWorkflow, load, prediction, task
-from jarilo.workflows.net import UnknownLayerError
+from jarilo.model import prediction, task
+from jarilo.model.net import UnknownLayerError
+from jarilo.workflows import StandardWorkflow, load
 
 _LARGEST_DEFAULT_BATCH = 512
 

@@ -6,7 +6,7 @@ import logging
 from jarilo.cli import flags, workflow_file
 from jarilo.devices import Device, KernelDevice, open_device
 from jarilo.errors import JariloValueError
-from jarilo.units.products import tuning
+from jarilo.ops import tuning
 from jarilo.workflows import TrainingWorkflow
 from jarilo.workflows.tuner import Tuner
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from jarilo.devices.cuda import CUDADevice
 from jarilo.devices.device import KernelDevice
-from jarilo.devices.opencl import OpenCLDevice
+from jarilo.devices.opencl.device import OpenCLDevice
 
 # Among devices of one kind, `auto` prefers the earlier backend.
 BACKENDS: dict[str, type[CUDADevice | OpenCLDevice]] = {"cuda": CUDADevice, "ocl": OpenCLDevice}

@@ -13,7 +13,8 @@ from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from jarilo.devices import children, opencl_runtime
+from jarilo.devices import children
+from jarilo.devices.opencl import runtime
 from jarilo.devices.source import Source
 
 
@@ -23,7 +24,7 @@ def fill_cache(address: str, sources: Sequence[Source], processes: int) -> None:
         # The longest go first, so that all children end at about the same time.
         for place, source in enumerate(sorted(sources, key=lambda source: -len(source.text))):
             (folder / f"{place:06}.json").write_text(json.dumps(asdict(source)), "utf-8")
-        request = json.dumps([address, str(folder), opencl_runtime.only_drivers, os.getpid()])
+        request = json.dumps([address, str(folder), runtime.only_drivers, os.getpid()])
         command, nowhere, pool = children.command(serve, request), subprocess.DEVNULL, []
         for _ in range(processes):
             pool.append(subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere))
@@ -37,7 +38,7 @@ def serve(request: str) -> None:
     """A child's work: build the sources that no other child has taken."""
     from jarilo.devices.backends import construct
 
-    address, folder, opencl_runtime.only_drivers, parent = json.loads(request)
+    address, folder, runtime.only_drivers, parent = json.loads(request)
     device = construct(address)
     for file in sorted(Path(folder).glob("*.json")):
         if os.name == "posix" and os.getppid() != parent:

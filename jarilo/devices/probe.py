@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from jarilo.devices import children, opencl_runtime
+from jarilo.devices import children
 from jarilo.devices.array import Array
 from jarilo.devices.backends import BACKENDS, construct
 from jarilo.devices.device import KernelDevice
+from jarilo.devices.opencl import runtime
 from jarilo.devices.program import Program
 from jarilo.errors import DeviceError
 
@@ -41,8 +42,8 @@ class Candidate:
 @cache
 def probe(backend: str) -> list[Candidate]:
     candidates = _try_drivers(backend)
-    if backend == "ocl" and opencl_runtime.is_nvidia_unregistered():
-        candidates.append(Candidate(backend, problem=opencl_runtime.NVIDIA_ADVICE))
+    if backend == "ocl" and runtime.is_nvidia_unregistered():
+        candidates.append(Candidate(backend, problem=runtime.NVIDIA_ADVICE))
     return candidates
 
 
@@ -58,7 +59,7 @@ def _try_drivers(backend: str) -> list[Candidate]:
 
 def _leave_out_dying_drivers() -> list[Candidate]:
     """The OpenCL loader starts all drivers together, so one that dies takes the others along."""
-    files = opencl_runtime.driver_files()
+    files = runtime.driver_files()
     culprits, sound = [], []
     for file in files if len(files) > 1 else ():
         messages, ending = _run_child("ocl", None, [str(file)])
@@ -68,7 +69,7 @@ def _leave_out_dying_drivers() -> list[Candidate]:
             problem = f"the driver {ending}: reinstall it, or remove {file}"
             culprits.append(Candidate("ocl", file.name, "driver", problem))
     if culprits:
-        opencl_runtime.only_drivers = sound
+        runtime.only_drivers = sound
     return culprits
 
 
@@ -76,7 +77,7 @@ def _try_devices(backend: str) -> list[Candidate] | Candidate:
     """The verdict on each device, or just one on the backend if listing them kills the child."""
     candidates: list[Candidate] = []
     while True:
-        messages, ending = _run_child(backend, len(candidates), opencl_runtime.only_drivers)
+        messages, ending = _run_child(backend, len(candidates), runtime.only_drivers)
         if not messages:
             death = Candidate(backend, problem=f"its driver {ending}: reinstall it")
             return [*candidates, death] if candidates else death
@@ -113,7 +114,7 @@ def _run_child(
 
 def report(request: str) -> None:
     """The child's work: list a backend's devices, then try each from the `first` on, if given."""
-    backend, first, opencl_runtime.only_drivers = json.loads(request)
+    backend, first, runtime.only_drivers = json.loads(request)
 
     def say(**message: Any) -> None:
         print(f"\n{_MARK}{json.dumps(message)}", flush=True)

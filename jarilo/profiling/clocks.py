@@ -12,7 +12,7 @@ from jarilo.devices import Device
 
 if TYPE_CHECKING:
     from jarilo.devices.cuda import CUDADevice
-    from jarilo.devices.opencl import OpenCLDevice
+    from jarilo.devices.opencl.device import OpenCLDevice
 
 Span = tuple[float, float]  # a start and an end, in the seconds of time.perf_counter
 

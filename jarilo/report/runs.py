@@ -10,7 +10,7 @@ from pathlib import Path
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.profiling.figures import Worker
 from jarilo.storage import PathLike
-from jarilo.units.snapshotter import METRICS
+from jarilo.units.control.snapshotter import METRICS
 from jarilo.workflows.comparison.folder import SETTINGS
 from jarilo.workflows.overview.contents import OVERVIEW, Json, Overview
 from jarilo.workflows.overview.first_steps import times_of

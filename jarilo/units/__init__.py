@@ -1,8 +1,9 @@
 """The units that nets and training loops are made of."""
 
+from jarilo.ops import compute_padding
 from jarilo.units.compressor import GradientCompressor
-from jarilo.units.decision import Decision
-from jarilo.units.evaluators import EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
+from jarilo.units.control.decision import Decision
+from jarilo.units.control.snapshotter import Snapshotter
 from jarilo.units.layers.activation import Activation, GDActivation
 from jarilo.units.layers.add import Add, GDAdd
 from jarilo.units.layers.all2all import All2All, GDAll2All
@@ -29,10 +30,9 @@ from jarilo.units.layers.pooling import (
 )
 from jarilo.units.layers.response_norm import GDLocalResponseNorm, LocalResponseNorm
 from jarilo.units.layers.stochastic_pooling import StochasticPooling
-from jarilo.units.loader import FullBatchLoader
-from jarilo.units.products import compute_padding
+from jarilo.units.loaders.full_batch import FullBatchLoader
+from jarilo.units.losses.evaluator import EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
 from jarilo.units.rates import LearningRateAdjust
-from jarilo.units.snapshotter import Snapshotter
 from jarilo.units.updates import (
     AdamWUpdate,
     GradientAccumulator,

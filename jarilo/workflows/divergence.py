@@ -18,13 +18,13 @@ from jarilo.devices import Array
 from jarilo.errors import DivergenceError, JariloError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.graph.unit import arrays_in
+from jarilo.model import weights
 from jarilo.units import Decision, GradientCompressor, Layer, LearningRateAdjust, Snapshotter
 from jarilo.units.compressor import BucketStarter
-from jarilo.units.evaluators import Evaluator
+from jarilo.units.control.progress import Progress
 from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.progress import Progress
+from jarilo.units.losses.evaluator import Evaluator
 from jarilo.units.updates import Update
-from jarilo.workflows import weights
 from jarilo.workflows.training_graph import TrainingGraph
 
 # These would change the run, write it, or wait for other ranks.

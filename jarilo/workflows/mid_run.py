@@ -2,7 +2,7 @@
 
 from jarilo.errors import GraphError
 from jarilo.units import GradientUnit
-from jarilo.units.evaluators import Evaluator
+from jarilo.units.losses.evaluator import Evaluator
 from jarilo.workflows.training_graph import TrainingGraph
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from jarilo.data.names import listed
 from jarilo.errors import JariloValueError
+from jarilo.model import net
 from jarilo.storage import State, read_snapshot
-from jarilo.units.snapshotter import BEST, LAST, METRICS
-from jarilo.workflows import net
+from jarilo.units.control.snapshotter import BEST, LAST, METRICS
 from jarilo.workflows.run_folder import RESULT, reading_snapshot
 
 # Unlike Path's methods, these do not raise for a name that is too long, or a closed folder.

@@ -8,11 +8,12 @@ from jarilo.cluster import Group, Transfer
 from jarilo.cluster.values import checksum
 from jarilo.cluster.watch import named
 from jarilo.devices import Array
+from jarilo.model import weights
 from jarilo.storage import State, nest
 from jarilo.units import GradientCompressor, Layer, Snapshotter
-from jarilo.units.snapshotter import on_host
+from jarilo.units.control.snapshotter import on_host
 from jarilo.units.updates import Update
-from jarilo.workflows import divergence, rank_states, weights, workers
+from jarilo.workflows import divergence, rank_states, workers
 from jarilo.workflows.training_graph import TrainingGraph
 
 logger = logging.getLogger("jarilo")

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jarilo.devices import Shape
+from jarilo.model import net
 from jarilo.storage import unnest
 from jarilo.units import GradientCompressor, Layer
 from jarilo.units.rates import WarmupConstantDecay
 from jarilo.units.updates.trust import LANSUpdate, TrustUpdate
-from jarilo.workflows import defaults, net, rank_states
+from jarilo.workflows import defaults, rank_states
 from jarilo.workflows.settings import Settings
 from jarilo.workflows.training_graph import TrainingGraph
 

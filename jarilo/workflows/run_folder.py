@@ -19,8 +19,9 @@ from jarilo.data.encoding import Encoding
 from jarilo.data.tables import released
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike, State, read_snapshot, write_atomically
-from jarilo.units import Decision, fallback
-from jarilo.units.snapshotter import BEST, LAST, METRICS, Snapshotter
+from jarilo.units import Decision
+from jarilo.units.control import fallback
+from jarilo.units.control.snapshotter import BEST, LAST, METRICS, Snapshotter
 from jarilo.workflows.settings import Settings
 
 RESULT = "result.json"

@@ -14,34 +14,21 @@ from jarilo.data.dataset import as_samples
 from jarilo.devices import Device, Shape, open_device
 from jarilo.errors import JariloValueError
 from jarilo.graph import Repeater
+from jarilo.interop import onnx_export, pytorch_weights
+from jarilo.model import backward, footprint, frames, fusion, net, prediction, task, weights
+from jarilo.model.loss import Loss
+from jarilo.model.scaling import Scaling
 from jarilo.notebook import Text
 from jarilo.storage import PathLike, State, nest, unnest
 from jarilo.units import BatchNorm, Layer
-from jarilo.units.evaluators import Evaluator
-from jarilo.units.snapshotter import on_host
+from jarilo.units.control.snapshotter import on_host
+from jarilo.units.losses.evaluator import Evaluator
 from jarilo.units.updates import Update
-from jarilo.workflows import (
-    backward,
-    footprint,
-    frames,
-    fusion,
-    mid_run,
-    model_file,
-    net,
-    onnx_export,
-    prediction,
-    pytorch_weights,
-    run_folder,
-    task,
-    unused_settings,
-    weights,
-)
+from jarilo.workflows import mid_run, model_file, run_folder, unused_settings
 from jarilo.workflows.defaults import PRETRAINED_STEPS
-from jarilo.workflows.layer_list import VELES_DEFAULTS, Entries, LayerList
-from jarilo.workflows.loss import Loss
-from jarilo.workflows.scaling import Scaling
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
+from jarilo.workflows.veles.layer_list import VELES_DEFAULTS, Entries, LayerList
 
 NORMALIZATIONS = ("standard", "none")
 
@@ -149,7 +136,9 @@ class StandardWorkflow(TrainingWorkflow):
         if not self._created:
             raise JariloValueError("there is no training graph yet: call fit, or build")
         rows = self.loader.max_minibatch_size
-        footprint.check_training(self._net(), rows, device, self.settings)
+        settings = self.settings
+        moments = int(settings.momentum > 0) if settings.optimizer == "sgd" else 2
+        footprint.check_training(self._net(), rows, device, settings.dtype, settings.fuse, moments)
         self._shape_net(rows)
         if self.settings.out is not None:
             net.describe(self._net())  # A net that cannot be saved is refused before it trains.

@@ -14,11 +14,12 @@ from jarilo.data.encoding import Encoding
 from jarilo.devices import Array, KernelDevice, open_device
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
+from jarilo.model import scaling, task, weights
 from jarilo.notebook import History
 from jarilo.profiling import Profile
 from jarilo.storage import State, nest, unnest
 from jarilo.units import FullBatchLoader, Layer, Snapshotter
-from jarilo.units.progress import Progress
+from jarilo.units.control.progress import Progress
 from jarilo.validation import integer
 from jarilo.workflows import (
     divergence,
@@ -26,10 +27,7 @@ from jarilo.workflows import (
     result,
     resuming,
     run_folder,
-    scaling,
-    task,
     unused_settings,
-    weights,
     workers,
 )
 from jarilo.workflows.defaults import PRETRAINED_STEPS

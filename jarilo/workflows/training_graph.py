@@ -9,6 +9,7 @@ from jarilo.data.encoding import Encoding
 from jarilo.devices import Array
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
+from jarilo.model import weights
 from jarilo.random import MAX_SEED
 from jarilo.units import (
     Decision,
@@ -20,12 +21,12 @@ from jarilo.units import (
     SGDUpdate,
     Snapshotter,
 )
-from jarilo.units.evaluators import Evaluator, EvaluatorMSE
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.units.losses.evaluator import Evaluator, EvaluatorMSE
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
 from jarilo.units.updates.trust import TrustUpdate
-from jarilo.workflows import graph_checks, overlap, weights
+from jarilo.workflows import graph_checks, overlap
 from jarilo.workflows.defaults import NORM_DECAY
 from jarilo.workflows.settings import OPTIMIZERS, Settings
 

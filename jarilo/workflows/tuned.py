@@ -4,7 +4,7 @@ import logging
 
 from jarilo.cluster.watch import by_value, named
 from jarilo.devices import Device
-from jarilo.units.products import tuning
+from jarilo.ops import tuning
 from jarilo.workflows.training_graph import TrainingGraph
 
 logger = logging.getLogger("jarilo")

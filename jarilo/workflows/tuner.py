@@ -9,10 +9,10 @@ from typing import Any
 from jarilo.devices import KernelDevice
 from jarilo.devices.program import Bound
 from jarilo.graph import Unit
+from jarilo.ops import contest, tuning
+from jarilo.ops.contest import Verdict
 from jarilo.profiling.table import aligned
 from jarilo.profiling.work import Work, work_of
-from jarilo.units.products import contest, tuning
-from jarilo.units.products.contest import Verdict
 from jarilo.workflows.training import TrainingWorkflow
 
 # Products are tuned in this step, or in evaluation if they serve only there.

@@ -159,7 +159,7 @@ def test_the_products_are_tested_on_the_gpu_without_pyopencl(bare):
     environment = {**os.environ, **bare, "PYTEST_ADDOPTS": "--collect-only"}
     child = subprocess.run(units.command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert child.returncode == 0, child.stdout + child.stderr
-    assert "tests/units/products/test_products.py::" in child.stdout
+    assert "tests/ops/test_products.py::" in child.stdout
 
 
 def test_steps_are_compared_within_a_sample_and_a_precision():

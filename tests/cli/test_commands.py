@@ -56,7 +56,7 @@ def test_check_prints_only_its_verdicts(jarilo):
 def test_check_fails_when_a_kernel_is_wrong(start):
     """A process takes the package from its own folder first: here, a copy with one sign changed."""
     shutil.copytree(Path(package.__file__).parent, "jarilo")
-    kernel = Path("jarilo/kernels/training/loader.cl")
+    kernel = Path("jarilo/kernels/loaders/loader.cl")
     wrong = kernel.read_text().replace("- load(mean", "+ load(mean")
     assert wrong != kernel.read_text()
     kernel.write_text(wrong)

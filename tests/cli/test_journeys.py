@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_wine
 
+from tests.interop.onnx_export.runtime import metadata_of, run_onnx
 from tests.test_manual import examples
-from tests.workflows.onnx_export.runtime import metadata_of, run_onnx
 
 
 def follow(jarilo, run):

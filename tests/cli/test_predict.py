@@ -12,10 +12,10 @@ from jarilo import StandardWorkflow, load
 from jarilo.cli import predict
 from jarilo.data.lazy import LazySamples
 from jarilo.data.new_samples import NamedSamples
+from jarilo.model.prediction import rows_that_fit
 from jarilo.units import Conv, Layer
-from jarilo.workflows.prediction import rows_that_fit
+from tests.interop.onnx_export.runtime import run_onnx
 from tests.workflows.nets import blobs, dense, forked, pictures
-from tests.workflows.onnx_export.runtime import run_onnx
 
 INPUTS, LABELS = blobs()
 NAMES = np.array(["кот", "a,b", "=1+1"])

@@ -10,9 +10,9 @@ import pytest
 from jarilo.cluster import run_in_threads
 from jarilo.devices import Array, open_device
 from jarilo.errors import BuildError
-from jarilo.units.products import Epilogue, Matmul, contest, tuning
-from jarilo.units.products.product import Method
-from jarilo.units.products.tuning import Choice
+from jarilo.ops import Epilogue, Matmul, contest, tuning
+from jarilo.ops.product import Method
+from jarilo.ops.tuning import Choice
 from jarilo.workflows.tuned import initialize_tuned
 from tests.workflows.nets import dense
 

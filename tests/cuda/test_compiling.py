@@ -13,7 +13,7 @@ from jarilo.devices import Array, KernelDevice, Program, source
 from jarilo.devices.cuda.compiler import load_compiler
 from jarilo.devices.device import Module, Traits
 from jarilo.errors import JariloError
-from jarilo.units.products import Epilogue, Forward, Geometry, InputGradient, Matmul, WeightGradient
+from jarilo.ops import Epilogue, Forward, Geometry, InputGradient, Matmul, WeightGradient
 from tests.kernels.rows import FOR_CPUS
 
 pytestmark = pytest.mark.cuda

@@ -5,7 +5,7 @@ import pytest
 
 from jarilo.devices import Array, pack
 from jarilo.errors import JariloError, JariloValueError
-from jarilo.units.products import Epilogue, Matmul
+from jarilo.ops import Epilogue, Matmul
 from tests.cuda.gpu import cuda_device, new_cuda_device, run_on_stand_in
 
 pytestmark = pytest.mark.cuda
@@ -72,7 +72,7 @@ PRODUCT = """
     import numpy as np
     from jarilo.devices import Array
     from jarilo.devices.backends import construct
-    from jarilo.units.products import Epilogue, Matmul
+    from jarilo.ops import Epilogue, Matmul
 
     a, b = np.random.default_rng(0).standard_normal((2, 9, 9), np.float32)
     gpu = construct("cuda:0", tf32={tf32})

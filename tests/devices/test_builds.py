@@ -5,8 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
-from jarilo.devices import Array, Program, children, opencl, pocl_header, source
+from jarilo.devices import Array, Program, children, source
 from jarilo.devices.backends import construct
+from jarilo.devices.opencl import device as opencl
+from jarilo.devices.opencl import pocl_header
 from jarilo.errors import BuildError
 from tests.devices.likenesses import cpu_address
 

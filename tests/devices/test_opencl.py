@@ -5,8 +5,9 @@ import ctypes
 import numpy as np
 import pytest
 
-from jarilo.devices import Array, Program, opencl_runtime
-from jarilo.devices.opencl import OpenCLDevice
+from jarilo.devices import Array, Program
+from jarilo.devices.opencl import runtime
+from jarilo.devices.opencl.device import OpenCLDevice
 from jarilo.errors import BuildError, DeviceError
 from tests.devices import mock_pyopencl as cl
 
@@ -16,7 +17,7 @@ def new_device(tmp_path, monkeypatch):
     monkeypatch.setenv("JARILO_CACHE", str(tmp_path))
     monkeypatch.setenv("MOCK_DEVICES", "discrete:good")
     [handle] = cl.get_platforms()[0].get_devices()
-    monkeypatch.setattr(opencl_runtime, "load", lambda: (cl, {(0, 0): handle}))
+    monkeypatch.setattr(runtime, "load", lambda: (cl, {(0, 0): handle}))
     return lambda: OpenCLDevice(0, 0)
 
 

@@ -82,7 +82,7 @@ def test_groups_fit_the_limit_of_the_device(limit, lanes):
         import numpy as np
         from jarilo.devices import Array, Program
         from jarilo.devices.backends import construct
-        from jarilo.devices.opencl_runtime import load
+        from jarilo.devices.opencl.runtime import load
 
         place = next(p for p, d in load()[1].items() if "Portable" in d.platform.name)
         program = Program(construct("ocl:%d:%d" % place, "gpu"), "probe")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from jarilo.devices import list_devices, open_device, opencl_runtime, probe, selection
+from jarilo.devices import list_devices, open_device, probe, selection
+from jarilo.devices.opencl import runtime
 from jarilo.errors import DeviceError, JariloTypeError, JariloValueError
 from tests.devices import processes
 
@@ -112,7 +113,7 @@ def test_a_driver_that_dies_on_loading_does_not_take_a_good_one_along(tmp_path):
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=code, text=True, check=True
     )
-    for file in opencl_runtime.driver_files():
+    for file in runtime.driver_files():
         shutil.copy(file, tmp_path)
     (tmp_path / "deadly.icd").write_text(f"{library}\n")
     output = processes.run(AUTO, OCL_ICD_VENDORS=tmp_path)

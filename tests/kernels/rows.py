@@ -16,9 +16,10 @@ import numpy as np
 from jarilo.checks import table
 from jarilo.checks.case import Case
 from jarilo.checks.layers import LayerCase
-from jarilo.devices import opencl_runtime, source
+from jarilo.devices import source
 from jarilo.devices.device import Pointer
-from jarilo.devices.opencl import OpenCLDevice
+from jarilo.devices.opencl import runtime
+from jarilo.devices.opencl.device import OpenCLDevice
 from jarilo.units import Add, GradientCompressor, LANSUpdate
 
 ROOT = Path(__file__).parents[2]
@@ -79,7 +80,7 @@ class WatchedDevice(OpenCLDevice):
     """Keeps the text of each program."""
 
     def __init__(self, platform, shape):
-        devices = opencl_runtime.load()[1]
+        devices = runtime.load()[1]
         place = next(place for place in devices if platform in devices[place].platform.name)
         super().__init__(*place, kernel_shape=shape)
         self.texts = []

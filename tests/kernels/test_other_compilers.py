@@ -29,7 +29,7 @@ PARTS = {
 FITTING_PAGES = """\
 from jarilo import open_device
 from jarilo.checks.table import CASES
-from jarilo.devices.opencl_module import OpenCLModule
+from jarilo.devices.opencl.module import OpenCLModule
 
 bind, taken = OpenCLModule.bind, []
 OpenCLModule.bind = lambda module, *rest: taken.append(module.local_memory()) or bind(module, *rest)

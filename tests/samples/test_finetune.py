@@ -12,9 +12,9 @@ from torch import nn
 
 from jarilo import JariloError, StandardWorkflow
 from jarilo.cli.workflow_file import SAMPLES
-from jarilo.workflows import weights
+from jarilo.model import weights
+from tests.interop.onnx_export.runtime import metadata_of, run_onnx
 from tests.workflows.nets import QUIET
-from tests.workflows.onnx_export.runtime import metadata_of, run_onnx
 
 SAMPLE = runpy.run_path(str(SAMPLES / "finetune.py"))
 

@@ -226,7 +226,7 @@ def test_streaming_changes_nothing(device, tmp_path, monkeypatch, dtype):
         return loader
 
     held = resumed(images)
-    monkeypatch.setattr("jarilo.units.loader.memory_budget", lambda: 100)
+    monkeypatch.setattr("jarilo.units.loaders.full_batch.memory_budget", lambda: 100)
     streamed = resumed(np.load(tmp_path / "images.npy", mmap_mode="r"))
     assert (held.is_streamed, streamed.is_streamed) == (False, True)
     for _ in range(12):

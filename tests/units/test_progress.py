@@ -20,6 +20,6 @@ def test_a_log_gets_a_plain_line_for_each_epoch(capsys, monkeypatch):
 
 
 def test_a_long_epoch_gets_lines_on_its_way_which_change_no_result(capsys, monkeypatch):
-    monkeypatch.setattr("jarilo.units.progress._SECONDS_IN_LOG", -1)
+    monkeypatch.setattr("jarilo.units.control.progress._SECONDS_IN_LOG", -1)
     assert dense().fit(*blobs(), progress=True) == dense().fit(*blobs(), progress=False)
     assert re.findall(r"step (\d)/4", capsys.readouterr().err) == ["1", "2", "3", "4"]

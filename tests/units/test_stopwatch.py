@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from jarilo.units import stopwatch
-from jarilo.units.stopwatch import Stopwatch
+from jarilo.units.control import stopwatch
+from jarilo.units.control.stopwatch import Stopwatch
 
 
 class SlowDevice:

@@ -8,7 +8,8 @@ from jarilo import StandardWorkflow, Unit
 from jarilo.cluster import run_in_threads
 from jarilo.errors import DivergenceError
 from jarilo.storage import read_snapshot
-from jarilo.units import All2All, chance
+from jarilo.units import All2All
+from jarilo.units.control import chance
 from tests.workflows.nets import QUIET, level
 
 RANDOM = np.random.default_rng(0)

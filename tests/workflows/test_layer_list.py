@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from jarilo import JariloError, StandardWorkflow, load
-from jarilo.workflows.layer_types import TYPES
+from jarilo.workflows.veles.layer_types import TYPES
 from tests.units.layers import oracles
 
 RANDOM = np.random.default_rng(0)

@@ -6,8 +6,8 @@ import pytest
 import jarilo
 from jarilo import JariloError, StandardWorkflow
 from jarilo.errors import DivergenceError
+from jarilo.model import weights
 from jarilo.units import All2All, BatchNorm, Dropout, LayerNorm, LocalResponseNorm
-from jarilo.workflows import weights
 from tests.workflows.nets import blobs, brief, forked, level, pictures
 
 

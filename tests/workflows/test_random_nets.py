@@ -8,7 +8,7 @@ from torch.nn import functional
 import jarilo
 from jarilo import StandardWorkflow, units
 from jarilo.cluster import run_in_threads
-from jarilo.workflows import weights
+from jarilo.model import weights
 from tests.units.layers.oracles import ACTIVATIONS, torch_output
 from tests.workflows.nets import brief, level
 

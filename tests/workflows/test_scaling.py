@@ -9,8 +9,8 @@ import jarilo
 from jarilo import JariloError, StandardWorkflow
 from jarilo.data import Dataset, Split
 from jarilo.units import All2All, BatchNorm
+from tests.interop.test_pytorch_weights import NAMES, dense_twin, stored
 from tests.workflows.nets import QUIET, ByHand, blobs, dense
-from tests.workflows.test_pytorch_weights import NAMES, dense_twin, stored
 
 X, Y = blobs()
 X = X / 50

@@ -109,7 +109,7 @@ def test_a_step_stays_on_the_device(kernel_device, compress, monkeypatch):
     for name in ("allocate", "upload", "download", "sync", "compile"):
         monkeypatch.setattr(kernel_device, name, watched(name, getattr(kernel_device, name)))
     workflow = forked(backend=kernel_device, compress=compress, progress=True)
-    monkeypatch.setattr("jarilo.units.progress._SECONDS_IN_LOG", np.inf)
+    monkeypatch.setattr("jarilo.units.control.progress._SECONDS_IN_LOG", np.inf)
     Spy(workflow, lambda loader: marks.update({loader.step: len(calls)}))
     workflow.fit(*pictures(), epochs=2)
     assert {"allocate", "upload", "download", "sync"} <= set(calls)

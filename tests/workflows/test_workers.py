@@ -10,7 +10,8 @@ from jarilo.cluster import RankError, run_in_threads
 from jarilo.data import Dataset, Split
 from jarilo.errors import DivergenceError
 from jarilo.storage import read_snapshot
-from jarilo.units import All2All, BatchNorm, Dropout, FullBatchLoader, GradientCompressor, progress
+from jarilo.units import All2All, BatchNorm, Dropout, FullBatchLoader, GradientCompressor
+from jarilo.units.control import progress
 from jarilo.units.updates import Update
 from tests.workflows.nets import QUIET, ByHand, Spy, blobs, dense, interrupt, level, weights_of
 

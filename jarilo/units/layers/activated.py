@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from jarilo import validation
 from jarilo.devices import Array, Launch
 from jarilo.graph import Workflow
-from jarilo.units.activations import ACTIVATIONS, Activate
+from jarilo.ops.activations import ACTIVATIONS, Activate
 from jarilo.units.layers.layer import Layer, array_in
 
 

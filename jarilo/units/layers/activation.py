@@ -6,7 +6,7 @@ from jarilo import validation
 from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
-from jarilo.units.activations import WITH_FACTOR, Activate, curve_for, program_for
+from jarilo.ops.activations import WITH_FACTOR, Activate, curve_for, program_for
 from jarilo.units.layers.activated import ActivatedLayer, activation_name, checked_activation
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer, shaped_array

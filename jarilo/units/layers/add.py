@@ -6,7 +6,7 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
-from jarilo.units.activations import ACTIVATIONS
+from jarilo.ops.activations import ACTIVATIONS
 from jarilo.units.layers import wiring
 from jarilo.units.layers.activated import ActivatedLayer, checked_activation
 from jarilo.units.layers.delta import Delta

@@ -7,13 +7,13 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
+from jarilo.ops import Epilogue, Matmul, Product
 from jarilo.units.layers.activation import GDActivation
 from jarilo.units.layers.dropout import Dropout
 from jarilo.units.layers.layer import Layer
 from jarilo.units.layers.pooling import ChoosingPooling
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.products import Epilogue, Matmul, Product
 
 
 class All2All(WeightedLayer):

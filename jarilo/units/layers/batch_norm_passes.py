@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jarilo.devices import Array, KernelDevice, Launch
-from jarilo.units.activations import ACTIVATIONS
+from jarilo.ops import Product
+from jarilo.ops.activations import ACTIVATIONS
 from jarilo.units.layers.columns import Columns
 from jarilo.units.layers.fusable import Ending
-from jarilo.units.products import Product
 
 if TYPE_CHECKING:
     from jarilo.units.layers.batch_norm import BatchNorm, GDBatchNorm

@@ -7,7 +7,7 @@ from typing import Any
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.devices.program import DEFAULT_GPU_LANES
 from jarilo.devices.source import Defines
-from jarilo.units.products.tiling import ceil_div
+from jarilo.ops.tiling import ceil_div
 
 # Of a strip on a CPU. Each vector has its constants on the stack.
 _MIN_VECTORS, _MAX_VECTORS = 8, 64

@@ -6,10 +6,7 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.units.layers.layer import Layer, image_shape
-from jarilo.units.layers.weighted import WeightedLayer
-from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.products import (
+from jarilo.ops import (
     Epilogue,
     Forward,
     Geometry,
@@ -17,6 +14,9 @@ from jarilo.units.products import (
     Product,
     WeightGradient,
 )
+from jarilo.units.layers.layer import Layer, image_shape
+from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.units.layers.weighted_gradient import WeightedGradient
 
 AnyConvolutional = TypeVar("AnyConvolutional", bound="Convolutional")
 

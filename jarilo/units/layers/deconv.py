@@ -9,6 +9,15 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.graph.unit import arrays_in
+from jarilo.ops import (
+    Divisor,
+    Epilogue,
+    Forward,
+    Geometry,
+    InputGradient,
+    Product,
+    WeightGradient,
+)
 from jarilo.units.layers.conv import (
     CONV_ATTRS,
     Conv,
@@ -18,15 +27,6 @@ from jarilo.units.layers.conv import (
 )
 from jarilo.units.layers.layer import Layer, array_in, image_shape
 from jarilo.units.layers.weighted import WeightedLayer
-from jarilo.units.products import (
-    Divisor,
-    Epilogue,
-    Forward,
-    Geometry,
-    InputGradient,
-    Product,
-    WeightGradient,
-)
 
 _SHAPE_ATTRS = ("output_shape_source", "output_sample_shape", "n_channels")
 

@@ -1,9 +1,9 @@
 """The first step of a gradient unit: back through the activation, the bias and the divisor."""
 
 from jarilo.devices import Array, KernelDevice, Launch, Program
-from jarilo.units.activations import ACTIVATIONS
-from jarilo.units.products import Divisor
-from jarilo.units.products.tiling import ceil_div
+from jarilo.ops import Divisor
+from jarilo.ops.activations import ACTIVATIONS
+from jarilo.ops.tiling import ceil_div
 
 _MAX_CPU_VECTORS = 8
 _MAX_LANES_ACROSS = 32

@@ -5,11 +5,11 @@ from __future__ import annotations
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
+from jarilo.ops import Epilogue
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer
 from jarilo.units.layers.pooling import ChoosingPooling
 from jarilo.units.layers.windows import WINDOW_ATTRS, Windows
-from jarilo.units.products import Epilogue
 
 _FROM_POOLING = ("input_offset", *WINDOW_ATTRS)
 

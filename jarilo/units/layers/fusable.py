@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 
 from jarilo.devices import Array, KernelDevice, Launch
 from jarilo.graph import AcceleratedUnit, Workflow
-from jarilo.units.products import Epilogue, Product
+from jarilo.ops import Epilogue, Product
 
 Plan = Callable[[KernelDevice], list[Launch]]
 AnyProduct = TypeVar("AnyProduct", bound=Product)
@@ -36,7 +36,7 @@ class Ending:
 
 
 class Fusable(AcceleratedUnit):
-    """Only the rules in workflows/fusion set the `fused_` attributes, and only on our own units."""
+    """Only the rules in model/fusion set the `fused_` attributes, and only on our own units."""
 
     # Whether its kernels heed `fused_ending`, and then leave `output` or `err_input` unwritten.
     takes_ending: ClassVar[bool] = False

@@ -126,7 +126,7 @@ class Layer(Fusable):
     @classmethod
     def saved_name(cls) -> str:
         """The name in a saved model. A user's class cannot take the place of one of ours."""
-        is_ours = cls.__module__.startswith(("jarilo.units.", "jarilo.workflows."))
+        is_ours = cls.__module__.startswith(("jarilo.units.", "jarilo.model."))
         return cls.__name__ if is_ours else f"user.{cls.__name__}"
 
     def _allocate_output(self) -> None:

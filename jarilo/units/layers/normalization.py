@@ -9,7 +9,7 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
-from jarilo.units.activations import ACTIVATIONS
+from jarilo.ops.activations import ACTIVATIONS
 from jarilo.units.layers.activated import ActivatedLayer, checked_activation
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import array_in, shaped_array

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.graph import Workflow
+from jarilo.ops import Epilogue
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer, array_in, image_shape
 from jarilo.units.layers.windows import WINDOW_ATTRS, Windows, checked_window_setting
-from jarilo.units.products import Epilogue
 
 
 class Pooling(Layer):

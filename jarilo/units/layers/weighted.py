@@ -11,10 +11,10 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
+from jarilo.ops import Divisor, Epilogue, Product
 from jarilo.random import MAX_SEED, Purpose, Stream
 from jarilo.units.layers.activated import ActivatedLayer
 from jarilo.units.layers.layer import array_in, shaped_array
-from jarilo.units.products import Divisor, Epilogue, Product
 
 FILLINGS = ("uniform", "gaussian", "constant")
 

@@ -8,8 +8,9 @@ from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError
 from jarilo.graph import Workflow
 from jarilo.graph.unit import arrays_in
+from jarilo.ops import Divisor, Epilogue, Product
+from jarilo.ops.activations import ACTIVATIONS
 from jarilo.storage import State
-from jarilo.units.activations import ACTIVATIONS
 from jarilo.units.layers import wiring
 from jarilo.units.layers.activated import checked_activation
 from jarilo.units.layers.delta import Delta
@@ -17,7 +18,6 @@ from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.in_place import SWITCHES, InPlaceUpdate
 from jarilo.units.layers.layer import Layer, array_in, shaped_array
 from jarilo.units.layers.rivals import refuse_rivals
-from jarilo.units.products import Divisor, Epilogue, Product
 
 _SWITCHES = ("need_gradient_weights", *SWITCHES)
 _LAYOUT = ("activation", "weights_transposed")

@@ -12,9 +12,9 @@ from jarilo import validation
 from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Unit
+from jarilo.ops import Epilogue, Geometry
 from jarilo.units.layers.conv import checked_setting
 from jarilo.units.layers.layer import image_shape
-from jarilo.units.products import Epilogue, Geometry
 
 WINDOW_ATTRS = ("kx", "ky", "sliding", "padding", "ceil_mode")
 

@@ -9,7 +9,7 @@ from typing import Any
 from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
 from jarilo.storage import State, read_snapshot, write_atomically
-from jarilo.units.snapshotter import LAST
+from jarilo.units.control.snapshotter import LAST
 from jarilo.workflows import resuming, run_folder
 from jarilo.workflows.comparison.rows import Row
 from jarilo.workflows.settings import Settings

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from jarilo.data.schema import Schema
 from jarilo.devices import Array
+from jarilo.ops.activations import ACTIVATIONS
 from jarilo.units import Decision, EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
-from jarilo.units.activations import ACTIVATIONS
-from jarilo.units.evaluators import log_softmax
+from jarilo.units.losses.evaluator import log_softmax
 from jarilo.workflows.overview.contents import Json
 from jarilo.workflows.overview.pictures import picture_shape, png
 

@@ -3,8 +3,8 @@
 from jarilo.graph import Unit, Workflow
 from jarilo.graph.schedule import Schedule
 from jarilo.units import GradientCompressor, Layer
+from jarilo.units.control.progress import Progress
 from jarilo.units.layers.weighted import WeightedLayer
-from jarilo.units.progress import Progress
 from jarilo.units.updates import Update
 from jarilo.workflows.overview.contents import Json
 from jarilo.workflows.training_graph import TrainingGraph

@@ -1,0 +1,1 @@
+"""Other programs' formats: ONNX and PyTorch's weights."""

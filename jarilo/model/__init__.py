@@ -1,0 +1,1 @@
+"""A model: its graph of layers, parameters and encoding, and its derived backward graph."""

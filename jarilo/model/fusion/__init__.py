@@ -1,0 +1,76 @@
+"""The pass that saves a net passes over memory, and memory itself, before its units bind kernels.
+
+A rule is a function of a Fusion. It tells a unit to do its neighbours' work, and those go idle. All
+stay in the graph, with their state. Then Arrays share memory by their lifetimes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from jarilo.devices import Device, KernelDevice
+from jarilo.graph import Unit, Workflow
+from jarilo.model.fusion import endings, memory, normalization, pooling
+from jarilo.model.fusion.turns import Turns
+from jarilo.model.fusion.wiring import Fusion
+from jarilo.units import Layer
+
+RULES: tuple[Callable[[Fusion], None], ...] = (
+    endings.end_layers,
+    pooling.pool_convolutions,
+    normalization.fuse_batch_norms,
+    endings.end_gradient_units,
+    endings.work_in_place,
+)
+
+
+class Binder:
+    """Applies the pass each time that a workflow's units are initialized, and takes it back."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow = workflow
+        self._fusion: Fusion | None = None
+        self.derived: Sequence[Unit] = ()  # the backward graph
+
+    @contextmanager
+    def binding(
+        self, layers: Sequence[Layer], order: Sequence[Unit], device: Device, fuse: bool
+    ) -> Iterator[None]:
+        """Initialize the units within. They must then run in this `order`."""
+        if not fuse or not isinstance(device, KernelDevice):
+            yield
+            return
+        made = [*layers, *self.derived]
+        self._fusion = fusion = Fusion(self._workflow, device, order, made, layers[-1].output)
+        for array in memory.passing_arrays(fusion).keys() - fusion.held:
+            memory.make_blank(array)
+        try:
+            for rule in RULES:
+                rule(fusion)
+            with memory.sharing(fusion):
+                yield
+            turns = Turns(self._workflow, fusion.ours)
+            for unit in fusion.ours:
+                fusion.set(unit, _check_turn=turns.check)
+        except BaseException:
+            self.undo()
+            raise
+
+    def is_ready(self, layers: Sequence[Layer], device: Device, fuse: bool) -> bool:
+        """Whether the layers can run as they are, in the order of `in_turn`."""
+        if any(layer.device is not device for layer in layers):
+            return False
+        if self._fusion is None:
+            return not fuse or not isinstance(device, KernelDevice)
+        return fuse and self._fusion.serves(layers)
+
+    def in_turn(self, layers: Sequence[Layer]) -> Sequence[Layer]:
+        return layers if self._fusion is None else sorted(layers, key=self._fusion.turn.__getitem__)
+
+    def undo(self) -> None:
+        """Give the units their own work back, and the Arrays that were withheld new memory."""
+        if self._fusion is not None:
+            for array in memory.passing_arrays(self._fusion):
+                if array and array.storage.refusal is not None:
+                    memory.make_blank(array)
+            self._fusion.undo()
+            self._fusion = None

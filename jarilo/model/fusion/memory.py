@@ -1,0 +1,146 @@
+"""Arrays that are never in use at the same time lie in the same memory.
+
+What a unit uses is not declared but observed: the Arrays that it gives to its kernels. So an Array
+that a rule has made needless takes no memory at all, since no kernel takes it.
+"""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from weakref import WeakSet
+
+from jarilo.devices import Array
+from jarilo.devices.device import Pointer
+from jarilo.devices.storage import Storage, deferring
+from jarilo.errors import GraphError
+from jarilo.graph.unit import arrays_in
+from jarilo.model import footprint
+from jarilo.model.fusion.wiring import Fusion
+
+# In each step, our units write all of these before anything reads them.
+_PASSING = ("output", "slopes", "mask", "input_offset", "delta", "err_input", "err_inputs")
+_ALIGNMENT = 256
+_ARENA_BYTES = 1 << 30
+_WORTH_COLLECTING = 1 << 26  # bytes
+_ADVICE = "to keep it, pass fuse=False to fit or predict, or link a unit of your own to it"
+
+
+@dataclass(eq=False)
+class Block:
+    """Memory that is in use from the turn `first` to the turn `last`, both included."""
+
+    storages: list[Storage]
+    first: int
+    last: int
+    arena: int = 0
+    offset: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return -(-self.storages[0].nbytes // _ALIGNMENT) * _ALIGNMENT
+
+
+def passing_arrays(fusion: Fusion) -> dict[Array, str]:
+    """The Arrays whose values matter only within a step, with their names."""
+    names = dict.fromkeys(fusion.temporaries, "this Array")
+    for unit in fusion.ours:
+        for name in (name for name in _PASSING if name not in unit.data_links):
+            for array in arrays_in(getattr(unit, name, None)):
+                names.setdefault(array, f"{unit.label}.{name}")
+    return names
+
+
+def make_blank(array: Array) -> None:
+    if array and not array.storage.is_blank:
+        shape, dtype = array.shape, array.dtype
+        array.clear()
+        array.allocate(shape, dtype)
+
+
+@contextmanager
+def sharing(fusion: Fusion) -> Iterator[None]:
+    """Note what the units that are initialized within use, and then give it its memory."""
+    turns: dict[Storage, list[int]] = {}
+    used: WeakSet[Storage] = WeakSet()  # by any unit
+
+    def note(storage: Storage) -> bool:
+        used.add(storage)
+        unit = next((unit for unit in fusion.ours if unit._initializing), None)
+        if unit is not None:
+            turns.setdefault(storage, []).append(fusion.turn[unit])
+        return unit is not None
+
+    with deferring(note):
+        yield
+    _share(fusion, turns, set(used))
+    for storage in (storage for storage in turns if storage.device is None):
+        storage.move_to(fusion.device)
+
+
+def _share(fusion: Fusion, turns: dict[Storage, list[int]], used: set[Storage]) -> None:
+    device, held = fusion.device, {array.storage for array in fusion.find_held() if array}
+    names = {x.storage: name for x, name in reversed(passing_arrays(fusion).items()) if x}
+    for storage in (array.storage for array in fusion.removed if array):
+        if storage in turns or storage in held:
+            raise GraphError(f"{names.get(storage)} is in use, but was fused away: {_ADVICE}")
+    free = [storage for storage in names if storage.is_blank and storage not in held]
+    for storage in (storage for storage in free if storage not in turns):
+        storage.withhold(f"{names[storage]} is fused away, and never made: {_ADVICE}", device)
+
+    blocks = _blocks(fusion, {storage: turns[storage] for storage in free if storage in turns})
+    sizes = lay_out(blocks, min(device.traits.max_allocation, _ARENA_BYTES))
+    apart = sum(storage.nbytes for storage in used.difference(free))
+    fewer_rows = footprint.SMALLER_BATCH if fusion.trains else footprint.SMALLER_PREDICTIONS
+    device.check_room(
+        sum(sizes) + apart, fewer_rows if sum(sizes) > apart else footprint.SMALLER_NET
+    )
+    if sum(sizes) > _WORTH_COLLECTING:
+        gc.collect()  # An earlier fit's units refer to one another, and to as much memory.
+    arenas = [device.allocate(nbytes) for nbytes in sizes]
+    for block in blocks:
+        for storage in block.storages:
+            refusal = f"{names[storage]} shares its memory with other Arrays: {_ADVICE}"
+            storage.withhold(refusal, device, Pointer(arenas[block.arena], block.offset))
+
+
+def lay_out(blocks: Sequence[Block], most: int) -> list[int]:
+    """Give the blocks, the largest first, the lowest places that are free for all their turns.
+
+    It returns the sizes of the arenas. Only one with a single block is larger than `most` bytes.
+    """
+    arenas: list[list[Block]] = []
+    for block in sorted(blocks, key=lambda block: -block.nbytes):
+        for block.arena, placed in enumerate([*arenas, []]):
+            block.offset = _lowest_gap(block, placed)
+            if not block.offset or block.offset + block.nbytes <= most:
+                break
+        if not placed:
+            arenas.append(placed)
+        placed.append(block)
+    return [max(block.offset + block.nbytes for block in placed) for placed in arenas]
+
+
+def _lowest_gap(block: Block, placed: Sequence[Block]) -> int:
+    rivals = (other for other in placed if other.first <= block.last and block.first <= other.last)
+    offset = 0
+    for rival in sorted(rivals, key=lambda rival: rival.offset):
+        if offset + block.nbytes <= rival.offset:
+            break
+        offset = max(offset, rival.offset + rival.nbytes)
+    return offset
+
+
+def _blocks(fusion: Fusion, turns: dict[Storage, list[int]]) -> list[Block]:
+    blocks = {storage: Block([storage], min(own), max(own)) for storage, own in turns.items()}
+    for result, source, besides in fusion.overwrites:
+        if not (result and source and {result.storage, source.storage} <= blocks.keys()):
+            continue
+        earlier, later = blocks[source.storage], blocks[result.storage]
+        takes_over = earlier.last == later.first == max(turns[source.storage])
+        is_read = any(array and array.storage is source.storage for array in besides)
+        if takes_over and not is_read and earlier is not later and earlier.nbytes == later.nbytes:
+            earlier.storages += later.storages
+            earlier.last = later.last
+            blocks.update(dict.fromkeys(later.storages, earlier))
+    return list(dict.fromkeys(blocks.values()))

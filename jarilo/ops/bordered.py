@@ -1,0 +1,174 @@
+"""The three passes of a convolution on GPUs, as tiled products over a copy with a border."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from jarilo.devices import KernelDevice, Launch
+from jarilo.devices.device import Traits
+from jarilo.devices.workspace import scratch
+from jarilo.ops import tiled
+from jarilo.ops.geometry import Geometry
+from jarilo.ops.product import Knobs, Method
+from jarilo.ops.tiling import Problem, ceil_div
+
+if TYPE_CHECKING:
+    from jarilo.ops.convolution import Pass
+
+Pair = tuple[int, ...]  # y, x
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """How a pass reads its operand `a`, as in conv_windows.inc."""
+
+    count: Pair
+    size: Pair
+    spacing: Pair
+    stride: Pair
+    border: Pair
+
+    @property
+    def extent(self) -> Pair:
+        return tuple(
+            (self.count[i] - 1) * self.stride[i] + (self.size[i] - 1) * self.spacing[i] + 1
+            for i in range(2)
+        )
+
+
+class Bordered(Method["Pass"]):
+    name = "bordered"
+
+    def can_make(self, product: Pass, traits: Traits) -> bool:
+        return traits.kernel_shape == "gpu"
+
+    def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
+        problem, _ = _DESCRIBE[product.kind](product.geometry)
+        return tiled.candidates(problem, traits, product.out.dtype)
+
+    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+        shape, (batch, *sizes, channels) = product.geometry, product.a.shape
+        problem, windows = _DESCRIBE[product.kind](shape)
+        dtype = product.a.dtype
+        inside = all(needed <= size for needed, size in zip(windows.extent, sizes, strict=True))
+        bordered = windows.border != (0, 0) or not inside
+        a = (
+            scratch(device, "bordered", (batch, *windows.extent, channels), dtype)
+            if bordered
+            else product.a
+        )
+        defines = {
+            **shape.defines(),
+            "N_CHANNELS": _channels(shape),
+            "N_KERNELS": _kernels(shape),
+            "WEIGHTS_TRANSPOSED": shape.weights_transposed,
+            "SOURCE_CHANNELS": channels,
+            "BORDERED": bordered,
+            "BORDER_TOP": f"({windows.border[0]})",
+            "BORDER_LEFT": f"({windows.border[1]})",
+        }
+        pairs = {
+            "SOURCE": sizes,
+            "BORDERED": a.shape[1:3],
+            "WINDOWS": windows.count,
+            "WINDOW": windows.size,
+            "SPACING": windows.spacing,
+            "STRIDE": windows.stride,
+        }
+        for name, (y, x) in pairs.items():
+            defines |= {f"{name}_Y": y, f"{name}_X": x}
+        source = f"conv_{product.kind}"
+        program, launches = tiled.multiply(
+            product, device, source, problem, defines, a, knobs=knobs
+        )
+        if bordered:
+            groups = program.groups_for(a.size)
+            launches.insert(0, program.plan("copy_inside", product.a, a, groups=groups))
+        return launches
+
+
+def _forward(shape: Geometry) -> tuple[Problem, _Windows]:
+    windows, kernels = _image_windows(shape), _kernels(shape)
+    batch, oy, ox, _ = shape.code_shape
+    problem = Problem(
+        batch * oy * ox,
+        kernels,
+        shape.patch,
+        depth_step=1,
+        b_along_depth=not shape.weights_transposed,
+        parts=shape.groups,
+        a_part=_channels(shape),
+        b_part=_weights_part(shape),
+        out_part=kernels,
+    )
+    return problem, windows
+
+
+def _input_gradient(shape: Geometry) -> tuple[Problem, _Windows]:
+    channels, kernels = _channels(shape), _kernels(shape)
+    cells, taps, spacing, border = zip(_along(shape, 1), _along(shape, 0), strict=True)
+    windows = _Windows(cells, taps, spacing, (1, 1), border)
+    problem = Problem(
+        shape.image_shape[0] * cells[0] * cells[1],
+        shape.sliding[0] * shape.sliding[1] * channels,
+        taps[0] * taps[1] * kernels,
+        depth_step=1,
+        parts=shape.groups,
+        a_part=kernels,
+        b_part=_weights_part(shape),
+        out_part=channels,
+    )
+    return problem, windows
+
+
+def _weight_gradient(shape: Geometry) -> tuple[Problem, _Windows]:
+    windows, kernels = _image_windows(shape), _kernels(shape)
+    batch, oy, ox, _ = shape.code_shape
+    problem = Problem(
+        shape.patch,
+        kernels,
+        batch * oy * ox,
+        depth_step=shape.sliding[0] * shape.image_shape[3],
+        parts=shape.groups,
+        a_part=_channels(shape),
+        b_part=kernels,
+        out_part=_weights_part(shape),
+    )
+    return problem, windows
+
+
+_DESCRIBE = {
+    "forward": _forward,
+    "input_gradient": _input_gradient,
+    "weight_gradient": _weight_gradient,
+}
+
+
+def _along(shape: Geometry, axis: int) -> tuple[int, int, int, int]:
+    """For x (0) or y (1): the cells, and the size, spacing and border of their windows."""
+    size, slide, before = shape.image_shape[2 - axis], shape.sliding[axis], shape.padding[axis]
+    # With a stride, the gaps of a dilated kernel count as taps of zero.
+    spacing = shape.dilation[axis] if slide == 1 else 1
+    taps = ceil_div(shape.extent[axis], slide * spacing)
+    border = (taps - 1) * spacing - before // slide
+    return ceil_div(size + before % slide, slide), taps, spacing, border
+
+
+def _image_windows(shape: Geometry) -> _Windows:
+    steps = shape.dilation[::-1], shape.sliding[::-1]
+    return _Windows(shape.code_shape[1:3], (shape.ky, shape.kx), *steps, shape.padding[1::-1])
+
+
+def _channels(shape: Geometry) -> int:
+    return shape.image_shape[3] // shape.groups
+
+
+def _kernels(shape: Geometry) -> int:
+    return shape.n_kernels // shape.groups
+
+
+def _weights_part(shape: Geometry) -> int:
+    """How far the weights of one group lie from those of the next."""
+    return _kernels(shape) * (1 if shape.weights_transposed else shape.patch)

@@ -1,0 +1,194 @@
+"""The three passes of a convolution on CPUs, straight from where the operands lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jarilo.devices import Array, KernelDevice, Launch, Program
+from jarilo.devices.device import Traits
+from jarilo.devices.workspace import scratch
+from jarilo.ops import cpu_tiles, regions
+from jarilo.ops.epilogue import Epilogue
+from jarilo.ops.product import Knobs, Method
+from jarilo.ops.tile_defaults import cpu_defaults
+from jarilo.ops.tiling import ceil_div
+
+if TYPE_CHECKING:
+    from jarilo.ops.convolution import Pass
+
+# Each band of channels costs a copy of the code, which this many entries pay for.
+MIN_BAND_ENTRIES = 128
+MAX_DOT_COLUMNS = 4
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The weights as one pass sees them, as in direct_panels.cl."""
+
+    parts: int
+    taps: int
+    channels: int
+    columns: int
+    width: int
+    part_step: int
+    tap_step: int
+    channel_step: int
+    column_step: int
+
+    @classmethod
+    def of(cls, product: Pass) -> _Layout:
+        shape = product.geometry
+        channels, kernels = shape.image_shape[3] // shape.groups, shape.n_kernels // shape.groups
+        entry, kernel = (shape.n_kernels, 1) if shape.weights_transposed else (1, shape.patch)
+        sizes = shape.groups, shape.kx * shape.ky, channels, kernels, 1
+        layout = cls(*sizes, kernels * kernel, channels * entry, entry, kernel)
+        return layout.swapped() if product.kind == "input_gradient" else layout
+
+    def swapped(self) -> _Layout:
+        steps = {"channel_step": self.column_step, "column_step": self.channel_step}
+        return replace(self, channels=self.columns, columns=self.channels, **steps)
+
+    @property
+    def depth(self) -> int:
+        return self.taps * self.channels
+
+    def panels(self, vector: int) -> int:
+        return ceil_div(self.columns, self.width * vector)
+
+    def size(self, vector: int) -> int:
+        return self.parts * self.panels(vector) * self.depth * self.width * vector
+
+    def table(self) -> Array:
+        joined = self.tap_step == self.channels * self.channel_step  # That makes fuller squares.
+        layout = replace(self, taps=1, channels=self.depth) if joined else self
+        return Array(np.array(astuple(layout), np.int32))
+
+
+class Direct(Method["Pass"]):
+    """Its knobs are the fields of CpuDefaults."""
+
+    name = "direct"
+
+    def can_make(self, product: Pass, traits: Traits) -> bool:
+        return traits.kernel_shape == "cpu"
+
+    def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
+        return cpu_tiles.candidates(_tiles(product, traits), "span_bytes", traits)
+
+    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+        chosen = cpu_tiles.completed(knobs, _tiles(product, device.traits), device.traits)
+        plan = _plan_weights if product.kind == "weight_gradient" else _plan_pixels
+        return plan(product, device, chosen)
+
+
+def _takes_dots(product: Pass, traits: Traits) -> bool:
+    layout, vector = _Layout.of(product), traits.vector(product.out.dtype)
+    few = layout.columns <= min(vector // 2, MAX_DOT_COLUMNS)
+    return few and layout.channels % vector == 0 and product.kind != "weight_gradient"
+
+
+def _tiles(product: Pass, traits: Traits) -> list[tuple[int, int]]:
+    layout, dtype = _Layout.of(product), product.out.dtype
+    if _takes_dots(product, traits):
+        rows = (traits.vector_registers - 1) // layout.columns - 1
+        return [(min(rows, cpu_defaults(traits).tile_rows), layout.columns)]
+    pixels = _pixels(product)
+    rows = layout.depth if product.kind == "weight_gradient" else pixels
+    return cpu_tiles.register_tiles(rows, layout.columns, traits, dtype)
+
+
+def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    dtype, dots = product.out.dtype, _takes_dots(product, device.traits)
+    layout = replace(_Layout.of(product), width=knobs["tile_vectors"])
+    vector, pixels = device.traits.vector(dtype), _pixels(product)
+    panels = layout.panels(vector)
+    panel_bytes = layout.depth * layout.width * vector * dtype.itemsize
+    spans = ceil_div(panels, max(knobs["span_bytes"] // panel_bytes, 1))
+    groups = _groups(product, device.traits, knobs)
+    shares = min(ceil_div(groups, spans), ceil_div(pixels, knobs["tile_rows"]))
+    span_panels = ceil_div(panels, spans)
+
+    packed = replace(layout.swapped(), width=1) if dots else layout
+    weights = scratch(device, "panels", packed.size(vector), dtype)
+    packing = Program(device, "direct_panels", Epilogue().defines(), dtype)
+    defines = {**product.epilogue.defines(), **_tile_defines(layout, vector, knobs), "DOTS": dots}
+    tap_steps = layout.channels // vector if dots else layout.channels
+    defines["STEPS"] = next(n for n in (4, 3, 1) if tap_steps % n == 0)
+    table = regions.table_of(product.geometry, backward=product.kind == "input_gradient")
+    arguments = table, product.a, weights, shares, span_panels
+    return [
+        packing.plan(
+            "pack", packed.table(), product.b, weights, groups=packing.groups_for(weights.size)
+        ),
+        Program(device, "direct_pixels", defines, dtype).plan(
+            "convolve",
+            *arguments,
+            *product.epilogue.arguments(product.out),
+            groups=shares * layout.parts * ceil_div(panels, span_panels),
+        ),
+    ]
+
+
+def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    dtype, layout = product.out.dtype, replace(_Layout.of(product), width=knobs["tile_vectors"])
+    vector, pixels = device.traits.vector(dtype), _pixels(product)
+    panels, panel_bytes = layout.panels(vector), layout.width * vector * dtype.itemsize
+    slices = cpu_tiles.slices_for(pixels, product.out.size)
+
+    # A group's sums stay in cache. Beyond that, cuts serve only to keep the cores busy.
+    cuts = ceil_div(_groups(product, device.traits, knobs), 4 * slices)
+    max_span = max(knobs["block_bytes"] // (knobs["block_depth"] * panel_bytes), 1)
+    spans = ceil_div(panels, max_span)
+    sums_bytes = layout.depth * ceil_div(panels, spans) * panel_bytes
+    bands = min(ceil_div(cuts, spans), layout.depth // MIN_BAND_ENTRIES)
+    bands = max(bands, ceil_div(2 * sums_bytes, knobs["span_bytes"]))
+    band_channels = ceil_div(layout.channels, bands * vector) * vector
+    bands = ceil_div(layout.channels, band_channels)
+    span_panels = ceil_div(panels, max(spans, ceil_div(cuts, 2 * bands)))
+
+    partial = scratch(device, "partial", slices * layout.size(vector), dtype)
+    block = {
+        "BLOCK_PIXELS": knobs["block_depth"],
+        "MAX_SPAN_PANELS": max_span,
+        "COPIED": layout.channels % vector == 0,
+    }
+    defines = {**_tile_defines(layout, vector, knobs), **block}
+    table = regions.table_of(product.geometry, backward=False)
+    arguments = table, product.a, product.b, partial, slices, band_channels, span_panels
+    groups = slices * layout.parts * bands * ceil_div(panels, span_panels)
+    adding = Program(device, "direct_panels", product.epilogue.defines(), dtype)
+    return [
+        Program(device, "direct_weights", defines, dtype).plan(
+            "correlate", *arguments, groups=groups
+        ),
+        adding.plan(
+            "add_slices",
+            *(layout.table(), partial, slices, *product.epilogue.arguments(product.out)),
+            groups=adding.groups_for(product.out.size, cost=slices),
+        ),
+    ]
+
+
+def _pixels(product: Pass) -> int:
+    """Those of the target, as in regions.cl."""
+    shape = product.geometry
+    return math.prod(
+        (shape.image_shape if product.kind == "input_gradient" else shape.code_shape)[:3]
+    )
+
+
+def _groups(product: Pass, traits: Traits, knobs: Knobs) -> int:
+    """How many groups should share one part."""
+    parts = product.geometry.groups
+    work = product.multiply_adds // parts
+    return cpu_tiles.groups_for(work, parts, traits, knobs["groups_for_a_core"])
+
+
+def _tile_defines(layout: _Layout, vector: int, knobs: Knobs) -> dict[str, int]:
+    tile = {"TILE_ROWS": knobs["tile_rows"], "TILE_VECTORS": layout.width}
+    return {**tile, "TAIL": layout.columns % vector}

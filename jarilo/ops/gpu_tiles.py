@@ -1,0 +1,71 @@
+"""How product_gpu.cl is cut up for a GPU's groups, local memory and compute units."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jarilo.devices.device import Traits
+from jarilo.ops.product import Knobs
+from jarilo.ops.tile_defaults import GPU, GPU_CANDIDATES
+from jarilo.ops.tiling import Problem, Tiling, ceil_div
+
+# The steps of one slice: enough to pay for its sums, and few enough to end soon.
+MIN_SLICE_STEPS, MAX_SLICE_STEPS = 8, 2048
+# Multiply-adds for each compute unit in one launch: too few to trip a display's watchdog.
+MAX_LAUNCH_WORK = 1 << 29
+
+
+def tile_for_gpu(
+    problem: Problem, traits: Traits, dtype: np.dtype[Any], max_lanes: int, knobs: Knobs
+) -> Tiling:
+    limits = GPU._replace(**knobs)
+    most = 1 << (min(max_lanes, limits.lanes).bit_length() - 1)
+    lane_columns = min(limits.lane_columns, _power_of_two_for(problem.columns))
+    needed_across = _power_of_two_for(ceil_div(problem.columns, lane_columns))
+    across = min(1 << (most.bit_length() // 2), needed_across)
+    tiles_across = ceil_div(problem.columns, across * lane_columns)
+
+    # A narrow tile fetches much for each sum, so its lanes take fewer rows. A short one takes a
+    # smaller group rather than idle lanes.
+    most_rows = min(4 if across > 2 else 2, limits.lane_rows)
+    needed_down = max(_power_of_two_for(problem.rows) // 2, 32 // across)
+    down = min(most // across, limits.tile_rows // most_rows, needed_down)
+    lanes, lane_rows = down * across, min(most_rows, ceil_div(problem.rows, down))
+    is_large = ceil_div(problem.rows, down * 8) * tiles_across >= 2 * traits.compute_units
+    if is_large and across >= down and dtype == np.float32 and down * 8 <= problem.rows:
+        lane_rows = limits.lane_rows
+    rows, columns = down * lane_rows, across * lane_columns
+
+    step_bytes = (rows + columns + 8) * dtype.itemsize
+    room = min(traits.local_memory, limits.fetch_bytes * lanes) // step_bytes
+    depth = min(limits.tile_depth, 1 << (max(room, 1).bit_length() - 1))
+    tiles, steps = ceil_div(problem.rows, rows) * tiles_across, ceil_div(problem.depth, depth)
+    # Slices fill the device when tiles are few.
+    filling = traits.compute_units * limits.lanes_for_a_unit // (tiles * lanes * problem.parts)
+    slices = max(min(filling, steps // MIN_SLICE_STEPS), ceil_div(steps, MAX_SLICE_STEPS))
+    slice_depth = ceil_div(steps, slices) * depth
+
+    defines = {
+        "LANES_ACROSS": across,
+        "LANE_ROWS": lane_rows,
+        "LANE_COLUMNS": lane_columns,
+        "TILE_DEPTH": depth,
+    }
+    launch_groups = traits.compute_units * max(MAX_LAUNCH_WORK // (rows * columns * slice_depth), 1)
+    tiling = Tiling("product_gpu", defines, lanes, tiles, launch_groups=launch_groups)
+    sharers = min(_power_of_two_for(ceil_div(slices, 8)), max(lanes // 4, 1))
+    return tiling.sliced(problem, slice_depth, problem.columns, partial=slices > 1, sharers=sharers)
+
+
+def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Knobs]:
+    """Those of the table that make a difference to this problem."""
+    seen = [tile_for_gpu(problem, traits, dtype, traits.max_lanes, {})]
+    for knobs in GPU_CANDIDATES:
+        if (tiling := tile_for_gpu(problem, traits, dtype, traits.max_lanes, knobs)) not in seen:
+            seen.append(tiling)
+            yield knobs
+
+
+def _power_of_two_for(count: int) -> int:
+    return 1 << (count - 1).bit_length()

@@ -1,0 +1,114 @@
+"""What every product has: two operands, an output, an epilogue, and methods that make it."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from numpy.typing import NDArray
+
+from jarilo.devices import Array, KernelDevice, Launch
+from jarilo.devices.device import Traits
+from jarilo.errors import BuildError
+from jarilo.ops import tuning
+from jarilo.ops.epilogue import Epilogue
+from jarilo.ops.tuning import Choice
+from jarilo.profiling import work
+
+# The choices within a method, such as the sizes of its tiles. One that is absent has its default.
+Knobs = Mapping[str, int]
+AnyProduct = TypeVar("AnyProduct", bound="Product")
+
+logger = logging.getLogger("jarilo")
+
+
+class Method(ABC, Generic[AnyProduct]):
+    """One algorithm for a kind of product."""
+
+    name: ClassVar[str]
+
+    def can_make(self, product: AnyProduct, traits: Traits) -> bool:
+        return True
+
+    def pays(self, product: AnyProduct, traits: Traits) -> bool:
+        """Whether it is likely to beat the later methods, on a product that it can make."""
+        return True
+
+    def candidates(self, product: AnyProduct, traits: Traits) -> Iterator[Knobs]:
+        """What is worth timing besides the defaults, the most promising first."""
+        return iter(())
+
+    @abstractmethod
+    def plan(self, product: AnyProduct, device: KernelDevice, knobs: Knobs) -> list[Launch]: ...
+
+
+@dataclass(frozen=True)
+class Product(ABC):
+    """One product on given Arrays: `compute` does it on numpy, and `plan` on a device."""
+
+    a: Array
+    b: Array
+    out: Array
+    epilogue: Epilogue
+
+    @property
+    def multiply_adds(self) -> int:
+        """As many as the definition has, whatever a method saves. A profile shows their rate."""
+        return 0
+
+    def results(self) -> Sequence[Array]:
+        """What every method must leave as `compute` does."""
+        return (self.out,)
+
+    def compute(self) -> None:
+        work.credit_host(self.multiply_adds)
+        self.epilogue.apply(self.sums(), self.out)
+
+    @abstractmethod
+    def sums(self) -> NDArray[Any]:
+        """The product before its epilogue, in the order of `out`."""
+
+    @abstractmethod
+    def methods(self) -> Sequence[Method[Any]]:
+        """In order of preference. The first that can make it, and pays, is the default."""
+
+    def default(self, traits: Traits) -> Choice:
+        return Choice(next(x.name for x in self._able(traits) if x.pays(self, traits)), {})
+
+    def choices(self, traits: Traits) -> list[Choice]:
+        """All that `jarilo tune` times. The default comes first."""
+        found = [self.default(traits)]
+        for method in self._able(traits):
+            for knobs in ({}, *method.candidates(self, traits)):
+                if (choice := Choice(method.name, dict(knobs))) not in found:
+                    found.append(choice)
+        return found
+
+    def plan(self, device: KernelDevice) -> list[Launch]:
+        """In the way that `jarilo tune` has found best for this device, or else the default."""
+        tuned = tuning.recall(self, device)
+        if tuned is not None and tuned in (choices := self.choices(device.traits)):
+            tuned = choices[choices.index(tuned)]  # With our own types, and not the file's.
+            try:
+                launches = self.plan_as(tuned, device)
+            except BuildError as error:
+                logger.warning("%s is left untuned, since %s", self, error)
+            else:
+                tuning.note(self, tuned)
+                return launches
+        return self.plan_as(self.default(device.traits), device)
+
+    def plan_as(self, choice: Choice, device: KernelDevice) -> list[Launch]:
+        method = next(method for method in self.methods() if method.name == choice.method)
+        launches = method.plan(self, device, choice.knobs)
+        work.credit(launches, self, f"{self} by {choice.method}", self.multiply_adds)
+        return launches
+
+    def _able(self, traits: Traits) -> Iterator[Method[Any]]:
+        return (method for method in self.methods() if method.can_make(self, traits))
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__} {'x'.join(map(str, self.out.shape))}"

@@ -1,0 +1,67 @@
+"""Planning the launches of a program that includes product.inc."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jarilo.devices import Array, KernelDevice, Launch, Program
+from jarilo.devices.device import Traits
+from jarilo.devices.source import Defines
+from jarilo.devices.workspace import scratch
+from jarilo.ops import cpu_tiles, gpu_tiles
+from jarilo.ops.product import Knobs, Product
+from jarilo.ops.tiling import Problem, Tiling, ceil_div
+
+
+def multiply(
+    product: Product,
+    device: KernelDevice,
+    source: str,
+    problem: Problem,
+    defines: Defines,
+    a: Array,
+    knobs: Knobs | None = None,
+) -> tuple[Program, list[Launch]]:
+    """Build `source`, which includes product.inc, and plan its kernels on `a` and `product.b`.
+
+    The `knobs` override fields of the device's row in tile_defaults.py.
+    """
+    dtype, traits, lanes = product.out.dtype, device.traits, device.traits.max_lanes
+    while True:
+        if traits.kernel_shape == "cpu":
+            tiling = cpu_tiles.tile_for_cpu(problem, traits, dtype, knobs or {})
+        else:
+            tiling = gpu_tiles.tile_for_gpu(problem, traits, dtype, lanes, knobs or {})
+        shared = {**defines, **product.epilogue.defines(), **tiling.defines}
+        program = Program(device, [source, tiling.source], shared, dtype, lanes=tiling.lanes)
+        if program.lanes == tiling.lanes:
+            break
+        lanes = program.lanes  # The compiled kernel allows fewer, so tile again for those.
+
+    return program, _launches(product, program, tiling, a)
+
+
+def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Knobs]:
+    """Knobs for `multiply` that are worth timing."""
+    if traits.kernel_shape == "cpu":
+        tiles = cpu_tiles.register_tiles(problem.rows, problem.columns, traits, dtype)
+        return cpu_tiles.candidates(tiles, "block_bytes", traits)
+    return gpu_tiles.candidates(problem, traits, dtype)
+
+
+def _launches(product: Product, program: Program, tiling: Tiling, a: Array) -> list[Launch]:
+    launches: list[Launch] = []
+    output, size = product.epilogue.arguments(product.out), tiling.partial_size
+    partial = scratch(program.device, "partial", size, program.dtype) if size else None
+    step = tiling.launch_groups or tiling.groups
+    for first in range(0, tiling.groups, step):
+        arguments = (a, product.b, partial, *output, *([first] if tiling.launch_groups else []))
+        groups = min(step, tiling.groups - first)
+        launches.append(program.plan("multiply", *arguments, groups=groups))
+    if partial is not None:
+        parts, slices, sharers = (tiling.defines[x] for x in ("PARTS", "SLICES", "SHARERS"))
+        cells = partial.size // (parts * slices * program.vector)
+        groups = parts * ceil_div(cells * sharers, program.lanes)
+        launches.append(program.plan("add_slices", partial, *output, groups=groups))
+    return launches

@@ -1,0 +1,1 @@
+"""The units that follow a run: they score it, show it, save it and end it."""

@@ -1,0 +1,200 @@
+"""Decision: keeps the score of each epoch, and says when training is over."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jarilo import validation
+from jarilo.cluster import Group
+from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
+from jarilo.graph import Bool, Unit, Workflow
+from jarilo.storage import State
+from jarilo.units.control.class_scores import ClassScores
+from jarilo.units.control.collapse import CollapseCheck
+from jarilo.units.control.stopwatch import Stopwatch
+from jarilo.units.loaders.full_batch import FullBatchLoader
+from jarilo.units.losses.evaluator import Evaluator
+
+
+class Decision(Unit):
+    """Runs after the evaluator on every minibatch. In training, it reads only now and then.
+
+    `history` gets a record for each epoch. Training is `complete` when the loader is exhausted,
+    after `max_epochs`, or when the validation loss has not `improved` for more than
+    `fail_iterations` epochs. The test set decides nothing. `gd_skip` is true outside of training.
+    A run whose loss is not finite, or has climbed back to chance to stay, ends in DivergenceError.
+
+    With a `group`, scores are over all of its ranks, so that they all decide alike.
+    """
+
+    view_group = "TRAINER"
+    result_attrs = ()
+
+    def __init__(
+        self,
+        workflow: Workflow | None,
+        loader: FullBatchLoader,
+        evaluator: Evaluator,
+        *,
+        max_epochs: int | None = None,
+        fail_iterations: int | None = None,
+        group: Group | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(workflow, name=name)
+        if not isinstance(loader, FullBatchLoader) or not isinstance(evaluator, Evaluator):
+            raise JariloTypeError(f"it takes a loader and an evaluator, not {loader}, {evaluator}")
+        self.loader, self.evaluator, self.group = loader, evaluator, group
+        self.before_judging: Callable[[], None] | None = None  # after each training pass
+        self.observer: Callable[[], None] | None = None  # after each minibatch is scored
+        self.has_diverged = False  # as all ranks have found together
+        self.link_attrs(evaluator, "totals").demand("totals")
+        self.max_epochs = (
+            None if max_epochs is None else validation.integer("max_epochs", max_epochs)
+        )
+        self.fail_iterations = fail_iterations
+        if fail_iterations is not None:
+            self.fail_iterations = validation.integer("fail_iterations", fail_iterations, least=0)
+        self.complete, self.improved, self.gd_skip = Bool(), Bool(), ~loader.training
+        self.history: list[dict[str, Any]] = []
+        self.stopwatch = Stopwatch()
+        self.collapse = CollapseCheck(loader, evaluator)
+        self._record: dict[str, Any] = {}
+        self._class_scores = ClassScores(loader, evaluator, group)
+        self._samples, self._minibatches = 0, 0
+        # This unit runs at the end of a step; the loader's flag marks the start of one.
+        self._step_starts = Bool(loader.training)
+        self._step_starts.on_true = self._start_clock
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether the last record of `history` is of the latest step."""
+        return bool(self.history) and self.history[-1]["step"] == self.loader.step
+
+    def prepare(self) -> None:
+        can_give_up = self.fail_iterations is not None
+        if can_give_up and "validation" not in self.loader.class_lengths:
+            raise GraphError(
+                "to stop early it needs a validation set: the test set decides nothing"
+            )
+        if self.max_epochs is None and self.loader.max_steps is None and not can_give_up:
+            raise GraphError("training cannot end: give it max_epochs, or the loader max_steps")
+
+    def run(self) -> None:
+        loader = self.loader
+        assert self.device is not None
+        self._samples += loader.global_minibatch_size
+        self._minibatches += bool(loader.step_ended or not loader.training)
+        self.improved <<= False
+        if loader.step_ended:
+            self.stopwatch.count_step(self.device)
+        if not loader.training:
+            self._class_scores.add_minibatch()
+        self._keep_score()
+
+    def cut_short(self) -> None:
+        """Between two minibatches, end the training pass. The epoch is still to be judged."""
+        self.loader.cut_short()
+        if self._minibatches:
+            self._keep_score()
+
+    def _keep_score(self) -> None:
+        loader = self.loader
+        assert self.device is not None
+        if loader.last_minibatch:
+            self.stopwatch.stop(self.device)
+            scores = self.scores() | ({} if loader.training else self._class_scores.conclude())
+            self._record |= {f"{loader.minibatch_class}_{name}": x for name, x in scores.items()}
+            if loader.training:
+                self.collapse.take(self._samples, scores)
+            self.evaluator.reset()
+            self._samples, self._minibatches = 0, 0
+            if loader.training and self.before_judging is not None:
+                self.before_judging()
+        elif loader.step_ended and self.collapse.is_due(self._samples):
+            self.collapse.take(self._samples, self.scores())
+        if loader.epoch_ended:
+            self.history.append({"epoch": loader.epoch_number, "step": loader.step, **self._record})
+            self._record = {}
+            self.improved <<= self._epochs_since_best() == 0
+            # Another unit may have declared it complete.
+            self.complete <<= bool(self.complete) or self._is_complete()
+            if self.complete:
+                self.collapse.conclude()
+        if self.observer is not None:
+            self.observer()
+
+    def scores(self) -> dict[str, float]:
+        """The means over the samples of the pass so far, which all ranks must ask for together.
+
+        Raises DivergenceError if training has failed.
+        """
+        for unit in () if self.workflow is None else self.root.walk():
+            if check_finite := getattr(unit, "check_finite", None):
+                check_finite()
+        scores = self.evaluator.scores(self._samples, None, self.group)
+        if not math.isfinite(scores["loss"]):
+            self.has_diverged = True
+            raise DivergenceError(
+                f"the {self.loader.minibatch_class} loss is {scores['loss']} by step "
+                f"{self.loader.step}: try a lower learning rate"
+            )
+        return scores
+
+    def glance(self) -> None:
+        """Before a snapshot, on all ranks: a run that has diverged must not replace a good one."""
+        if self.loader.epoch_ended:
+            self.collapse.glance()
+        else:
+            self.collapse.glance(self._samples, self.scores()["loss"])
+
+    def state(self) -> State:
+        return {
+            "history": self.history,
+            "pass": [self._samples, self._minibatches],
+            "collapse": self.collapse.state(),
+            "stopwatch": self.stopwatch.readings(),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        state = {"collapse": None, **state}  # Release 0.1 saved none.
+        super().restore(state)
+        self.history, self._record = [_numbers(record) for record in state["history"]], {}
+        self._samples, self._minibatches = (
+            validation.integer("a saved count", count, least=0) for count in state["pass"]
+        )
+        self.stopwatch.restore(state["stopwatch"])
+        self.collapse.restore(state["collapse"], self.history)
+        self._class_scores.reset()
+        if self.loader.exhausted and self._minibatches:
+            raise JariloValueError(
+                f"the saved run is under way at step {self.loader.step}: ask for more steps"
+            )
+        self.complete <<= bool(self.history) and not self._minibatches and self._is_complete()
+
+    def _start_clock(self, _: Bool) -> None:
+        if self.device is not None:
+            self.stopwatch.start(self.device)
+
+    def _epochs_since_best(self) -> int | None:
+        losses = [
+            record["validation_loss"] for record in self.history if "validation_loss" in record
+        ]
+        return len(losses) - 1 - losses.index(min(losses)) if losses else None
+
+    def _is_complete(self) -> bool:
+        epochs = self.loader.step // self.loader.steps_per_epoch
+        patience = math.inf if self.fail_iterations is None else self.fail_iterations
+        return (
+            self.loader.exhausted
+            or epochs >= (self.max_epochs or math.inf)
+            or (self._epochs_since_best() or 0) > patience
+        )
+
+
+def _numbers(record: Mapping[str, Any]) -> dict[str, Any]:
+    for name in ("epoch", "step"):
+        validation.integer(f"the saved {name}", record.get(name), least=0)
+    for name, value in record.items():
+        validation.number(f"the saved {name}", value)
+    return dict(record)

@@ -1,0 +1,1 @@
+"""The losses, where the backward pass starts."""

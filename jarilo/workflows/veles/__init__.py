@@ -1,0 +1,1 @@
+"""Veles' lists of layers, with its meanings and defaults."""
