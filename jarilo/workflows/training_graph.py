@@ -14,23 +14,17 @@ from jarilo.random import MAX_SEED
 from jarilo.units import (
     Decision,
     FullBatchLoader,
-    GradientCompressor,
-    LANSUpdate,
     Layer,
     LearningRateAdjust,
-    SGDUpdate,
     Snapshotter,
 )
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.losses.evaluator import Evaluator, EvaluatorMSE
-from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
-from jarilo.units.updates.trust import TrustUpdate
-from jarilo.workflows import graph_checks, overlap
-from jarilo.workflows.defaults import NORM_DECAY
-from jarilo.workflows.settings import OPTIMIZERS, Settings
-
-Parents = tuple[Unit, ...]
+from jarilo.units.updates import Update
+from jarilo.workflows import graph_checks
+from jarilo.workflows.settings import Settings
+from jarilo.workflows.update_wiring import UpdateWiring
 
 
 class TrainingGraph(Workflow):
@@ -103,31 +97,9 @@ class TrainingGraph(Workflow):
         """The schedule and the optimizer, for each parameter's gradient. Before them come the
         accumulator, the clipper and the compressor, if the settings ask for them.
         """
-        settings, arrays = self.settings, list(gradients.values())
-        parents = self._link_accumulator(arrays, parents)
-        if settings.compress is None:  # The workers' sum is clipped, as one worker's would be.
-            parents = self._link_clipper(arrays, self._link_compressor(arrays, parents))
-        else:  # Feedback would undo a later clipping, so each worker gets a share of the limit.
-            senders = 1 if self.group is None else self.group.size
-            parents = self._link_compressor(arrays, self._link_clipper(arrays, parents, senders))
-        adjust = self.link_schedule(*parents)
-        known = {array: name for name, array in self.parameters().items()}
-        names = [known.get(array, "weights") for array in gradients]
-        decays = [settings.decay if name.endswith("weights") else 0.0 for name in names]
-        update: Update = OPTIMIZERS[settings.optimizer](
-            self, learning_rate=settings.rate, weights_decay=decays
-        )
-        if isinstance(update, SGDUpdate):
-            update.gradient_moment = settings.momentum
-        elif isinstance(update, TrustUpdate):
-            update.lower_bound = update.upper_bound = "auto"
-        if isinstance(update, LANSUpdate):
-            update.norm_decay = NORM_DECAY
-        update.weights, update.gradients = list(gradients), arrays
-        update.tensor_names = names
-        update.gate_skip = ~self.loader.step_ended
-        adjust.add_gd_unit(update)
-        return update.link_from(adjust)
+        wiring = UpdateWiring(self, self.settings, self.loader, self.group, self._run_seed())
+        adjust = self.link_schedule(*wiring.link_gradient_units(list(gradients.values()), parents))
+        return wiring.link_optimizer(gradients, self.parameters(), adjust)
 
     def link_decision(self, evaluator: Evaluator, *parents: Unit) -> Decision:
         """It also gives the evaluator the loader's counts of rows and `target_units`, if unset."""
@@ -145,42 +117,6 @@ class TrainingGraph(Workflow):
     def link_snapshotter(self, *parents: Unit) -> Snapshotter:
         folder, every = self.settings.out, self.settings.snapshot_every
         return Snapshotter(self, self.decision, folder=folder, every=every).link_from(*parents)
-
-    # The units before the update. Each method returns the parents of the next unit.
-
-    def _link_accumulator(self, gradients: list[Array], parents: Parents) -> Parents:
-        if self.settings.accumulate == 1:
-            return parents
-        accumulator = GradientAccumulator(self).link_attrs(self.loader, "step_ended")
-        accumulator.gradients, accumulator.gate_skip = gradients, ~self.loader.training
-        return (accumulator.link_from(*parents),)
-
-    def _link_clipper(self, gradients: list[Array], parents: Parents, senders: int = 1) -> Parents:
-        if self.settings.max_grad_norm is None:
-            return parents
-        clipper = GradientClipper(self, max_norm=self.settings.max_grad_norm / senders)
-        clipper.gradients, clipper.gate_skip = gradients, ~self.loader.step_ended
-        return (clipper.link_from(*parents),)
-
-    def _link_compressor(self, gradients: list[Array], parents: Parents) -> Parents:
-        settings = self.settings
-        options = settings.compressor_options
-        if self.group is not None:
-            options |= {"group": self.group, "collective": settings.collective}
-        elif settings.compress is None:
-            return parents
-        compressor = GradientCompressor(
-            self,
-            codec=settings.compress,
-            feedback=settings.feedback,
-            seed=self._run_seed(),
-            **options,
-        )
-        compressor.gradients, compressor.gate_skip = gradients, ~self.loader.step_ended
-        compressor.link_from(*parents)
-        if self.group is not None:
-            overlap.link_starters(self, compressor)
-        return (compressor,)
 
     # The stages of a build
 
