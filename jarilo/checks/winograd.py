@@ -6,8 +6,8 @@ from typing import Any
 from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.devices import Array, KernelDevice
 from jarilo.ops import Epilogue, Forward, Geometry, InputGradient, WeightGradient
-from jarilo.ops.convolution import Pass
-from jarilo.ops.product import Knobs
+from jarilo.ops.passes import Pass
+from jarilo.ops.product import Tunables
 from jarilo.ops.winograd import Winograd
 
 
@@ -23,13 +23,13 @@ def passes(geometry: Geometry, normal: Callable[..., Array]) -> Iterator[Pass]:
     yield WeightGradient(image, code, normal(*weights.shape), stored, geometry)
 
 
-def _row(name: str, geometry: Geometry, knobs: Knobs, **more: Any) -> Case:
+def _row(name: str, geometry: Geometry, tunables: Tunables, **more: Any) -> Case:
     def run(trial: Trial) -> Results:
         device, method = trial.device, Winograd()
         results: Results = {}
         for product in passes(geometry, trial.normal):
             if isinstance(device, KernelDevice) and method.can_make(product, device.traits):
-                for launch in method.plan(product, device, knobs):
+                for launch in method.plan(product, device, tunables):
                     launch()
             else:  # Other devices have other methods, which have rows of their own.
                 product.compute()

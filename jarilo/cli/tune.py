@@ -36,11 +36,11 @@ def run(options: argparse.Namespace) -> int:
         try:
             tuner.tune(**settings)
         finally:
-            if any(entry.verdict for entry in tuner.entries.values()):
+            if any(entry.outcome for entry in tuner.entries.values()):
                 print(tuner.table(), flush=True)
     if not tuner.entries:
         logger.info("There is nothing to tune: the workflow has no dense or convolutional layer.")
-    elif any(entry.verdict and entry.verdict.winner for entry in tuner.entries.values()):
+    elif any(entry.outcome and entry.outcome.winner for entry in tuner.entries.values()):
         logger.info("Later runs take these choices from %s.", tuning.folder_of(device))
     else:
         logger.info("Nothing beat the defaults by more than the noise.")

@@ -138,7 +138,7 @@ class Bound:
         array.storage.kernels.add(self)
         return pointer
 
-    def claim_arrays(self) -> None:
+    def reclaim_arrays(self) -> None:
         """Call this before each launch: it takes back the values that host code has borrowed."""
         if self._outdated:
             raise JariloError(
@@ -208,7 +208,7 @@ class Kernel(Bound):
             self._outdate_recordings()
 
     def __call__(self) -> None:
-        self.claim_arrays()
+        self.reclaim_arrays()
         launch = self._launch or self.bare()
         if (watcher := self._device.watcher) is None:
             launch()

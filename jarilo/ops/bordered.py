@@ -1,21 +1,16 @@
 """The three passes of a convolution on GPUs, as tiled products over a copy with a border."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from jarilo.devices import KernelDevice, Launch
 from jarilo.devices.device import Traits
 from jarilo.devices.workspace import scratch
 from jarilo.ops import tiled
 from jarilo.ops.geometry import Geometry
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.passes import Pass
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import Problem, ceil_div
-
-if TYPE_CHECKING:
-    from jarilo.ops.convolution import Pass
 
 Pair = tuple[int, ...]  # y, x
 
@@ -38,17 +33,17 @@ class _Windows:
         )
 
 
-class Bordered(Method["Pass"]):
+class Bordered(Method[Pass]):
     name = "bordered"
 
     def can_make(self, product: Pass, traits: Traits) -> bool:
         return traits.kernel_shape == "gpu"
 
-    def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: Pass, traits: Traits) -> Iterator[Tunables]:
         problem, _ = _DESCRIBE[product.kind](product.geometry)
         return tiled.candidates(problem, traits, product.out.dtype)
 
-    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    def plan(self, product: Pass, device: KernelDevice, tunables: Tunables) -> list[Launch]:
         shape, (batch, *sizes, channels) = product.geometry, product.a.shape
         problem, windows = _DESCRIBE[product.kind](shape)
         dtype = product.a.dtype
@@ -81,7 +76,7 @@ class Bordered(Method["Pass"]):
             defines |= {f"{name}_Y": y, f"{name}_X": x}
         source = f"conv_{product.kind}"
         program, launches = tiled.multiply(
-            product, device, source, problem, defines, a, knobs=knobs
+            product, device, source, problem, defines, a, tunables=tunables
         )
         if bordered:
             groups = program.groups_for(a.size)

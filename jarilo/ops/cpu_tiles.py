@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jarilo.devices.device import Traits
-from jarilo.ops.product import Knobs
+from jarilo.ops.product import Tunables
 from jarilo.ops.tile_defaults import cpu_defaults
 from jarilo.ops.tiling import Problem, Tiling, ceil_div
 
@@ -30,10 +30,14 @@ MAX_BLOCK_DEPTH, SLICED_BLOCK_DEPTH, STRIDED_BLOCK_DEPTH = 1024, 400, 256
 CROWDED_BYTES = 2048
 
 
-def tile_for_cpu(problem: Problem, traits: Traits, dtype: np.dtype[Any], knobs: Knobs) -> Tiling:
+def tile_for_cpu(
+    problem: Problem, traits: Traits, dtype: np.dtype[Any], tunables: Tunables
+) -> Tiling:
     """The cuts of product_cpu.cl."""
-    knobs = completed(knobs, register_tiles(problem.rows, problem.columns, traits, dtype), traits)
-    vector, rows, vectors = traits.vector(dtype), knobs["tile_rows"], knobs["tile_vectors"]
+    tunables = completed(
+        tunables, register_tiles(problem.rows, problem.columns, traits, dtype), traits
+    )
+    vector, rows, vectors = traits.vector(dtype), tunables["tile_rows"], tunables["tile_vectors"]
     crowded = problem.depth_step * dtype.itemsize % CROWDED_BYTES == 0
     copied = crowded and problem.row_step == 1 and problem.rows >= rows * vector
 
@@ -47,9 +51,9 @@ def tile_for_cpu(problem: Problem, traits: Traits, dtype: np.dtype[Any], knobs: 
 
     # A wide span reads a fewer times, so columns are cut only where other cuts fall short.
     work = problem.rows * problem.columns * (problem.depth + STORE_COST)
-    cuts = ceil_div(groups_for(work, 1, traits, knobs["groups_for_a_core"]), 2 * slices)
+    cuts = ceil_div(groups_for(work, 1, traits, tunables["groups_for_a_core"]), 2 * slices)
     panels, tiles = ceil_div(problem.columns, vectors * vector), ceil_div(problem.rows, rows)
-    room = knobs["block_bytes"] // (block_depth * vectors * vector * dtype.itemsize)
+    room = tunables["block_bytes"] // (block_depth * vectors * vector * dtype.itemsize)
     cheap_bands = max(problem.rows // MIN_BAND_ROWS, 1)
     spans = ceil_div(panels, max(min(room, panels * cheap_bands // cuts), 1))
     band_tiles = ceil_div(tiles, min(max(round(cuts / spans), 1), tiles))
@@ -82,19 +86,24 @@ def register_tiles(rows: int, columns: int, traits: Traits, dtype: np.dtype[Any]
     return sorted(((r, v) for r, v in tiles if (r + 1) * v < traits.vector_registers), key=cost)
 
 
-def completed(knobs: Knobs, tiles: Sequence[Tile], traits: Traits) -> Knobs:
-    """These knobs over the device's defaults and the best of the `tiles`."""
+def completed(tunables: Tunables, tiles: Sequence[Tile], traits: Traits) -> Tunables:
+    """These tunables over the device's defaults and the best of the `tiles`."""
     rows, vectors = tiles[0]
-    return {**cpu_defaults(traits)._asdict(), "tile_rows": rows, "tile_vectors": vectors, **knobs}
+    return {
+        **cpu_defaults(traits)._asdict(),
+        "tile_rows": rows,
+        "tile_vectors": vectors,
+        **tunables,
+    }
 
 
-def candidates(tiles: Sequence[Tile], cache_knob: str, traits: Traits) -> Iterator[Knobs]:
+def candidates(tiles: Sequence[Tile], cache_tunable: str, traits: Traits) -> Iterator[Tunables]:
     """The next best of the `tiles`, and less and more both of a cache and of groups."""
     for rows, vectors in tiles[1:4]:
         yield {"tile_rows": rows, "tile_vectors": vectors}
-    for knob, factor in (cache_knob, 2), ("groups_for_a_core", 4):
-        default = getattr(cpu_defaults(traits), knob)
-        yield from ({knob: default // factor}, {knob: default * factor})
+    for tunable, factor in (cache_tunable, 2), ("groups_for_a_core", 4):
+        default = getattr(cpu_defaults(traits), tunable)
+        yield from ({tunable: default // factor}, {tunable: default * factor})
 
 
 def groups_for(work: int, parts: int, traits: Traits, for_a_core: int) -> int:

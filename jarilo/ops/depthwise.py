@@ -1,16 +1,10 @@
 """The passes of a depthwise convolution, which are too thin to pay as matrix products."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.devices.device import Traits
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.passes import Pass
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import ceil_div
-
-if TYPE_CHECKING:
-    from jarilo.ops.convolution import Pass
 
 # The kernel unrolls a row of taps over a run of pixels, and keeps both in registers.
 MAX_KX, MAX_SLIDE, MAX_EXTENT = 13, 4, 64
@@ -23,7 +17,7 @@ LANES_FOR_A_UNIT = 1024
 FAN = 32
 
 
-class Depthwise(Method["Pass"]):
+class Depthwise(Method[Pass]):
     name = "depthwise"
 
     def can_make(self, product: Pass, traits: Traits) -> bool:
@@ -35,7 +29,7 @@ class Depthwise(Method["Pass"]):
             and shape.extent[0] <= MAX_EXTENT
         )
 
-    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    def plan(self, product: Pass, device: KernelDevice, tunables: Tunables) -> list[Launch]:
         if product.kind == "weight_gradient":
             return _plan_weight_gradient(product, device)
         return _plan_convolution(product, device)

@@ -1,11 +1,8 @@
 """The three passes of a convolution on CPUs, straight from where the operands lie."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +11,10 @@ from jarilo.devices.device import Traits
 from jarilo.devices.workspace import scratch
 from jarilo.ops import cpu_tiles, regions
 from jarilo.ops.epilogue import Epilogue
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.passes import Pass
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tile_defaults import cpu_defaults
 from jarilo.ops.tiling import ceil_div
-
-if TYPE_CHECKING:
-    from jarilo.ops.convolution import Pass
 
 # Each band of channels costs a copy of the code, which this many entries pay for.
 MIN_BAND_ENTRIES = 128
@@ -41,7 +36,7 @@ class _Layout:
     column_step: int
 
     @classmethod
-    def of(cls, product: Pass) -> _Layout:
+    def of(cls, product: Pass) -> "_Layout":
         shape = product.geometry
         channels, kernels = shape.image_shape[3] // shape.groups, shape.n_kernels // shape.groups
         entry, kernel = (shape.n_kernels, 1) if shape.weights_transposed else (1, shape.patch)
@@ -49,7 +44,7 @@ class _Layout:
         layout = cls(*sizes, kernels * kernel, channels * entry, entry, kernel)
         return layout.swapped() if product.kind == "input_gradient" else layout
 
-    def swapped(self) -> _Layout:
+    def swapped(self) -> "_Layout":
         steps = {"channel_step": self.column_step, "column_step": self.channel_step}
         return replace(self, channels=self.columns, columns=self.channels, **steps)
 
@@ -69,19 +64,19 @@ class _Layout:
         return Array(np.array(astuple(layout), np.int32))
 
 
-class Direct(Method["Pass"]):
-    """Its knobs are the fields of CpuDefaults."""
+class Direct(Method[Pass]):
+    """Its tunables are the fields of CpuDefaults."""
 
     name = "direct"
 
     def can_make(self, product: Pass, traits: Traits) -> bool:
         return traits.kernel_shape == "cpu"
 
-    def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: Pass, traits: Traits) -> Iterator[Tunables]:
         return cpu_tiles.candidates(_tiles(product, traits), "span_bytes", traits)
 
-    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
-        chosen = cpu_tiles.completed(knobs, _tiles(product, device.traits), device.traits)
+    def plan(self, product: Pass, device: KernelDevice, tunables: Tunables) -> list[Launch]:
+        chosen = cpu_tiles.completed(tunables, _tiles(product, device.traits), device.traits)
         plan = _plan_weights if product.kind == "weight_gradient" else _plan_pixels
         return plan(product, device, chosen)
 
@@ -102,21 +97,25 @@ def _tiles(product: Pass, traits: Traits) -> list[tuple[int, int]]:
     return cpu_tiles.register_tiles(rows, layout.columns, traits, dtype)
 
 
-def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+def _plan_pixels(product: Pass, device: KernelDevice, tunables: Tunables) -> list[Launch]:
     dtype, dots = product.out.dtype, _takes_dots(product, device.traits)
-    layout = replace(_Layout.of(product), width=knobs["tile_vectors"])
+    layout = replace(_Layout.of(product), width=tunables["tile_vectors"])
     vector, pixels = device.traits.vector(dtype), _pixels(product)
     panels = layout.panels(vector)
     panel_bytes = layout.depth * layout.width * vector * dtype.itemsize
-    spans = ceil_div(panels, max(knobs["span_bytes"] // panel_bytes, 1))
-    groups = _groups(product, device.traits, knobs)
-    shares = min(ceil_div(groups, spans), ceil_div(pixels, knobs["tile_rows"]))
+    spans = ceil_div(panels, max(tunables["span_bytes"] // panel_bytes, 1))
+    groups = _groups(product, device.traits, tunables)
+    shares = min(ceil_div(groups, spans), ceil_div(pixels, tunables["tile_rows"]))
     span_panels = ceil_div(panels, spans)
 
     packed = replace(layout.swapped(), width=1) if dots else layout
     weights = scratch(device, "panels", packed.size(vector), dtype)
     packing = Program(device, "direct_panels", Epilogue().defines(), dtype)
-    defines = {**product.epilogue.defines(), **_tile_defines(layout, vector, knobs), "DOTS": dots}
+    defines = {
+        **product.epilogue.defines(),
+        **_tile_defines(layout, vector, tunables),
+        "DOTS": dots,
+    }
     tap_steps = layout.channels // vector if dots else layout.channels
     defines["STEPS"] = next(n for n in (4, 3, 1) if tap_steps % n == 0)
     table = regions.table_of(product.geometry, backward=product.kind == "input_gradient")
@@ -134,30 +133,30 @@ def _plan_pixels(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Laun
     ]
 
 
-def _plan_weights(product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
-    dtype, layout = product.out.dtype, replace(_Layout.of(product), width=knobs["tile_vectors"])
+def _plan_weights(product: Pass, device: KernelDevice, tunables: Tunables) -> list[Launch]:
+    dtype, layout = product.out.dtype, replace(_Layout.of(product), width=tunables["tile_vectors"])
     vector, pixels = device.traits.vector(dtype), _pixels(product)
     panels, panel_bytes = layout.panels(vector), layout.width * vector * dtype.itemsize
     slices = cpu_tiles.slices_for(pixels, product.out.size)
 
     # A group's sums stay in cache. Beyond that, cuts serve only to keep the cores busy.
-    cuts = ceil_div(_groups(product, device.traits, knobs), 4 * slices)
-    max_span = max(knobs["block_bytes"] // (knobs["block_depth"] * panel_bytes), 1)
+    cuts = ceil_div(_groups(product, device.traits, tunables), 4 * slices)
+    max_span = max(tunables["block_bytes"] // (tunables["block_depth"] * panel_bytes), 1)
     spans = ceil_div(panels, max_span)
     sums_bytes = layout.depth * ceil_div(panels, spans) * panel_bytes
     bands = min(ceil_div(cuts, spans), layout.depth // MIN_BAND_ENTRIES)
-    bands = max(bands, ceil_div(2 * sums_bytes, knobs["span_bytes"]))
+    bands = max(bands, ceil_div(2 * sums_bytes, tunables["span_bytes"]))
     band_channels = ceil_div(layout.channels, bands * vector) * vector
     bands = ceil_div(layout.channels, band_channels)
     span_panels = ceil_div(panels, max(spans, ceil_div(cuts, 2 * bands)))
 
     partial = scratch(device, "partial", slices * layout.size(vector), dtype)
     block = {
-        "BLOCK_PIXELS": knobs["block_depth"],
+        "BLOCK_PIXELS": tunables["block_depth"],
         "MAX_SPAN_PANELS": max_span,
         "COPIED": layout.channels % vector == 0,
     }
-    defines = {**_tile_defines(layout, vector, knobs), **block}
+    defines = {**_tile_defines(layout, vector, tunables), **block}
     table = regions.table_of(product.geometry, backward=False)
     arguments = table, product.a, product.b, partial, slices, band_channels, span_panels
     groups = slices * layout.parts * bands * ceil_div(panels, span_panels)
@@ -182,13 +181,13 @@ def _pixels(product: Pass) -> int:
     )
 
 
-def _groups(product: Pass, traits: Traits, knobs: Knobs) -> int:
+def _groups(product: Pass, traits: Traits, tunables: Tunables) -> int:
     """How many groups should share one part."""
     parts = product.geometry.groups
     work = product.multiply_adds // parts
-    return cpu_tiles.groups_for(work, parts, traits, knobs["groups_for_a_core"])
+    return cpu_tiles.groups_for(work, parts, traits, tunables["groups_for_a_core"])
 
 
-def _tile_defines(layout: _Layout, vector: int, knobs: Knobs) -> dict[str, int]:
-    tile = {"TILE_ROWS": knobs["tile_rows"], "TILE_VECTORS": layout.width}
+def _tile_defines(layout: _Layout, vector: int, tunables: Tunables) -> dict[str, int]:
+    tile = {"TILE_ROWS": tunables["tile_rows"], "TILE_VECTORS": layout.width}
     return {**tile, "TAIL": layout.columns % vector}

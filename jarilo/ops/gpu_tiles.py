@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jarilo.devices.device import Traits
-from jarilo.ops.product import Knobs
+from jarilo.ops.product import Tunables
 from jarilo.ops.tile_defaults import GPU, GPU_CANDIDATES
 from jarilo.ops.tiling import Problem, Tiling, ceil_div
 
@@ -17,9 +17,9 @@ MAX_LAUNCH_WORK = 1 << 29
 
 
 def tile_for_gpu(
-    problem: Problem, traits: Traits, dtype: np.dtype[Any], max_lanes: int, knobs: Knobs
+    problem: Problem, traits: Traits, dtype: np.dtype[Any], max_lanes: int, tunables: Tunables
 ) -> Tiling:
-    limits = GPU._replace(**knobs)
+    limits = GPU._replace(**tunables)
     most = 1 << (min(max_lanes, limits.lanes).bit_length() - 1)
     lane_columns = min(limits.lane_columns, _power_of_two_for(problem.columns))
     needed_across = _power_of_two_for(ceil_div(problem.columns, lane_columns))
@@ -58,13 +58,13 @@ def tile_for_gpu(
     return tiling.sliced(problem, slice_depth, problem.columns, partial=slices > 1, sharers=sharers)
 
 
-def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Knobs]:
+def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Tunables]:
     """Those of the table that make a difference to this problem."""
     seen = [tile_for_gpu(problem, traits, dtype, traits.max_lanes, {})]
-    for knobs in GPU_CANDIDATES:
-        if (tiling := tile_for_gpu(problem, traits, dtype, traits.max_lanes, knobs)) not in seen:
+    for tunables in GPU_CANDIDATES:
+        if (tiling := tile_for_gpu(problem, traits, dtype, traits.max_lanes, tunables)) not in seen:
             seen.append(tiling)
-            yield knobs
+            yield tunables
 
 
 def _power_of_two_for(count: int) -> int:

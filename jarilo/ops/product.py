@@ -19,7 +19,7 @@ from jarilo.ops.tuning import Choice
 from jarilo.profiling import work
 
 # The choices within a method, such as the sizes of its tiles. One that is absent has its default.
-Knobs = Mapping[str, int]
+Tunables = Mapping[str, int]
 AnyProduct = TypeVar("AnyProduct", bound="Product")
 
 logger = logging.getLogger("jarilo")
@@ -33,16 +33,18 @@ class Method(ABC, Generic[AnyProduct]):
     def can_make(self, product: AnyProduct, traits: Traits) -> bool:
         return True
 
-    def pays(self, product: AnyProduct, traits: Traits) -> bool:
+    def is_worthwhile(self, product: AnyProduct, traits: Traits) -> bool:
         """Whether it is likely to beat the later methods, on a product that it can make."""
         return True
 
-    def candidates(self, product: AnyProduct, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: AnyProduct, traits: Traits) -> Iterator[Tunables]:
         """What is worth timing besides the defaults, the most promising first."""
         return iter(())
 
     @abstractmethod
-    def plan(self, product: AnyProduct, device: KernelDevice, knobs: Knobs) -> list[Launch]: ...
+    def plan(
+        self, product: AnyProduct, device: KernelDevice, tunables: Tunables
+    ) -> list[Launch]: ...
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,17 @@ class Product(ABC):
 
     @abstractmethod
     def methods(self) -> Sequence[Method[Any]]:
-        """In order of preference. The first that can make it, and pays, is the default."""
+        """In order of preference. The first that can make it and is worthwhile is the default."""
 
     def default(self, traits: Traits) -> Choice:
-        return Choice(next(x.name for x in self._able(traits) if x.pays(self, traits)), {})
+        return Choice(next(x.name for x in self._able(traits) if x.is_worthwhile(self, traits)), {})
 
     def choices(self, traits: Traits) -> list[Choice]:
         """All that `jarilo tune` times. The default comes first."""
         found = [self.default(traits)]
         for method in self._able(traits):
-            for knobs in ({}, *method.candidates(self, traits)):
-                if (choice := Choice(method.name, dict(knobs))) not in found:
+            for tunables in ({}, *method.candidates(self, traits)):
+                if (choice := Choice(method.name, dict(tunables))) not in found:
                     found.append(choice)
         return found
 
@@ -103,7 +105,7 @@ class Product(ABC):
 
     def plan_as(self, choice: Choice, device: KernelDevice) -> list[Launch]:
         method = next(method for method in self.methods() if method.name == choice.method)
-        launches = method.plan(self, device, choice.knobs)
+        launches = method.plan(self, device, choice.tunables)
         work.credit(launches, self, f"{self} by {choice.method}", self.multiply_adds)
         return launches
 

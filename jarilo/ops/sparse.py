@@ -1,20 +1,15 @@
 """A product of matrices that skips the zeros which a ReLU has left, as in matmul_sparse.cl."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jarilo.devices import KernelDevice, Launch, Program
 from jarilo.devices.device import Traits
 from jarilo.devices.workspace import scratch
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.matrices import MatrixProduct
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import ceil_div
-
-if TYPE_CHECKING:
-    from jarilo.ops.matmul import Matmul
 
 # Every multiply-add loads a vector of the packed block, which must stay in the first-level cache.
 PACKED_BYTES = 28 * 1024
@@ -29,32 +24,34 @@ MIN_BAND_ROWS, BAND_BYTES = 64, 112 * 1024
 LEAST_DEPTH, LEAST_MULTIPLY_ADDS = 32, 1 << 22
 
 
-class Sparse(Method["Matmul"]):
-    """Its sums are made in the order of the depth, so no knob changes a result."""
+class Sparse(Method[MatrixProduct]):
+    """Its sums are made in the order of the depth, so no tunable changes a result."""
 
     name = "sparse"
 
-    def can_make(self, product: Matmul, traits: Traits) -> bool:
+    def can_make(self, product: MatrixProduct, traits: Traits) -> bool:
         return product.sparse_a and 1 < traits.vector(product.out.dtype) <= min(product.sizes)
 
-    def pays(self, product: Matmul, traits: Traits) -> bool:
+    def is_worthwhile(self, product: MatrixProduct, traits: Traits) -> bool:
         _, columns, depth = product.sizes
         is_wide = columns >= MIN_PANEL_VECTORS * traits.vector(product.out.dtype)
         return is_wide and depth >= LEAST_DEPTH and product.multiply_adds >= LEAST_MULTIPLY_ADDS
 
-    def candidates(self, product: Matmul, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: MatrixProduct, traits: Traits) -> Iterator[Tunables]:
         usual, *others = _panel_widths(product, traits)
         yield from ({"panel_vectors": vectors} for vectors in others[:3])
         yield {"panel_vectors": usual, "bands": 2 * _bands(product, traits, usual)}
 
-    def plan(self, product: Matmul, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    def plan(
+        self, product: MatrixProduct, device: KernelDevice, tunables: Tunables
+    ) -> list[Launch]:
         traits, dtype, (rows, columns, depth) = device.traits, product.out.dtype, product.sizes
         vector = traits.vector(dtype)
-        vectors = knobs.get("panel_vectors") or _panel_widths(product, traits)[0]
+        vectors = tunables.get("panel_vectors") or _panel_widths(product, traits)[0]
         most = min(PACKED_BYTES // (vectors * traits.vector_bytes), WORD_BITS, depth) // vector
         blocks, strips = ceil_div(depth, most * vector), ceil_div(rows, vector)
         block = ceil_div(depth, blocks * vector) * vector
-        band_strips = ceil_div(strips, knobs.get("bands") or _bands(product, traits, vectors))
+        band_strips = ceil_div(strips, tunables.get("bands") or _bands(product, traits, vectors))
         defines = {
             **{"ROWS": rows, "COLUMNS": columns, "DEPTH": depth},
             **{"TRANSPOSE_A": product.transpose_a, "TRANSPOSE_B": product.transpose_b},
@@ -76,7 +73,7 @@ class Sparse(Method["Matmul"]):
         ]
 
 
-def _panel_widths(product: Matmul, traits: Traits) -> list[int]:
+def _panel_widths(product: MatrixProduct, traits: Traits) -> list[int]:
     """In vectors, from the one that is likely to end soonest."""
     vector, columns = traits.vector(product.out.dtype), product.sizes[1]
     most = min(MAX_PANEL_VECTORS, traits.vector_registers - 2, columns // vector)
@@ -89,7 +86,7 @@ def _panel_widths(product: Matmul, traits: Traits) -> list[int]:
     return sorted(range(min(MIN_PANEL_VECTORS, most), most + 1), key=cost)
 
 
-def _bands(product: Matmul, traits: Traits, vectors: int) -> int:
+def _bands(product: MatrixProduct, traits: Traits, vectors: int) -> int:
     """As few as keep the sums in the cache and the cores busy."""
     rows, columns, _ = product.sizes
     panels = ceil_div(columns, vectors * traits.vector(product.out.dtype))

@@ -10,7 +10,7 @@ from jarilo.devices.device import Traits
 from jarilo.devices.source import Defines
 from jarilo.devices.workspace import scratch
 from jarilo.ops import cpu_tiles, gpu_tiles
-from jarilo.ops.product import Knobs, Product
+from jarilo.ops.product import Product, Tunables
 from jarilo.ops.tiling import Problem, Tiling, ceil_div
 
 
@@ -21,18 +21,18 @@ def multiply(
     problem: Problem,
     defines: Defines,
     a: Array,
-    knobs: Knobs | None = None,
+    tunables: Tunables | None = None,
 ) -> tuple[Program, list[Launch]]:
     """Build `source`, which includes product.inc, and plan its kernels on `a` and `product.b`.
 
-    The `knobs` override fields of the device's row in tile_defaults.py.
+    The `tunables` override fields of the device's row in tile_defaults.py.
     """
     dtype, traits, lanes = product.out.dtype, device.traits, device.traits.max_lanes
     while True:
         if traits.kernel_shape == "cpu":
-            tiling = cpu_tiles.tile_for_cpu(problem, traits, dtype, knobs or {})
+            tiling = cpu_tiles.tile_for_cpu(problem, traits, dtype, tunables or {})
         else:
-            tiling = gpu_tiles.tile_for_gpu(problem, traits, dtype, lanes, knobs or {})
+            tiling = gpu_tiles.tile_for_gpu(problem, traits, dtype, lanes, tunables or {})
         shared = {**defines, **product.epilogue.defines(), **tiling.defines}
         program = Program(device, [source, tiling.source], shared, dtype, lanes=tiling.lanes)
         if program.lanes == tiling.lanes:
@@ -42,8 +42,8 @@ def multiply(
     return program, _launches(product, program, tiling, a)
 
 
-def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Knobs]:
-    """Knobs for `multiply` that are worth timing."""
+def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Tunables]:
+    """Tunables for `multiply` that are worth timing."""
     if traits.kernel_shape == "cpu":
         tiles = cpu_tiles.register_tiles(problem.rows, problem.columns, traits, dtype)
         return cpu_tiles.candidates(tiles, "block_bytes", traits)

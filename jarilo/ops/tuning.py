@@ -29,10 +29,12 @@ _IGNORED_TRAITS = ("compute_units", "max_allocation")
 
 class Choice(NamedTuple):
     method: str
-    knobs: Mapping[str, int]
+    tunables: Mapping[str, int]
 
     def __str__(self) -> str:
-        return " ".join([self.method, *(f"{name}={value}" for name, value in self.knobs.items())])
+        return " ".join(
+            [self.method, *(f"{name}={value}" for name, value in self.tunables.items())]
+        )
 
 
 _noted: ContextVar[dict[str, Choice] | None] = ContextVar("noted", default=None)
@@ -58,7 +60,7 @@ def recall(product: object, device: KernelDevice) -> Choice | None:
     try:
         entry = json.loads((folder / f"{key_of(product)}.json").read_bytes())
         is_fresh = entry["kernels"] == _kernels_version()
-        return Choice(entry["method"], entry["knobs"]) if is_fresh else None
+        return Choice(entry["method"], entry["tunables"]) if is_fresh else None
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
 
@@ -72,7 +74,7 @@ def remember(product: object, device: KernelDevice, choice: Choice | None) -> No
         _remove(path)
         return
     facts = {"device": str(device), "product": str(product), "kernels": _kernels_version()}
-    entry = {**facts, "method": choice.method, "knobs": dict(choice.knobs)}
+    entry = {**facts, "method": choice.method, "tunables": dict(choice.tunables)}
     write_atomically(path, f"{json.dumps(entry, indent=2)}\n".encode(), durable=False)
 
 

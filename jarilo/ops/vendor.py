@@ -1,11 +1,9 @@
 """Dense products by the device vendor's library, once it has agreed with our own kernel."""
 
-from __future__ import annotations
-
 import logging
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,37 +11,35 @@ import numpy as np
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.errors import DeviceError
 from jarilo.ops.epilogue import Divisor
-
-if TYPE_CHECKING:
-    from jarilo.ops.matmul import Matmul
+from jarilo.ops.matrices import MatrixProduct
 
 _TF32_EPSILON = 2.0**-10
 
-_verdicts: WeakKeyDictionary[KernelDevice, dict[Any, bool]] = WeakKeyDictionary()
+_agreed: WeakKeyDictionary[KernelDevice, dict[Any, bool]] = WeakKeyDictionary()
 
 logger = logging.getLogger("jarilo")
 
 
-def plan_checked(product: Matmul, device: KernelDevice) -> list[Launch] | None:
+def plan_checked(product: MatrixProduct, device: KernelDevice) -> list[Launch] | None:
     """The vendor's launches for a product of 2-D Arrays, or None if our kernel has to do it."""
     if product.epilogue.divisor != Divisor() or (launches := _plan(product, device)) is None:
         return None
-    epilogue, verdicts = product.epilogue, _verdicts.setdefault(device, {})
+    epilogue, agreed = product.epilogue, _agreed.setdefault(device, {})
     kind = (
         *(product.a.shape, product.b.shape, product.transpose_a, product.transpose_b),
         *(product.out.dtype, epilogue.alpha, epilogue.beta, *epilogue.defines().values()),
     )
-    if kind not in verdicts:
+    if kind not in agreed:
         if fault := _fault(product, device):
             logger.warning(
                 "the product of %s and %s will use Jarilo's own kernel, since the vendor's %s",
                 *(product.a, product.b, fault),
             )
-        verdicts[kind] = fault is None
-    return launches if verdicts[kind] else None
+        agreed[kind] = fault is None
+    return launches if agreed[kind] else None
 
 
-def _plan(product: Matmul, device: KernelDevice) -> list[Launch] | None:
+def _plan(product: MatrixProduct, device: KernelDevice) -> list[Launch] | None:
     epilogue, out = product.epilogue, product.out
 
     def multiply(into: Array, alpha: float, beta: float) -> Launch | None:
@@ -61,7 +57,7 @@ def _plan(product: Matmul, device: KernelDevice) -> list[Launch] | None:
     return [first, program.plan("finish_sums", *arguments, groups=program.groups_for(out.size))]
 
 
-def _fault(product: Matmul, device: KernelDevice) -> str | None:
+def _fault(product: MatrixProduct, device: KernelDevice) -> str | None:
     """Run both ways on random scratch Arrays, and say what is wrong with the vendor's."""
     random, dtype = np.random.default_rng(0), product.out.dtype
 

@@ -1,11 +1,9 @@
 """Winograd's convolution on CPUs, as a method for all three passes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,25 +13,23 @@ from jarilo.devices.workspace import scratch
 from jarilo.errors import JariloValueError
 from jarilo.ops.epilogue import Epilogue
 from jarilo.ops.geometry import Geometry
+from jarilo.ops.passes import Pass
 from jarilo.ops.pool import Pool
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import ceil_div
 from jarilo.ops.winograd_blocks import Blocks, GradientBlocks
 from jarilo.ops.winograd_tiles import Tiles
 
-if TYPE_CHECKING:
-    from jarilo.ops.convolution import Pass
-
 # The points along a tile's side. More would round too much.
 SIDES = 4, 5, 6, 7
-# What the direct method pays for a multiply-add. A near tie goes to it, as it builds less.
+# The cost of a multiply-add by the direct method. A near tie goes to it, as it builds less.
 DIRECT_COST = 1.05
-# What a pooling pays for one vector, in a pass of its own.
+# The cost of pooling one vector, in a pass of its own.
 POOL_COST = 14
 
 
-class Winograd(Method["Pass"]):
-    """The knob `side` sets the tiles, and the others are fields of `Blocks`.
+class Winograd(Method[Pass]):
+    """The tunable `side` sets the tiles, and the others are fields of `Blocks`.
 
     With a `pool` of 2 by 2, a forward pass stores only the largest values and the winners.
     """
@@ -52,7 +48,7 @@ class Winograd(Method["Pass"]):
             and bool(self._ranked(product, traits, {}))
         )
 
-    def pays(self, product: Pass, traits: Traits) -> bool:
+    def is_worthwhile(self, product: Pass, traits: Traits) -> bool:
         best = self._ranked(product, traits, {})[0]
         rival = _direct_cost(product.geometry, best.vector)
         if self._pool is not None:  # Odd tiles and a pooling of its own may be cheaper.
@@ -60,7 +56,7 @@ class Winograd(Method["Pass"]):
             rival = min(rival, Winograd()._ranked(product, traits, {})[0].cost() + pooling)
         return best.cost() <= rival
 
-    def candidates(self, product: Pass, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: Pass, traits: Traits) -> Iterator[Tunables]:
         best, *others = self._ranked(product, traits, {})
         if best.tiles.needed_share < 1:
             yield {"side": best.tiles.side, "across": int(not best.across)}
@@ -72,17 +68,19 @@ class Winograd(Method["Pass"]):
             for value in list(values)[: 2 if name == "block" else 1]:
                 yield {"side": best.tiles.side, name: value}
 
-    def plan(self, product: Pass, device: KernelDevice, knobs: Knobs) -> list[Launch]:
-        ranked = self._ranked(product, device.traits, knobs)
+    def plan(self, product: Pass, device: KernelDevice, tunables: Tunables) -> list[Launch]:
+        ranked = self._ranked(product, device.traits, tunables)
         if not ranked:
-            raise JariloValueError(f"Winograd's method has no tiles with the knobs {dict(knobs)}")
+            raise JariloValueError(
+                f"Winograd's method has no tiles with the tunables {dict(tunables)}"
+            )
         if product.kind == "weight_gradient":
             return _plan_gradient(product, device, ranked[0])
         return _plan_convolution(product, device, ranked[0], self._pool)
 
-    def _ranked(self, product: Pass, traits: Traits, knobs: Knobs) -> list[Blocks]:
-        """The ways to make the pass that agree with `knobs`, the cheapest first."""
-        ranked = _rank(product.geometry, product.kind, traits, product.a.dtype, *knobs.items())
+    def _ranked(self, product: Pass, traits: Traits, tunables: Tunables) -> list[Blocks]:
+        """The ways to make the pass that agree with `tunables`, the cheapest first."""
+        ranked = _rank(product.geometry, product.kind, traits, product.a.dtype, *tunables.items())
         if self._pool is None:
             return ranked
         return [x for x in ranked if x.tiles.size[0] % 2 == x.tiles.size[1] % 2 == 0]
@@ -145,9 +143,9 @@ def _plan_gradient(product: Pass, device: KernelDevice, blocks: Blocks) -> list[
 
 @lru_cache(maxsize=16)
 def _rank(
-    shape: Geometry, kind: str, traits: Traits, dtype: np.dtype[Any], *knobs: tuple[str, int]
+    shape: Geometry, kind: str, traits: Traits, dtype: np.dtype[Any], *tunables: tuple[str, int]
 ) -> list[Blocks]:
-    chosen, options = dict(knobs), list[Blocks]()
+    chosen, options = dict(tunables), list[Blocks]()
     blocks = GradientBlocks if kind == "weight_gradient" else Blocks
     for side in SIDES:
         tiles = Tiles(shape, kind == "input_gradient", side)

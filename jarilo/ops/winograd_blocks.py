@@ -17,7 +17,7 @@ import numpy as np
 
 from jarilo.devices.device import Traits
 from jarilo.devices.source import Defines
-from jarilo.ops.product import Knobs
+from jarilo.ops.product import Tunables
 from jarilo.ops.tile_defaults import KIB, cpu_defaults
 from jarilo.ops.tiling import ceil_div
 from jarilo.ops.winograd_tiles import Tiles
@@ -48,7 +48,7 @@ GRADIENT_GROUPS, MIN_SLICE_TILES, MAX_SLICE_TILES = 32, 96, 512
 
 @dataclass(frozen=True)
 class Blocks:
-    """For winograd_convolve.cl. The fields from `across` on are knobs, and its defines."""
+    """For winograd_convolve.cl. The fields from `across` on are tunables, and its defines."""
 
     tiles: Tiles
     vector: int
@@ -64,18 +64,18 @@ class Blocks:
 
     @classmethod
     def options(
-        cls, tiles: Tiles, traits: Traits, dtype: np.dtype[Any], knobs: Knobs
+        cls, tiles: Tiles, traits: Traits, dtype: np.dtype[Any], tunables: Tunables
     ) -> Iterator[Blocks]:
-        """All that fit, among those that agree with `knobs`."""
+        """All that fit, among those that agree with `tunables`."""
         vector = traits.vector(dtype)
         deep, wide = cls._sides(tiles, vector)
-        across = bool(knobs.get("across", tiles.needed_share <= 1 - MIN_SPARED))
+        across = bool(tunables.get("across", tiles.needed_share <= 1 - MIN_SPARED))
 
         def most_rows(vectors: int) -> int:
             # Beside the sums, registers hold a row of vectors and one broadcast value.
             return min((traits.vector_registers - 1) // vectors - 1, MAX_SUM_ROWS)
 
-        vectors = knobs.get("sum_vectors") or min(
+        vectors = tunables.get("sum_vectors") or min(
             range(1, MAX_SUM_VECTORS + 1),
             key=lambda vectors: ceil_div(wide, vectors) * _step_cost(most_rows(vectors), vectors),
         )
@@ -85,7 +85,7 @@ class Blocks:
             "chunk": _even_parts(deep),
             "span": [vectors * panels for panels in _even_parts(ceil_div(wide, vectors))],
         }
-        allowed = ([knobs[name]] if name in knobs else every for name, every in sizes.items())
+        allowed = ([tunables[name]] if name in tunables else every for name, every in sizes.items())
         for block, chunk, span in itertools.product(*allowed):
             blocks = cls(*shared, across, vectors, block, chunk, span)
             if span % vectors == 0 and blocks.private_bytes <= blocks.private_limit:

@@ -9,8 +9,8 @@ from typing import Any
 from jarilo.devices import KernelDevice
 from jarilo.devices.program import Bound
 from jarilo.graph import Unit
-from jarilo.ops import contest, tuning
-from jarilo.ops.contest import Verdict
+from jarilo.ops import autotune, tuning
+from jarilo.ops.autotune import Outcome
 from jarilo.profiling.table import aligned
 from jarilo.profiling.work import Work, work_of
 from jarilo.workflows.training import TrainingWorkflow
@@ -37,7 +37,7 @@ class Entry:
     unit: str  # the first that has one
     product: str
     in_training: set[Work] = field(default_factory=set)
-    verdict: Verdict | None = None
+    outcome: Outcome | None = None
 
 
 class _Finished(BaseException):
@@ -69,7 +69,7 @@ class Tuner:
     def table(self) -> str:
         """What has been gained so far."""
         head = "Unit", "Product", "Choice", "of", "in a step", "default ms", "tuned ms", "speed-up"
-        done = [(entry, entry.verdict) for entry in self.entries.values() if entry.verdict]
+        done = [(entry, entry.outcome) for entry in self.entries.values() if entry.outcome]
         return aligned([head, *_lines(done)], text_columns=3)
 
     def _run(self, unit: Unit) -> None:
@@ -87,31 +87,31 @@ class Tuner:
             entry = self.entries.setdefault(tuning.key_of(work.product), new)
             if loader.training:
                 entry.in_training.add(work)
-            if entry.verdict is None and (loader.step >= STEP or not loader.training):
+            if entry.outcome is None and (loader.step >= STEP or not loader.training):
                 self._settle(entry, work)
         launch()
 
     def _settle(self, entry: Entry, work: Work) -> None:
-        device, number = self._device, 1 + sum(bool(x.verdict) for x in self.entries.values())
+        device, number = self._device, 1 + sum(bool(x.outcome) for x in self.entries.values())
         logger.info("%d of %d: %s, %s", number, len(self.entries), entry.unit, entry.product)
         device.watcher = None
-        verdict = contest.hold(work.product, device)
+        outcome = autotune.search(work.product, device)
         device.watcher = self._launch
-        for fault in verdict.faults:
+        for fault in outcome.faults:
             logger.warning("  passed over: %s", fault)
-        tuning.remember(work.product, device, verdict.winner)
-        entry.verdict = verdict
+        tuning.remember(work.product, device, outcome.winner)
+        entry.outcome = outcome
 
 
-def _lines(done: list[tuple[Entry, Verdict]]) -> Iterator[tuple[str, ...]]:
+def _lines(done: list[tuple[Entry, Outcome]]) -> Iterator[tuple[str, ...]]:
     before = after = 0.0
-    for entry, verdict in done:
-        count, choice = len(entry.in_training), verdict.winner or f"{verdict.default} (default)"
-        times = _times(verdict.default_seconds, verdict.seconds)
-        yield entry.unit, entry.product, str(choice), str(verdict.tried), str(count), *times
-        if verdict.default_seconds and verdict.seconds:
-            before += count * verdict.default_seconds
-            after += count * verdict.seconds
+    for entry, outcome in done:
+        count, choice = len(entry.in_training), outcome.winner or f"{outcome.default} (default)"
+        times = _times(outcome.default_seconds, outcome.seconds)
+        yield entry.unit, entry.product, str(choice), str(outcome.tried), str(count), *times
+        if outcome.default_seconds and outcome.seconds:
+            before += count * outcome.default_seconds
+            after += count * outcome.seconds
     yield "All", "in a training step", "", "", "", *_times(before, after)
 
 

@@ -10,7 +10,7 @@ import pytest
 from jarilo.cluster import run_in_threads
 from jarilo.devices import Array, open_device
 from jarilo.errors import BuildError
-from jarilo.ops import Epilogue, Matmul, contest, tuning
+from jarilo.ops import Epilogue, Matmul, autotune, tuning
 from jarilo.ops.product import Method
 from jarilo.ops.tuning import Choice
 from jarilo.workflows.tuned import initialize_tuned
@@ -36,8 +36,8 @@ class MadeUp(Method):
     def candidates(self, product, traits):
         return ({"kind": kind} for kind in self.kinds)
 
-    def plan(self, product, device, knobs):
-        kind = knobs.get("kind", PLAIN)
+    def plan(self, product, device, tunables):
+        kind = tunables.get("kind", PLAIN)
         self.planned.append(kind)
         if kind == BROKEN:
             raise BuildError("it does not build")
@@ -60,7 +60,7 @@ def told(work, device, rounds):
 def method(monkeypatch, tmp_path):
     made_up = MadeUp(Matmul.methods)
     monkeypatch.setattr(Matmul, "methods", lambda product: [made_up])
-    monkeypatch.setattr(contest, "samples_in_turns", told)
+    monkeypatch.setattr(autotune, "samples_in_turns", told)
     monkeypatch.setenv("JARILO_TUNING", str(tmp_path / "store"))
     return made_up
 
@@ -96,7 +96,7 @@ def test_the_fastest_that_agrees_is_used_until_it_is_forgotten(jarilo, method):
 
 
 @pytest.mark.parametrize(
-    ("rival", "wins"),
+    ("challenger", "wins"),
     [
         ([0.9] * 9, True),
         ([0.9] * 8 + [2], True),
@@ -104,26 +104,26 @@ def test_the_fastest_that_agrees_is_used_until_it_is_forgotten(jarilo, method):
         ([0.5] * 7 + [1.1] * 2, False),
     ],
 )
-def test_a_rival_must_beat_the_noise(monkeypatch, rival, wins):
-    monkeypatch.setattr(contest, "samples_in_turns", lambda *_: [[1.0] * 9, rival])
-    verdict = contest.hold(small_product(), open_device("ocl"))
-    assert (verdict.winner is not None) == wins and not verdict.faults
+def test_a_rival_must_beat_the_noise(monkeypatch, challenger, wins):
+    monkeypatch.setattr(autotune, "samples_in_turns", lambda *_: [[1.0] * 9, challenger])
+    outcome = autotune.search(small_product(), open_device("ocl"))
+    assert (outcome.winner is not None) == wins and not outcome.faults
 
 
 def test_a_product_that_adds_to_its_output_is_checked_and_left_alone():
     product = small_product(beta=1.0)
-    assert contest.hold(product, open_device("ocl")).faults == []
+    assert autotune.search(product, open_device("ocl")).faults == []
     assert (product.out.numpy() == 1).all()
 
 
 def test_operands_in_shared_memory_have_their_real_values(jarilo, method, monkeypatch):
-    refusals, hold = [], contest.hold
+    refusals, search = [], autotune.search
 
     def watched(product, device):
         refusals.extend(x.storage.refusal for x in (product.a, product.b))
-        return hold(product, device)
+        return search(product, device)
 
-    monkeypatch.setattr(contest, "hold", watched)
+    monkeypatch.setattr(autotune, "search", watched)
     jarilo(*TUNE)
     fused, method.operands = method.operands, []
     assert any(refusals)
@@ -146,7 +146,7 @@ def test_ctrl_c_keeps_what_is_done(jarilo, monkeypatch):
             raise KeyboardInterrupt
         return told(*arguments)
 
-    monkeypatch.setattr(contest, "samples_in_turns", pressed)
+    monkeypatch.setattr(autotune, "samples_in_turns", pressed)
     run = jarilo(*TUNE)
     assert (run.status, len(entries()), run.out.count("kind=1")) == (130, 2, 2)
     assert open_device("ocl").watcher is None
@@ -156,8 +156,8 @@ def test_ctrl_c_keeps_what_is_done(jarilo, monkeypatch):
     "damage",
     [
         *(b"", b"\xff{", b"[]", b"null", b"[" * 100_000),
-        *({"kernels": "older"}, {"method": "gone"}, {"knobs": {"kind": 99}}, {"knobs": 7}),
-        {"knobs": {"kind": BROKEN}},
+        *({"kernels": "older"}, {"method": "gone"}, {"tunables": {"kind": 99}}, {"tunables": 7}),
+        {"tunables": {"kind": BROKEN}},
     ],
     ids=lambda damage: str(damage)[:24],
 )

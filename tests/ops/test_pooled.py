@@ -53,7 +53,7 @@ def products(geometry, window=(), dtype=np.float32):
     }
 
 
-def made(product, device, knobs=None, name=None):
+def made(product, device, tunables=None, name=None):
     """Its results on `device`, where they start as garbage."""
     results = [*product.results(), *[product.pool.winners] * isinstance(product, PooledForward)]
     if device is None:
@@ -63,7 +63,7 @@ def made(product, device, knobs=None, name=None):
             array.assign(np.full(array.shape, 99))
         method = next(x for x in product.methods() if name in (None, x.name))
         assert method.can_make(product, device.traits)
-        for launch in method.plan(product, device, knobs or {}):
+        for launch in method.plan(product, device, tunables or {}):
             launch()
     return [array.numpy() for array in results]
 
@@ -109,7 +109,7 @@ def test_thin_images(cpu, dtype, geometry, window):
 
 
 @pytest.mark.parametrize(
-    ("cpu", "dtype", "geometry", "window", "knobs"),
+    ("cpu", "dtype", "geometry", "window", "tunables"),
     [
         (  # Bands, and more taps than registers.
             "avx2",
@@ -128,10 +128,10 @@ def test_thin_images(cpu, dtype, geometry, window):
         ("neon", "f8", Geometry((3, 9, 8, 11), 19, 3, 3, (1, 1, 1, 1), (1, 1), False), (3, 3), {}),
     ],
 )
-def test_sparse_gradients(cpu, dtype, geometry, window, knobs):
+def test_sparse_gradients(cpu, dtype, geometry, window, tunables):
     found = products(geometry, window, dtype)
     for name in ("weights", "input"):
-        assert_agrees(found[name], device_like(cpu), knobs)
+        assert_agrees(found[name], device_like(cpu), tunables)
 
 
 def test_no_choice_of_lists_outgrows_a_stack(monkeypatch):
@@ -159,7 +159,7 @@ def test_no_choice_of_lists_outgrows_a_stack(monkeypatch):
 def test_only_the_weight_gradient_is_sparse_at_a_stride():
     geometry = Geometry((2, 19, 23, 9), 17, 2, 3, (4, 0, 1, 0), (2, 3), False, 1, (3, 2))
     found, device = products(geometry), device_like("avx2")
-    assert not found["input"].pays(device.traits)
+    assert not found["input"].is_worthwhile(device.traits)
     assert_agrees(found["weights"], device)
 
 

@@ -76,9 +76,13 @@ def test_cuts_for_caches_and_cores_change_no_bit():
     device = device_like("avx2")
     for product in products(WIDE):
         before, results = product.out.numpy(), []
-        for knobs in {}, {"span_bytes": 1024, "groups_for_a_core": 500}, {"groups_for_a_core": 1}:
+        for tunables in (
+            {},
+            {"span_bytes": 1024, "groups_for_a_core": 500},
+            {"groups_for_a_core": 1},
+        ):
             product.out.assign(before)
-            check(product, device, Direct(), knobs)
+            check(product, device, Direct(), tunables)
             results.append(product.out.numpy().tobytes())
         assert len(set(results)) == 1
 
@@ -102,12 +106,12 @@ def test_a_long_product_is_cut_into_launches(monkeypatch):
     assert [launch.name for launch in launches].count("multiply") > 2
 
 
-def check(product, device, method=None, knobs=None):
+def check(product, device, method=None, tunables=None):
     before = product.out.numpy()
     product.compute()
     expected = product.out.numpy()
     product.out.assign(before)
-    launches = method.plan(product, device, knobs or {}) if method else product.plan(device)
+    launches = method.plan(product, device, tunables or {}) if method else product.plan(device)
     for launch in launches:
         launch()
     assert compare(type(product).__name__, product.out.numpy(), expected) is None

@@ -22,11 +22,11 @@ def operands(rows, columns, depth):
     return a * (random.random(a.shape) < np.linspace(0, 1, rows)[:, None]), b
 
 
-def multiply(a, b, like, *, flip_a=False, flip_b=False, epilogue=None, **knobs):
+def multiply(a, b, like, *, flip_a=False, flip_b=False, epilogue=None, **tunables):
     out = Array(np.ones((len(a), b.shape[1]), np.float32))
     arrays = Array((a.T if flip_a else a).copy()), Array((b.T if flip_b else b).copy()), out
     product = Matmul(*arrays, epilogue or Epilogue(), flip_a, flip_b, sparse_a=True)
-    for launch in product.plan_as(Choice("sparse", knobs), device_like(like)):
+    for launch in product.plan_as(Choice("sparse", tunables), device_like(like)):
         launch()
     return out.numpy()
 
@@ -46,7 +46,7 @@ def test_each_value_is_finished_once(like, sizes, flip_a, flip_b):
     assert compare("out", actual, (a.astype(float) @ b + 3).astype(np.float32)) is None
 
 
-def test_knobs_do_not_change_a_bit():
+def test_tunables_do_not_change_a_bit():
     a, b = operands(64, 256, 128)
     np.testing.assert_array_equal(
         multiply(a, b, "avx2"), multiply(a, b, "avx2", panel_vectors=13, bands=3)

@@ -31,10 +31,10 @@ def empty_passes(geometry):
     return passes(geometry, lambda *shape: Array(np.empty(shape, np.float32)))
 
 
-def made(product, device, knobs):
+def made(product, device, tunables):
     """The result. `out` gets its values back, since an epilogue may add them."""
     before = product.out.numpy()
-    for launch in Winograd().plan(product, device, knobs):
+    for launch in Winograd().plan(product, device, tunables):
         launch()
     result = product.out.numpy()
     product.out.assign(before)
@@ -42,7 +42,7 @@ def made(product, device, knobs):
 
 
 @pytest.mark.parametrize(
-    ("like", "geometry", "knobs"),
+    ("like", "geometry", "tunables"),
     [
         ("neon", ODD, {"side": 4, "chunk": 3}),
         ("avx2", STRIDED, {"across": 1}),
@@ -51,9 +51,9 @@ def made(product, device, knobs):
         ("avx512", ODD, {}),
     ],
 )
-def test_passes_agree_with_numpy(like, geometry, knobs):
+def test_passes_agree_with_numpy(like, geometry, tunables):
     for product in random_passes(geometry):
-        actual = made(product, device_like(like), knobs)
+        actual = made(product, device_like(like), tunables)
         product.compute()
         assert compare(product.kind, actual, product.out.numpy()) is None
 
@@ -109,6 +109,6 @@ def test_it_is_kept_to_where_it_works_and_pays(changes, able, chosen):
         assert not Winograd().can_make(product, replace(AVX2, kernel_shape="gpu"))
 
 
-def test_knobs_that_do_not_fit_are_refused():
+def test_tunables_that_do_not_fit_are_refused():
     with pytest.raises(JariloError, match="block"):
         Winograd().plan(next(empty_passes(PLAIN)), device_like("avx2"), {"block": 6000})

@@ -90,7 +90,7 @@ class _Product(Bound):
         self._enqueue = device.enqueue
 
     def __call__(self) -> None:
-        self.claim_arrays()
+        self.reclaim_arrays()
         if (watcher := self._device.watcher) is None:
             self._enqueue(self.command)
         else:

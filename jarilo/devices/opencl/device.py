@@ -27,7 +27,7 @@ _MAX_QUEUED_UPLOAD = 1 << 20
 # Child processes build for us if each gets this many programs: a compiler is slow to start.
 _PROGRAMS_PER_CHILD, _PROGRAMS_PER_CHILD_ONCE_COMPILING = 3, 16
 _MAX_CHILDREN = 8
-_CLAIMS_ROW = 32  # as in claims.cl
+_QUEUE_ROW = 32  # as in affinity.cl
 
 # The programs whose builds this thread has put off.
 _put_off: ContextVar[list[OpenCLModule] | None] = ContextVar("put_off", default=None)
@@ -80,10 +80,10 @@ class OpenCLDevice(KernelDevice):
         )
 
     @cached_property
-    def claims(self) -> Any:
-        """The buffer in which PoCL's threads claim groups, as claims.cl lays it out."""
+    def queues(self) -> Any:
+        """The buffer in which PoCL's threads take their groups, as affinity.cl lays it out."""
         threads, flags = self.traits.compute_units, self.cl.mem_flags
-        values = np.zeros((2 + threads) * _CLAIMS_ROW + threads, np.int32)
+        values = np.zeros((2 + threads) * _QUEUE_ROW + threads, np.int32)
         values[0] = threads
         return self.cl.Buffer(self.context, flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=values)
 

@@ -135,7 +135,7 @@ class OpenCLModule(Module):
             for index, value in enumerate([*values, *offsets]):
                 entry.set_arg(index, _NULL if value is None else value)
             if entry.num_args > len(values) + len(offsets):
-                entry.set_arg(entry.num_args - 1, device.claims)
+                entry.set_arg(entry.num_args - 1, device.queues)
         return OpenCLLaunch(device, kernel, (entry, global_size, local_size), values)
 
 

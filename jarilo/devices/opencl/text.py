@@ -18,16 +18,16 @@ def rewritten(source: Source, *, bodies_apart: bool = False) -> str:
 
     With `bodies_apart`, a kernel only calls a function that holds its body. PoCL compiles each
     kernel three times over, but such a function once. This needs the dialect, and one lane.
-    In a program that includes claims.cl, it then takes the device's claims as its last argument.
+    In a program that includes affinity.cl, it then takes the device's queues as its last argument.
     """
-    text, claims = source.text, "int claim_group(" in source.text
+    text, queues = source.text, "int take_group(" in source.text
     for signature in reversed(source.signatures):
         parameters, statements = _offsets(signature)
         start, end = signature.parameters_start, signature.parameters_end
         before, head = text[: signature.start], text[signature.start : start]
         if bodies_apart:
-            declaration, call = _body_function(signature, claims)
-            parameters += ", GLOBAL int* claims_" * claims
+            declaration, call = _body_function(signature, queues)
+            parameters += ", GLOBAL int* queues_" * queues
             before += f"{declaration}; "
             statements += f" {call}; }} {declaration} {{ BODY_STARTS;"
         # A pointer that is itself const could not be moved.
@@ -49,14 +49,14 @@ def _offsets(signature: Signature) -> tuple[str, str]:
     return parameters, statements
 
 
-def _body_function(signature: Signature, claims: bool) -> tuple[str, str]:
+def _body_function(signature: Signature, queues: bool) -> tuple[str, str]:
     """Its declaration, and the kernel's call of it."""
     name = f"{signature.name}_body_"
     declared = [f"{parameter.declared} {parameter.name}" for parameter in signature.parameters]
     passed = [parameter.name for parameter in signature.parameters]
     own, group = "int group_", "GROUP"
-    if claims:
-        own, group = "int claimed_", "claim_group(claims_, get_group_id(0), GROUPS)"
+    if queues:
+        own, group = "int taken_", "take_group(queues_, get_group_id(0), GROUPS)"
     return (
         f"BODY void {name}({', '.join([*declared, own, 'int groups_'])})",
         f"{name}({', '.join([*passed, group, 'GROUPS'])})",

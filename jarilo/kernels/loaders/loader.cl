@@ -7,7 +7,7 @@
 // down and to the right. `columns` gives for each value of an image's line its own place, and then
 // its place in the mirrored line. Work: one group runs `advance`, and then the groups of a gather
 // share the minibatch. Defines: STORED, the type in which the samples are kept.
-#include "claims.cl"
+#include "affinity.cl"
 #include "philox.inc"
 
 #define FETCHED 1024  // values of a sample; the processor sees by itself that more will follow

@@ -2,7 +2,7 @@
 //
 // Layout: a is (ROWS, DEPTH), b is (DEPTH, COLUMNS) and out is (ROWS, COLUMNS).
 // Work: see product.inc. Defines: those of product.inc, and TRANSPOSE_B.
-#include "claims.cl"
+#include "affinity.cl"
 
 FUNCTION int a_row(int row) { return row * ROW_STEP; }
 FUNCTION int a_depth(int k) { return k * DEPTH_STEP; }

@@ -13,7 +13,7 @@
 // the first-level cache, and keeps a row's sums in registers while it walks that row's word.
 //
 // Defines: those above, and those of finish.inc. BLOCK is whole vectors, and at most 64.
-#include "claims.cl"
+#include "affinity.cl"
 #include "finish.inc"
 #include "registers.cl"
 

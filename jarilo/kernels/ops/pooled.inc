@@ -50,8 +50,8 @@ typedef struct {
 // Places come in order, from 0. The first of equals wins, and so does the first NaN.
 FUNCTION Leader challenge(Leader leader, realv value, int place) {
     const realv best = place ? leader.value : value;
-    const realv claim = !(value <= best) && best == best ? SPLAT(place) : ZERO;
-    leader.place = place ? max(leader.place, to_intv(claim)) : (intv)0;
+    const realv bid = !(value <= best) && best == best ? SPLAT(place) : ZERO;
+    leader.place = place ? max(leader.place, to_intv(bid)) : (intv)0;
     leader.value = !(value <= best) && best == best ? value : best;
     return leader;
 }

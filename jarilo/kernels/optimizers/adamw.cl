@@ -1,5 +1,5 @@
 // AdamW in one pass, with a group for each chunk. update.inc gives the layout and the defines.
-#include "claims.cl"
+#include "affinity.cl"
 #include "stored.cl"
 #include "moments.inc"
 

@@ -4,7 +4,7 @@
 // `norm` is the joint length, as the scale and the root of a Length.
 // Work: a group takes one chunk. `join_lengths` is one group.
 // Defines: HALF (gradients are float16; totals are always `real`).
-#include "claims.cl"
+#include "affinity.cl"
 #include "stored.cl"
 #include "lengths.inc"
 

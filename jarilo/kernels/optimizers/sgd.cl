@@ -4,7 +4,7 @@
 // lies in memory as (columns, rows) if it is transposed. It needs the sum of each column, taken
 // before any weight moves. `matrices` has a row for each tensor: the lengths of its first and last
 // axes (1 and 1 for a vector), its size, and where its column sums start.
-#include "claims.cl"
+#include "affinity.cl"
 #include "stored.cl"
 #include "update.inc"
 

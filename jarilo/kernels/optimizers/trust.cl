@@ -7,7 +7,7 @@
 // memory is a few values for each chunk. update.inc gives the layout and the other defines.
 //
 // Defines: NESTEROV (1 for LANS, 0 for LAMB); LEAST_MEAN (a smaller m is zero).
-#include "claims.cl"
+#include "affinity.cl"
 #include "stored.cl"
 #include "moments.inc"
 

@@ -2,7 +2,7 @@
 
 The Conv's output is its code. Only a winner of the code has an error, and the activation's slope
 there follows from the pooled output. So the backward pass never reads the code, and where a pooled
-product pays, the code or its error is not even written.
+product is worthwhile, the code or its error is not even written.
 """
 
 from dataclasses import dataclass
@@ -85,7 +85,7 @@ def _fuse_forward(fusion: Fusion, conv: Conv, pooling: MaxPooling, pool: Pool) -
         return [pool.plan_choosing(device, pooling.input, pooling.output)]
 
     fusion.remove(pooling.input_offset)
-    if product().pays(fusion.device.traits):
+    if product().is_worthwhile(fusion.device.traits):
         fusion.replace(conv, lambda device: product().plan(device))
         fusion.remove(pooling.input)
         fusion.idle(pooling)
@@ -115,7 +115,7 @@ class _Backward:
 
         operands = unit.input, error, unit.gradient_weights, plain, geometry, pool
         thin = ThinGradient(*operands, self.pooled, self.activation, bias)
-        if parts and thin.pays(traits):
+        if parts and thin.is_worthwhile(traits):
             launches, parts, bias = thin.plan(device), (), None
         delta = Delta(error, self.pooled, self.activation, gradient_bias=bias, into=self.deltas)
         if unit.need_err_input:
@@ -128,8 +128,8 @@ class _Backward:
 
         if pairs:
             launches += delta.plan(device)
-        if not all(sparse.pays(traits) for sparse, _ in pairs):
+        if not all(sparse.is_worthwhile(traits) for sparse, _ in pairs):
             launches.append(pool.plan_spreading(device, delta.values, self.code))
         for sparse, whole in pairs:
-            launches += (sparse if sparse.pays(traits) else whole).plan(device)
+            launches += (sparse if sparse.is_worthwhile(traits) else whole).plan(device)
         return launches

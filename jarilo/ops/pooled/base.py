@@ -26,9 +26,9 @@ class PooledProduct(Product):
     geometry: Geometry
     pool: Pool
 
-    def pays(self, traits: Traits) -> bool:
+    def is_worthwhile(self, traits: Traits) -> bool:
         """Whether to plan it. If not, the plain product must do, on the whole code."""
-        return any(method.pays(self, traits) for method in self._able(traits))
+        return any(method.is_worthwhile(self, traits) for method in self._able(traits))
 
     @property
     def multiply_adds(self) -> int:

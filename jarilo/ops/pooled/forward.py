@@ -10,7 +10,7 @@ from jarilo.devices import Array, KernelDevice, Launch
 from jarilo.devices.device import Traits
 from jarilo.ops.convolution import Forward
 from jarilo.ops.pooled.base import CACHE_BYTES, PRIVATE_BYTES, PooledProduct
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import ceil_div
 from jarilo.ops.winograd import Winograd
 
@@ -52,13 +52,15 @@ class Thin(Method[PooledForward]):
         fits = values * product.out.dtype.itemsize <= PRIVATE_BYTES - CACHE_BYTES
         return fits and product.suits_bands(traits) and self._most_vectors(product, traits) > 0
 
-    def pays(self, product: PooledForward, traits: Traits) -> bool:
+    def is_worthwhile(self, product: PooledForward, traits: Traits) -> bool:
         return product.channels <= _MAX_THIN_CHANNELS
 
-    def candidates(self, product: PooledForward, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: PooledForward, traits: Traits) -> Iterator[Tunables]:
         return ({"vectors": n + 1} for n in range(self._most_vectors(product, traits)))
 
-    def plan(self, product: PooledForward, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    def plan(
+        self, product: PooledForward, device: KernelDevice, tunables: Tunables
+    ) -> list[Launch]:
         shape, dtype, traits = product.geometry, product.out.dtype, device.traits
         needed = ceil_div(shape.n_kernels, traits.vector(dtype))
         # One vector has too few sums to keep the adders busy. Of the others, take the least waste.
@@ -68,7 +70,7 @@ class Thin(Method[PooledForward]):
         defines = {
             **product.epilogue.defines(),
             "BAND_ROWS": rows,
-            "TILE_VECTORS": knobs.get("vectors", best),
+            "TILE_VECTORS": tunables.get("vectors", best),
             "TILE_ROWS": shape.ky if shape.patch <= _MAX_UNROLLED_ENTRIES else 1,
         }
         program = product.program(device, "pooled_thin", defines)
@@ -91,11 +93,13 @@ class PooledWinograd(Method[PooledForward]):
         pool, whole = product.pool, product.whole(product.out)
         return pool.kx == pool.ky == 2 and Winograd(pool).can_make(whole, traits)
 
-    def pays(self, product: PooledForward, traits: Traits) -> bool:
-        return Winograd(product.pool).pays(product.whole(product.out), traits)
+    def is_worthwhile(self, product: PooledForward, traits: Traits) -> bool:
+        return Winograd(product.pool).is_worthwhile(product.whole(product.out), traits)
 
-    def candidates(self, product: PooledForward, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: PooledForward, traits: Traits) -> Iterator[Tunables]:
         return Winograd(product.pool).candidates(product.whole(product.out), traits)
 
-    def plan(self, product: PooledForward, device: KernelDevice, knobs: Knobs) -> list[Launch]:
-        return Winograd(product.pool).plan(product.whole(product.out), device, knobs)
+    def plan(
+        self, product: PooledForward, device: KernelDevice, tunables: Tunables
+    ) -> list[Launch]:
+        return Winograd(product.pool).plan(product.whole(product.out), device, tunables)

@@ -10,7 +10,7 @@ from jarilo.devices.device import Traits
 from jarilo.devices.workspace import scratch
 from jarilo.ops.convolution import InputGradient
 from jarilo.ops.pooled.base import GROUPS, PRIVATE_BYTES, PooledProduct, even_part
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import ceil_div
 
 _MAX_TAPS = 64  # All are unrolled.
@@ -42,29 +42,29 @@ class Masks(Method[PooledInputGradient]):
         small = product.taps <= _MAX_TAPS and shape.kx < traits.vector_registers
         return plain and small and self._most_rows(product, traits) > 0
 
-    def pays(self, product: PooledInputGradient, traits: Traits) -> bool:
+    def is_worthwhile(self, product: PooledInputGradient, traits: Traits) -> bool:
         shape = product.geometry
         # Each band sums the rows of its margin again.
         tall = self._most_rows(product, traits) >= min(2 * shape.ky, shape.image_shape[1])
         busy = product.taps >= _MIN_TAPS and shape.n_kernels >= _MIN_KERNELS
         return tall and busy and product.pool.places >= 4
 
-    def candidates(self, product: PooledInputGradient, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: PooledInputGradient, traits: Traits) -> Iterator[Tunables]:
         yield from ({"bits": 32}, {"pixels": 256}, {"pixels": 512}, {"pixels": 2048})
         yield from ({"slices": 4}, {"slices": 16})
 
     def plan(
-        self, product: PooledInputGradient, device: KernelDevice, knobs: Knobs
+        self, product: PooledInputGradient, device: KernelDevice, tunables: Tunables
     ) -> list[Launch]:
         shape, traits, dtype = product.geometry, device.traits, product.out.dtype
         (batch, height, width, _), vector = shape.image_shape, traits.vector(dtype)
         slices, most = ceil_div(product.channels, vector), self._most_rows(product, traits)
-        group_slices = even_part(slices, knobs.get("slices", _GROUP_SLICES))
+        group_slices = even_part(slices, tunables.get("slices", _GROUP_SLICES))
         parts = ceil_div(slices, group_slices)
         rows = even_part(height, most)
         bands = batch * ceil_div(height, rows)
         block = min(
-            knobs.get("pixels", _BLOCK_PIXELS) // (rows * width),
+            tunables.get("pixels", _BLOCK_PIXELS) // (rows * width),
             (most + 2 * shape.ky) // (rows + 2 * shape.ky),
             bands * parts // (2 * GROUPS),
         )
@@ -74,7 +74,7 @@ class Masks(Method[PooledInputGradient]):
             "BAND_ROWS": rows,
             "BLOCK_BANDS": block,
             "GROUP_SLICES": group_slices,
-            "MASK_KERNELS": knobs.get("bits", 64 if shape.n_kernels > 32 else 32),
+            "MASK_KERNELS": tunables.get("bits", 64 if shape.n_kernels > 32 else 32),
             "TILE_ROWS": even_part(shape.ky, (traits.vector_registers - 1) // shape.kx),
         }
         program = product.program(device, "pooled_sparse_input", defines)

@@ -19,7 +19,7 @@ from jarilo.ops.pooled.base import (
     PooledProduct,
     even_part,
 )
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import ceil_div
 
 _MAX_CHANNELS = 4
@@ -69,13 +69,13 @@ class Picking(Method[ThinGradient]):
         small = product.channels <= _MAX_CHANNELS and product.taps <= _MAX_TAPS
         return fits and small and product.suits_bands(traits)
 
-    def candidates(self, product: ThinGradient, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: ThinGradient, traits: Traits) -> Iterator[Tunables]:
         return ({"pixels": pixels} for pixels in (128, 512, 1024))
 
-    def plan(self, product: ThinGradient, device: KernelDevice, knobs: Knobs) -> list[Launch]:
+    def plan(self, product: ThinGradient, device: KernelDevice, tunables: Tunables) -> list[Launch]:
         shape, dtype = product.geometry, product.out.dtype
         most = CACHE_BYTES // (product.pool.ky * dtype.itemsize)
-        rows = product.band_rows(min(knobs.get("pixels", _BAND_PIXELS), most))
+        rows = product.band_rows(min(tunables.get("pixels", _BAND_PIXELS), most))
         defines = {
             "ACTIVATION": product.activation.upper(),
             "BAND_ROWS": rows,

@@ -17,7 +17,7 @@ from jarilo.ops.pooled.base import (
     PooledProduct,
     even_part,
 )
-from jarilo.ops.product import Knobs, Method
+from jarilo.ops.product import Method, Tunables
 from jarilo.ops.tiling import ceil_div
 
 _MAX_TAPS = 64  # All are unrolled.
@@ -49,28 +49,28 @@ class Lists(Method[PooledWeightGradient]):
         fits = nbytes + entries * 2 * product.out.dtype.itemsize <= PRIVATE_BYTES
         return fits and product.taps <= _MAX_TAPS and product.suits_bands(traits)
 
-    def pays(self, product: PooledWeightGradient, traits: Traits) -> bool:
+    def is_worthwhile(self, product: PooledWeightGradient, traits: Traits) -> bool:
         return product.taps >= _MIN_TAPS and product.pool.places >= 4
 
-    def candidates(self, product: PooledWeightGradient, traits: Traits) -> Iterator[Knobs]:
+    def candidates(self, product: PooledWeightGradient, traits: Traits) -> Iterator[Tunables]:
         yield from ({"cache_kb": size} for size in (16, 32, 48))
         yield from ({"kernels": 32}, {"slices": 8}, {"groups": 16}, {"groups": 128})
 
     def plan(
-        self, product: PooledWeightGradient, device: KernelDevice, knobs: Knobs
+        self, product: PooledWeightGradient, device: KernelDevice, tunables: Tunables
     ) -> list[Launch]:
         traits, dtype, kernels = device.traits, product.out.dtype, product.geometry.n_kernels
         vector = traits.vector(dtype)
         slices, vectors = ceil_div(product.channels, vector), ceil_div(kernels, vector)
-        group_slices = even_part(slices, knobs.get("slices", _GROUP_SLICES))
-        group_vectors = even_part(vectors, knobs.get("kernels", _GROUP_KERNELS) // vector)
+        group_slices = even_part(slices, tunables.get("slices", _GROUP_SLICES))
+        group_vectors = even_part(vectors, tunables.get("kernels", _GROUP_KERNELS) // vector)
         parts = ceil_div(slices, group_slices) * ceil_div(vectors, group_vectors)
 
-        pixels = (knobs.get("cache_kb", 0) << 10 or CACHE_BYTES) // traits.vector_bytes
+        pixels = (tunables.get("cache_kb", 0) << 10 or CACHE_BYTES) // traits.vector_bytes
         pixels = min(pixels, _most_pixels(product, traits))
         rows = product.band_rows(pixels)
         bands = product.bands(rows)
-        chunks = min(ceil_div(knobs.get("groups", GROUPS), parts), bands)
+        chunks = min(ceil_div(tunables.get("groups", GROUPS), parts), bands)
         block = even_part(ceil_div(bands, chunks), pixels // math.prod(product.band_shape(rows)))
         defines = {
             "BAND_ROWS": rows,

@@ -5,16 +5,17 @@
 // and a group does the work of the next number in its thread's share, or else in another's. Each
 // number is still done once, so no result changes.
 //
-// Layout: `claims` has rows of CLAIMS_ROW ints, too long to share a cache line. The first holds the
+// Layout: `queues` has rows of QUEUE_ROW ints, too long to share a cache line. The first holds the
 // number of threads, the next how many shares are used up, and one for each share how many of its
 // groups are taken. The ids of the shares' threads follow. The backend owns it.
 #include "dialect.cl"
 
 #ifdef BODIES_APART
-#define CLAIMS_ROW 32
-// A FUNCTION cannot know the claim. If one asks, the build fails, and is made again without claims.
+#define QUEUE_ROW 32
+// A FUNCTION cannot know the number that was taken. If one asks, the build fails, and is
+// made again without the queues.
 #undef GROUP
-#define GROUP claimed_
+#define GROUP taken_
 
 // A thread is known by the place of its stack, and owns the first share that it has found free.
 FUNCTION int own_share(volatile GLOBAL int* owners, int threads) {
@@ -27,19 +28,19 @@ FUNCTION int own_share(volatile GLOBAL int* owners, int threads) {
     return share;
 }
 
-BODY int claim_group(volatile GLOBAL int* claims, int group, int groups) {
-    const int threads = claims[0];
+BODY int take_group(volatile GLOBAL int* queues, int group, int groups) {
+    const int threads = queues[0];
     if (groups < threads) return group;
-    volatile GLOBAL int *used_up = claims + CLAIMS_ROW, *taken = used_up + CLAIMS_ROW;
-    const int own = own_share(taken + threads * CLAIMS_ROW, threads);
+    volatile GLOBAL int *used_up = queues + QUEUE_ROW, *taken = used_up + QUEUE_ROW;
+    const int own = own_share(taken + threads * QUEUE_ROW, threads);
     for (int share = own;; share = (share + 1) % threads) {
         const int begin = (i64)groups * share / threads, end = (i64)groups * (share + 1) / threads;
-        const int claimed = begin + atomic_inc(taken + share * CLAIMS_ROW);
-        if (claimed >= end) continue;
+        const int number = begin + atomic_inc(taken + share * QUEUE_ROW);
+        if (number >= end) continue;
         // Nobody is looking once the last is taken, so that clears up for the next launch.
-        if (claimed == end - 1 && atomic_inc(used_up) == threads - 1)
-            for (int row = 0; row <= threads; row++) used_up[row * CLAIMS_ROW] = 0;
-        return claimed;
+        if (number == end - 1 && atomic_inc(used_up) == threads - 1)
+            for (int row = 0; row <= threads; row++) used_up[row * QUEUE_ROW] = 0;
+        return number;
     }
 }
 #endif

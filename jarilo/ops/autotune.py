@@ -17,8 +17,8 @@ from jarilo.ops.product import Product
 from jarilo.ops.tuning import Choice
 from jarilo.profiling.timing import samples_in_turns
 
-# All race in the heats. The fastest then meets the default alone, since it may have been lucky.
-HEAT_ROUNDS, FINAL_ROUNDS = 4, 9
+# All are timed briefly. The fastest is then timed against the default, since it may be luck.
+SURVEY_ROUNDS, FINAL_ROUNDS = 4, 9
 # It has to win all but one round of the final, which chance does once in fifty times, and by this.
 LEAST_GAIN = 0.03
 # As a share of the largest result, for sums of up to _SHORT_SUM terms. It grows with their root.
@@ -29,7 +29,7 @@ _NEAR_TIES = 1e-3
 
 
 @dataclass
-class Verdict:
+class Outcome:
     default: Choice
     tried: int
     winner: Choice | None = None  # None if the default stays
@@ -38,18 +38,18 @@ class Verdict:
     faults: list[str] = field(default_factory=list)
 
 
-def hold(product: Product, device: KernelDevice) -> Verdict:
+def search(product: Product, device: KernelDevice) -> Outcome:
     """On copies of the product's Arrays, so that their values are real ones and are left alone."""
     choices, values = product.choices(device.traits), _Values()
-    verdict = Verdict(default=choices[0], tried=len(choices))
+    outcome = Outcome(default=choices[0], tried=len(choices))
     trial, reference = values.copies(product, 2)
     reference.compute()
     expected = [array.numpy() for array in reference.results()]
     if not all(np.isfinite(result).all() for result in expected):
-        verdict.faults.append("its values are not finite, so nothing can be checked")
-        return verdict
+        outcome.faults.append("its values are not finite, so nothing can be checked")
+        return outcome
 
-    racers: list[tuple[Choice, list[Launch]]] = []
+    valid: list[tuple[Choice, list[Launch]]] = []
     with Workspace().lending():
         for choice in choices:
             try:
@@ -61,31 +61,29 @@ def hold(product: Product, device: KernelDevice) -> Verdict:
             except JariloError as error:
                 fault = f"fails: {error}"
             if fault is None:
-                racers.append((choice, launches))
+                valid.append((choice, launches))
             else:
-                verdict.faults.append(f"{choice} {fault}")
-    if racers:
+                outcome.faults.append(f"{choice} {fault}")
+    if valid:
         values.put_back()
-        _race(racers, device, verdict)
-    return verdict
+        _time(valid, device, outcome)
+    return outcome
 
 
-def _race(
-    racers: list[tuple[Choice, list[Launch]]], device: KernelDevice, verdict: Verdict
-) -> None:
-    heats = samples_in_turns([launches for _, launches in racers], device, HEAT_ROUNDS)
-    best = min(range(len(racers)), key=lambda index: min(heats[index]))
-    if racers[0][0] != verdict.default:  # Whatever is right beats a default that is not.
-        verdict.winner, verdict.seconds = racers[best][0], median(heats[best])
+def _time(valid: list[tuple[Choice, list[Launch]]], device: KernelDevice, outcome: Outcome) -> None:
+    survey = samples_in_turns([launches for _, launches in valid], device, SURVEY_ROUNDS)
+    best = min(range(len(valid)), key=lambda index: min(survey[index]))
+    if valid[0][0] != outcome.default:  # Whatever is right beats a default that is not.
+        outcome.winner, outcome.seconds = valid[best][0], median(survey[best])
         return
-    verdict.default_seconds = verdict.seconds = median(heats[0])
+    outcome.default_seconds = outcome.seconds = median(survey[0])
     if best == 0:
         return
-    usual, rival = samples_in_turns([racers[0][1], racers[best][1]], device, FINAL_ROUNDS)
-    verdict.default_seconds = verdict.seconds = median(usual)
-    losses = sum(ours >= theirs for ours, theirs in zip(rival, usual, strict=True))
-    if losses <= 1 and median(rival) < (1 - LEAST_GAIN) * median(usual):
-        verdict.winner, verdict.seconds = racers[best][0], median(rival)
+    usual, challenger = samples_in_turns([valid[0][1], valid[best][1]], device, FINAL_ROUNDS)
+    outcome.default_seconds = outcome.seconds = median(usual)
+    losses = sum(ours >= theirs for ours, theirs in zip(challenger, usual, strict=True))
+    if losses <= 1 and median(challenger) < (1 - LEAST_GAIN) * median(usual):
+        outcome.winner, outcome.seconds = valid[best][0], median(challenger)
 
 
 def _disagreement(product: Product, expected: list[NDArray[Any]]) -> str | None:
