@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from jarilo.cluster import job, launcher, placement, signals, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE
-from jarilo.workflows import workers
+from jarilo.workflows.workers import agreement
 
 Command = Callable[[argparse.Namespace], int]
 
@@ -39,7 +39,7 @@ def _run(command: Command, options: argparse.Namespace) -> int:
     # Ranks meet before they read anything, so that one that then fails can tell the others.
     group = job.join(_deadline(options))
     with group.guard():
-        workers.check_count(options.workers, group.size)
+        agreement.check_count(options.workers, group.size)
         options.workers = group.size
         return command(options)
 

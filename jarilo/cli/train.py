@@ -8,7 +8,8 @@ from jarilo.cli import flags, job, workflow_file
 from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
-from jarilo.workflows import TrainingWorkflow, run_folder
+from jarilo.workflows import TrainingWorkflow
+from jarilo.workflows.run import run_folder
 
 
 def run(options: argparse.Namespace) -> int:

@@ -14,8 +14,8 @@ from jarilo.units.control.snapshotter import METRICS
 from jarilo.workflows.comparison.folder import SETTINGS
 from jarilo.workflows.overview.contents import OVERVIEW, Json, Overview
 from jarilo.workflows.overview.first_steps import times_of
-from jarilo.workflows.profiled import PROFILE
-from jarilo.workflows.run_folder import RESULT
+from jarilo.workflows.run.profiled import PROFILE
+from jarilo.workflows.run.run_folder import RESULT
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from jarilo.errors import GraphError
 from jarilo.units import GradientUnit
 from jarilo.units.losses.evaluator import Evaluator
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.loop.training_graph import TrainingGraph
 
 
 def check_predicting(workflow: TrainingGraph, *, is_ready: bool) -> None:

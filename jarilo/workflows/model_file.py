@@ -9,7 +9,7 @@ from jarilo.errors import JariloValueError
 from jarilo.model import net
 from jarilo.storage import State, read_snapshot
 from jarilo.units.control.snapshotter import BEST, LAST, METRICS
-from jarilo.workflows.run_folder import RESULT, reading_snapshot
+from jarilo.workflows.run.run_folder import RESULT, reading_snapshot
 
 # Unlike Path's methods, these do not raise for a name that is too long, or a closed folder.
 _is_folder, _exists = os.path.isdir, os.path.exists

@@ -24,8 +24,10 @@ from jarilo.units import BatchNorm, Layer
 from jarilo.units.control.snapshotter import on_host
 from jarilo.units.losses.evaluator import Evaluator
 from jarilo.units.updates import Update
-from jarilo.workflows import mid_run, model_file, run_folder, unused_settings
+from jarilo.workflows import mid_run, model_file
 from jarilo.workflows.defaults import PRETRAINED_STEPS
+from jarilo.workflows.loop import unused_settings
+from jarilo.workflows.run import run_folder
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
 from jarilo.workflows.veles.layer_list import VELES_DEFAULTS, Entries, LayerList

@@ -21,22 +21,16 @@ from jarilo.storage import State, nest, unnest
 from jarilo.units import FullBatchLoader, Layer, Snapshotter
 from jarilo.units.control.progress import Progress
 from jarilo.validation import integer
-from jarilo.workflows import (
-    divergence,
-    rank_states,
-    result,
-    resuming,
-    run_folder,
-    unused_settings,
-    workers,
-)
 from jarilo.workflows.defaults import PRETRAINED_STEPS
+from jarilo.workflows.loop import unused_settings
+from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.overview import observed
-from jarilo.workflows.profiled import profiled
-from jarilo.workflows.replicas import Replicas, StopVote
+from jarilo.workflows.run import divergence, result, resuming, run_folder
+from jarilo.workflows.run.profiled import profiled
+from jarilo.workflows.run.tuned import initialize_tuned
 from jarilo.workflows.settings import Settings
-from jarilo.workflows.training_graph import TrainingGraph
-from jarilo.workflows.tuned import initialize_tuned
+from jarilo.workflows.workers import agreement, rank_states
+from jarilo.workflows.workers.replicas import Replicas, StopVote
 
 logger = logging.getLogger("jarilo")
 
@@ -80,13 +74,13 @@ class TrainingWorkflow(TrainingGraph):
             raise JariloTypeError("after inputs and targets, fit takes keywords, such as epochs=3")
         chosen = self.defaults.override(settings)
         self._given_keywords = unused_settings.named(settings)
-        self.group = group = workers.group_for(chosen)
+        self.group = group = agreement.group_for(chosen)
         with nullcontext() if group is None else group.guard():
             model: dict[str, Any] = {"encoding": self.encoding, "width": self._input_width()}
             held = validation, test
             given = task.as_dataset(inputs, targets, *held, self.data, seed=chosen.seed, **model)
             data = self._chosen_data(given)
-            chosen = chosen if group is None else workers.seated(chosen, group)
+            chosen = chosen if group is None else agreement.seated(chosen, group)
             with run_folder.claimed(chosen.out if self.is_reporter else None):
                 self._fit(data, chosen)
             if group is not None:
@@ -234,8 +228,8 @@ class TrainingWorkflow(TrainingGraph):
         device = open_device(settings.backend)
         self._identity = run_folder.identity(settings, data)
         if group is not None:
-            terms = workers.terms(settings, data) | self._identity
-            workers.check_agreed(group, run_folder.worded(terms))
+            terms = agreement.terms(settings, data) | self._identity
+            agreement.check_agreed(group, run_folder.worded(terms))
             saved = rank_states.deal(group, saved)
         action = f"resume {settings.out}"
         if saved is not None:
@@ -266,7 +260,7 @@ class TrainingWorkflow(TrainingGraph):
         if settings.progress and self.is_reporter and isinstance(device, KernelDevice):
             logger.info("Preparing kernels. Those that are not cached yet take a while to build.")
         if group is not None:
-            workers.check_agreed(group, workers.graph_terms(self))
+            agreement.check_agreed(group, agreement.graph_terms(self))
         self._tuning, self.profile = initialize_tuned(self, device), None
         if saved is not None:
             with run_folder.reading_snapshot(action):
@@ -289,7 +283,7 @@ class TrainingWorkflow(TrainingGraph):
     def _train(self) -> None:
         self._devices = str(self.device)
         if self.group is not None:
-            self._devices = workers.describe(self.group, self._devices)
+            self._devices = agreement.describe(self.group, self._devices)
         if self.settings.progress and self.is_reporter:
             self._announce()
         display = next(iter(self.units_of(Progress)), nullcontext())

@@ -13,7 +13,7 @@ from jarilo.errors import BuildError
 from jarilo.ops import Epilogue, Matmul, autotune, tuning
 from jarilo.ops.product import Method
 from jarilo.ops.tuning import Choice
-from jarilo.workflows.tuned import initialize_tuned
+from jarilo.workflows.run.tuned import initialize_tuned
 from tests.workflows.nets import dense
 
 TUNE = ("tune", "tiny.py", "--backend", "ocl")

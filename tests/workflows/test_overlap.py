@@ -4,7 +4,8 @@ import pytest
 from jarilo.cluster import run_in_threads
 from jarilo.units import All2All, GradientCompressor, GradientUnit
 from jarilo.units import compressor as module
-from jarilo.workflows import StandardWorkflow, overlap
+from jarilo.workflows import StandardWorkflow
+from jarilo.workflows.loop import overlap
 
 X = np.random.default_rng(0).standard_normal((32, 20))
 

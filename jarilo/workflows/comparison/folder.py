@@ -10,8 +10,8 @@ from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
 from jarilo.storage import State, read_snapshot, write_atomically
 from jarilo.units.control.snapshotter import LAST
-from jarilo.workflows import resuming, run_folder
 from jarilo.workflows.comparison.rows import Row
+from jarilo.workflows.run import resuming, run_folder
 from jarilo.workflows.settings import Settings
 
 SETTINGS, TABLE, PLOT, DIVERGED = "comparison.json", "table.md", "plot.png", "diverged.txt"

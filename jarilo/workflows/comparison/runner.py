@@ -11,12 +11,12 @@ from jarilo import validation
 from jarilo.compression.aggregation import feedback as rules
 from jarilo.compression.spec import parse
 from jarilo.errors import DivergenceError, JariloTypeError, JariloValueError
-from jarilo.workflows import workers
 from jarilo.workflows.comparison.folder import Folder
 from jarilo.workflows.comparison.rows import Row, Run
 from jarilo.workflows.comparison.table import Comparison
 from jarilo.workflows.settings import COMPRESSOR_OPTIONS, Settings
 from jarilo.workflows.training import TrainingWorkflow
+from jarilo.workflows.workers import agreement
 
 DEFAULT_SEEDS = 3
 
@@ -78,7 +78,7 @@ class _Runner:
         for asked in ("resume", "snapshot_every", "tensorboard"):
             if shared.out is None and getattr(shared, asked):
                 raise JariloValueError(f"{asked} needs out, the folder of the comparison")
-        self.group = group = workers.group_for(shared)
+        self.group = group = agreement.group_for(shared)
         self._is_reporter = group is None or group.rank == 0
         path = Path(shared.out) if shared.out is not None and self._is_reporter else None
         self._folder = Folder(path, shared, 1 if group is None else group.size)

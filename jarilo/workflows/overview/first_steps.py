@@ -6,8 +6,8 @@ from jarilo.graph import Unit
 from jarilo.profiling.figures import Phase
 from jarilo.profiling.recorder import Moment, Recorder
 from jarilo.profiling.trace import Trace
+from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.overview.contents import Json
-from jarilo.workflows.training_graph import TrainingGraph
 
 # The first step loads the kernels, and the fourth and fifth record what later ones replay.
 _AFTER_STEP, _STEPS = 1, 2

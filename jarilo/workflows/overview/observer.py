@@ -9,12 +9,12 @@ from pathlib import Path
 
 from jarilo.errors import DivergenceError, JariloError
 from jarilo.units import Snapshotter
+from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.overview import outline, pictures
 from jarilo.workflows.overview.contents import Overview
 from jarilo.workflows.overview.findings import Examiner
 from jarilo.workflows.overview.first_steps import FirstSteps
 from jarilo.workflows.overview.tensorboard import EventFile
-from jarilo.workflows.training_graph import TrainingGraph
 
 # Reading the loss waits for the device, so a point of the curve stands for many steps.
 _POINTS, _LEAST_STRIDE, _LONGEST_STRIDE = 250, 20, 500

@@ -6,8 +6,8 @@ from jarilo.units import GradientCompressor, Layer
 from jarilo.units.control.progress import Progress
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.updates import Update
+from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.overview.contents import Json
-from jarilo.workflows.training_graph import TrainingGraph
 
 
 def facts(workflow: TrainingGraph) -> Json:

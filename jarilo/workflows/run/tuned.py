@@ -5,7 +5,7 @@ import logging
 from jarilo.cluster.watch import by_value, named
 from jarilo.devices import Device
 from jarilo.ops import tuning
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.loop.training_graph import TrainingGraph
 
 logger = logging.getLogger("jarilo")
 

@@ -13,9 +13,9 @@ from jarilo.cluster.watch import by_value, named
 from jarilo.data import Dataset
 from jarilo.errors import JariloValueError
 from jarilo.units import Layer
-from jarilo.workflows.run_folder import fingerprint
+from jarilo.workflows.loop.training_graph import TrainingGraph
+from jarilo.workflows.run.run_folder import fingerprint
 from jarilo.workflows.settings import Settings
-from jarilo.workflows.training_graph import TrainingGraph
 
 # Rank 0 alone writes and reports, so these are its to say.
 _REPORTERS_SETTINGS = ("out", "snapshot_every", "resume", "progress")

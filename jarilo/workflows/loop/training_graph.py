@@ -22,9 +22,9 @@ from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.losses.evaluator import Evaluator, EvaluatorMSE
 from jarilo.units.updates import Update
-from jarilo.workflows import graph_checks
+from jarilo.workflows.loop import graph_checks
+from jarilo.workflows.loop.update_wiring import UpdateWiring
 from jarilo.workflows.settings import Settings
-from jarilo.workflows.update_wiring import UpdateWiring
 
 
 class TrainingGraph(Workflow):

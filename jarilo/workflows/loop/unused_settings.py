@@ -7,7 +7,7 @@ from jarilo.errors import GraphError, JariloValueError
 from jarilo.units import LearningRateAdjust
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.updates import Update
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.loop.training_graph import TrainingGraph
 
 
 def named(settings: Mapping[str, Any]) -> set[str]:

@@ -10,9 +10,10 @@ from jarilo.storage import unnest
 from jarilo.units import GradientCompressor, Layer
 from jarilo.units.rates import WarmupConstantDecay
 from jarilo.units.updates.trust import LANSUpdate, TrustUpdate
-from jarilo.workflows import defaults, rank_states
+from jarilo.workflows import defaults
+from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.settings import Settings
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.workers import rank_states
 
 _RATE_MARGIN = 1.6
 

@@ -15,8 +15,8 @@ from jarilo.units import (
 )
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
 from jarilo.units.updates.trust import TrustUpdate
-from jarilo.workflows import overlap
 from jarilo.workflows.defaults import NORM_DECAY
+from jarilo.workflows.loop import overlap
 from jarilo.workflows.settings import OPTIMIZERS, Settings
 
 Parents = tuple[Unit, ...]

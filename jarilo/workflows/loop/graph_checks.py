@@ -22,7 +22,7 @@ from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
 from jarilo.workflows.settings import OPTIMIZERS
 
 if TYPE_CHECKING:
-    from jarilo.workflows.training_graph import TrainingGraph
+    from jarilo.workflows.loop.training_graph import TrainingGraph
 
 
 def check_units(workflow: TrainingGraph) -> None:

@@ -13,8 +13,9 @@ from jarilo.storage import State, nest
 from jarilo.units import GradientCompressor, Layer, Snapshotter
 from jarilo.units.control.snapshotter import on_host
 from jarilo.units.updates import Update
-from jarilo.workflows import divergence, rank_states, workers
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.loop.training_graph import TrainingGraph
+from jarilo.workflows.run import divergence
+from jarilo.workflows.workers import agreement, rank_states
 
 logger = logging.getLogger("jarilo")
 
@@ -31,7 +32,9 @@ class Replicas:
         """Call it after `initialize`. From then on, the workflow's own units call the rest."""
         workflow = self._workflow
         learnt = weights.learnt(workflow.units_of(Layer))
-        workers.check_agreed(self._group, {f"the shape of {n}": x.shape for n, x in learnt.items()})
+        agreement.check_agreed(
+            self._group, {f"the shape of {n}": x.shape for n, x in learnt.items()}
+        )
         if not is_resumed:
             self._repair(learnt, "At the start")
         workflow.decision.before_judging = self._end_pass

@@ -16,7 +16,7 @@ from jarilo.profiling.recorder import Moment, Recorder
 from jarilo.storage import PathLike, write_atomically
 from jarilo.units import FullBatchLoader
 from jarilo.units.control.stopwatch import WARMUP_STEPS
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.loop.training_graph import TrainingGraph
 
 PROFILE, TRACE = "profile.json", "trace.json"
 

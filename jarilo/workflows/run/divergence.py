@@ -25,7 +25,7 @@ from jarilo.units.control.progress import Progress
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.losses.evaluator import Evaluator
 from jarilo.units.updates import Update
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.loop.training_graph import TrainingGraph
 
 # These would change the run, write it, or wait for other ranks.
 _LEFT_OUT = (

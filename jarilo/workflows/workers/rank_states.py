@@ -15,7 +15,7 @@ from jarilo.cluster.values import checksum
 from jarilo.graph import Unit
 from jarilo.storage import State, nest, unnest
 from jarilo.units import GradientCompressor
-from jarilo.workflows.training_graph import TrainingGraph
+from jarilo.workflows.loop.training_graph import TrainingGraph
 
 
 def collect(group: Group, state: State) -> State:

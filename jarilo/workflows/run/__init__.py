@@ -1,0 +1,1 @@
+"""One fit: its stages, its folder, how it resumes, and what it reports."""
