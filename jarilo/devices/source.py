@@ -155,7 +155,9 @@ def _expand(path: Path, search: Search, includers: tuple[Path, ...]) -> list[str
     if path in includers:
         raise BuildError(f"{path} includes itself")
     text = _read(path)
-    name = '"' + path.as_posix().replace("\\", "\\\\").replace('"', '\\"') + '"'
+    # Our files' names leave out where Jarilo is installed, so all its copies share one cache.
+    shown = "jarilo/kernels" / path.relative_to(KERNELS) if path.is_relative_to(KERNELS) else path
+    name = '"' + shown.as_posix().replace("\\", "\\\\").replace('"', '\\"') + '"'
     lines, has_included = [f"#line 1 {name}"], False
     pairs = zip(text.split("\n"), without_comments(text).split("\n"), strict=True)
     for number, (line, code) in enumerate(pairs, start=1):

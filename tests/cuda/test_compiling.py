@@ -110,10 +110,10 @@ def test_programs_compile_cleanly(builder):
 
 def test_no_file_is_left_out():
     texts = (program.text for builder in BUILDERS for program in programs_of(builder))
-    used = {Path(path) for text in texts for path in re.findall(r'#line 1 "(.*)"', text)}
-    files = set(source.KERNELS.glob("*/*.*"))
-    replaced = {path.with_suffix(".cl") for path in files if path.suffix == ".cu"}
-    assert {x.name for x in files - replaced - used if not re.match(FOR_CPUS, x.name)} == set()
+    used = {Path(path).name for text in texts for path in re.findall(r'#line 1 "(.*)"', text)}
+    files = {path.name for path in source.KERNELS.glob("*/*.*")}
+    replaced = {name.replace(".cu", ".cl") for name in files if name.endswith(".cu")}
+    assert {name for name in files - replaced - used if not re.match(FOR_CPUS, name)} == set()
 
 
 def test_a_users_file_serves_cuda_only_if_it_is_in_the_dialect(tmp_path):

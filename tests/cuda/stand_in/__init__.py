@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -17,13 +18,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from jarilo.storage import cache_directory
+
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
-BUILDS = ROOT / "build" / "stand-in"
+PYTHON = Path(sys.executable).resolve()
+BUILDS = cache_directory() / "stand-in"  # All checkouts share them, as they do the kernels.
 HEADERS = Path(sysconfig.get_path("platlib"), "nvidia", "cu13", "include")
 # NVIDIA's loader prefers the wheel's cuBLAS to any on the library path, but not to a loaded one.
 LIBRARIES = ("libcuda.so.1", "libcublasLt.so.13", "libcublas.so.13")
 DRIVER_PARTS = ("device.cpp", "memory.cpp", "streams.cpp", "modules.cpp", "blocks.cpp")
+MODULE_PARTS = ("build_module.py", "cuda_on_host.h", "kernel_entry.h")
 
 
 @cache
@@ -49,7 +54,7 @@ def environment(**settings):
 def build():
     """The folder of the libraries. One process builds them, while any others wait."""
     inputs = [path.read_bytes() for path in sorted(HERE.glob("*.*"))]
-    inputs += [(HEADERS / "cuda.h").read_bytes(), f"{sys.executable} {HERE}".encode()]
+    inputs += [(HEADERS / "cuda.h").read_bytes(), bytes(PYTHON)]
     inputs += [_compile("-march=native", "-E", "-dM", "-xc++", os.devnull).encode()]
     folder = BUILDS / hashlib.sha256(b"".join(inputs)).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
@@ -81,8 +86,10 @@ def _build_libraries(folder):
     (folder / "driver.cpp").write_text(
         "#undef _FORTIFY_SOURCE\n" + "".join(f'#include "{HERE / p}"\n' for p in DRIVER_PARTS)
     )
+    for name in MODULE_PARTS:
+        shutil.copy(HERE / name, folder)
     builder = shlex.join(
-        ["env", "-u", "LD_PRELOAD", sys.executable, "-IS", f"{HERE}/build_module.py"]
+        ["env", "-u", "LD_PRELOAD", str(PYTHON), "-IS", f"{folder}/build_module.py"]
     )
     defines = (f'-DBUILD_FOLDER="{folder}"', f'-DBUILD_COMMAND="{builder}"')
     driver, cublas_lt, cublas = LIBRARIES
