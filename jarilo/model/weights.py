@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from jarilo.devices import Array
 from jarilo.errors import JariloTypeError
 from jarilo.units import Layer
+from jarilo.units.layers.declarations import Role
 
 Parameters = Mapping[str, Array]
 Copies = dict[str, NDArray[Any]]
@@ -22,6 +23,12 @@ def by_name(layers: Iterable[Layer]) -> dict[str, Array]:
 def statistics(layers: Iterable[Layer]) -> dict[str, Array]:
     """What layers learn without gradients, such as "BatchNorm.running_mean"."""
     return _named(layers, lambda layer: layer.statistic_names())
+
+
+def roles(layers: Iterable[Layer]) -> dict[Array, Role]:
+    """Of the parameters. A tied one has the role that its first layer gives it."""
+    pairs = [(getattr(x, name), role) for x in layers for name, role in x.parameter_roles().items()]
+    return dict(reversed(pairs))
 
 
 def learnt(layers: Iterable[Layer]) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
+from jarilo.units.layers.declarations import Role
 from jarilo.units.layers.fusable import Fusable
 from jarilo.units.layers.minibatch import Minibatch
 
@@ -87,6 +88,9 @@ class Layer(Fusable):
     def parameter_names(self) -> tuple[str, ...]:
         """The attributes, each an Array, that training changes."""
         return ()
+
+    def parameter_roles(self) -> dict[str, Role]:
+        return {x: Role.MATRIX if x == "weights" else Role.BIAS for x in self.parameter_names()}
 
     def statistic_names(self) -> tuple[str, ...]:
         """The attributes, each an Array, that the layer itself changes while it trains.

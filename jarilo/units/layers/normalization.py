@@ -11,6 +11,7 @@ from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.ops.activations import ACTIVATIONS
 from jarilo.units.layers.activated import ActivatedLayer, checked_activation
+from jarilo.units.layers.declarations import Role
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import array_in, shaped_array
 
@@ -45,6 +46,9 @@ class Normalization(ActivatedLayer):
 
     def parameter_names(self) -> tuple[str, ...]:
         return ("scale", "shift")
+
+    def parameter_roles(self) -> dict[str, Role]:
+        return {"scale": Role.SCALE, "shift": Role.BIAS}
 
     def parameter_shapes(self) -> dict[str, Shape]:
         return dict.fromkeys(self.parameter_names(), self.input.shape[-1:])
