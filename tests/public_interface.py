@@ -1,6 +1,5 @@
 """Describes what is public. `python -m tests.public_interface` writes that beside this file."""
 
-import argparse
 import dataclasses
 import enum
 import inspect
@@ -8,7 +7,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-from jarilo.cli.commands import COMMANDS
+from jarilo.cli import COMMANDS, _Parser
 from jarilo.compression.stage import STAGES
 from jarilo.workflows.settings import Settings
 
@@ -69,8 +68,8 @@ def description():
             else:
                 lines.append(name + _signature(thing))
     lines += ["", "[settings of fit]", *_settings(), "", "[stages of a spec]", *_stages()]
-    for name, (add_arguments, _) in COMMANDS.items():
-        add_arguments(parser := argparse.ArgumentParser(add_help=False))
+    for name in COMMANDS:
+        import_module(f"jarilo.cli.{name}").add_arguments(parser := _Parser(add_help=False))
         lines += ["", f"[jarilo {name}]", *map(_argument, parser._actions)]
     return "\n".join(lines) + "\n"
 

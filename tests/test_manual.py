@@ -11,7 +11,7 @@ import pytest
 
 from jarilo import load, open_device
 from jarilo.cli import _parser, main
-from jarilo.cli.samples import sample_names
+from jarilo.cli.workflow_file import sample_names
 from jarilo.compression import Codec
 from jarilo.units import Layer
 from jarilo.workflows.settings import Settings

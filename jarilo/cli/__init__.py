@@ -1,4 +1,7 @@
-"""The `jarilo` command: a thin layer over the calls that a notebook makes."""
+"""The `jarilo` command: a thin layer over the calls that a notebook makes.
+
+A command is the module of its name, with `add_arguments(parser)` and `run(options)`.
+"""
 
 import argparse
 import io
@@ -8,8 +11,19 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
-from jarilo.cli.commands import COMMANDS
 from jarilo.errors import JariloError, JariloValueError
+
+COMMANDS = {
+    "train": "Train a workflow.",
+    "predict": "Print a trained model's predictions as CSV.",
+    "export": "Write a trained model as an ONNX file.",
+    "compare": "Train under several codecs and seeds, for a table and a plot.",
+    "report": "Write an HTML page that shows one run, or several together.",
+    "tune": "Find and remember the fastest kernels for a workflow on your device.",
+    "devices": "List each device, or why a backend is unusable and how to mend that.",
+    "check": "Compare every unit with numpy on your own device.",
+    "graph": "Print a workflow's graph as Graphviz text.",
+}
 
 
 class _Once(argparse.Action):
@@ -25,15 +39,18 @@ class _Once(argparse.Action):
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        for kind, action in {
-            None: _Once,
-            "store": _Once,
-            "store_true": partial(_Once, nargs=0, const=True, default=False),
-            "store_false": partial(_Once, nargs=0, const=False, default=True),
-        }.items():
-            self.register("action", kind, action)
+    """A command is imported only once it is chosen, so that `jarilo --help` answers at once."""
+
+    def __init__(self, command: str | None = None, **settings: Any) -> None:
+        super().__init__(allow_abbrev=command is None, **settings)
+        self._command = command
+        self.register("action", None, _Once)
+        self.register("action", "store_true", partial(_Once, nargs=0, const=True, default=False))
+
+    def parse_known_args(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._command is not None:
+            import_module(f"jarilo.cli.{self._command}").add_arguments(self)
+        return super().parse_known_args(*arguments, **keywords)
 
     def error(self, message: str) -> NoReturn:
         """One line, which the usage text would bury."""
@@ -52,7 +69,7 @@ class _ShowVersion(argparse.Action):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status is 1 for a failed check, a diverged run or a lost rank, 2 for a mistake."""
+    """The exit status is 1 for a failed check, a diverged run or a lost rank, 2 for bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does already
     command, options = _parse(sys.argv[1:] if arguments is None else list(arguments))
@@ -66,12 +83,12 @@ def _parse(arguments: list[str]) -> tuple[Callable[[argparse.Namespace], int], a
     try:
         options = _parser().parse_args(arguments, argparse.Namespace(arguments=arguments))
     except JariloError as error:
-        return _refuse, argparse.Namespace(mistake=error, workers=None, deadline=None)
+        return _refuse, argparse.Namespace(error=error, workers=None, deadline=None)
     return import_module(f"jarilo.cli.{options.command}").run, options
 
 
 def _refuse(options: argparse.Namespace) -> NoReturn:
-    raise options.mistake
+    raise options.error
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -84,8 +101,6 @@ def _parser() -> argparse.ArgumentParser:
         help="show the version and exit",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (add_arguments, summary) in COMMANDS.items():
-        add_arguments(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, description=summary, command=name)
     return parser

@@ -2,8 +2,16 @@
 
 import argparse
 
+from jarilo.cli import flags
 from jarilo.devices import KernelDevice, open_device
+from jarilo.devices.device import KERNEL_SHAPES
 from jarilo.errors import JariloError, JariloValueError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add(parser, "backend")
+    parser.add_argument("--kernel-shape", choices=KERNEL_SHAPES, help="by default the device's own")
+    parser.add_argument("--only", default="", metavar="TEXT", help="cases whose names hold TEXT")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -10,13 +10,30 @@ from jarilo.cli import flags, job, workflow_file
 from jarilo.cluster.launcher import launched_as
 from jarilo.errors import JariloError
 from jarilo.workflows.comparison import compare, folder, plot
+from jarilo.workflows.comparison.runner import DEFAULT_SEEDS
 
 logger = logging.getLogger("jarilo")
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    workflow_file.add_arguments(parser)
+    parser.add_argument(
+        "--compress",
+        action="append",
+        required=True,
+        dest="codecs",
+        metavar="SPEC",
+        help="a row of the table: none, 'topk(0.01)' or 'topk(0.01) with ef21'; repeat it",
+    )
+    seeds = "runs for each codec, which count up from --seed (%(default)s)"
+    parser.add_argument("--seeds", type=int, default=DEFAULT_SEEDS, metavar="N", help=seeds)
+    parser.add_argument("--plot", metavar="FILE", help="by default DIR/plot.png")
+    flags.add(parser, *(name for name in flags.NAMES if name not in ("compress", "profile")))
+
+
 def run(options: argparse.Namespace) -> int:
     picture, settings = _plot_file(options), flags.given_settings(options)
-    with workflow_file.opened(options) as first:  # which locates the mistakes that show in training
+    with workflow_file.opened(options) as first:  # which locates the errors that show in training
         if ranks := workflow_file.ranks_to_launch(first, options):
             return job.launch(ranks, options)
         make = partial(_new_workflow, options)

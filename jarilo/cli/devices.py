@@ -3,6 +3,11 @@
 import argparse
 
 from jarilo.devices import list_devices
+from jarilo.devices.backends import BACKENDS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--require", choices=BACKENDS, help="fail unless such a device works")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -10,6 +10,11 @@ from jarilo.workflows import load
 logger = logging.getLogger("jarilo")
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="DIR", help="a run's folder, or a model's file")
+    parser.add_argument("file", metavar="FILE.onnx", help="the file to write")
+
+
 def run(options: argparse.Namespace) -> int:
     try:
         model = load(options.model)

@@ -9,7 +9,7 @@ from contextlib import nullcontext, redirect_stdout
 import numpy as np
 
 from jarilo import validation
-from jarilo.cli import workflow_file
+from jarilo.cli import flags, workflow_file
 from jarilo.data import read_samples, write_csv
 from jarilo.data.new_samples import NamedSamples
 from jarilo.devices import Device, open_device
@@ -19,6 +19,15 @@ from jarilo.model.net import UnknownLayerError
 from jarilo.workflows import StandardWorkflow, load
 
 _LARGEST_DEFAULT_BATCH = 512
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="DIR", help="a run's folder, or a model's file")
+    parser.add_argument(
+        "input", metavar="INPUT", help="a CSV, NPY, NPZ or IDX file, an image, or a folder of them"
+    )
+    flags.add(parser, "backend", "batch_size", "fuse")
+    parser.add_argument("--workflow", metavar="FILE", help="the file that defines your own layers")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -71,7 +80,7 @@ def _batches(
         if not (finite := np.isfinite(results).all(1)).all():
             raise JariloValueError(
                 f"the prediction for {samples.name_column} {names[int(finite.argmin())]} is not "
-                "finite: its values may be far beyond those that the model has learnt from"
+                "finite: its values may be far beyond those that the model was trained on"
             )
         labels = [] if model.classes is None else [model.classes[results.argmax(1)].tolist()]
         yield list(zip(names, *labels, *results.T, strict=True))

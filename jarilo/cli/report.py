@@ -11,6 +11,11 @@ from jarilo.storage import write_atomically
 logger = logging.getLogger("jarilo")
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="DIR", nargs="+", help="a run's folder, or a comparison's")
+    parser.add_argument("--out", metavar="FILE", default="report.html", help="default: report.html")
+
+
 def run(options: argparse.Namespace) -> int:
     # Any other name might be that of a run's own file.
     if Path(options.out).suffix.lower() not in (".html", ".htm"):

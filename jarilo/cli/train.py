@@ -12,6 +12,11 @@ from jarilo.workflows import TrainingWorkflow
 from jarilo.workflows.run import run_folder
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    workflow_file.add_arguments(parser)
+    flags.add(parser, *flags.NAMES)
+
+
 def run(options: argparse.Namespace) -> int:
     settings = flags.given_settings(options)
     with ExitStack() as stack:
@@ -37,8 +42,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _run_once(workflow: Workflow, settings: dict[str, Any]) -> None:
     """A plain Workflow keeps its own loop, if it has one."""
-    names = ("no-fuse" if name == "fuse" else name.replace("_", "-") for name in settings)
-    if unused := [f"--{name}" for name in names if name != "backend"]:
+    if unused := [flags.spelling(name) for name in settings if name != "backend"]:
         raise JariloValueError(f"only a TrainingWorkflow takes {', '.join(unused)}")
     workflow.initialize(open_device(settings.get("backend")))
     workflow.run()

@@ -13,6 +13,12 @@ from jarilo.workflows.tuner import Tuner
 logger = logging.getLogger("jarilo")
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    workflow_file.add_arguments(parser, required=False)
+    flags.add(parser, "backend", "batch_size", "accumulate", "dtype", "fuse")
+    parser.add_argument("--forget", action="store_true", help="drop all of the device's tuning")
+
+
 def run(options: argparse.Namespace) -> int:
     if options.forget == (options.workflow is not None):
         raise JariloValueError("give either a WORKFLOW to tune, or --forget")

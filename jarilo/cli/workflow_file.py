@@ -11,17 +11,33 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jarilo.cli.samples import SAMPLES, sample_names
 from jarilo.cluster import RankError
 from jarilo.devices.selection import probe_meanwhile
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.workflows import TrainingWorkflow
 
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package when it is installed, and beside it in a checkout.
+SAMPLES = next(filter(Path.is_dir, [_PACKAGE / "samples"]), _PACKAGE.parent / "samples")
+
+
+def sample_names() -> list[str]:
+    """Not every file there is a workflow."""
+    return sorted(x.stem for x in SAMPLES.glob("*.py") if b"\ndef workflow(" in x.read_bytes())
+
+
+def add_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    what = f"a Python file, or one of {', '.join(sample_names())}"
+    parser.add_argument("workflow", nargs=None if required else "?", metavar="WORKFLOW", help=what)
+    parser.add_argument("--data", metavar="PATH", help="the workflow's data, such as a folder")
+    what = "a keyword of the file's workflow function; may be repeated"
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=what)
+
 
 @contextmanager
 def opened(options: argparse.Namespace) -> Iterator[Workflow]:
-    """The workflow that `options` name. While it is in use, its file's mistakes are located."""
+    """The workflow that `options` name. While it is in use, its file's errors are located."""
     path = _find(options.workflow)
     keywords: dict[str, Any] = {}
     data = [] if options.data is None else [("data", options.data)]
@@ -101,7 +117,7 @@ def _execute(path: Path) -> object:
 
 @contextmanager
 def _located_in(path: Path) -> Iterator[None]:
-    """Report a mistake in the user's file by its line, in place of a traceback."""
+    """Report an error in the user's file by its line, in place of a traceback."""
     try:
         yield
     except (BrokenPipeError, DivergenceError, MemoryError, RankError):

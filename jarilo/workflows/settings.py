@@ -28,6 +28,7 @@ FEEDBACKS = ("auto", *RULES)
 COLLECTIVES = ("auto", *collectives.COLLECTIVES)
 # GradientCompressor's keywords of the same names. None leaves it its own default.
 COMPRESSOR_OPTIONS = ("scope", "dense_steps", "dense_below")
+BACKEND_HELP = "auto, numpy, ocl[:PLATFORM:DEVICE] or cuda[:N]; by default $JARILO_BACKEND or auto"
 # Names from elsewhere that are too unlike ours to pass for misspellings.
 _OTHER_NAMES = {
     "learning_rate": "lr",
@@ -43,40 +44,47 @@ def as_path(name: str, value: Any) -> Path:
     return Path(value)
 
 
+def flag(default: Any, help: str, metavar: str | None = None, **parsing: Any) -> Any:
+    """A setting that the command line takes too. `parsing` is argparse's `type` or `choices`."""
+    metadata = {"help": help, **({"metavar": metavar} if metavar else {}), **parsing}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
 @dataclass(frozen=True)
 class Settings:
     """The keywords of `fit`. A workflow's constructor takes them too, as its defaults."""
 
-    epochs: int | None = None  # by default, from the size of the data
-    steps: int | None = None  # takes the place of epochs
-    batch_size: int = 128  # the samples of a step
-    accumulate: int = 1  # the minibatches into which they are cut
-    optimizer: str = "lans"
-    lr: float | Mapping[str, float] | None = None  # the peak rate, or one for each optimizer
-    weights_decay: float | Mapping[str, float] = 0.0  # likewise; biases have none
+    epochs: int | None = flag(None, "the run's length; by default from the data", "N", type=int)
+    steps: int | None = flag(None, "the same, in training steps", "N", type=int)
+    batch_size: int = flag(128, "the samples in a step", "N", type=int)
+    accumulate: int = flag(1, "take each batch in K parts, to save memory", "K", type=int)
+    optimizer: str = flag("lans", "the rule that updates the weights", choices=OPTIMIZERS)
+    # These two may have a value for each optimizer. Biases have no decay.
+    lr: float | Mapping[str, float] | None = flag(None, "the peak learning rate", "X", type=float)
+    weights_decay: float | Mapping[str, float] = 0.0
     momentum: float = 0.9  # of sgd
-    max_grad_norm: float | None = None  # of all gradients together
+    max_grad_norm: float | None = flag(None, "clip the whole gradient's length", "X", type=float)
     schedule: Callable[[int], Schedule] = WarmupConstantDecay  # given the number of steps
     patience: int | None = None  # epochs to wait for a better validation loss
-    compress: str | None = None  # A Codec, an Encoder or a Stage is kept as its spec.
-    feedback: str = "auto"
-    scope: str | None = None  # "tensor" or "model": what a codec's k is a share of
-    dense_steps: int | None = None  # the first steps are not compressed
-    dense_below: int | None = None  # nor are tensors with fewer values
-    workers: int | Group | None = None  # by default, as many as mpiexec or srun has started
-    collective: str = "auto"
-    deadline: float = DEFAULT_DEADLINE  # the seconds for which a worker may be silent
-    backend: str | Device | None = None
-    dtype: str = "float32"
-    seed: int = 0
+    compress: str | None = flag(None, "a codec, such as 'topk(0.01)', or none", "SPEC")
+    feedback: str = flag("auto", "auto is ef for a biased codec", choices=FEEDBACKS)
+    scope: str | None = flag(None, "what a codec works on", choices=("tensor", "model"))
+    dense_steps: int | None = flag(None, "compress only after N steps", "N", type=int)
+    dense_below: int | None = flag(None, "keep tensors of fewer values dense", "N", type=int)
+    workers: int | Group | None = flag(None, "ranks here; mpiexec needs none", "N", type=int)
+    collective: str = flag("auto", "how workers sum their gradients", choices=COLLECTIVES)
+    deadline: float = flag(DEFAULT_DEADLINE, "a worker's longest silence", "SECONDS", type=float)
+    backend: str | Device | None = flag(None, BACKEND_HELP, "B")
+    dtype: str = flag("float32", "the type to compute in", choices=("float32", "float64"))
+    seed: int = flag(0, "of the weights, the order and codecs", "N", type=int)
     shuffle: bool = True
-    out: PathLike | None = None
-    snapshot_every: int | None = None
-    resume: bool = False
+    out: PathLike | None = flag(None, "where snapshots and results are written", "DIR")
+    snapshot_every: int | None = flag(None, "as well as each epoch", "STEPS", type=int)
+    resume: bool = flag(False, "go on with the work in DIR")
     progress: bool = True
-    profile: bool = False  # time each unit and kernel
-    tensorboard: bool = False  # scalars go into the folder "tensorboard" in out
-    fuse: bool = True  # units do their neighbours' work, and Arrays share memory
+    profile: bool = flag(False, "time each unit and kernel")
+    tensorboard: bool = flag(False, "log scalars beside the snapshots")
+    fuse: bool = flag(True, "let each unit do its own work, into Arrays of its own")
 
     def __post_init__(self) -> None:
         def keep(name: str, value: Any) -> None:

@@ -1,12 +1,12 @@
-"""A user's mistake ends with status 2 and one line that names its cause."""
+"""Bad input ends with status 2 and one line that names its cause."""
 
 import re
-from argparse import ArgumentParser
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from jarilo.cli.commands import COMMANDS
+from jarilo.cli import COMMANDS, _Parser
 
 
 def assert_refused(done, cause):
@@ -34,7 +34,7 @@ def assert_refused(done, cause):
         ("train tiny.py --workers 0", "workers must be at least 1"),
         ("train tiny.py --deadline 0", "deadline must be finite and above 0"),
         ("train tiny.py --epoch 2", "unrecognized arguments: --epoch"),
-        ("train tiny.py --epochs 1 --steps 1", "not allowed with"),
+        ("train tiny.py --epochs 1 --steps 1", "epochs or steps, not both"),
         ("train tiny.py --epochs many", "invalid int value"),
         ("train tiny.py --steps 0", "steps must be at least 1"),
         ("train tiny.py --batch-size -4", "batch_size must be at least 1"),
@@ -71,7 +71,8 @@ def test_in_the_command(jarilo, command, cause):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_flag_is_taken_twice(jarilo, command):
-    COMMANDS[command][0](parser := ArgumentParser(add_help=False))
+    parser = _Parser(add_help=False)
+    import_module(f"jarilo.cli.{command}").add_arguments(parser)
     for action in parser._actions:
         if action.option_strings and action.dest not in ("set", "codecs"):
             flag, value = action.option_strings[0], next(iter(action.choices or "1"))
