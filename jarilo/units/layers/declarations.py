@@ -3,7 +3,7 @@
 from enum import Enum
 
 
-class Role(Enum):
+class Role(str, Enum):
     """What a parameter is for. Optimizers choose its decay and its kind of step by that."""
 
     MATRIX = "matrix"
