@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_mistakes import assert_refused
+from tests.cli.test_bad_input import assert_refused
 from tests.test_manual import examples
 
 COMMAND = ["compare", "tiny.py", "--compress", "none", "--compress", "topk(1) with none"]
