@@ -43,7 +43,7 @@ inline namespace stand_in_math {
 #define BINARY(name) MATH(name, T, (T x, T y), (x, y))
 UNARY(sqrt) UNARY(cbrt) UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(round) UNARY(trunc)
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
-UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf) UNARY(erfc)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(erf) UNARY(erfc)
 BINARY(fmax) BINARY(fmin) BINARY(pow) BINARY(copysign) BINARY(fmod) BINARY(hypot) BINARY(nextafter)
 MATH(fma, T, (T x, T y, T z), (x, y, z))
 MATH(ldexp, T, (T x, int power), (x, power))
