@@ -6,6 +6,8 @@ import numpy as np
 
 from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.data import Dataset, Split
+from jarilo.data.preprocessing import Preprocessing, input_transforms
+from jarilo.data.transforms import Labels
 from jarilo.units import FullBatchLoader
 
 
@@ -43,7 +45,26 @@ def _moved_shares(trial: Trial) -> Results:
     return results
 
 
+def _named_columns(trial: Trial) -> Results:
+    draw = trial.random.integers
+    inputs = {"image": draw(0, 256, (11, 5, 7, 1), np.uint8), "words": draw(0, 2**31, (11, 3))}
+    split = Split(inputs, {"mask": draw(0, 4, (11, 5, 7))}, weights=draw(1, 9, 11))
+    data = Dataset(split, flip=True, shift=2, ids=["words"])
+    encoding = Preprocessing(input_transforms(data), {"mask": Labels(np.arange(3), ignore=3)})
+    loader = FullBatchLoader(
+        None, data=data, minibatch_size=7, encoding=encoding, dtype=trial.dtype
+    )
+    loader.initialize(trial.device)
+    results: Results = {}
+    for turn in range(2):
+        loader.run()
+        served = {**loader.inputs, **loader.targets, "weights": loader.minibatch_weights}
+        results |= {f"{name} {turn}": array.numpy() for name, array in served.items()}
+    return results
+
+
 CASES = [
+    Case("loader, ids, masks and weights", _named_columns, SINGLE, primary=True),
     Case("loader, pictures and labels", partial(_loader, pictures=True)),
     Case("loader, a table and targets", partial(_loader, pictures=False)),
     Case("loader, moved shares", _moved_shares, SINGLE, primary=True),

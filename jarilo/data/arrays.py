@@ -40,10 +40,10 @@ def read_arrays(path: PathLike, targets: PathLike | None = None) -> Dataset:
     splits: dict[str, Any] = {}
     try:
         for name in SPLIT_NAMES:
-            inputs, goals = found.get((name, "inputs")), found.get((name, "targets"))
+            inputs = found.get((name, "inputs"))
             if inputs is not None:
-                splits[name] = Split(inputs, goals)
-            elif name == "train" or goals is not None:
+                splits[name] = Split(inputs, found.get((name, "targets")))
+            elif name == "train" or (name, "targets") in found:
                 raise JariloValueError(f"there are no {name} inputs: {_NAMING}")
         return Dataset(**splits, full_scale=full_scale_of(splits["train"]))
     except JariloError as error:

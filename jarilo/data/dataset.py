@@ -1,7 +1,7 @@
 """Samples in the form in which their files hold them, and their splits."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,10 @@ from jarilo.data.names import in_order
 from jarilo.data.schema import Schema
 from jarilo.errors import JariloTypeError, JariloValueError
 
+Columns = dict[str, Samples]
+Given = ArrayLike | Mapping[str, ArrayLike]
+
+INPUT, OUTPUT = "input", "output"  # the names of a lone input and a lone target
 SPLIT_NAMES = ("train", "validation", "test")
 SPLIT_ALIASES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -81,32 +85,88 @@ def _refuse_gaps(name: str, items: NDArray[Any]) -> None:
             raise JariloValueError(f"{name} must all be there, but sample {place[0]} has {item}")
 
 
-class Split:
-    """Inputs with their labels or target values. Without those, each input is its own target."""
+def as_columns(role: str, values: Given, *, text: bool = False) -> Columns:
+    """`role` is "inputs" or "targets". A plain array gets the usual name of those."""
+    if not isinstance(values, Mapping):
+        return {INPUT if role == "inputs" else OUTPUT: as_samples(f"the {role}", values, text=text)}
+    if not values or not all(isinstance(name, str) for name in values):
+        raise JariloTypeError(f"a dict of {role} must have names for keys, not {list(values)}")
+    return {name: as_samples(f"the {role} {name!r}", x, text=text) for name, x in values.items()}
 
-    def __init__(self, inputs: ArrayLike, targets: ArrayLike | None = None) -> None:
-        self.inputs = as_samples("the inputs", inputs)
-        self.targets = None if targets is None else as_samples("the targets", targets, text=True)
-        if self.targets is not None and self.targets.size == len(self.targets):
-            self.targets = np.asarray(self.targets)  # Labels are few, and are needed all at once.
-        if not self.inputs.size:
-            raise JariloValueError(
-                f"there are no samples: the inputs have shape {self.inputs.shape}"
-            )
-        if self.targets is not None and len(self.targets) != len(self):
-            raise JariloValueError(f"there are {len(self)} inputs but {len(self.targets)} targets")
+
+def check_lengths(**roles: Columns) -> None:
+    """Each column must have a row for each sample."""
+    lengths = [
+        (len(values), role if len(columns) == 1 else f"{role} {name!r}")
+        for role, columns in roles.items()
+        for name, values in columns.items()
+    ]
+    if odd := [x for x in lengths if x[0] != lengths[0][0]]:
+        raise JariloValueError("there are {} {} but {} {}".format(*lengths[0], *odd[0]))
+
+
+class Split:
+    """Inputs with their labels or target values. Without those, each input is its own target.
+
+    Either may be a dict of arrays, for a net with several inputs or outputs. `weights` say how much
+    each sample counts in the loss.
+    """
+
+    def __init__(
+        self, inputs: Given, targets: Given | None = None, weights: ArrayLike | None = None
+    ) -> None:
+        self.named_inputs = as_columns("inputs", inputs)
+        columns = {} if targets is None else as_columns("targets", targets, text=True)
+        # Single labels are few, and are needed all at once.
+        self.named_targets = {
+            name: np.asarray(x) if x.size == len(x) else x for name, x in columns.items()
+        }
+        self.weights = None if weights is None else _as_weights(weights)
+        for values in self.named_inputs.values():
+            if not values.size:
+                raise JariloValueError(
+                    f"there are no samples: the inputs have shape {values.shape}"
+                )
+        weighted: Columns = {} if self.weights is None else {"": self.weights}
+        check_lengths(inputs=self.named_inputs, targets=self.named_targets, weights=weighted)
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     @property
-    def goals(self) -> Samples:
-        """What a net is to make of the inputs."""
+    def inputs(self) -> Samples:
+        """The first of the `named_inputs`, which for most nets is the only one."""
+        return next(iter(self.named_inputs.values()))
+
+    @property
+    def targets(self) -> Samples | None:
+        return next(iter(self.named_targets.values()), None)
+
+    @property
+    def effective_targets(self) -> Samples:
+        """The targets, or for an autoencoder the inputs."""
         return self.inputs if self.targets is None else self.targets
 
+    def changed(self, change: Callable[[Columns, Columns], tuple[Columns, Columns]]) -> "Split":
+        """The same samples, with what `change` makes of the inputs and the targets."""
+        inputs, targets = change(self.named_inputs, self.named_targets)
+        return Split(inputs, targets or None, self.weights)
+
     def subset(self, rows: NDArray[Any]) -> "Split":
-        targets = None if self.targets is None else subset(self.targets, rows)
-        return Split(subset(self.inputs, rows), targets)
+        inputs, targets = (
+            {name: subset(values, rows) for name, values in columns.items()}
+            for columns in (self.named_inputs, self.named_targets)
+        )
+        return Split(inputs, targets or None, None if self.weights is None else self.weights[rows])
+
+
+def _as_weights(values: ArrayLike) -> NDArray[np.float64]:
+    weights = as_array("the sample weights", values).astype(np.float64)
+    if weights.size != len(weights):
+        raise JariloValueError(f"a sample has one weight, but these have shape {weights.shape}")
+    if (negative := np.flatnonzero(weights < 0)).size:
+        raise JariloValueError(f"sample {negative[0]} has a negative weight")
+    return weights.ravel()
 
 
 @dataclass(frozen=True)
@@ -119,6 +179,7 @@ class Dataset:
     to read each minibatch as it is needed, and by default the set's size decides.
     `schema`, `crop` and `levels` say how a reader has made the samples, for it to read more alike.
     `class_names` are what a report calls the labels 0, 1 and so on.
+    `ids` names the inputs that a net takes as integers, with no normalization.
     `former` makes the splits as release 0.1 did, where that differs, for its runs to resume on.
     """
 
@@ -136,6 +197,7 @@ class Dataset:
     class_names: Sequence[str] | None = None
     former: "Callable[[], Dataset] | None" = field(default=None, repr=False, compare=False)
     levels: Levels | None = None
+    ids: Collection[str] = ()
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
@@ -151,16 +213,16 @@ class Dataset:
             for name, above in (("mean", None), ("deviation", 0)):
                 for value in np.ravel(getattr(self, name)).tolist():
                     validation.number(name, value, above=above)
+        if isinstance(self.ids, str) or {*self.ids} - {*self.train.named_inputs}:
+            inputs = list(self.train.named_inputs)
+            raise JariloValueError(f"ids must list some of the inputs {inputs}, not {self.ids!r}")
         for name, split in self.splits.items():
             if (split.targets is None) != (self.train.targets is None):
                 raise JariloValueError(f"of the train and {name} splits, only one has targets")
-            for part in ("inputs", "targets"):
-                ours, theirs = (_sample_shape(getattr(s, part)) for s in (self.train, split))
-                if ours != theirs:
-                    raise JariloValueError(
-                        f"a sample's {part} have shape {theirs} in the {name} split, "
-                        f"but {ours} in the train split"
-                    )
+            if split.weights is not None and not split.weights.any():
+                raise JariloValueError(f"all the {name} samples have a weight of zero")
+            _check_alike(name, "inputs", self.train.named_inputs, split.named_inputs)
+            _check_alike(name, "targets", self.train.named_targets, split.named_targets)
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -183,12 +245,14 @@ class Dataset:
     def outputs(self) -> int:
         """How many outputs a net needs: one for each class, or for each target value."""
         classes = self.classes
-        return math.prod(self.train.goals.shape[1:]) if classes is None else len(classes)
+        return (
+            math.prod(self.train.effective_targets.shape[1:]) if classes is None else len(classes)
+        )
 
     def split(self, *, validation: float = 0.0, test: float = 0.0, seed: int = 0) -> "Dataset":
         """Hold these shares of the training samples out, of each class alike, with their copies."""
         how = {"validation": validation, "test": test, "seed": seed}
-        copies = find_copies(self.train.inputs) if validation or test else None
+        copies = find_copies(*self.train.named_inputs.values()) if validation or test else None
         former = None if copies is None and not self.former else partial(self.split_formerly, how)
         return replace(self._split(how, copies), former=former)
 
@@ -214,7 +278,9 @@ class Dataset:
 
     def without_targets(self) -> "Dataset":
         """The same inputs for an autoencoder."""
-        bare: dict[str, Any] = {name: Split(split.inputs) for name, split in self.splits.items()}
+        bare: dict[str, Any] = {
+            name: split.changed(lambda x, _: (x, {})) for name, split in self.splits.items()
+        }
         return replace(self, **bare, former=self.former and partial(_without_targets, self.former))
 
 
@@ -222,18 +288,18 @@ def _without_targets(make: Callable[[], Dataset]) -> Dataset:
     return make().without_targets()
 
 
-def distinct(labels: NDArray[Any]) -> NDArray[Any]:
+def distinct(labels: Samples) -> NDArray[Any]:
     # By blocks, since sorting a copy of many long names takes much memory.
     found = np.unique(np.concatenate([np.unique(block) for _, block in in_blocks(labels)]))
     return np.array(in_order(found.tolist())) if found.dtype.kind == "U" else found
 
 
 def full_scale_of(train: Split) -> float:
-    """255 if the goals are 8-bit pictures, and otherwise 1."""
-    goals = train.goals
+    """255 if the targets are 8-bit pictures, and otherwise 1."""
+    targets = train.effective_targets
     # Bytes that are only 0 or 1 are a mask, and a row of them may be several counts.
-    may_be_pictures = goals.dtype == np.uint8 and (goals.ndim > 2 or train.targets is None)
-    return 255 if may_be_pictures and any(x.max() > 1 for _, x in in_blocks(goals)) else 1
+    may_be_pictures = targets.dtype == np.uint8 and (targets.ndim > 2 or train.targets is None)
+    return 255 if may_be_pictures and any(x.max() > 1 for _, x in in_blocks(targets)) else 1
 
 
 def _strata(targets: Samples | None, copies: NDArray[Any] | None) -> NDArray[Any] | None:
@@ -252,6 +318,18 @@ def _are_names(names: object) -> bool:
     return isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
 
 
-def _sample_shape(samples: Samples | None) -> tuple[int, ...]:
-    """A column of single values is as good as a flat list of them."""
-    return () if samples is None or samples.shape[1:] == (1,) else samples.shape[1:]
+def _check_alike(split: str, role: str, train: Columns, other: Columns) -> None:
+    if train.keys() != other.keys():
+        raise JariloValueError(
+            f"the {split} split has the {role} {list(other)}, but the train split {list(train)}"
+        )
+    for name in train:
+        # A column of single values is as good as a flat list of them.
+        ours, theirs = (
+            () if x[name].shape[1:] == (1,) else x[name].shape[1:] for x in (train, other)
+        )
+        if ours != theirs:
+            raise JariloValueError(
+                f"a sample's {role}{f' {name!r}' * (len(train) > 1)} have shape {theirs} in the "
+                f"{split} split, but {ours} in the train split"
+            )

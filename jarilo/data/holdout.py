@@ -25,11 +25,15 @@ def hashes(samples: Samples) -> NDArray[np.int64]:
     return found
 
 
-def find_copies(samples: Samples) -> NDArray[Any] | None:
+def find_copies(samples: Samples, *more: Samples) -> NDArray[Any] | None:
     """For each sample, the first one that equals it. None if none is a copy of another."""
-    _, firsts, groups, sizes = np.unique(hashes(samples), True, True, True)
-    is_small_table = samples.ndim <= 2 and len(firsts) <= _FEW_ROWS
-    if sizes.max() == 1 or (is_small_table and _recur_by_chance(samples[firsts], sizes)):
+    columns = samples, *more
+    keys = hashes(np.column_stack([*map(hashes, columns)])) if more else hashes(samples)
+    _, firsts, groups, sizes = np.unique(keys, True, True, True)
+    if sizes.max() == 1:
+        return None
+    is_small_table = len(firsts) <= _FEW_ROWS and all(x.ndim <= 2 for x in columns)
+    if is_small_table and _recur_by_chance(np.column_stack([x[firsts] for x in columns]), sizes):
         return None
     return firsts[groups]
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from jarilo.data import pixel_scale
 from jarilo.data.arrays import holds_arrays, read_array
-from jarilo.data.dataset import as_samples
-from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data.dataset import INPUT, as_samples
 from jarilo.data.files import as_path, first_bytes
 from jarilo.data.folders import find_pictures
 from jarilo.data.lazy import Samples
 from jarilo.data.pictures import as_pixels, is_named_as_picture, look_at
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import AS_THEY_ARE
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike
 
@@ -30,7 +31,7 @@ class NamedSamples(NamedTuple):
 
 
 def read_samples(
-    path: PathLike, encoding: Encoding | None, input_shape: tuple[int, ...]
+    path: PathLike, encoding: Preprocessing | None, input_shape: tuple[int, ...]
 ) -> NamedSamples:
     """The samples in a table, a file of arrays, an image or a folder, as `predict` takes them.
 
@@ -56,7 +57,7 @@ def read_samples(
 
 
 def _pictures(
-    folder: Path, paths: list[Path], encoding: Encoding | None, input_shape: tuple[int, ...]
+    folder: Path, paths: list[Path], encoding: Preprocessing | None, input_shape: tuple[int, ...]
 ) -> NamedSamples:
     shape = (*input_shape, 1) if len(input_shape) == 2 else tuple(input_shape)
     if len(shape) != 3 or shape[2] not in (1, 3):
@@ -64,7 +65,7 @@ def _pictures(
             f"{paths[0]} cannot be read as an image for this model, whose samples have shape "
             f"{tuple(input_shape)}: give it a table, or an NPY, NPZ or IDX file"
         )
-    encoding = encoding or Encoding(Normalizer.dividing(1))
+    encoding = encoding or Preprocessing({INPUT: AS_THEY_ARE}, {})
     pixels = as_pixels(paths, shape, crop=encoding.crop, levels=encoding.levels)
     names = [path.relative_to(folder).as_posix() for path in paths]
     return NamedSamples(

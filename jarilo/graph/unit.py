@@ -285,6 +285,7 @@ class Repeater(Unit):
 
 
 def arrays_in(value: object) -> list[Array]:
-    """The Arrays in an attribute that may hold one, a list of them, or something else."""
+    """The Arrays in an attribute that may hold one, a list or dict of them, or something else."""
+    value = list(value.values()) if isinstance(value, dict) else value
     items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if isinstance(item, Array)]

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from jarilo.data import Dataset
-from jarilo.data.encoding import Encoding
 from jarilo.data.names import counted, listed
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.schema import Schema
 from jarilo.data.tables import is_frame
 from jarilo.errors import JariloValueError
 
 
-def schema_for(inputs: Any, targets: Any, encoding: Encoding | None, width: int) -> Schema | None:
+def schema_for(
+    inputs: Any, targets: Any, encoding: Preprocessing | None, width: int
+) -> Schema | None:
     """That of the model, or for its first fit the one that a frame shows."""
     if encoding is not None or not is_frame(inputs):
         return encoding.schema if encoding else None
@@ -40,7 +42,7 @@ def as_inputs(inputs: Any, schema: Schema | None) -> Any:
     return read_inputs(inputs, schema, len(schema.input_names))
 
 
-def after_learning(encoding: Encoding, data: Dataset) -> Encoding:
+def after_learning(encoding: Preprocessing, data: Dataset) -> Preprocessing:
     """A column that was constant in the first fit counts once a later table varies it."""
     if encoding.schema is None or data.schema is None:
         return encoding
@@ -51,7 +53,7 @@ def after_learning(encoding: Encoding, data: Dataset) -> Encoding:
     return replace(encoding, schema=replace(encoding.schema, columns=tuple(columns)))
 
 
-def left_out(encoding: Encoding | None) -> str:
+def left_out(encoding: Preprocessing | None) -> str:
     """For the end of a model's summary."""
     if encoding is None or (schema := encoding.schema) is None:
         return ""

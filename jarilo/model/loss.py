@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.ops.activations import ACTIVATIONS
@@ -55,11 +55,13 @@ class Loss:
         evaluator.link_attrs(loader, goal, "valid_rows", "global_rows")
         return evaluator.link_from(last).link_attrs(last, "output")
 
-    def predictions(self, outputs: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
+    def predictions(self, outputs: NDArray[Any], encoding: Preprocessing) -> NDArray[Any]:
         """A probability for each class or each binary target, or values in the targets' units."""
         sigmoid = ACTIVATIONS["sigmoid"].apply
-        if encoding.targets is not None:
-            return sigmoid(outputs) if self.is_binary else encoding.targets.invert(outputs)
+        if encoding.target_normalizer is not None:
+            return (
+                sigmoid(outputs) if self.is_binary else encoding.target_normalizer.invert(outputs)
+            )
         logits = outputs.reshape(len(outputs), np.prod(outputs.shape[1:], dtype=int))
         if self.is_binary:
             return sigmoid(np.hstack([-logits, logits]))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.encoding import Encoding
 from jarilo.data.lazy import Samples
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.model.loss import Loss
 from jarilo.units import Layer
 
@@ -23,7 +23,7 @@ def rows_that_fit(layers: Sequence[Layer], most: int) -> int:
 
 
 def outputs_for(
-    samples: Samples, layers: Sequence[Layer], encoding: Encoding | None
+    samples: Samples, layers: Sequence[Layer], encoding: Preprocessing | None
 ) -> NDArray[Any]:
     """The last layer's outputs. The samples are read and normalized a batch at a time."""
     source, minibatch, output = layers[0].output, layers[0].minibatch, layers[-1].output
@@ -34,7 +34,7 @@ def outputs_for(
         for start in range(0, len(samples), rows):
             part = samples[start : start + rows]
             if encoding is not None:
-                part = encoding.inputs.apply(part, source.dtype)
+                part = encoding.input_normalizer.apply(part, source.dtype)
             padded[: len(part)] = part
             source.assign(padded)
             minibatch.valid_rows.assign(len(part))
@@ -44,7 +44,7 @@ def outputs_for(
     return results
 
 
-def output_names(last: Layer, encoding: Encoding | None, loss: Loss) -> list[str]:
+def output_names(last: Layer, encoding: Preprocessing | None, loss: Loss) -> list[str]:
     """A name for each value of a flattened prediction. Probabilities begin with "p_"."""
     count = math.prod(last.output.shape[1:])
     if encoding is not None:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from jarilo.data import Dataset
-from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data.dataset import INPUT, OUTPUT
+from jarilo.data.preprocessing import Preprocessing, stated_normalizer
+from jarilo.data.transforms import Normalizer
 from jarilo.errors import JariloValueError
 from jarilo.model import task
 from jarilo.units import BatchNorm, Layer
@@ -35,11 +37,15 @@ class Scaling:
 
     def first_encoding(
         self, data: Dataset, layers: Sequence[Layer], *, standardize: bool, binary: bool
-    ) -> Encoding:
+    ) -> Preprocessing:
         standard = task.choose_encoding(data, layers[-1], standardize=standardize, binary=binary)
         if not standardize:
             return standard
-        given, inputs, targets = self._given(layers), standard.inputs, standard.targets
+        given, inputs, targets = (
+            self._given(layers),
+            standard.input_normalizer,
+            standard.target_normalizer,
+        )
         if data.mean is None and _meet_inputs(given, layers):
             if (scale := np.abs([inputs.mean, inputs.deviation]).max()) > _USUAL_SCALE:
                 logger.warning(
@@ -54,22 +60,22 @@ class Scaling:
                 targets = Normalizer.dividing(data.full_scale)
             elif data.mean is None or data.train.targets is not None:
                 targets = _AS_THEY_ARE  # Otherwise, an autoencoder restores what it sees.
-        return replace(standard, inputs=inputs, targets=targets)
+        return _with(standard, inputs, targets)
 
     def after_loading(
-        self, encoding: Encoding | None, loaded: set[Layer], layers: Sequence[Layer]
-    ) -> Encoding | None:
+        self, encoding: Preprocessing | None, loaded: set[Layer], layers: Sequence[Layer]
+    ) -> Preprocessing | None:
         """What an earlier fit has measured was for the weights that the `loaded` layers had."""
         self._loaded |= loaded
         if encoding is None or self._insists or self.is_stated:
             return encoding
         if _meet_inputs(loaded, layers):
-            encoding = replace(encoding, inputs=_AS_THEY_ARE, white=None)
-        if encoding.targets is not None and _meet_outputs(loaded, layers):
-            encoding = replace(encoding, targets=_AS_THEY_ARE)
+            encoding = replace(encoding, inputs={INPUT: _AS_THEY_ARE}, white=None)
+        if encoding.target_normalizer is not None and _meet_outputs(loaded, layers):
+            encoding = replace(encoding, targets={OUTPUT: _AS_THEY_ARE})
         return encoding
 
-    def state(self, encoding: Encoding | None, layers: Sequence[Layer]) -> dict[str, Any]:
+    def state(self, encoding: Preprocessing | None, layers: Sequence[Layer]) -> dict[str, Any]:
         if encoding is not None:
             return {"stated": self.is_stated}
         given = self._given(layers)
@@ -93,24 +99,35 @@ class Scaling:
         return {*self._loaded, *assigned, *measured}
 
 
-def restated(encoding: Encoding | None, data: Dataset) -> Encoding | None:
+def restated(encoding: Preprocessing | None, data: Dataset) -> Preprocessing | None:
     """An earlier fit's encoding, with the normalization that `data` state, if they do."""
-    if encoding is None or (stated := Normalizer.given_with(data)) is None:
+    if encoding is None or (stated := stated_normalizer(data)) is None:
         return encoding
-    former, targets = encoding.inputs, encoding.targets
+    former, targets = encoding.input_normalizer, encoding.target_normalizer
     if _same(former, stated):
         return encoding
     is_autoencoder = data.train.targets is None and not _same(former, _AS_THEY_ARE)
     if is_autoencoder and targets is not None and _same(targets, former):
         targets = stated
-    return replace(encoding, inputs=stated, targets=targets)
+    return _with(encoding, stated, targets)
 
 
-def check_resumable(saved: Encoding | None, present: Encoding | None) -> None:
-    if saved is not None and present is not None and not _same(saved.inputs, present.inputs):
+def _with(encoding: Preprocessing, inputs: Normalizer, targets: Normalizer | None) -> Preprocessing:
+    both = {**encoding.inputs, next(iter(encoding.inputs)): inputs}
+    return replace(
+        encoding, inputs=both, targets={OUTPUT: targets} if targets else encoding.targets
+    )
+
+
+def check_resumable(saved: Preprocessing | None, present: Preprocessing | None) -> None:
+    if (
+        saved is not None
+        and present is not None
+        and not _same(saved.input_normalizer, present.input_normalizer)
+    ):
         raise JariloValueError(
-            f"the saved run normalizes by {_in_words(saved.inputs)}, and this one by "
-            f"{_in_words(present.inputs)}: leave normalized() out, or start another run"
+            f"the saved run normalizes by {_in_words(saved.input_normalizer)}, and this one by "
+            f"{_in_words(present.input_normalizer)}: leave normalized() out, or start another run"
         )
 
 

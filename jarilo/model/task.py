@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo.data import Dataset, Split
-from jarilo.data.dataset import distinct, full_scale_of
-from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data.dataset import INPUT, OUTPUT, distinct, full_scale_of
 from jarilo.data.lazy import Samples, in_blocks
+from jarilo.data.preprocessing import Preprocessing, stated_normalizer
 from jarilo.data.schema import Schema
+from jarilo.data.transforms import Labels, Normalizer
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.model import frames
@@ -31,7 +32,7 @@ def as_dataset(
     own: Dataset | None = None,
     *,
     seed: int = 0,
-    encoding: Encoding | None = None,
+    encoding: Preprocessing | None = None,
     width: int = 0,
 ) -> Dataset | None:
     """The data that were given to `fit`, or else the workflow's `own`.
@@ -104,36 +105,40 @@ def conform(data: Dataset, input_shape: Shape, last: Layer, *, binary: bool = Fa
             raise JariloTypeError(f"text labels need {last.label} to have an output for each class")
         else:
             targets = _as_outputs(f"{last.label} must match the {name} targets", targets, last)
-        splits[name] = Split(inputs, targets)
+        splits[name] = Split(inputs, targets, split.weights)
         if binary and not labelled:
-            _check_shares(name, splits[name].goals, data.full_scale)
+            _check_shares(name, splits[name].effective_targets, data.full_scale)
     return replace(data, **splits)
 
 
 def choose_encoding(
     data: Dataset, last: Layer, *, standardize: bool, binary: bool = False
-) -> Encoding:
+) -> Preprocessing:
     """The encoding for data that `conform` has shaped, from the training split alone."""
-    train, inputs = data.train, Normalizer.given_with(data)
+    train, inputs = data.train, stated_normalizer(data)
     if inputs is None:
         inputs = Normalizer.standardizing(train.inputs) if standardize else Normalizer.dividing(1)
     if train.targets is not None and is_classification(train, last, binary):
         classes = _classes(np.asarray(train.targets), last, binary)
-        return Encoding(inputs, classes=classes).read_as(data)
+        return Preprocessing.reading(data, {INPUT: inputs}, {OUTPUT: Labels(classes)})
     if binary:
         targets = Normalizer.dividing(data.full_scale)
     elif not standardize:
         targets = inputs if data.mean is None else Normalizer.dividing(1)
     elif last.activation != "linear":
         # Standardized targets would lie outside of what such an output can reach.
-        peak = max(np.abs(block, dtype=np.float64).max() for _, block in in_blocks(train.goals))
+        peak = max(
+            np.abs(block, dtype=np.float64).max() for _, block in in_blocks(train.effective_targets)
+        )
         targets = Normalizer.dividing(max(data.full_scale, peak))
     else:
         targets = inputs if train.targets is None else Normalizer.standardizing(train.targets)
-    return Encoding(inputs, targets).read_as(data)
+    return Preprocessing.reading(data, {INPUT: inputs}, {OUTPUT: targets})
 
 
-def check_encoding(encoding: Encoding, train: Split, last: Layer, *, binary: bool = False) -> None:
+def check_encoding(
+    encoding: Preprocessing, train: Split, last: Layer, *, binary: bool = False
+) -> None:
     """A later `fit` keeps the first one's encoding, so it must be the same kind of task."""
     labelled = is_classification(train, last, binary)
     if labelled != (encoding.classes is not None):
@@ -142,7 +147,7 @@ def check_encoding(encoding: Encoding, train: Split, last: Layer, *, binary: boo
     check_outputs(encoding, last, binary=binary)
 
 
-def check_outputs(encoding: Encoding, last: Layer, *, binary: bool = False) -> None:
+def check_outputs(encoding: Preprocessing, last: Layer, *, binary: bool = False) -> None:
     """Layers may have been added since the encoding was chosen."""
     if encoding.classes is not None and len(encoding.classes) != _outputs(last) + binary:
         raise JariloValueError(
@@ -150,15 +155,18 @@ def check_outputs(encoding: Encoding, last: Layer, *, binary: bool = False) -> N
             f"but {last.label} has {_outputs(last)} outputs"
         )
     channels = last.output.shape[-1]
-    if encoding.targets is not None and encoding.targets.mean.size not in (1, channels):
+    if encoding.target_normalizer is not None and encoding.target_normalizer.mean.size not in (
+        1,
+        channels,
+    ):
         raise JariloValueError(
-            f"the model has learnt {encoding.targets.mean.size} targets, "
+            f"the model has learnt {encoding.target_normalizer.mean.size} targets, "
             f"but {last.label} has {channels}"
         )
 
 
-def _check_shares(split: str, goals: Samples, full_scale: float) -> None:
-    for _, block in in_blocks(goals):
+def _check_shares(split: str, targets: Samples, full_scale: float) -> None:
+    for _, block in in_blocks(targets):
         if (outside := block[(block < 0) | (block > full_scale)]).size:
             raise JariloValueError(
                 f"binary cross-entropy needs targets from 0 to {full_scale:g}, "
@@ -166,13 +174,13 @@ def _check_shares(split: str, goals: Samples, full_scale: float) -> None:
             )
 
 
-def _as_outputs(demand: str, goals: Samples, last: Layer) -> Samples:
-    """`goals` in the shape of the net's output. If they do not fit, the net may be at fault."""
+def _as_outputs(demand: str, targets: Samples, last: Layer) -> Samples:
+    """`targets` in the shape of the net's output. If they do not fit, the net may be at fault."""
     made = last.output.shape[1:]
     try:
-        return shaped("they", goals, made)
+        return shaped("they", targets, made)
     except JariloValueError:
-        fault = f"{demand}, which have shape {goals.shape[1:]} each, but it makes {made}"
+        fault = f"{demand}, which have shape {targets.shape[1:]} each, but it makes {made}"
         if len(made) == 3 and last.root.units_of(Deconv):
             fault += ": a Deconv makes the smallest image that fits, unless it has an "
             fault += "output_sample_shape"

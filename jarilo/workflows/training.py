@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jarilo.cluster import signals
 from jarilo.data import Dataset
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Array, KernelDevice, open_device
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
@@ -186,7 +186,7 @@ class TrainingWorkflow(TrainingGraph):
         steps = saved.get("earlier_steps", unknown)
         self._earlier_steps = integer("the saved earlier_steps", steps, least=0)
         encoding = unnest("encoding", saved)
-        self.encoding = Encoding.from_state(encoding) if encoding else None
+        self.encoding = Preprocessing.from_state(encoding) if encoding else None
 
     def _learnt(self) -> dict[str, Array]:
         return weights.learnt(self.units_of(Layer))

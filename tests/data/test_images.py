@@ -6,8 +6,8 @@ from PIL import Image
 
 from jarilo import JariloError
 from jarilo.data import images, read_images, read_samples
-from jarilo.data.encoding import Encoding
 from jarilo.data.lazy import LazySamples
+from jarilo.data.preprocessing import Preprocessing
 
 GREY = (np.arange(24, dtype=np.uint8) * 10).reshape(4, 6)
 PICTURE = Image.fromarray(GREY)
@@ -59,7 +59,7 @@ def test_photographs_are_turned_upright(tmp_path, suffix):
 def test_a_model_crops_new_images_as_its_training_images_were(tmp_path):
     path = put(tmp_path, "a/1.png", "b/1.png")
     data = read_images(tmp_path, size=4, crop=True)
-    encoding = Encoding.from_state(Encoding.of(data).state())
+    encoding = Preprocessing.from_state(Preprocessing.of(data).state())
     for inputs in (
         data.train.inputs,
         *(read_samples(x, encoding, (4, 4, 1)).inputs for x in (path, tmp_path)),

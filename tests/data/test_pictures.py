@@ -12,7 +12,7 @@ from PIL import Image, ImageFile
 import jarilo
 from jarilo import JariloError, StandardWorkflow
 from jarilo.data import read_images, read_samples
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.units import All2All
 from tests.data.picture_files import BGR, SRGB, planar_tiff, png_16, tiff, write_misread
 from tests.data.test_images import GREY, PICTURE, pixels, put
@@ -139,7 +139,7 @@ def test_the_range_serves_for_floats_too_and_leaves_other_images_alone(tmp_path)
     data = read_images(write(tmp_path / "set", a=png_16(30000 + STEPS), b=png_16(30062 + STEPS)))
     files = tiff(np.float32(30000) + STEPS), tiff(STEPS * np.float32(3 / 255))
     for contents in (*files, tiff(3 * STEPS.astype(np.uint8))):
-        new = read_samples(alone(tmp_path, contents), Encoding.of(data), (4, 6, 1)).inputs
+        new = read_samples(alone(tmp_path, contents), Preprocessing.of(data), (4, 6, 1)).inputs
         np.testing.assert_array_equal(new[0][..., 0], 3 * STEPS)
 
 

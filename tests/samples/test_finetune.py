@@ -99,8 +99,10 @@ def test_it_trains_the_last_stage_and_a_new_head_and_exports(file, folder):
     after = weights.copy(weights.learnt(workflow.layers))
     changed = {name for name in after if not np.array_equal(after[name], before.get(name))}
     assert changed == {name for name in after if name.startswith(("layer4.", "fc."))}
-    np.testing.assert_allclose(workflow.encoding.inputs.mean / 255, [0.485, 0.456, 0.406])
-    np.testing.assert_allclose(workflow.encoding.inputs.deviation / 255, [0.229, 0.224, 0.225])
+    np.testing.assert_allclose(workflow.encoding.input_normalizer.mean / 255, [0.485, 0.456, 0.406])
+    np.testing.assert_allclose(
+        workflow.encoding.input_normalizer.deviation / 255, [0.229, 0.224, 0.225]
+    )
 
     workflow.export(folder / "model.onnx")
     assert metadata_of(folder / "model.onnx")["crop"] is True

@@ -3,7 +3,8 @@ import pytest
 
 from jarilo import JariloError, Workflow, open_device
 from jarilo.data import Dataset, Split
-from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import Normalizer
 from jarilo.errors import DivergenceError
 from jarilo.storage import read_snapshot
 from jarilo.units import Decision, EvaluatorMSE, FullBatchLoader, Snapshotter
@@ -20,7 +21,7 @@ class Scripted:
             self.workflow,
             data=Dataset(ZEROS, validation, ZEROS),
             minibatch_size=2,
-            encoding=Encoding(plain, plain),
+            encoding=Preprocessing({"input": plain}, {"output": plain}),
         )
         self.evaluator = EvaluatorMSE(self.workflow).link_attrs(
             self.loader, ("output", "minibatch_data"), ("target", "minibatch_targets"), "valid_rows"

@@ -7,8 +7,9 @@ import pytest
 
 from jarilo import JariloError, open_device
 from jarilo.data import Dataset, Split
-from jarilo.data.encoding import Encoding, Normalizer
 from jarilo.data.lazy import LazySamples
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import AS_THEY_ARE, Labels
 from jarilo.units import FullBatchLoader
 
 VALUES = np.arange(26.0)[:, None] * [1, -2]
@@ -152,7 +153,10 @@ def test_the_position_is_restored_and_rests_outside_of_training(device):
 
 
 def test_every_flip_and_shift_occurs_in_training_and_none_elsewhere(device):
-    data, raw = pictures(300), Encoding(Normalizer.dividing(1), classes=np.arange(3))
+    data, raw = (
+        pictures(300),
+        Preprocessing({"input": AS_THEY_ARE}, {"output": Labels(np.arange(3))}),
+    )
     loader = started(
         data.augmented(flip=True, shift=1), device, minibatch_size=300, shuffle=False, encoding=raw
     )
@@ -171,7 +175,7 @@ def test_every_flip_and_shift_occurs_in_training_and_none_elsewhere(device):
 def test_masks_move_with_their_images():
     images = pictures().train.inputs
     data = Dataset(Split(images, images[..., :1])).augmented(flip=True, shift=2)
-    loader = started(data, encoding=Encoding(Normalizer.dividing(1), Normalizer.dividing(1)))
+    loader = started(data, encoding=Preprocessing({"input": AS_THEY_ARE}, {"output": AS_THEY_ARE}))
     loader.run()
     assert (served(loader) == 0).any()
     np.testing.assert_array_equal(loader.minibatch_targets.numpy(), served(loader)[..., :1])
@@ -246,7 +250,7 @@ def test_the_next_minibatches_are_read_ahead_and_their_faults_wait_their_turn():
         return VALUES[places]
 
     data = Dataset(Split(LazySamples(read, np.arange(26), (2,), float), LABELS), stream=True)
-    loader = started(data, shuffle=False, encoding=Encoding.of(DATA))
+    loader = started(data, shuffle=False, encoding=Preprocessing.of(DATA))
     loader.run()
     assert [asked.get(timeout=60) for _ in range(3)] == [0, 5, 10]
     loader.run()

@@ -77,7 +77,7 @@ def test_fit_holds_out_a_share_that_the_normalizer_does_not_see():
     history = (wf := dense()).fit(X, Y, validation=0.25)
     train = Dataset(Split(X, Y)).split(validation=0.25).train
     assert (len(train), "validation_accuracy" in history[-1]) == (30, True)
-    np.testing.assert_allclose(wf.encoding.inputs.mean, train.inputs.mean(0))
+    np.testing.assert_allclose(wf.encoding.input_normalizer.mean, train.inputs.mean(0))
 
 
 def test_a_given_normalization_is_saved():
@@ -88,7 +88,7 @@ def test_a_given_normalization_is_saved():
         data.normalized(mean=1, deviation=0)
     wf.fit(data.normalized(mean=(1, 2, 3), deviation=4))
     wf.save("model")
-    inputs = jarilo.load("model").encoding.inputs
+    inputs = jarilo.load("model").encoding.input_normalizer
     assert (inputs.mean.tolist(), inputs.deviation.tolist()) == ([1, 2, 3], [4, 4, 4])
 
 

@@ -68,7 +68,7 @@ def test_drawn_weights_are_standardized_for_whatever_has_drawn_them(tmp_path, dt
         predicted.fit(X, Y, seed=4, patience=1)
     for workflow in (reloaded(predicted, tmp_path), predicted):
         workflow.fit(X, Y, steps=1, dtype=dtype, **QUIET)
-        assert_close(workflow.encoding.inputs.mean, X.mean(0))
+        assert_close(workflow.encoding.input_normalizer.mean, X.mean(0))
 
 
 @pytest.mark.parametrize("new", ["All2All", "All2All#2"])
@@ -76,8 +76,10 @@ def test_the_side_with_new_weights_is_standardized(tmp_path, new):
     workflow = dense()
     workflow.load_pytorch(stored(dense_twin(), tmp_path), rename=NAMES, leave_out=new)
     workflow.fit(X, VALUES, steps=1)
-    assert_close(workflow.encoding.inputs.mean, X.mean(0) if new == "All2All" else 0)
-    assert_close(workflow.encoding.targets.mean, 0 if new == "All2All" else VALUES.mean(0))
+    assert_close(workflow.encoding.input_normalizer.mean, X.mean(0) if new == "All2All" else 0)
+    assert_close(
+        workflow.encoding.target_normalizer.mean, 0 if new == "All2All" else VALUES.mean(0)
+    )
 
 
 def test_given_weights_take_the_normalization_that_is_asked_for(tmp_path):
@@ -127,7 +129,7 @@ def test_an_autoencoder_restores_what_it_sees_after_another_normalization(make):
     workflow, data = make(), DATA.without_targets()
     workflow.fit(data, steps=1)
     workflow.fit(data.normalized(mean=5, deviation=2), steps=1)
-    for normalizer in (workflow.encoding.inputs, workflow.encoding.targets):
+    for normalizer in (workflow.encoding.input_normalizer, workflow.encoding.target_normalizer):
         assert (normalizer.mean.tolist(), normalizer.deviation.tolist()) == ([5], [2])
 
 

@@ -105,8 +105,8 @@ def test_an_autoencoder_restores_its_inputs(inputs, full_scale, activation):
 def test_only_the_training_set_is_measured_for_normalization():
     workflow = dense()
     workflow.fit(Dataset(Split(X, Y), Split(X + 100, Y), Split(X * 9, Y)))
-    np.testing.assert_allclose(workflow.encoding.inputs.mean, X.mean(0))
-    np.testing.assert_allclose(workflow.encoding.inputs.deviation, X.std(0))
+    np.testing.assert_allclose(workflow.encoding.input_normalizer.mean, X.mean(0))
+    np.testing.assert_allclose(workflow.encoding.input_normalizer.deviation, X.std(0))
 
 
 def test_one_sample_with_constant_features_trains():

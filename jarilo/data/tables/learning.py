@@ -14,7 +14,6 @@ import pyarrow as arrow
 from numpy.typing import NDArray
 
 from jarilo.data.dataset import SPLIT_NAMES, Dataset, Split
-from jarilo.data.encoding import is_constant
 from jarilo.data.files import as_path
 from jarilo.data.holdout import find_copies, hold_out
 from jarilo.data.lazy import subset
@@ -33,6 +32,7 @@ from jarilo.data.tables.numbers import (
 from jarilo.data.tables.sources import open_table
 from jarilo.data.tables.table import HEAD_ROWS, Table
 from jarilo.data.tables.times import holds_times, read_times
+from jarilo.data.transforms import is_constant
 from jarilo.errors import JariloError
 
 _MOST_CATEGORIES = 100

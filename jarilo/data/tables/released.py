@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 
 MOST_EXACT_CELLS = 1 << 22
 _BLOCK_CHARACTERS = 1 << 21
 
-resumed_model: ContextVar[Encoding | None] = ContextVar("resumed_model", default=None)
+resumed_model: ContextVar[Preprocessing | None] = ContextVar("resumed_model", default=None)
 
 
 @contextmanager
-def resuming(model: Encoding | None) -> Iterator[None]:
+def resuming(model: Preprocessing | None) -> Iterator[None]:
     """Within this block, the `model`'s table is read by its schema, and copies of rows part."""
     token = resumed_model.set(model)
     try:

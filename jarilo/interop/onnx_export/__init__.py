@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jarilo import overrides
-from jarilo.data.encoding import Encoding, Normalizer
 from jarilo.data.names import listed
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import Normalizer
 from jarilo.devices import Shape
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.interop.onnx_export.activations import activate
@@ -28,7 +29,7 @@ _MOST_BYTES = 2**31 - 2**24
 _FARTHEST_IN_FLOAT32 = 2**12
 
 
-def serialize(layers: Sequence[Layer], encoding: Encoding | None, loss: Loss) -> bytes:
+def serialize(layers: Sequence[Layer], encoding: Preprocessing | None, loss: Loss) -> bytes:
     """The contents of an ONNX file that computes what `predict` does."""
     start, last = layers[0], layers[-1]
     if foreign := [x for x in layers[1:] if type(x) not in EXPORTERS or overrides.patched(x)]:
@@ -49,13 +50,13 @@ def serialize(layers: Sequence[Layer], encoding: Encoding | None, loss: Loss) ->
         shape = shape if encoding.classes is None else encoding.classes.shape
         name = "probabilities" if encoding.classes is not None or loss.is_binary else name
     graph.finish(result, name)
-    output_type = _type_for(None if encoding is None else encoding.targets)
+    output_type = _type_for(None if encoding is None else encoding.target_normalizer)
     ends = {_INPUT: (input_type(encoding), start.output.shape[1:]), name: (output_type, shape)}
     return _as_bytes(graph, ends, _metadata(last, encoding, loss))
 
 
-def input_type(encoding: Encoding | None) -> str:
-    return _type_for(None if encoding is None else encoding.inputs)
+def input_type(encoding: Preprocessing | None) -> str:
+    return _type_for(None if encoding is None else encoding.input_normalizer)
 
 
 def _type_for(normalizer: Normalizer | None) -> str:
@@ -79,8 +80,8 @@ def _with_its_class(layer: Layer) -> str:
     return layer.label if layer.name == kind else f"{layer.label} ({kind})"
 
 
-def _normalized(graph: Graph, encoding: Encoding, shape: Shape) -> str:
-    x, mean, deviation = _INPUT, encoding.inputs.mean, encoding.inputs.deviation
+def _normalized(graph: Graph, encoding: Preprocessing, shape: Shape) -> str:
+    x, mean, deviation = _INPUT, encoding.input_normalizer.mean, encoding.input_normalizer.deviation
     is_wide = input_type(encoding) == "float64"
     if (schema := encoding.schema) is not None:
         fills = [
@@ -102,9 +103,9 @@ def _normalized(graph: Graph, encoding: Encoding, shape: Shape) -> str:
     return graph.add("Div", graph.add("Sub", x, mean - mean.astype(np.float32)), deviation)
 
 
-def _predictions(graph: Graph, outputs: str, encoding: Encoding, loss: Loss) -> str:
+def _predictions(graph: Graph, outputs: str, encoding: Preprocessing, loss: Loss) -> str:
     """As `Loss.predictions`."""
-    if (targets := encoding.targets) is not None:
+    if (targets := encoding.target_normalizer) is not None:
         if loss.is_binary:
             return graph.add("Sigmoid", outputs)
         if _type_for(targets) == "float64":
@@ -119,7 +120,7 @@ def _predictions(graph: Graph, outputs: str, encoding: Encoding, loss: Loss) -> 
     return graph.add("Softmax", logits, axis=1)
 
 
-def _metadata(last: Layer, encoding: Encoding | None, loss: Loss) -> dict[str, Any]:
+def _metadata(last: Layer, encoding: Preprocessing | None, loss: Loss) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     if encoding is not None and encoding.classes is not None:
         facts["classes"] = encoding.classes.tolist()

@@ -100,3 +100,21 @@ KERNEL void gather_moved(GLOBAL const STORED* samples, int is_streamed, GLOBAL c
         store(values, minibatch + line * width + column, count);
     }
 }
+
+// Ids and labels, as images of `height` x `width` x `channels` that move if there are `moves`. Spare
+// rows, and what comes in from outside, are `blank`.
+KERNEL void gather_integers(GLOBAL const int* samples, int is_streamed, GLOBAL const int* indices,
+                            GLOBAL int* minibatch, int rows, int height, int width, int channels,
+                            GLOBAL const int* moves, int blank) {
+    FOR_SHARE(pixel, rows * height * width, 1) {
+        const int row = pixel / (height * width);
+        const int y = pixel / width % height - (moves ? moves[3 * row + 1] : 0);
+        const int x = pixel % width - (moves ? moves[3 * row + 2] : 0);
+        const int is_inside = indices[row] >= 0 && y >= 0 && y < height && x >= 0 && x < width;
+        const i64 sample = is_streamed ? row : indices[row];
+        const i64 from = (sample * height + y) * width + (moves && moves[3 * row] ? width - 1 - x : x);
+        for (int channel = 0; channel < channels; channel++)
+            minibatch[pixel * channels + channel] =
+                is_inside ? samples[from * channels + channel] : blank;
+    }
+}

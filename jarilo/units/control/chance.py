@@ -47,7 +47,11 @@ def of_training(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
 
 
 def _of_labels(loader: FullBatchLoader, evaluator: CrossEntropy) -> Chance:
-    labels = loader.encoding.class_indices(loader.data.train.goals, "train")
+    labels = (
+        next(iter(loader.encoding.targets.values()))
+        .apply(loader.data.train.effective_targets, np.int32)
+        .ravel()
+    )
     classes = max(evaluator.output.size // evaluator.output.shape[0], 2)
     shares = np.bincount(labels, minlength=classes) / len(labels)
     smoothing = evaluator.label_smoothing
@@ -57,11 +61,11 @@ def _of_labels(loader: FullBatchLoader, evaluator: CrossEntropy) -> Chance:
 
 
 def _some_targets(loader: FullBatchLoader) -> NDArray[Any]:
-    goals, normalizer = loader.data.train.goals, loader.encoding.targets
+    targets, normalizer = loader.data.train.effective_targets, loader.encoding.target_normalizer
     assert normalizer is not None
-    count = min(max(_MOST_VALUES * len(goals) // goals.size, _LEAST_ROWS), len(goals))
-    rows = np.arange(count) * len(goals) // count
-    return normalizer.apply(np.asarray(goals[rows]), np.float64).reshape(count, -1)
+    count = min(max(_MOST_VALUES * len(targets) // targets.size, _LEAST_ROWS), len(targets))
+    rows = np.arange(count) * len(targets) // count
+    return normalizer.apply(np.asarray(targets[rows]), np.float64).reshape(count, -1)
 
 
 def _surprise(probabilities: NDArray[Any]) -> NDArray[Any]:

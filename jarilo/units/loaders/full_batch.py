@@ -9,22 +9,27 @@ from numpy.typing import DTypeLike, NDArray
 
 from jarilo import validation
 from jarilo.data import Dataset
-from jarilo.data.encoding import Encoding
 from jarilo.data.lazy import memory_budget
 from jarilo.data.prefetch import Prefetcher
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import Labels
 from jarilo.devices import Array, KernelDevice
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Bool, Workflow
 from jarilo.random import MAX_SEED, Purpose, Stream, philox
 from jarilo.storage import State
 from jarilo.units.loaders.cursor import Cursor, Share
-from jarilo.units.loaders.sample_table import SampleTable
+from jarilo.units.loaders.sample_table import SampleTable, tables_of
 
 _READ_AHEAD = 2  # minibatches
 
 
 class FullBatchLoader(AcceleratedUnit):
     """Serves one minibatch a run. An epoch is a shuffled training pass, then validation, then test.
+
+    A minibatch is the Arrays in `inputs` and `targets`, by name, and `minibatch_weights` if samples
+    have weights. Ids and labels are int32. `minibatch_data` is the first input, `minibatch_labels`
+    the first target that is a label, and `minibatch_targets` the first that is not.
 
     The Arrays always have the same number of rows. The last minibatch of a pass may use fewer,
     which `minibatch_size` tells the host and `valid_rows` the device; the spare rows hold zeros,
@@ -39,7 +44,10 @@ class FullBatchLoader(AcceleratedUnit):
     """
 
     view_group = "LOADER"
-    result_attrs = ("minibatch_data", "minibatch_targets", "minibatch_labels")
+    result_attrs = (
+        *("inputs", "targets", "minibatch_weights"),
+        *("minibatch_data", "minibatch_targets", "minibatch_labels"),
+    )
 
     def __init__(
         self,
@@ -47,7 +55,7 @@ class FullBatchLoader(AcceleratedUnit):
         *,
         data: Dataset,
         minibatch_size: int = 128,
-        encoding: Encoding | None = None,
+        encoding: Preprocessing | None = None,
         dtype: DTypeLike = np.float32,
         max_steps: int | None = None,
         shuffle: bool = True,
@@ -60,7 +68,7 @@ class FullBatchLoader(AcceleratedUnit):
         super().__init__(workflow, name=name)
         if not isinstance(data, Dataset):
             raise JariloTypeError(f"data must be a Dataset, not {type(data).__name__}")
-        self.data, self.encoding = data, encoding or Encoding.of(data)
+        self.data, self.encoding = data, encoding or Preprocessing.of(data)
         self.encoding.check_schema(data.schema)
         self.class_lengths = {name: len(split) for name, split in data.splits.items()}
         self.ranks = validation.integer("ranks", ranks)
@@ -75,12 +83,17 @@ class FullBatchLoader(AcceleratedUnit):
         self.shuffle = bool(shuffle)
         self.seed = validation.integer("seed", seed, least=0, most=MAX_SEED)
 
-        self.minibatch_data, self.minibatch_targets = Array(), Array()
-        self.minibatch_labels, self.minibatch_indices = Array(), Array()
+        self.inputs = {name: Array() for name in self.encoding.inputs}
+        self.targets = {name: Array() for name in self.encoding.targets}
+        labelled = [name for name, x in self.encoding.targets.items() if isinstance(x, Labels)]
+        # What turns a difference of targets into a share of the data's full scale.
+        self.target_scales = {name: Array() for name in self.targets if name not in labelled}
+        self.minibatch_labels = next((self.targets[x] for x in labelled), Array())
+        self.minibatch_targets = next((self.targets[x] for x in self.target_scales), Array())
+        self.target_units = next(iter(self.target_scales.values()), Array())
+        self.minibatch_weights, self.minibatch_indices = Array(), Array()
         self.valid_rows, self.global_rows = Array.zeros(1, np.int32), Array.zeros(1, np.int32)
         self.position = Array.zeros(2, np.int32)
-        # What turns a difference of targets into a share of the data's full scale.
-        self.target_units = Array()
         self.minibatch_class, self.minibatch_size, self.step = "train", 0, 0
         self.global_minibatch_size, self.first_row = 0, 0
         self.training, self.last_minibatch, self.epoch_ended = Bool(), Bool(), Bool()
@@ -93,6 +106,14 @@ class FullBatchLoader(AcceleratedUnit):
         self._cursor = Array.zeros(4, np.int32)
         self._passes_left: list[str] = []
         self._place = Cursor()
+
+    @property
+    def minibatch_data(self) -> Array:
+        return next(iter(self.inputs.values()))
+
+    @minibatch_data.setter
+    def minibatch_data(self, array: Array) -> None:
+        self.inputs[next(iter(self.inputs))] = array
 
     @property
     def steps_per_epoch(self) -> int:
@@ -108,36 +129,19 @@ class FullBatchLoader(AcceleratedUnit):
         return self.max_steps is not None and self.step >= self.max_steps
 
     def prepare(self) -> None:
-        rows, splits, encoding = self.max_minibatch_size, self.data.splits, self.encoding
+        rows = self.max_minibatch_size
         self.minibatch_indices.allocate(rows, np.int32)
-        inputs = SampleTable([x.inputs for x in splits.values()], encoding.inputs, self.dtype)
+        inputs, targets, weights = tables_of(self.data, self.encoding, self.dtype)
+        self._served = [(table, self.inputs[name]) for name, table in inputs.items()]
+        self._served += [(table, self.targets[name]) for name, table in targets.items()]
+        self._served += [(weights, self.minibatch_weights)] if weights else []
+        for table, minibatch in self._served:
+            minibatch.allocate((rows, *table.shape), table.dtype)
+        for name, scales in self.target_scales.items():
+            scales.assign(targets[name].scales(self.data.full_scale))
         self._moves = Array()
-        if self.data.flip or self.data.shift:
-            if len(inputs.shape) not in (2, 3):
-                raise JariloValueError(f"flips and shifts need images, not shape {inputs.shape}")
+        if any(table.moves for table in inputs.values()):
             self._moves.allocate((rows, 3), np.int32)
-        self._tables = [(inputs, self._moves, self.minibatch_data)]
-        self._labels = Array()
-        targets = {name: split.goals for name, split in splits.items()}
-        if encoding.targets is None:
-            labels = [encoding.class_indices(values, name) for name, values in targets.items()]
-            self._labels.assign(np.concatenate(labels))
-            self.minibatch_labels.allocate(rows, np.int32)
-        else:
-            table = inputs
-            if self.data.train.targets is not None or encoding.targets is not encoding.inputs:
-                table = SampleTable(list(targets.values()), encoding.targets, self.dtype)
-            # Targets that are images of the inputs' size, such as masks, move with them.
-            moves = self._moves if table.shape[:2] == inputs.shape[:2] else Array()
-            self._tables.append((table, moves, self.minibatch_targets))
-            units = encoding.targets.deviation / self.data.full_scale
-            if (largest := np.max(units)) > np.finfo(self.dtype).max:
-                raise JariloValueError(
-                    f"the targets vary by {largest:g}, too much for {self.dtype}: train in float64"
-                )
-            self.target_units.assign(table.per_value(units))
-        for table, _, minibatch in self._tables:
-            minibatch.allocate((rows, *table.shape), self.dtype)
         self._store()
 
     def run(self) -> None:
@@ -174,27 +178,29 @@ class FullBatchLoader(AcceleratedUnit):
         self.global_rows.assign(share.step_size)
         self.position.assign([step, share.first_row])
         self.minibatch_indices.assign(np.pad(chosen, (0, spare), constant_values=-1))
-        if self._labels:
-            labels = self._labels.mem[chosen]
-            self.minibatch_labels.assign(np.pad(labels, (0, spare), constant_values=-1))
         if self._moves:
             rows, shift = share.first_row + np.arange(self.max_minibatch_size), self.data.shift
             words = philox(self.seed, rows, 0, step, Purpose.AUGMENTATION).astype(np.int64)
             flips, shifts = words[:, 0] & self.data.flip, words[:, 1:3] % (2 * shift + 1) - shift
             self._moves.assign(place.training * np.column_stack([flips, shifts]))
-        for table, moves, minibatch in self._tables:
-            table.gather(chosen, moves, minibatch)
+        for table, minibatch in self._served:
+            table.gather(chosen, self._moves, minibatch)
 
     def kernel_init(self) -> None:
         indices = self.minibatch_indices
-        for table, moves, minibatch in self._tables:
-            self.sources_ = {"loader": {"STORED": table.stored_type}}
-            program = self.build_program(dtype=self.dtype)
-            self.launches.append(table.plan_gather(program, indices, moves, minibatch))
+        labels: tuple[Array | None, Array | None] = None, None
+        for table, minibatch in self._served:
+            if minibatch is self.minibatch_labels and not table.shape and not table.is_streamed:
+                labels = table.stored, minibatch  # `advance` serves them, which saves a launch.
+                continue
+            if table.stored_type or not self.launches:
+                self.sources_ = {"loader": {"STORED": table.stored_type or "real"}}
+                program = self.build_program(dtype=self.dtype)
+            self.launches.append(table.plan_gather(program, indices, self._moves, minibatch))
         advance = program.plan(
             "advance",
-            *(self._cursor, self._order, self._labels or None),
-            *(indices, self.minibatch_labels or None, self.valid_rows, self.global_rows),
+            *(self._cursor, self._order, labels[0]),
+            *(indices, labels[1], self.valid_rows, self.global_rows),
             *(self.position, self._moves or None),
             *(self.max_minibatch_size, self.batch_size, self.rank, self.ranks),
             *(self.seed, int(Purpose.AUGMENTATION), int(self.data.flip), self.data.shift),
@@ -216,30 +222,36 @@ class FullBatchLoader(AcceleratedUnit):
         self.position.assign([self.step, 0])
 
     def _store(self) -> None:
-        self._sources = list(dict.fromkeys(table for table, _, _ in self._tables))
+        tables = list(dict.fromkeys(table for table, _ in self._served))
         budget = memory_budget() // self.ranks  # They may all be on one machine.
         if isinstance(self.device, KernelDevice):
             budget = min(budget, self.device.traits.max_allocation)
-        is_large = sum(table.nbytes for table in self._sources) > budget
+        is_large = sum(table.nbytes for table in tables) > budget
         self.is_streamed = is_large if self.data.stream is None else self.data.stream
         self._prefetcher.clear()
-        for table in self._sources:
-            if self.is_streamed:
+        # Single labels and weights are few.
+        self._streamed = [table for table in tables if self.is_streamed and table.shape]
+        for table in tables:
+            if table in self._streamed:
                 table.stream(self.max_minibatch_size)
             else:
                 table.store_all(self.device)
 
     def _upload(self, place: Cursor) -> None:
         """Put the samples at `place` on the device, and have the following ones read meanwhile."""
-        ahead = place
+        ahead, name = place, self.minibatch_class
         for _ in range(1 + _READ_AHEAD):
             if ahead.samples_left:
                 share = self._share(ahead)
-                chosen = self._host_order[share.samples].copy()
-                self._prefetcher.expect(ahead, partial(_read, self._sources, chosen))
+                rows = self._host_order[share.samples] - self._start_of(name)
+                self._prefetcher.expect(ahead, partial(_read, self._streamed, name, rows))
                 ahead = share.following
-        for table, values in zip(self._sources, self._prefetcher.take(place), strict=True):
+        for table, values in zip(self._streamed, self._prefetcher.take(place), strict=True):
             table.stored.assign(values)
+
+    def _start_of(self, split: str) -> int:
+        """The samples of all splits are numbered through."""
+        return sum(list(self.class_lengths.values())[: list(self.class_lengths).index(split)])
 
     def _share(self, place: Cursor) -> Share:
         rows = self.max_minibatch_size
@@ -252,11 +264,10 @@ class FullBatchLoader(AcceleratedUnit):
     def _start_pass(self) -> None:
         if self.exhausted and not self._passes_left:
             raise JariloValueError(f"{self.label} has served all its {self.max_steps} steps")
-        names, lengths = list(self.class_lengths), list(self.class_lengths.values())
-        self._passes_left = self._passes_left or names.copy()
+        self._passes_left = self._passes_left or list(self.class_lengths)
         self.minibatch_class = self._passes_left.pop(0)
-        place = names.index(self.minibatch_class)
-        start, end = sum(lengths[:place]), sum(lengths[: place + 1])
+        start = self._start_of(self.minibatch_class)
+        end = start + self.class_lengths[self.minibatch_class]
         if self.minibatch_class == "train":
             epoch, done = divmod(self.step, self.steps_per_epoch)
             if self.shuffle:
@@ -271,5 +282,5 @@ class FullBatchLoader(AcceleratedUnit):
         self._prefetcher.clear()
 
 
-def _read(tables: list[SampleTable], chosen: NDArray[Any]) -> list[NDArray[Any]]:
-    return [table.read(chosen) for table in tables]
+def _read(tables: list[SampleTable], split: str, rows: NDArray[Any]) -> list[NDArray[Any]]:
+    return [table.read(split, rows) for table in tables]

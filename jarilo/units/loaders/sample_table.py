@@ -1,47 +1,75 @@
-"""SampleTable: the loader's inputs or targets, and how a minibatch is taken from them."""
+"""SampleTable: one column of a data set on the device, and how a minibatch is taken from it."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.encoding import Normalizer
+from jarilo.data import Dataset
 from jarilo.data.lazy import Samples, in_blocks
-from jarilo.devices import Array, Device, Launch, Program
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import AS_THEY_ARE, Ids, Labels, Normalizer, Transform
+from jarilo.devices import Array, Device, Launch, Program, Shape
+from jarilo.errors import JariloValueError
 
 
 class SampleTable:
-    """The samples of all splits, one after another. A served value is (stored - mean) * scale.
+    """A column of all splits, one after another. A served value is (stored - mean) * scale.
 
-    Bytes stay bytes. Anything else is normalized on the host, where float64 keeps its digits.
-    `stored` holds them all, or only the present minibatch if the table `is_streamed`.
+    Bytes stay bytes. Anything else is transformed on the host, where float64 keeps its digits.
+    `stored` holds all samples, or only the present minibatch if the table `is_streamed`.
+    Flips and shifts apply if it `moves`.
     """
 
-    def __init__(self, parts: list[Samples], normalizer: Normalizer, dtype: np.dtype[Any]) -> None:
-        self.shape, self.dtype = parts[0].shape[1:] or (1,), dtype
-        self.stored, self.is_streamed = Array(), False
-        self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
-        self._are_bytes = all(part.dtype == np.uint8 for part in parts)
-        self._stored_dtype = np.dtype(np.uint8) if self._are_bytes else dtype
-        self._normalizer = normalizer
-        on_device = normalizer if self._are_bytes else Normalizer.dividing(1)
-        self.mean = Array(self.per_value(on_device.mean))
-        self.scale = Array(self.per_value(1 / on_device.deviation))
+    def __init__(
+        self, parts: dict[str, Samples], transform: Transform, dtype: np.dtype[Any], shape: Shape
+    ) -> None:
+        self._parts, self._transform, self.shape = parts, transform, shape
+        self.stored, self.is_streamed, self.moves = Array(), False, False
+        self.are_labels = isinstance(transform, Labels)
+        self._are_integers = self.are_labels or isinstance(transform, Ids)
+        self.dtype: np.dtype[Any] = np.dtype(np.int32) if self._are_integers else dtype
+        self._stored_dtype = self.dtype
+        self._blank = -1 if self.are_labels else 0  # in spare rows, and beyond an image's edge
+        on_device = AS_THEY_ARE
+        if type(transform) is Normalizer and all(x.dtype == np.uint8 for x in parts.values()):
+            on_device, self._stored_dtype = transform, np.dtype(np.uint8)
+        self._mean = Array(self._per_value(on_device.mean))
+        self._scale = Array(self._per_value(1 / on_device.deviation))
 
     @property
     def nbytes(self) -> int:
         """What it takes to store all the samples."""
-        return sum(part.size for part in self._parts) * self._stored_dtype.itemsize
+        return sum(part.size for part in self._parts.values()) * self._stored_dtype.itemsize
+
+    @property
+    def stored_type(self) -> str | None:
+        """As the kernels define it. Integers have a kernel that any of the programs brings."""
+        if self._are_integers:
+            return None
+        return "unsigned char" if self._stored_dtype == np.uint8 else "real"
+
+    def scales(self, full_scale: float) -> NDArray[Any]:
+        """What one unit of each served value is, as a share of `full_scale`."""
+        assert isinstance(self._transform, Normalizer)
+        scales = self._transform.deviation / full_scale
+        if (largest := np.max(scales)) > np.finfo(self.dtype).max:
+            raise JariloValueError(
+                f"the targets vary by {largest:g}, too much for {self.dtype}: train in float64"
+            )
+        return self._per_value(scales)
 
     def store_all(self, device: Device | None = None) -> None:
         """The samples go to the `device` block by block, so the host holds no second copy."""
-        self.stored.allocate((self._starts[-1], *self.shape), self._stored_dtype)
+        count, start = sum(map(len, self._parts.values())), 0
+        self.stored.allocate((count, *self.shape), self._stored_dtype)
         if device is not None:
             self.stored.move_to(device)
-        for start, part in zip(self._starts, self._parts, strict=False):
-            for rows, block in in_blocks(part):
-                values, first = self._as_stored(block), (start + rows.start) * self.mean.size
-                self.stored.view(int(first), values.shape).assign(values)
+        for split, part in self._parts.items():
+            for _, block in in_blocks(part):
+                values = self._as_stored(split, block)
+                self.stored.view(start, values.shape).assign(values)
+                start += values.size
                 if device is not None:
                     device.sync()  # The block is let go only then.
 
@@ -49,49 +77,97 @@ class SampleTable:
         self.is_streamed = True
         self.stored.allocate((rows, *self.shape), self._stored_dtype)
 
-    def read(self, chosen: NDArray[Any]) -> NDArray[Any]:
-        """What `stored` must hold to serve these samples of one split. Any thread may ask."""
+    def read(self, split: str, rows: NDArray[Any]) -> NDArray[Any]:
+        """What `stored` must hold to serve these rows of a split. Any thread may ask."""
         values = np.zeros(self.stored.shape, self._stored_dtype)
-        if len(chosen):
-            split = np.searchsorted(self._starts, chosen[0], side="right") - 1
-            samples = self._parts[split][chosen - self._starts[split]]
-            values[: len(chosen)] = self._as_stored(samples)
+        if len(rows):
+            values[: len(rows)] = self._as_stored(split, self._parts[split][rows])
         return values
 
-    def _as_stored(self, samples: NDArray[Any]) -> NDArray[Any]:
-        values = samples if self._are_bytes else self._normalizer.apply(samples, self.dtype)
-        return values.reshape(-1, *self.shape)
-
-    @property
-    def stored_type(self) -> str:
-        return "unsigned char" if self._are_bytes else "real"
-
-    def per_value(self, per_channel: NDArray[Any]) -> NDArray[Any]:
-        return np.broadcast_to(per_channel, self.shape).astype(self.dtype)
-
     def gather(self, chosen: NDArray[Any], moves: Array, minibatch: Array) -> None:
-        """Fill `minibatch` on the host. `moves` may be empty."""
+        """Fill `minibatch` on the host."""
         samples = self.stored.mem[slice(len(chosen)) if self.is_streamed else chosen]
-        if moves:
-            samples = _moved(samples, moves.mem[: len(chosen)])
-        minibatch.mem[: len(chosen)] = (samples - self.mean.mem) * self.scale.mem
-        minibatch.mem[len(chosen) :] = 0
+        if self.moves:
+            samples = _moved(samples, moves.mem[: len(chosen)], self._blank)
+        minibatch.mem[: len(chosen)] = (samples - self._mean.mem) * self._scale.mem
+        minibatch.mem[len(chosen) :] = self._blank
 
     def plan_gather(
         self, program: Program, indices: Array, moves: Array, minibatch: Array
     ) -> Launch:
-        source = self.stored, int(self.is_streamed)
-        common = *source, indices, self.mean, self.scale, minibatch, indices.size
-        groups = program.groups_for(minibatch.size)
-        if not moves:
-            return program.plan("gather", *common, self.mean.size, groups=groups)
-        height, width, channels = (*self.shape, 1)[:3]
+        source, groups = (
+            (self.stored, int(self.is_streamed), indices),
+            program.groups_for(minibatch.size),
+        )
+        height, width, channels = (*self.shape, 1)[:3] if self.moves else (1, self._mean.size, 1)
+        if self._are_integers:
+            image = height, width, channels, moves if self.moves else None, self._blank
+            return program.plan(
+                "gather_integers", *source, minibatch, indices.size, *image, groups=groups
+            )
+        common = *source, self._mean, self._scale, minibatch, indices.size, width * channels
+        if not self.moves:
+            return program.plan("gather", *common, groups=groups)
         places = np.arange(width * channels, dtype=np.int32).reshape(width, channels)
-        image = places.size, height, channels, moves, Array([places, places[::-1]])
-        return program.plan("gather_moved", *common, *image, groups=groups)
+        columns = Array([places, places[::-1]])
+        return program.plan(
+            "gather_moved", *common, height, channels, moves, columns, groups=groups
+        )
+
+    def _as_stored(self, split: str, samples: NDArray[Any]) -> NDArray[Any]:
+        try:
+            if self._stored_dtype != np.uint8:
+                samples = self._transform.apply(samples, self.dtype)
+        except JariloValueError as error:
+            raise JariloValueError(f"the {split} {error}") from None
+        return samples.reshape(-1, *self.shape)
+
+    def _per_value(self, per_channel: NDArray[Any]) -> NDArray[Any]:
+        return np.broadcast_to(per_channel, self.shape or 1).astype(self.dtype)
 
 
-def _moved(images: NDArray[Any], moves: NDArray[Any]) -> NDArray[Any]:
+Tables = dict[str, SampleTable]
+
+
+def tables_of(
+    data: Dataset, preprocessing: Preprocessing, dtype: np.dtype[Any]
+) -> tuple[Tables, Tables, SampleTable | None]:
+    """Those of the inputs, of the targets, and of the weights if any split has them."""
+
+    def table(columns: list[Samples], transform: Transform, single: Shape = (1,)) -> SampleTable:
+        shape = columns[0].shape[1:] or (() if isinstance(transform, Labels) else single)
+        return SampleTable(dict(zip(data.splits, columns, strict=True)), transform, dtype, shape)
+
+    splits, inputs, targets, weights = data.splits.values(), {}, {}, None
+    for name, normalizer in preprocessing.inputs.items():
+        inputs[name] = table([split.named_inputs[name] for split in splits], normalizer)
+    for name, transform in preprocessing.targets.items():
+        if data.train.targets is None and transform is preprocessing.input_normalizer:
+            targets[name] = next(iter(inputs.values()))
+        else:
+            targets[name] = table([x.named_targets.get(name, x.inputs) for x in splits], transform)
+    if any(split.weights is not None for split in splits):
+        given: list[Samples] = [np.ones(len(x)) if x.weights is None else x.weights for x in splits]
+        weights = table(given, AS_THEY_ARE, ())
+    if data.flip or data.shift:
+        _mark_images(list(inputs.values()), list(targets.values()))
+    return inputs, targets, weights
+
+
+def _mark_images(inputs: list[SampleTable], targets: list[SampleTable]) -> None:
+    """What has the image's height and width, such as a mask, moves with it."""
+    image = max(inputs, key=lambda table: len(table.shape)).shape
+    if len(image) not in (2, 3):
+        raise JariloValueError(f"flips and shifts need images, not shape {image}")
+    for table in inputs + targets:
+        table.moves = table.shape[:2] == image[:2]
+        if table.are_labels and len(table.shape) > 1 and not table.moves:
+            raise JariloValueError(
+                f"labels of shape {table.shape} cannot be flipped or shifted with images of {image}"
+            )
+
+
+def _moved(images: NDArray[Any], moves: NDArray[Any], blank: int) -> NDArray[Any]:
     """Each image flipped from left to right, and then shifted, as its row of `moves` says."""
     count, height, width = images.shape[:3]
     flip, down, right = moves.T[..., np.newaxis, np.newaxis]
@@ -99,5 +175,5 @@ def _moved(images: NDArray[Any], moves: NDArray[Any]) -> NDArray[Any]:
     is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     x = np.where(flip, width - 1 - x, x)
     moved = images[np.arange(count)[:, np.newaxis, np.newaxis], y % height, x % width]
-    moved[~is_inside] = 0
+    moved[~is_inside] = blank
     return moved

@@ -5,7 +5,7 @@ from typing import Any
 
 from jarilo.cluster import Group
 from jarilo.data import Dataset
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Array
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
@@ -43,7 +43,7 @@ class TrainingGraph(Workflow):
         super().__init__(name=name)
         self.data = None if data is None else self._chosen_data(data)
         self.settings = self.defaults = Settings().override(defaults)
-        self.encoding: Encoding | None = None
+        self.encoding: Preprocessing | None = None
         self.group: Group | None = None  # the workers of the latest fit, if there were several
         self._created: list[Unit] = []
         self._carried: weights.Copies = {}  # from one build's layers to the next one's
@@ -161,7 +161,7 @@ class TrainingGraph(Workflow):
         """Whether the loader's `target_units` apply. A target that is yet to be linked counts."""
         loader, encoding = self.loader, self.loader.encoding
         if array is loader.minibatch_data:
-            return encoding.targets is encoding.inputs
+            return encoding.target_normalizer is encoding.input_normalizer
         return array is None or array is loader.minibatch_targets
 
     def _created_parameters(self) -> dict[str, Array]:

@@ -133,9 +133,9 @@ class Examiner:
             outputs = ACTIVATIONS["sigmoid"].apply(outputs)
         pair = [targets, outputs.reshape(targets.shape)]
         if target is loader.minibatch_data:
-            return [loader.encoding.inputs.invert(values) for values in pair]
-        if target is loader.minibatch_targets and loader.encoding.targets is not None:
-            return [loader.encoding.targets.invert(values) for values in pair]
+            return [loader.encoding.input_normalizer.invert(values) for values in pair]
+        if target is loader.minibatch_targets and loader.encoding.target_normalizer is not None:
+            return [loader.encoding.target_normalizer.invert(values) for values in pair]
         return pair
 
     def _range(self, samples: NDArray[Any]) -> tuple[float, float]:

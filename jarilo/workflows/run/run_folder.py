@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jarilo import locks, storage
 from jarilo.data import Dataset, Split
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.tables import released
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike, State, read_snapshot, write_atomically
@@ -146,9 +146,9 @@ def reading_as_saved(out: PathLike | None) -> Iterator[None]:
         yield
 
 
-def _released_model(saved: Mapping[str, Any]) -> Encoding | None:
+def _released_model(saved: Mapping[str, Any]) -> Preprocessing | None:
     is_released = "encoding/schema" in saved and saved.get("encoding/levels") is None
-    return Encoding.from_state(storage.unnest("encoding", saved)) if is_released else None
+    return Preprocessing.from_state(storage.unnest("encoding", saved)) if is_released else None
 
 
 def _has_trained_on(saved: Mapping[str, Any], data: Dataset) -> bool:

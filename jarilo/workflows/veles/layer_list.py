@@ -69,7 +69,7 @@ class LayerList:
             return
         former = last.weights_shape()
         if not self._classifies:
-            last.outputs = data.train.goals.shape[1:] or (1,)
+            last.outputs = data.train.effective_targets.shape[1:] or (1,)
         elif (labels := data.train.targets) is None or labels.size != len(labels):
             raise JariloValueError("layers that end with softmax need one label for each sample")
         elif (count := len(distinct(np.asarray(labels)))) < 2:

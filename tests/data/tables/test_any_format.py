@@ -12,7 +12,7 @@ import pyarrow
 import pytest
 
 from jarilo.data import read_table
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.tables.inputs import read_inputs
 
 WORDS = ["NA", "None", "Köln", "a,b", "c; d", '5" disk', "two\nlines", "#1", "x|y", "€", "it's"]
@@ -121,7 +121,7 @@ def test_a_table_reads_back_and_then_serves_a_model_in_any_other_format(saved, f
 
         shuffled = {name: columns[name] for name in random.permutation([*columns]).tolist()}
         other = written(random, pick(random, [*FORMATS]), shuffled, saved)
-        encoding = Encoding.from_state(
-            json.loads(json.dumps(Encoding.of(data).state(), default=list))
+        encoding = Preprocessing.from_state(
+            json.loads(json.dumps(Preprocessing.of(data).state(), default=list))
         )
         assert read_inputs(other, encoding.schema, 0).tolist() == inputs.tolist(), seed

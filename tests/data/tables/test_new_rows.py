@@ -6,13 +6,13 @@ import pytest
 
 from jarilo import JariloError
 from jarilo.data import read_samples, read_table
-from jarilo.data.encoding import Encoding
+from jarilo.data.preprocessing import Preprocessing
 from tests.data.tables.clean_table import CLEAN, INPUTS, each_line
 
 
 def for_model(saved, text, trained_on=CLEAN):
     data = read_table(saved(trained_on))
-    encoding = Encoding.from_state(Encoding.of(data).state())
+    encoding = Preprocessing.from_state(Preprocessing.of(data).state())
     return read_samples(saved(text), encoding, data.input_shape)
 
 
@@ -33,7 +33,9 @@ def test_new_rows_are_read_as_the_training_rows_were(saved, text):
 
 def test_a_category_is_the_same_as_a_float(saved):
     data = read_table(saved("zip,y\n10,1\n7,2\n"), categories="zip")
-    assert read_samples(saved("zip\n7.0\n"), Encoding.of(data), (2,)).inputs.tolist() == [[0, 1]]
+    assert read_samples(saved("zip\n7.0\n"), Preprocessing.of(data), (2,)).inputs.tolist() == [
+        [0, 1]
+    ]
 
 
 def test_a_file_from_another_country_does_not_take_the_training_mark(saved):

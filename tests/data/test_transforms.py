@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from jarilo import JariloError
-from jarilo.data import Split
-from jarilo.data.encoding import Encoding, Normalizer
+from jarilo.data import Dataset, Split
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import Normalizer
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int64", "float16", "float32", "bool"])
@@ -32,7 +33,7 @@ def test_squares_neither_overflow_nor_vanish(scale):
 
 def test_a_row_of_text_is_no_label():
     with pytest.raises(JariloError, match="one label each"):
-        Encoding.standard(Split([[1.0]], [["a", "b"]]))
+        Preprocessing.of(Dataset(Split([[1.0]], [["a", "b"]])))
 
 
 @pytest.mark.parametrize(
