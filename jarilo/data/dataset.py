@@ -299,6 +299,7 @@ def full_scale_of(train: Split) -> float:
     targets = train.effective_targets
     # Bytes that are only 0 or 1 are a mask, and a row of them may be several counts.
     may_be_pictures = targets.dtype == np.uint8 and (targets.ndim > 2 or train.targets is None)
+    may_be_pictures &= len(train.named_targets) < 2
     return 255 if may_be_pictures and any(x.max() > 1 for _, x in in_blocks(targets)) else 1
 
 

@@ -65,6 +65,8 @@ class Preprocessing:
         """For a fit. What its pixels mean must be what the model takes them for."""
         # A stated normalization is in the units of the data that bring it.
         result = self if data.mean is None else replace(self, white=_white_of(data))
+        if self.schema is not None and data.schema is not None:
+            result = replace(result, schema=self.schema.varied_by(data.schema))
         for name, split in data.splits.items():
             result.check_scale(f"the {name} inputs", split.inputs, data.input_shape)
         if data.levels is None:

@@ -1,8 +1,7 @@
 """What a model remembers of the table that it has learnt from."""
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from jarilo import validation
@@ -51,8 +50,14 @@ class Schema:
         """What each of the net's inputs stands for."""
         return [name for column in self.columns for name in column.input_names]
 
+    def varied_by(self, later: "Schema") -> "Schema":
+        """A column that was constant in the first fit counts once a later table varies it."""
+        varied = {column.name for column in later.columns if not column.is_constant}
+        columns = (replace(x, is_constant=False) if x.name in varied else x for x in self.columns)
+        return replace(self, columns=tuple(columns))
+
     def state(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return asdict(self)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Schema":

@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from jarilo.data.lazy import Samples, in_blocks
 from jarilo.errors import JariloValueError
 
+_ENOUGH_VALUES = 1 << 22  # for a median
+
 
 @dataclass(frozen=True)
 class Normalizer:
@@ -28,6 +30,15 @@ class Normalizer:
         """The one that gives `samples` mean 0 and variance 1. A constant feature becomes 0."""
         mean, deviation = (_byte_moments if samples.dtype == np.uint8 else _moments)(samples)
         return cls(mean, np.where(deviation > 0, deviation, 1.0))
+
+    @classmethod
+    def robust(cls, samples: Samples) -> "Normalizer":
+        """By the median and the median distance from it, which outliers do not move."""
+        some = samples[:: math.ceil(samples.size / _ENOUGH_VALUES)].reshape(-1, _channels(samples))
+        middle = np.median(some.astype(np.float64), 0)
+        spread = 1.4826 * np.median(np.abs(some - middle), 0)  # a normal distribution's deviation
+        usual = cls.standardizing(samples).deviation
+        return cls(middle, np.where(spread > 1e-9 * usual, spread, usual))
 
     def apply(self, samples: Samples, dtype: DTypeLike) -> NDArray[Any]:
         result = np.empty(samples.shape, dtype)
