@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from benchmarks.unlike_nets import HELD_OUT, TUNED_ON
 from jarilo import open_device
-from jarilo.workflows.settings import OPTIMIZERS
+from jarilo.units.updates import OPTIMIZERS
 
 GROUPS = {"held-out": HELD_OUT, "tuned-on": TUNED_ON}
 

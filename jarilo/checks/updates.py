@@ -1,8 +1,9 @@
 """The rows for the optimizers, the units before them, and the learning-rate schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,68 +11,31 @@ from jarilo.checks.case import SINGLE, Case, Results, Trial
 from jarilo.devices import Array, pack
 from jarilo.errors import DivergenceError
 from jarilo.units.rates import LearningRateAdjust, WarmupConstantDecay
-from jarilo.units.updates import (
-    AdamWUpdate,
-    GradientAccumulator,
-    GradientClipper,
-    LAMBUpdate,
-    LANSUpdate,
-    SGDUpdate,
-    Update,
-)
+from jarilo.units.updates import OPTIMIZERS, GradientAccumulator, GradientClipper
 
 # The last tensor has more than one chunk in either kernel shape.
 _SHAPES = ((1,), (37,), (5, 3, 7), (29, 293))
 _RATES = [0.1, 0.02, 0.03, 0.05]
+_DECAYS = {"weights_decay": [0, 0, 0.1, 0.2]}
+_BOUNDS = {"lower_bound": 3.0, "upper_bound": 50.0}
+_TRANSPOSED = {"weights_transposed": [False, False, True, False]}
 
-_UPDATES: dict[str, Callable[[], Update]] = {
-    "sgd": partial(
-        SGDUpdate,
-        None,
-        learning_rate=_RATES,
-        weights_decay=0.1,
-        l1_vs_l2=0.3,
-        gradient_moment=[0.9, 0, 0.5, 0.9],
-        factor_ortho=0.2,
-        weights_transposed=[False, False, True, False],
-        accumulate_gradient=True,
-        acc_alpha=0.7,
-        acc_beta=0.4,
-        gd_alpha=0.5,
-        gd_beta=0.6,
-    ),
-    "adamw": partial(AdamWUpdate, None, learning_rate=_RATES, weights_decay=[0, 0, 0.1, 0.2]),
-    "lamb": partial(
-        LAMBUpdate,
-        None,
-        learning_rate=_RATES,
-        weights_decay=[0, 0, 0.1, 0.2],
-        rescale_grad=0.5,
-        clip_gradient=0.4,
-        lower_bound=3.0,
-        upper_bound=50.0,
-    ),
-    "lans": partial(
-        LANSUpdate,
-        None,
-        learning_rate=_RATES,
-        weights_decay=[0, 0, 0.1, 0.2],
-        clip_gradient=0.2,
-        lower_bound=3.0,
-        upper_bound=50.0,
-    ),
+# A row for each optimizer, with settings that reach all of its code.
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "sgd": {
+        **{"weights_decay": 0.1, "l1_vs_l2": 0.3, "gradient_moment": [0.9, 0, 0.5, 0.9]},
+        **{"factor_ortho": 0.2, **_TRANSPOSED, "accumulate_gradient": True},
+        **{"acc_alpha": 0.7, "acc_beta": 0.4, "gd_alpha": 0.5, "gd_beta": 0.6},
+    },
+    "adamw": _DECAYS,
+    "lamb": {**_DECAYS, **_BOUNDS, "rescale_grad": 0.5, "clip_gradient": 0.4},
+    "lans": {**_DECAYS, **_BOUNDS, "clip_gradient": 0.2},
 }
 
 
-def _bounded_lans() -> Update:
-    """As a workflow sets it up."""
-    update = LANSUpdate(None, learning_rate=_RATES, lower_bound="auto", upper_bound="auto")
-    update.norm_decay = 0.5
-    return update
-
-
 def _steps(
-    make: Callable[[], Update],
+    optimizer: str,
+    settings: Mapping[str, Any],
     trial: Trial,
     *,
     halves: Sequence[int] = (),
@@ -82,7 +46,7 @@ def _steps(
 
     `halves` are float16 tensors.
     """
-    update = make()
+    update = OPTIMIZERS[optimizer](None, learning_rate=_RATES, **settings)
     dtypes = [np.float16 if index in halves else trial.dtype for index in range(len(_SHAPES))]
     update.weights, update.gradients = (
         [Array(trial.normal(*s).numpy().astype(t)) for s, t in zip(_SHAPES, dtypes, strict=True)]
@@ -139,32 +103,40 @@ CASES = [
     ),
     Case(
         "lamb update on tiny, zero and huge gradients",
-        partial(_steps, partial(LAMBUpdate, None, learning_rate=_RATES), scales=(1e-30, 0, 1e18)),
+        partial(_steps, "lamb", {}, scales=(1e-30, 0, 1e18)),
         SINGLE,
     ),
     Case(
         "lans update with bounds and a decaying norm",
-        partial(_steps, _bounded_lans, scales=(0, 1, 0.1, np.nan, 0.1, 0, 3)),
+        partial(
+            _steps,
+            "lans",
+            {"lower_bound": "auto", "upper_bound": "auto", "norm_decay": 0.5},
+            scales=(0, 1, 0.1, np.nan, 0.1, 0, 3),
+        ),
     ),
-    *(Case(f"{name} update", partial(_steps, make)) for name, make in _UPDATES.items()),
     *(
-        Case(f"{name} update with float16", partial(_steps, make, halves=(1, 3)), SINGLE)
-        for name, make in _UPDATES.items()
+        Case(f"{name} update", partial(_steps, name, settings))
+        for name, settings in _SETTINGS.items()
     ),
     *(
-        Case(f"{name} update after NaN", partial(_steps, make, scales=(1, np.nan, 1)), SINGLE)
-        for name, make in _UPDATES.items()
+        Case(f"{name} update with float16", partial(_steps, name, settings, halves=(1, 3)), SINGLE)
+        for name, settings in _SETTINGS.items()
+    ),
+    *(
+        Case(
+            f"{name} update after NaN",
+            partial(_steps, name, settings, scales=(1, np.nan, 1)),
+            SINGLE,
+        )
+        for name, settings in _SETTINGS.items()
     ),
     Case(
         "lans update on zero, tiny and huge gradients",
-        partial(_steps, _UPDATES["lans"], scales=(0, 1e-25, 3e38)),
+        partial(_steps, "lans", _SETTINGS["lans"], scales=(0, 1e-25, 3e38)),
     ),
     Case(
         "lans update on tiny and huge weights",
-        partial(
-            _steps,
-            partial(LANSUpdate, None, learning_rate=_RATES, weights_decay=[0, 0, 0.1, 0.2]),
-            sizes=(1e30, 1e-25, 1e-30, 1e20),
-        ),
+        partial(_steps, "lans", _DECAYS, sizes=(1e30, 1e-25, 1e-30, 1e20)),
     ),
 ]

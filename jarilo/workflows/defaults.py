@@ -1,10 +1,11 @@
-"""The length and the rate of a run that names none. `benchmarks.optimizers` judges them."""
+"""The length and the rate of a run that names none. `benchmarks.optimizers` compares them."""
 
 import math
 from dataclasses import dataclass
 
 from jarilo import validation
 from jarilo.units.rates import Schedule, WarmupConstantDecay
+from jarilo.units.updates import Update
 
 RATES = {"sgd": 0.01, "adamw": 0.001}
 NORM_DECAY = 0.99
@@ -14,7 +15,7 @@ PRETRAINED_STEPS = 1000
 PATIENT_WARMUP = 1000
 
 _SAMPLES_SEEN, _LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 2_000_000, 3, 30, 300
-_TRUST_DISTANCE, _LEAST_TRUST_RATE, _MOST_TRUST_RATE = 0.6, 0.002, 0.05
+_DISTANCE, _LEAST_RATE, _MOST_RATE = 0.6, 0.002, 0.05
 _SHALLOW = 4  # layers
 _RATE_PER_ROOT_SAMPLE, _RATE_TIMES_EPOCHS = 0.0003, 0.2
 
@@ -43,14 +44,14 @@ def most_rate(samples: int, epochs: float) -> float:
     return max(_RATE_PER_ROOT_SAMPLE * math.sqrt(samples), _RATE_TIMES_EPOCHS / epochs)
 
 
-def rate(optimizer: str, steps: int, depth: int = 1, most: float = math.inf) -> float:
-    """LAMB's and LANS's steps have a set length, however noisy the gradient is.
+def rate(optimizer: type[Update], steps: int, depth: int = 1, most: float = math.inf) -> float:
+    """Normalized steps have a set length, however noisy the gradient is.
 
     So the noise of a run adds up as the rate times the root of its steps, which is held level.
     It also adds up over the `depth` of layers that a sample cannot pass by. The `steps` include
     those of earlier fits.
     """
-    if optimizer in RATES:
-        return RATES[optimizer]
-    level = min(_TRUST_DISTANCE / math.sqrt(steps * max(depth / _SHALLOW, 1)), most)
-    return float(f"{min(max(level, _LEAST_TRUST_RATE), _MOST_TRUST_RATE):.2g}")
+    if not optimizer.normalizes_steps:
+        return float(optimizer.hyperparameters["learning_rate"].default)
+    level = min(_DISTANCE / math.sqrt(steps * max(depth / _SHALLOW, 1)), most)
+    return float(f"{min(max(level, _LEAST_RATE), _MOST_RATE):.2g}")

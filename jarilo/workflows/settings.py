@@ -6,6 +6,7 @@ import importlib.util
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,11 @@ from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 from jarilo.storage import PathLike
 from jarilo.units.rates import Schedule, WarmupConstantDecay
-from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
+from jarilo.units.updates import OPTIMIZERS as OPTIMIZERS
+from jarilo.units.updates import Update
+from jarilo.units.updates.settings import decay_factor, positive
 from jarilo.workflows import defaults
 
-OPTIMIZERS = {"sgd": SGDUpdate, "adamw": AdamWUpdate, "lamb": LAMBUpdate, "lans": LANSUpdate}
 FEEDBACKS = ("auto", *RULES)
 COLLECTIVES = ("auto", *collectives.COLLECTIVES)
 # GradientCompressor's keywords of the same names. None leaves it its own default.
@@ -44,6 +46,28 @@ def as_path(name: str, value: Any) -> Path:
     return Path(value)
 
 
+def _switch(name: str, value: Any) -> bool:
+    return bool(validation.choice(name, value, (True, False)))
+
+
+# What each setting must pass, besides its flag's `choices`. A default of None always does.
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(("epochs", "steps", "batch_size", "accumulate"), validation.integer),
+    **dict.fromkeys(
+        ("patience", "dense_steps", "dense_below"), partial(validation.integer, least=0)
+    ),
+    **dict.fromkeys(("max_grad_norm", "deadline"), positive),
+    **dict.fromkeys(("shuffle", "resume", "progress", "profile", "tensorboard", "fuse"), _switch),
+    "snapshot_every": validation.integer,
+    "seed": partial(validation.integer, least=0, most=MAX_SEED),
+    "dtype": lambda name, x: validation.real_dtype(name, x).name,
+    "feedback": lambda _, x: "none" if x is None else x,
+    "workers": lambda name, x: x if isinstance(x, Group) else validation.integer(name, x),
+    "compress": lambda _, x: None if x == "none" else as_tree(x).spec,
+    "out": as_path,
+}
+
+
 def flag(default: Any, help: str, metavar: str | None = None, **parsing: Any) -> Any:
     """A setting that the command line takes too. `parsing` is argparse's `type` or `choices`."""
     metadata = {"help": help, **({"metavar": metavar} if metavar else {}), **parsing}
@@ -59,10 +83,11 @@ class Settings:
     batch_size: int = flag(128, "the samples in a step", "N", type=int)
     accumulate: int = flag(1, "take each batch in K parts, to save memory", "K", type=int)
     optimizer: str = flag("lans", "the rule that updates the weights", choices=OPTIMIZERS)
-    # These two may have a value for each optimizer. Biases have no decay.
+    # These may have a value for each optimizer. Biases and scales have no decay.
     lr: float | Mapping[str, float] | None = flag(None, "the peak learning rate", "X", type=float)
     weights_decay: float | Mapping[str, float] = 0.0
-    momentum: float = 0.9  # of sgd
+    # The optimizer's other settings, such as beta2, which `fit` takes as keywords of their own.
+    hyperparameters: Mapping[str, Any] | None = None
     max_grad_norm: float | None = flag(None, "clip the whole gradient's length", "X", type=float)
     schedule: Callable[[int], Schedule] = WarmupConstantDecay  # given the number of steps
     patience: int | None = None  # epochs to wait for a better validation loss
@@ -87,58 +112,51 @@ class Settings:
     fuse: bool = flag(True, "let each unit do its own work, into Arrays of its own")
 
     def __post_init__(self) -> None:
-        def keep(name: str, value: Any) -> None:
-            object.__setattr__(self, name, value)
-
-        for name in ("batch_size", "accumulate"):
-            keep(name, validation.integer(name, getattr(self, name)))
-        counts = {
-            "epochs": 1,
-            "steps": 1,
-            "snapshot_every": 1,
-            "patience": 0,
-            "dense_steps": 0,
-            "dense_below": 0,
-        }
-        for name, least in counts.items():
-            if getattr(self, name) is not None:
-                keep(name, validation.integer(name, getattr(self, name), least=least))
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if value is None and field.default is None:
+                continue
+            if name in _CHECKS:
+                object.__setattr__(self, name, value := _CHECKS[name](name, value))
+            if "choices" in field.metadata:
+                validation.choice(name, value, field.metadata["choices"])
         if self.accumulate > self.batch_size:
             raise JariloValueError(
                 f"accumulate cuts a batch into minibatches, so it cannot be {self.accumulate} "
                 f"with a batch_size of {self.batch_size}"
             )
-        if self.max_grad_norm is not None:
-            keep("max_grad_norm", validation.number("max_grad_norm", self.max_grad_norm, above=0))
-        if self.scope is not None:
-            validation.choice("scope", self.scope, ("tensor", "model"))
-        keep("seed", validation.integer("seed", self.seed, least=0, most=MAX_SEED))
-        keep("dtype", validation.real_dtype("dtype", self.dtype).name)
-        validation.choice("optimizer", self.optimizer, OPTIMIZERS)
-        feedback = "none" if self.feedback is None else self.feedback
-        keep("feedback", validation.choice("feedback", feedback, FEEDBACKS))
-        if not isinstance(self.workers, Group | None):
-            keep("workers", validation.integer("workers", self.workers))
-        validation.choice("collective", self.collective, COLLECTIVES)
-        keep("deadline", validation.number("deadline", self.deadline, above=0))
-        for name in ("lr", "weights_decay"):
-            given = getattr(self, name)
-            for optimizer, value in given.items() if isinstance(given, Mapping) else ():
-                validation.choice(f"a key of {name}", optimizer, OPTIMIZERS)
-                validation.number(f"{name} for {optimizer}", value, least=0)
-            self._for_optimizer(name)
-        keep("momentum", validation.number("momentum", self.momentum, least=0, below=1))
-        for name in ("shuffle", "resume", "progress", "profile", "tensorboard", "fuse"):
-            keep(name, bool(validation.choice(name, getattr(self, name), (True, False))))
+        rates = {"lr": self.lr, "weights_decay": self.weights_decay}
+        given = {name: x for name, x in rates.items() if x is not None}
+        for keyword, value in {**given, **(self.hyperparameters or {})}.items():
+            _check_hyperparameter(keyword, value, self.optimizer)
         if self.tensorboard and importlib.util.find_spec("tensorboard") is None:
             raise JariloError(
                 "tensorboard needs the package of that name: in Jarilo's checkout, run "
                 "pip install '.[tensorboard]'"
             )
-        if self.compress is not None:
-            keep("compress", None if self.compress == "none" else as_tree(self.compress).spec)
-        if self.out is not None:
-            keep("out", as_path("out", self.out))
+
+    @property
+    def optimizer_class(self) -> type[Update]:
+        return OPTIMIZERS[self.optimizer]
+
+    @property
+    def optimizer_settings(self) -> dict[str, Any]:
+        """Those of the `hyperparameters` that are for this optimizer, by the unit's names."""
+        names, own = self.optimizer_class.keywords(), {}
+        for keyword, value in (self.hyperparameters or {}).items():
+            values = value if isinstance(value, Mapping) else {self.optimizer: value}
+            if keyword in names and self.optimizer in values:
+                setting = self.optimizer_class.hyperparameters[names[keyword]]
+                own[names[keyword]] = setting.read_one(keyword, values[self.optimizer])
+        return own
+
+    @property
+    def momentum(self) -> float:
+        """Beside an optimizer that has none, it is still there for units that are wired by hand."""
+        kind = self.optimizer_class
+        usual = {name: setting.default for name, setting in kind.hyperparameters.items()}
+        values = {**usual, **kind.workflow_defaults, **self.optimizer_settings}
+        return float(values.get(kind.keywords().get("momentum", ""), 0.9))
 
     @property
     def given_rate(self) -> float | None:
@@ -148,7 +166,7 @@ class Settings:
     def rate(self) -> float:
         """A default may depend on the run's length, which `completed` settings know."""
         given = self.given_rate
-        return defaults.rate(self.optimizer, self.steps or 1) if given is None else given
+        return defaults.rate(self.optimizer_class, self.steps or 1) if given is None else given
 
     @property
     def decay(self) -> float:
@@ -161,7 +179,7 @@ class Settings:
     def _for_optimizer(self, name: str) -> float | None:
         given = getattr(self, name)
         value = given.get(self.optimizer) if isinstance(given, Mapping) else given
-        return None if value is None else validation.number(name, value, least=0)
+        return None if value is None else float(value)
 
     def steps_for(self, samples: int) -> int:
         """The length of a run on so many training samples."""
@@ -172,7 +190,7 @@ class Settings:
         if (rate := self.given_rate) is None:
             steps = self.steps_for(samples)
             most = defaults.most_rate(samples, steps / -(-samples // self.batch_size))
-            rate = defaults.rate(self.optimizer, earlier_steps + steps, depth, most)
+            rate = defaults.rate(self.optimizer_class, earlier_steps + steps, depth, most)
         schedule, epochs = self.schedule, self._epochs_for(samples)
         if schedule is WarmupConstantDecay and self.patience is not None:
             schedule = defaults.LimitedWarmup(defaults.PATIENT_WARMUP)
@@ -195,7 +213,10 @@ class Settings:
         return schedule
 
     def override(self, changes: Mapping[str, Any]) -> "Settings":
-        known = [field.name for field in dataclasses.fields(self)]
+        """Any optimizer's settings are known. Those of one that is replaced go with it."""
+        fields = [x.name for x in dataclasses.fields(self) if x.name != "hyperparameters"]
+        keywords = (keyword for kind in OPTIMIZERS.values() for keyword in kind.keywords())
+        known = list(dict.fromkeys([*fields, *keywords]))
         for name in changes:
             if name not in known:
                 close = difflib.get_close_matches(_OTHER_NAMES.get(name, name), known, 1)
@@ -204,4 +225,29 @@ class Settings:
         if "epochs" in changes and changes.get("steps") is not None:
             raise JariloValueError("give epochs or steps, not both")
         length: dict[str, Any] = {"steps": None} if "epochs" in changes else {}
-        return dataclasses.replace(self, **{**length, **changes})
+        own = {name: value for name, value in changes.items() if name in fields}
+        optimizer = validation.choice("optimizer", own.get("optimizer", self.optimizer), OPTIMIZERS)
+        old, new = self.optimizer_class.keywords(), OPTIMIZERS[optimizer].keywords()
+        hyperparameters = {
+            keyword: value
+            for keyword, value in (self.hyperparameters or {}).items()
+            if isinstance(value, Mapping) or old.get(keyword) in (None, new.get(keyword))
+        }
+        hyperparameters |= {name: value for name, value in changes.items() if name not in own}
+        return dataclasses.replace(
+            self, **{**length, **own}, hyperparameters=hyperparameters or None
+        )
+
+
+def _check_hyperparameter(keyword: str, value: Any, optimizer: str) -> None:
+    """One that the optimizer lacks is refused only by a fit, which may choose another."""
+    is_by_optimizer = isinstance(value, Mapping)
+    takers = [name for name, kind in OPTIMIZERS.items() if keyword in kind.keywords()]
+    for name, own in value.items() if is_by_optimizer else [(optimizer, value)]:
+        if is_by_optimizer:
+            validation.choice(f"a key of {keyword}", name, takers)
+        label, kind = f"{keyword} for {name}" if is_by_optimizer else keyword, OPTIMIZERS[name]
+        if keyword == "momentum":  # A unit takes 1, as Veles does, with which no run settles.
+            decay_factor(label, own)
+        if name in takers:
+            kind.hyperparameters[kind.keywords()[keyword]].read_one(label, own)

@@ -18,7 +18,7 @@ from tests.workflows.nets import blobs, dense
         ({"epochs": 1.5}, "epochs must be a whole number"),
         ({"epochs": 1, "steps": 1}, "not both"),
         ({"batch_size": -1}, "batch_size must be"),
-        ({"optimizer": "lion"}, "one of sgd, adamw, lamb, lans"),
+        ({"optimizer": "lion"}, "one of adamw, .*sgd"),
         ({"lr": math.nan}, "lr must be finite"),
         ({"lr": "0.1"}, "lr must be a number"),
         ({"lr": {"adam": 0.1}}, "a key of lr must be one of"),

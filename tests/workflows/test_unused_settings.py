@@ -18,7 +18,7 @@ X, Y = blobs()
     ],
 )
 def test_momentum_needs_sgd(defaults, keywords):
-    with pytest.raises(JariloError, match="momentum is a setting of sgd"):
+    with pytest.raises(JariloError, match=r"momentum is a setting of .*sgd"):
         dense(**defaults).fit(X, Y, **keywords)
 
 
@@ -62,3 +62,27 @@ class FixedRate(ByHand):
 def test_a_graph_that_is_wired_by_hand_must_follow_them(settings, cause):
     with pytest.raises(JariloError, match=cause):
         FixedRate().fit(X, **settings)
+
+
+def test_any_setting_of_the_optimizer_is_a_keyword():
+    workflow = dense(beta2=0.95, epsilon={"adamw": 1e-5}, norm_decay=0.9)
+    workflow.fit(X, Y, steps=1, upper_bound=None)
+    lans = workflow["LANSUpdate"]
+    assert (lans.beta2, lans.epsilon, lans.norm_decay) == (0.95, 1e-6, 0.9)
+    assert (lans.lower_bound, lans.upper_bound) == ("auto", None)
+    workflow.fit(X, Y, steps=1, optimizer="adamw")
+    assert (workflow["AdamWUpdate"].beta2, workflow["AdamWUpdate"].epsilon) == (0.95, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"beta_2": 0.9}, "did you mean beta2"),
+        ({"beta2": 1}, "beta2 must be finite and at least 0 and below 1"),
+        ({"beta2": {"sgd": 0.9}}, "a key of beta2 must be one of adamw"),
+        ({"optimizer": "adamw", "norm_decay": 0.9}, "norm_decay is a setting of lans, and adamw"),
+    ],
+)
+def test_a_bad_setting_of_the_optimizer_is_named(settings, cause):
+    with pytest.raises(JariloError, match=cause):
+        dense().fit(X, Y, **settings)

@@ -25,8 +25,9 @@ FUNCTION Matrix matrix_of(int tensor, GLOBAL const real* settings, GLOBAL const 
 
 // The groups of a tensor's chunks share out its columns.
 KERNEL void sgd_column_sums(GLOBAL const int* chunks, GLOBAL const real* settings,
+                            GLOBAL const int* status, GLOBAL const real* masters,
+                            GLOBAL const stored* weights, GLOBAL const stored* gradients,
                             GLOBAL const int* first_chunks, GLOBAL const int* matrices,
-                            GLOBAL const real* masters, GLOBAL const stored* weights,
                             GLOBAL real* sums) {
     const Chunk chunk = chunk_at(chunks, GROUP);
     const Matrix matrix = matrix_of(chunk.tensor, settings, matrices);
@@ -82,7 +83,7 @@ KERNEL void sgd_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
     const bool accumulates = SETTING(ACCUMULATE_GRADIENT, tensor) != 0;
     const bool applies = SETTING(APPLY_GRADIENT, tensor) != 0;
     masters += chunk.masters, weights += chunk.weights, gradients += chunk.gradients;
-    velocities += chunk.first, accumulated += chunk.second;
+    velocities += SLOT(VELOCITIES, chunk), accumulated += SLOT(ACCUMULATED, chunk);
     FOR_CHUNK(i, count, chunk.length) {
         const realv w = load_weights(masters + i, weights + i, count);
         realv slope = load_stored(gradients + i, count) + l2 * w;

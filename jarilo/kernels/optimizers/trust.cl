@@ -113,7 +113,7 @@ KERNEL void trust_moments(GLOBAL const int* chunks, GLOBAL const real* settings,
     const Chunk chunk = chunk_to_update(chunks, GROUP, status);
     const Rule rule = rule_of(chunk.tensor, settings, status, normalizers);
     masters += chunk.masters, weights += chunk.weights, gradients += chunk.gradients;
-    means += chunk.first, variances += chunk.second;
+    means += SLOT(MEANS, chunk), variances += SLOT(VARIANCES, chunk);
     realv of_weights = ZERO, with_momentum = ZERO, without = ZERO;
     FOR_CHUNK(i, count, chunk.length) {
         fetch_tensors(masters + i, gradients + i, means + i, variances + i);
@@ -191,7 +191,7 @@ KERNEL void trust_apply(GLOBAL const int* chunks, GLOBAL const real* settings,
     strides += 4 * chunk.tensor;
     const real scale1 = strides[0], stride1 = strides[1], scale2 = strides[2], stride2 = strides[3];
     masters += chunk.masters, weights += chunk.weights, gradients += chunk.gradients;
-    means += chunk.first, variances += chunk.second;
+    means += SLOT(MEANS, chunk), variances += SLOT(VARIANCES, chunk);
     FOR_CHUNK(i, count, chunk.length) {
         fetch_tensors(masters + i, gradients + i, means + i, variances + i);
         const realv g = prepared(rule, load_stored(gradients + i, count));

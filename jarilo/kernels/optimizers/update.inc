@@ -6,25 +6,28 @@
 // first bad gradient that the host has not seen, or 0; and the number of steps taken before that
 // one.
 //
-// Defines: HALF; SETTINGS (the length of a row) and SETTING_<NAME> (the columns).
+// Defines: HALF; SETTINGS (the length of a row) and SETTING_<NAME> (the columns); SLOTS (how many
+// Arrays the optimizer keeps for each tensor) and SLOT_<NAME> (their order).
 #include "lengths.inc"
 
 #define STEPS_TAKEN 0
 #define MASKED 1
-#define CULPRIT 2
+#define BAD_TENSOR 2
 #define STEPS_BEFORE 3
 #define LARGEST_HALF REAL(65504.0)
 #define SETTING(name, tensor) settings[(tensor) * SETTINGS + SETTING_##name]
+#define SLOT(name, chunk) (chunk).slots[SLOT_##name]
 
-// A row of ChunkTable. `first` and `second` are the optimizer's two values for each weight.
+// A row of ChunkTable. After `length` come the chunk's places in the buffers.
 typedef struct {
     int index, tensor, start, length;
-    int masters, weights, gradients, first, second;
+    int masters, weights, gradients;
+    GLOBAL const int* slots;
 } Chunk;
 
 FUNCTION Chunk chunk_at(GLOBAL const int* chunks, int place) {
-    GLOBAL const int* row = chunks + place * 9;
-    const Chunk chunk = {row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8]};
+    GLOBAL const int* row = chunks + place * (7 + SLOTS);
+    const Chunk chunk = {row[0], row[1], row[2], row[3], row[4], row[5], row[6], row + 7};
     return chunk;
 }
 
@@ -56,18 +59,12 @@ FUNCTION void store_weights(realv value, GLOBAL real* masters, GLOBAL stored* we
     store(value, masters, count);
 }
 
-FUNCTION void fetch_tensors(GLOBAL const real* masters, GLOBAL const stored* gradients,
-                            GLOBAL const real* first, GLOBAL const real* second) {
-    FETCH_AHEAD(masters);
-    FETCH_AHEAD(gradients);
-    FETCH_AHEAD(first);
-    FETCH_AHEAD(second);
-}
-
 // A decaying value would sink into subnormals and stay there, which is slow on many CPUs.
 FUNCTION realv flushed(realv value, real least) { return fabs(value) < least ? ZERO : value; }
 
-KERNEL void measure_gradients(GLOBAL const int* chunks, GLOBAL const stored* gradients,
+KERNEL void measure_gradients(GLOBAL const int* chunks, GLOBAL const real* settings,
+                              GLOBAL const int* status, GLOBAL const real* masters,
+                              GLOBAL const stored* weights, GLOBAL const stored* gradients,
                               GLOBAL real* peaks, GLOBAL real* squares) {
     SHARED real scratch[LANES];
     const Chunk chunk = chunk_at(chunks, GROUP);
@@ -75,9 +72,9 @@ KERNEL void measure_gradients(GLOBAL const int* chunks, GLOBAL const stored* gra
                   squares + chunk.index, scratch);
 }
 
-// One group counts the step, or blames the first tensor with a value that is NaN or over `limit`.
-// A bad step is masked. If `halts`, so are all after it, until the host has seen the blame.
-KERNEL void admit_step(GLOBAL const real* peaks, GLOBAL const real* squares,
+// One group counts the step, or notes the first tensor with a value that is NaN or over `limit`.
+// A bad step is masked. If `halts`, so are all after it, until the host has seen that note.
+KERNEL void check_step(GLOBAL const real* peaks, GLOBAL const real* squares,
                        GLOBAL const int* first_chunks, GLOBAL int* status,
                        GLOBAL const int* halts, int chunk_count, real limit) {
     SHARED real scratch[LANES];
@@ -89,13 +86,13 @@ KERNEL void admit_step(GLOBAL const real* peaks, GLOBAL const real* squares,
     const int first_bad = chunk_count - (int)group_max((real)from_end, scratch);
     if (LANE == 0) {
         const bool bad = first_bad < chunk_count;
-        if (bad && !status[CULPRIT]) {
+        if (bad && !status[BAD_TENSOR]) {
             int tensor = 0;
             while (first_chunks[tensor + 1] <= first_bad) tensor++;
-            status[CULPRIT] = 1 + tensor;
+            status[BAD_TENSOR] = 1 + tensor;
             status[STEPS_BEFORE] = status[STEPS_TAKEN];
         }
-        status[MASKED] = bad || (*halts && status[CULPRIT]);
+        status[MASKED] = bad || (*halts && status[BAD_TENSOR]);
         if (!status[MASKED]) status[STEPS_TAKEN] += 1;
     }
 }

@@ -1,51 +1,81 @@
-"""AdamW (Loshchilov and Hutter, arXiv 1711.05101), in the form that PyTorch gives it."""
+"""AdamW (Loshchilov and Hutter, arXiv 1711.05101), and the base of all that keep its moments."""
 
+import math
+from collections.abc import Mapping
+from functools import partial
 from types import SimpleNamespace
+from typing import ClassVar
 
-from jarilo.devices import Launch
-from jarilo.graph import Workflow
+import numpy as np
+
+from jarilo import validation
+from jarilo.units.updates.base import Update, flush
 from jarilo.units.updates.lengths import Values
-from jarilo.units.updates.moments import MomentUpdate
-from jarilo.units.updates.settings import Numbers
+from jarilo.units.updates.settings import Columns, Setting, decay_factor
+from jarilo.units.updates.state import Slot
 
 
-class AdamWUpdate(MomentUpdate):
-    """Adam, with weights that shrink by `learning_rate * weights_decay` in each step.
+class MomentUpdate(Update):
+    """`means` and `variances` follow the gradient and its square, without bias correction.
 
-    `epsilon` is added outside the root. A gradient too large to square counts as not finite.
+    `epsilon` is added outside the root.
     """
 
-    _rule = _source = "adamw"
+    hyperparameters: ClassVar[Mapping[str, Setting]] = {
+        **Update.hyperparameters,
+        "beta1": Setting(0.9, decay_factor, saved=True),
+        "beta2": Setting(0.999, decay_factor, saved=True),
+        # A smaller one would let (m / epsilon)^2 overflow float32.
+        "epsilon": Setting(1e-8, partial(validation.number, least=1e-18), saved=True),
+    }
+    slots: ClassVar[Mapping[str, Slot]] = {"means": Slot(), "variances": Slot()}
+    squares_gradients = True
 
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        learning_rate: Numbers = 0.001,
-        weights_decay: Numbers = 0.0,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(
-            workflow,
-            learning_rate=learning_rate,
-            weights_decay=weights_decay,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-            name=name,
-        )
-        self._read_settings()
+    def _derive(self, values: Columns) -> Columns:
+        derived = dict(values)
+        for order in "12":
+            beta = values[f"beta{order}"]
+            derived[f"gain{order}"] = 1 - beta
+            derived[f"log_beta{order}"] = math.log(max(beta, 1e-300))
+        return derived
 
-    def _gradient_limit(self) -> float:
-        return self._largest_to_square()
+    def _advance_moments(
+        self, own: SimpleNamespace, g: Values, least_mean: float | None = None
+    ) -> tuple[Values, Values]:
+        """Take in `g`. Returns the corrected mean, and the denominator of Adam's step."""
+        m, v = own.means, own.variances
+        # All in place: a new array costs more than the arithmetic on it.
+        share = np.asarray(own.gain1 * g)
+        m *= own.beta1
+        m += share
+        np.multiply(own.gain2, g, out=share)
+        share *= g
+        v *= own.beta2
+        v += share
+        flush(m, least_mean)
+        flush(v)
+        step = self._dtype.type(self.step_count)
+        # expm1 keeps the digits that 1 - beta**step would lose.
+        correction1, correction2 = -np.expm1(step * own.log_beta1), -np.expm1(step * own.log_beta2)
+        denominator = np.sqrt(v, out=share)
+        denominator /= np.sqrt(correction2)
+        denominator += own.epsilon
+        return m / correction1, denominator
 
-    def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
-        mean, denominator = self._advance_moments(tensor, own, g)
+    def _adamw_step(self, own: SimpleNamespace, w: Values, g: Values) -> None:
+        mean, denominator = self._advance_moments(own, g)
         w *= 1 - own.learning_rate * own.weights_decay
         w -= own.learning_rate * (mean / denominator)
 
-    def _plan(self) -> list[Launch]:
-        return self._over_chunks("adamw_apply", self._rate_scale)
+
+class AdamWUpdate(MomentUpdate):
+    """Adam, with weights that shrink by `learning_rate * weights_decay`, as PyTorch has it."""
+
+    kind = source = "adamw"
+
+    def numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
+        self._adamw_step(own, w, g)
+
+    def kernel_init(self) -> None:
+        super().kernel_init()
+        self.launches += self._over_chunks("adamw_apply", self._rate_scale)

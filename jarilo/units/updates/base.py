@@ -1,72 +1,98 @@
 """Update: what every optimizer does around its own rule."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from jarilo.devices import Array, Launch, Program, Shape
-from jarilo.devices.chunks import Batch
+from jarilo.devices import Array, Launch, Shape
 from jarilo.devices.source import Defines
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Workflow
 from jarilo.storage import State
-from jarilo.units.updates import settings, tensors
+from jarilo.units.updates import tensors
 from jarilo.units.updates.lengths import Values
-from jarilo.units.updates.saved import Kept, check_saved
-from jarilo.units.updates.settings import Columns, Numbers, Setting
+from jarilo.units.updates.settings import Columns, Setting, copied, not_negative, tabulate
+from jarilo.units.updates.state import Kept, Slot, allocated, check_saved
 
-_STEPS_TAKEN, _MASKED, _CULPRIT, _STEPS_BEFORE = range(4)  # in `_status`, as in update.inc
+OPTIMIZERS: dict[str, type["Update"]] = {}
+
+_STEPS_TAKEN, _MASKED, _BAD_TENSOR, _STEPS_BEFORE = range(4)  # in `_status`, as in update.inc
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 class Update(AcceleratedUnit):
     """Moves `weights` along `gradients`: parallel lists of Arrays, packed or separate.
 
-    Settings may change between runs. `rate_scale` is None, or an Array of one value that multiplies
-    every learning rate. float16 tensors are updated through float32 master copies.
+    Its keywords are its `hyperparameters`, which are attributes that may change between runs.
+    `rate_scale` is None, or an Array of one value that multiplies every learning rate. float16
+    tensors are updated through float32 master copies.
 
     A step with a gradient that is not finite is skipped whole, and `check_finite` reports it. Until
     then, a unit that a workflow runs (one with a control link to it) skips all later steps too.
-    `tensor_names`, if set, serve in messages.
+
+    `tensor_names`, if set, serve in messages. `roles` are those that the parameters declare, and
+    "head" for the matrix of a last layer. If unset, a tensor of several axes is a "matrix".
+
+    A subclass declares what follows, and writes `numpy_update` and `kernel_init`.
     """
 
     view_group = "TRAINER"
     compiled_in = ("rate_scale",)
     result_attrs = ()  # The weights are for the next step.
 
-    _rule: ClassVar[str]  # its name in a saved state
-    _source: ClassVar[str]
-    # The attributes that hold the rule's two values for each weight, as lists of Arrays.
-    _slots: ClassVar[tuple[str, str]]
-    _settings: ClassVar[Mapping[str, Setting]] = {
-        "learning_rate": Setting(settings.number(least=0), per_tensor=True),
-        "weights_decay": Setting(settings.number(least=0), per_tensor=True),
+    kind: ClassVar[str]  # registers it, as a value of `optimizer=`
+    source: ClassVar[str]  # its kernel file
+    hyperparameters: ClassVar[Mapping[str, Setting]] = {
+        "learning_rate": Setting(0.001, not_negative, per_tensor=True, keyword="lr"),
+        "weights_decay": Setting(0.0, not_negative, per_tensor=True),
     }
+    slots: ClassVar[Mapping[str, Slot]] = {}  # Each becomes a list with an Array for each tensor.
+    workflow_defaults: ClassVar[Mapping[str, Any]] = {}  # where `fit` has others than the unit
+    # Whether a step's length is set, however noisy the gradient. A long run then gets a lower rate.
+    normalizes_steps: ClassVar[bool] = False
+    squares_gradients: ClassVar[bool] = False  # One too large for that counts as not finite.
 
     weights: Sequence[Array]
     gradients: Sequence[Array]
+    learning_rate: float | Sequence[float]
+    weights_decay: float | Sequence[float]
 
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        learning_rate: Numbers,
-        weights_decay: Numbers,
-        name: str | None = None,
-    ) -> None:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "kind" in vars(cls):
+            OPTIMIZERS[cls.kind] = cls
+
+    def __init__(self, workflow: Workflow | None, *, name: str | None = None, **given: Any) -> None:
         super().__init__(workflow, name=name)
+        if unknown := [keyword for keyword in given if keyword not in self.hyperparameters]:
+            known = ", ".join(self.hyperparameters)
+            raise JariloTypeError(f"it has no setting {unknown[0]!r}: there are {known}")
+        for keyword, setting in self.hyperparameters.items():
+            setattr(self, keyword, given.get(keyword, setting.default))
+        for slot in self.slots:
+            setattr(self, slot, [])
         self.demand("weights", "gradients")
-        self.learning_rate, self.weights_decay = learning_rate, weights_decay
         self.rate_scale: Array | None = None
         self.tensor_names: Sequence[str] | None = None
+        self.roles: Sequence[str] | None = None
         self._status = Array.zeros(4, np.int32)
         self._halts, self._halts_sent = Array.zeros(1, np.int32), False
-        self._masters: list[Array] = []
         self._half_masters: list[Array] = []
         self._shapes: list[Shape] = []
+        self._read_settings()
+
+    @classmethod
+    def keywords(cls) -> dict[str, str]:
+        """The names of its `hyperparameters`, by the keywords that `fit` has for them."""
+        return {x.keyword or name: name for name, x in cls.hyperparameters.items()}
+
+    @classmethod
+    def values_per_weight(cls) -> int:
+        """How many it keeps for each weight of a matrix, as most weights are."""
+        return sum(slot.is_kept("matrix") for slot in cls.slots.values())
 
     @property
     def step_count(self) -> int:
@@ -74,23 +100,26 @@ class Update(AcceleratedUnit):
         return int(self._status.numpy()[_STEPS_TAKEN])
 
     def prepare(self) -> None:
-        self._dtype = tensors.check_pairs(self.weights, self.gradients)
-        if self.tensor_names is not None and len(self.tensor_names) != len(self.weights):
-            raise JariloValueError(
-                f"there are {len(self.weights)} weights but {len(self.tensor_names)} tensor_names"
-            )
+        self._dtype = dtype = tensors.check_lists(weights=self.weights, gradients=self.gradients)
+        shapes = [weight.shape for weight in self.weights]
+        for name in ("tensor_names", "roles"):
+            if (count := len(getattr(self, name) or shapes)) != len(shapes):
+                raise JariloValueError(f"there are {len(shapes)} weights but {count} {name}")
+        roles = zip(self.roles or ["matrix"] * len(shapes), shapes, strict=True)
+        self._roles = [role if len(shape) > 1 else "bias" for role, shape in roles]
         self._rate_scale = self._checked_rate_scale()
-        self._table = Array()
-        self._given: list[Any] = []
-        self._tensor_count = len(self.weights)
+        largest = float(np.finfo(dtype).max)
+        self._limit = 10.0 ** (np.log10(largest) // 2) if self.squares_gradients else largest
+        self._table, self._sent = Array(), list[Any]()
         self._send_settings()
-        if (shapes := [weight.shape for weight in self.weights]) != self._shapes:
+        if shapes != self._shapes:
             self._status.assign(0)
             self._shapes, self._half_masters = shapes, []
-        for slot in self._slots:
-            setattr(self, slot, tensors.companions(getattr(self, slot), self.weights, self._dtype))
+        for name, slot in self.slots.items():
+            own = [x if slot.is_kept(r) else (0,) for x, r in zip(shapes, self._roles, strict=True)]
+            setattr(self, name, allocated(own, dtype, getattr(self, name)))
         halves = [weight for weight in self.weights if weight.dtype == np.float16]
-        self._half_masters = tensors.companions(self._half_masters, halves, self._dtype)
+        self._half_masters = allocated([x.shape for x in halves], dtype, self._half_masters)
         for master, weight in zip(self._half_masters, halves, strict=True):
             master.assign(_reconciled(master.numpy(), weight.numpy()))
         masters = iter(self._half_masters)
@@ -121,30 +150,33 @@ class Update(AcceleratedUnit):
 
     def check_finite(self) -> None:
         """Raise DivergenceError for the first bad gradient since the last call, and go on."""
-        steps, _, culprit, before = self._status.numpy().tolist()
-        if culprit:
+        steps, _, bad_tensor, before = self._status.numpy().tolist()
+        if bad_tensor:
             self._status.assign([steps, 0, 0, 0])
             skipped = "That step was skipped" if steps > before else "No weight has moved since"
-            limit = self._gradient_limit()
-            too_large = f" or exceeds {limit:.0e}" if limit < np.finfo(self._dtype).max else ""
+            too_large = f" or exceeds {self._limit:.0e}" if self.squares_gradients else ""
             with self.blamed():
                 raise DivergenceError(
-                    f"at step {before + 1}, the gradient of {self._describe(culprit - 1)} is not "
-                    f"finite{too_large}. {skipped}; try a lower learning rate"
+                    f"at step {before + 1}, the gradient of {self._describe(bad_tensor - 1)} is "
+                    f"not finite{too_large}. {skipped}; try a lower learning rate"
                 )
-
-    def _gradient_limit(self) -> float:
-        return float(np.finfo(self._dtype).max)
 
     def _describe(self, tensor: int) -> str:
         return f"tensor {tensor}" + (f" ({self.tensor_names[tensor]})" if self.tensor_names else "")
 
     # Settings
 
+    def set_group(self, weights: Collection[Array], **settings: Any) -> None:
+        """Give some of the `weights` their own values of settings that go by tensor."""
+        for name, value in settings.items():
+            former = np.broadcast_to(getattr(self, name), len(self.weights)).tolist()
+            pairs = zip(self.weights, former, strict=True)
+            setattr(self, name, [value if array in weights else x for array, x in pairs])
+
     def _read_settings(self, tensor_count: int | None = None) -> Columns:
         return {
             name: setting.read(name, getattr(self, name), tensor_count)
-            for name, setting in self._settings.items()
+            for name, setting in self.hyperparameters.items()
         }
 
     def _derive(self, values: Columns) -> Columns:
@@ -152,46 +184,41 @@ class Update(AcceleratedUnit):
         return values
 
     def _send_settings(self) -> None:
-        given = [settings.snapshot(getattr(self, name)) for name in self._settings]
+        given = [copied(getattr(self, name)) for name in self.hyperparameters]
         with suppress(ValueError):  # Arrays inside a list do not compare. They are refused below.
-            if given == self._given:
+            if given == self._sent:
                 return
         with self.blamed():
-            columns = self._derive(self._read_settings(self._tensor_count))
-            table = settings.tabulate(columns, self._tensor_count, self._dtype)
-        self._table.assign(table)
-        self._given, self._columns = given, list(columns)
+            columns = self._derive(self._read_settings(len(self._roles)))
+            self._table.assign(tabulate(columns, len(self._roles), self._dtype))
+        self._sent, self._columns = given, list(columns)
 
     # State
 
     def state(self) -> State:
         self.check_finite()
-        arrays = {name: array for name, (_, array) in self._tensor_state().items()}
+        arrays = {name: array for name, (_, array) in self._kept().items()}
         return {"settings": self._saved_settings(), "steps": self._status.view(0, (1,)), **arrays}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Take a saved `state` back, or refuse it and change nothing."""
         with self.blamed():
-            own = self._tensor_state()
-            check_saved(state, self._saved_settings(), own, self._slots)
+            check_saved(state, self._saved_settings(), own := self._kept())
             for name, (_, array) in own.items():
                 array.assign(state[name])
             self._status.assign([np.asarray(state["steps"]).item(), 0, 0, 0])
 
     def _saved_settings(self) -> dict[str, Any]:
-        values = self._read_settings()
-        saved = {name: values[name] for name, setting in self._settings.items() if setting.saved}
-        return {"optimizer": self._rule, **saved}
+        saved = {k: x for k, x in self._read_settings().items() if self.hyperparameters[k].saved}
+        return {"optimizer": self.kind, **saved}
 
-    def _tensor_state(self) -> Kept:
+    def _kept(self) -> Kept:
         if self.device is None:
             raise GraphError(f"{self.label} has no state before it is initialized")
+        lists = {name: getattr(self, name) for name, slot in self.slots.items() if slot.saved}
         return {
-            f"{kind}/{tensor}": (self._describe(tensor), array)
-            for kind, arrays in {
-                **{slot: getattr(self, slot) for slot in self._slots},
-                "masters": self._masters,
-            }.items()
+            f"{name}/{tensor}": (self._describe(tensor), array)
+            for name, arrays in (lists | {"masters": self._masters}).items()
             for tensor, array in enumerate(arrays)
             if array is not self.weights[tensor]
         }
@@ -199,14 +226,14 @@ class Update(AcceleratedUnit):
     # numpy
 
     def numpy_run(self) -> None:
-        status, limit = self._status.mem, self._dtype.type(self._gradient_limit())
-        if status[_CULPRIT] and self._halts_sent:
+        status, limit = self._status.mem, self._dtype.type(self._limit)
+        if status[_BAD_TENSOR] and self._halts_sent:
             return
         gradients = [array.mem.astype(self._dtype, copy=False) for array in self.gradients]
         for tensor, gradient in enumerate(gradients):
             if not -limit <= gradient.min(initial=0) <= gradient.max(initial=0) <= limit:
-                if not status[_CULPRIT]:
-                    status[_CULPRIT], status[_STEPS_BEFORE] = 1 + tensor, status[_STEPS_TAKEN]
+                if not status[_BAD_TENSOR]:
+                    status[_BAD_TENSOR], status[_STEPS_BEFORE] = 1 + tensor, status[_STEPS_TAKEN]
                 return
         status[_STEPS_TAKEN] += 1
         # As on a device, weights that overflow show in the next gradient.
@@ -214,66 +241,62 @@ class Update(AcceleratedUnit):
             for tensor, row in enumerate(self._table.mem):
                 own = SimpleNamespace(**dict(zip(self._columns, row, strict=True)))
                 own.learning_rate *= self._rate_scale.mem.flat[0]
+                vars(own).update({slot: getattr(self, slot)[tensor].mem for slot in self.slots})
                 master, weights = self._masters[tensor].mem, self.weights[tensor].mem
                 if weights.dtype == np.float16:
                     master[...] = _reconciled(master, weights)
-                self._numpy_update(tensor, own, master, gradients[tensor])
+                self.numpy_update(tensor, own, master, gradients[tensor])
                 if weights.dtype == np.float16:
                     weights[...] = master.clip(-_LARGEST_HALF, _LARGEST_HALF, out=master)
 
-    def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
-        """Move `w` in place. `own` holds this tensor's settings."""
+    def numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
+        """Move `w` in place. `own` holds this tensor's settings and slots."""
         raise NotImplementedError
 
     # Kernels
 
     def kernel_init(self) -> None:
-        slots = (getattr(self, slot) for slot in self._slots)
+        """Plans the check of the gradients. A subclass adds its own launches to those."""
+        slots = (getattr(self, slot) for slot in self.slots)
         lists = self._masters, self.weights, self.gradients, *slots
-        self._chunks = tensors.chunk_table(self.kernel_device, *lists)
-        self._programs = {dtype: self._build(dtype) for dtype in {w.dtype for w in self.weights}}
-        self._peaks, self._squares = self._scratch(1), self._scratch(1)
-        measures = (self._peaks, self._squares)
-        for program, batch in self._batches():
-            arguments = (batch.chunks, batch.buffers[2], *measures)
-            self.launches.append(program.plan("measure_gradients", *arguments, groups=batch.groups))
-        tables = (self._chunks.first_chunks, self._status, self._halts)
-        limits = (self._chunks.chunk_count, self._gradient_limit())
-        admit = self._any_program().plan("admit_step", *measures, *tables, *limits, groups=1)
-        self.launches += [admit, *self._plan()]
-
-    def _plan(self) -> list[Launch]:
-        """The rule's own launches, which follow the check of the gradients."""
-        raise NotImplementedError
+        self._chunks = chunks = tensors.chunk_table(self.kernel_device, *lists)
+        self.sources_ = {self.source: self._defines()}
+        self._programs = {
+            stored: self.build_program({"HALF": stored == np.float16}, self._dtype)
+            for stored in {weight.dtype for weight in self.weights}
+        }
+        self._peaks, self._squares = measures = self._scratch(1), self._scratch(1)
+        flags = self._status, self._halts, chunks.chunk_count, self._limit
+        self.launches = [
+            *self._over_chunks("measure_gradients", *measures, slots=False),
+            self._plan("check_step", *measures, chunks.first_chunks, *flags, groups=1),
+        ]
 
     def _defines(self) -> Defines:
-        columns = {f"SETTING_{name.upper()}": place for place, name in enumerate(self._columns)}
-        return {"SETTINGS": len(columns), **columns}
-
-    def _build(self, stored: np.dtype[Any]) -> Program:
-        defines = {**self._defines(), "HALF": stored == np.float16}
-        return Program(self.kernel_device, self._source, defines, self._dtype)
-
-    def _any_program(self) -> Program:
-        return self._programs[self.weights[0].dtype]
-
-    def _batches(self) -> list[tuple[Program, Batch]]:
-        return [(self._programs[batch.buffers[1].dtype], batch) for batch in self._chunks.batches]
+        defines: dict[str, int] = {}
+        for prefix, names in (("SETTING", self._columns), ("SLOT", list(self.slots))):
+            defines |= {f"{prefix}_{name.upper()}": place for place, name in enumerate(names)}
+            defines[f"{prefix}S"] = len(names)
+        return defines
 
     def _scratch(self, per_chunk: int) -> Array:
         return Array.zeros(per_chunk * self._chunks.chunk_count, self._dtype)
 
-    def _over_chunks(self, kernel: str, *extra: Array) -> list[Launch]:
-        """Launches that give `kernel` the tables, the five lists' buffers, and then `extra`."""
-        tables = (self._table, self._status)
-        return [
-            program.plan(kernel, batch.chunks, *tables, *batch.buffers, *extra, groups=batch.groups)
-            for program, batch in self._batches()
-        ]
+    def _over_chunks(self, kernel: str, *extra: Array, slots: bool = True) -> list[Launch]:
+        """`kernel` gets chunks, settings, status, masters, weights, gradients, slots, `extra`."""
+        launches: list[Launch] = []
+        for batch in self._chunks.batches:
+            program, buffers = self._programs[batch.buffers[1].dtype], batch.buffers
+            arguments = batch.chunks, self._table, self._status, *buffers[: None if slots else 3]
+            launches.append(program.plan(kernel, *arguments, *extra, groups=batch.groups))
+        return launches
 
     def _over_tensors(self, kernel: str, *extra: Array) -> Launch:
-        tables = (self._chunks.first_chunks, self._table)
-        return self._any_program().plan(kernel, *tables, *extra, groups=len(self.weights))
+        tables = self._chunks.first_chunks, self._table
+        return self._plan(kernel, *tables, *extra, groups=len(self.weights))
+
+    def _plan(self, kernel: str, *arguments: Array | float, groups: int) -> Launch:
+        return self._programs[self.weights[0].dtype].plan(kernel, *arguments, groups=groups)
 
 
 def flush(values: Values, least: float | None = None) -> None:

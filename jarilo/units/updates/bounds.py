@@ -8,29 +8,23 @@ import math
 from typing import Any, Literal
 
 from jarilo.devices import Shape
-from jarilo.errors import JariloValueError
-from jarilo.units.updates.settings import limit
+from jarilo.units.updates.settings import positive
 
 Bound = float | Literal["auto"] | None
 
-# For biases and norms' scales: the root mean square of the values.
+# For biases, scales and tables: the root mean square of the values.
 VECTOR_SIZES = 0.1, 0.3
 # For matrices: multiples of a fresh layer's length.
 MATRIX_LENGTHS = 1.0, 2.0
 
 
 def checked(name: str, value: Any) -> Bound:
-    return "auto" if isinstance(value, str) and value == "auto" else limit(name, value)
+    return "auto" if isinstance(value, str) and value == "auto" else positive(name, value)
 
 
-def check_order(lower: Bound, upper: Bound) -> None:
-    if isinstance(lower, float) and isinstance(upper, float) and lower > upper:
-        raise JariloValueError(f"lower_bound {lower} is above upper_bound {upper}")
-
-
-def for_shape(shape: Shape, lower: Bound, upper: Bound) -> tuple[float, float]:
+def for_tensor(shape: Shape, role: str, lower: Bound, upper: Bound) -> tuple[float, float]:
     """A bound that is a number holds, and an automatic one gives way to it."""
-    least, most = _automatic(shape)
+    least, most = _automatic(shape, role)
     low, high = (None if isinstance(x, str) else x for x in (lower, upper))
     return (
         min(least, high or math.inf) if lower == "auto" else low or 0,
@@ -38,9 +32,9 @@ def for_shape(shape: Shape, lower: Bound, upper: Bound) -> tuple[float, float]:
     )
 
 
-def _automatic(shape: Shape) -> tuple[float, float]:
+def _automatic(shape: Shape, role: str) -> tuple[float, float]:
     size = math.prod(shape)
-    if len(shape) < 2 or not size:
+    if role not in ("matrix", "head") or not size:
         unit, (least, most) = math.sqrt(size), VECTOR_SIZES
     else:
         # Fresh weights have the variance 1 / (3 fan-in). The longer side stands for the fan-in, so

@@ -12,6 +12,7 @@ from jarilo.errors import GraphError
 from jarilo.graph import AcceleratedUnit, Bool, Workflow
 from jarilo.storage import State
 from jarilo.units.updates import tensors
+from jarilo.units.updates.state import allocated
 
 
 class _GradientPass(AcceleratedUnit):
@@ -26,7 +27,7 @@ class _GradientPass(AcceleratedUnit):
         self.demand("gradients")
 
     def prepare(self) -> None:
-        self._dtype = tensors.check_list("gradients", self.gradients)
+        self._dtype = tensors.check_lists(gradients=self.gradients)
 
     def _build(self, like: Array) -> Program:
         defines = {"HALF": like.dtype == np.float16}
@@ -57,7 +58,7 @@ class GradientAccumulator(_GradientPass):
 
     def prepare(self) -> None:
         super().prepare()
-        self._totals = tensors.companions([], self.gradients, self._dtype)
+        self._totals = allocated([x.shape for x in self.gradients], self._dtype, ())
         self._is_within_step = False
 
     def run(self) -> None:

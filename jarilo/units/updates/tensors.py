@@ -1,11 +1,11 @@
-"""The lists of tensors that an optimizer is given, and those that it keeps beside them."""
+"""The lists of tensors that an optimizer is given."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jarilo.devices import Array, KernelDevice, pack
+from jarilo.devices import Array, KernelDevice
 from jarilo.devices.array import first_overlap
 from jarilo.devices.chunks import ChunkTable
 from jarilo.errors import JariloTypeError, JariloValueError
@@ -13,62 +13,51 @@ from jarilo.errors import JariloTypeError, JariloValueError
 CHUNK_SIZES = {"cpu": 8192, "gpu": 2048}
 
 
-def check_list(name: str, arrays: Any) -> np.dtype[Any]:
-    """Check one list of tensors, and return the type to compute in."""
-    _check_arrays(name, arrays)
-    if not arrays:
+def check_lists(**lists: Any) -> np.dtype[Any]:
+    """Check parallel lists of tensors, and return the type to compute in."""
+    (name, first), *others = lists.items()
+    named = _named(lists)
+    if not first:
         raise JariloValueError(f"{name} is an empty list: there is nothing to update")
-    for index, array in enumerate(arrays):
+    for index, array in enumerate(first):
         if array.dtype not in (np.float16, np.float32, np.float64):
             raise JariloTypeError(
                 f"{name}[{index}] must hold float16, float32 or float64, not {array.dtype}"
             )
-        if (array.dtype == np.float64) != (arrays[0].dtype == np.float64):
+        if (array.dtype == np.float64) != (first[0].dtype == np.float64):
             raise JariloTypeError(
-                f"{name}[0] holds {arrays[0].dtype} and {name}[{index}] {array.dtype}: "
+                f"{name}[0] holds {first[0].dtype} and {name}[{index}] {array.dtype}: "
                 "float64 does not mix with other types"
             )
-    _refuse_overlaps({name: arrays})
-    return np.promote_types(arrays[0].dtype, np.float32)
-
-
-def check_pairs(weights: Any, gradients: Any) -> np.dtype[Any]:
-    """Check that the lists match, and return the type to compute in."""
-    lists = {"weights": weights, "gradients": gradients}
-    for name, arrays in lists.items():
-        _check_arrays(name, arrays)
-    if len(weights) != len(gradients):
-        raise JariloValueError(f"there are {len(weights)} weights but {len(gradients)} gradients")
-    dtype = check_list("weights", weights)
-    for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
-        if gradient.dtype != weight.dtype:
-            raise JariloTypeError(
-                f"gradients[{index}] holds {gradient.dtype}, but its weights {weight.dtype}"
-            )
-        if gradient.shape != weight.shape:
-            raise JariloValueError(
-                f"gradients[{index}] has shape {gradient.shape}, but its weights {weight.shape}"
-            )
-    _refuse_overlaps(lists)
-    return dtype
-
-
-def _check_arrays(name: str, arrays: Any) -> None:
-    if not isinstance(arrays, list | tuple):
-        raise JariloTypeError(f"{name} must be a list of Arrays, not {type(arrays).__name__}")
-    for index, array in enumerate(arrays):
-        if not isinstance(array, Array):
-            raise JariloTypeError(f"{name}[{index}] must be an Array, not {type(array).__name__}")
-
-
-def _refuse_overlaps(lists: dict[str, Sequence[Array]]) -> None:
-    named = {f"{name}[{i}]": x for name, arrays in lists.items() for i, x in enumerate(arrays)}
+    for other, arrays in others:
+        if len(arrays) != len(first):
+            raise JariloValueError(f"there are {len(first)} {name} but {len(arrays)} {other}")
+        for index, (like, array) in enumerate(zip(first, arrays, strict=True)):
+            if array.dtype != like.dtype:
+                raise JariloTypeError(
+                    f"{other}[{index}] holds {array.dtype}, but its {name} {like.dtype}"
+                )
+            if array.shape != like.shape:
+                raise JariloValueError(
+                    f"{other}[{index}] has shape {array.shape}, but its {name} {like.shape}"
+                )
     if pair := first_overlap(list(named.values())):
-        first, second = (list(named)[index] for index in pair)
         raise JariloValueError(
-            f"{first} and {second} share memory: list each tensor once, and sum the "
-            "gradients of tied weights"
+            f"{' and '.join(list(named)[index] for index in pair)} share memory: list each tensor "
+            "once, and sum the gradients of tied weights"
         )
+    return np.promote_types(first[0].dtype, np.float32)
+
+
+def _named(lists: dict[str, Any]) -> dict[str, Array]:
+    for name, arrays in lists.items():
+        if not isinstance(arrays, list | tuple):
+            raise JariloTypeError(f"{name} must be a list of Arrays, not {type(arrays).__name__}")
+    named = {f"{name}[{i}]": x for name, arrays in lists.items() for i, x in enumerate(arrays)}
+    for name, array in named.items():
+        if not isinstance(array, Array):
+            raise JariloTypeError(f"{name} must be an Array, not {type(array).__name__}")
+    return named
 
 
 def chunk_table(device: KernelDevice, *lists: Sequence[Array]) -> ChunkTable:
@@ -86,17 +75,3 @@ def chunk_table(device: KernelDevice, *lists: Sequence[Array]) -> ChunkTable:
             middles = (start + length / 2) / sizes[tensor]
             batch.chunks.assign(rows[np.argsort(middles, kind="stable")])
     return table
-
-
-def companions(
-    kept: Sequence[Array], weights: Sequence[Array], dtype: np.dtype[Any]
-) -> list[Array]:
-    """Packed Arrays shaped like `weights`: with the values of `kept` if those fit, else zeros."""
-    if [array.shape for array in kept] != [weight.shape for weight in weights]:
-        arrays = [Array.zeros(weight.shape, dtype) for weight in weights]
-    elif all(array.dtype == dtype for array in kept):
-        return list(kept)
-    else:
-        arrays = [Array(array.numpy().astype(dtype)) for array in kept]
-    pack(arrays)
-    return arrays

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from jarilo import validation
 from jarilo.devices import Array, Launch
 from jarilo.devices.source import Defines
 from jarilo.errors import JariloValueError
-from jarilo.graph import Workflow
 from jarilo.units.updates import bounds
-from jarilo.units.updates.bounds import Bound
+from jarilo.units.updates.adamw import MomentUpdate
 from jarilo.units.updates.lengths import Values, log_norm, norm, scaled_to
-from jarilo.units.updates.moments import MomentUpdate
-from jarilo.units.updates.saved import Kept
-from jarilo.units.updates.settings import Columns, Numbers, Setting, limit, number, optional
+from jarilo.units.updates.settings import Columns, Setting, positive
+from jarilo.units.updates.state import Kept
 
 _LOG_OF_ZERO = -1000.0  # below that of any length, as in trust.cl
 
@@ -24,61 +25,44 @@ _LOG_OF_ZERO = -1000.0  # below that of any length, as in trust.cl
 class TrustUpdate(MomentUpdate):
     """`lower_bound` and `upper_bound` limit the length that the weights are taken to have.
 
-    "auto" takes a bound from each tensor's shape. `epsilon` is added outside the root.
+    "auto" takes a bound from each tensor's shape and role.
     """
 
-    _source = "trust"
-    _nesterov: ClassVar[bool]
-    _settings: ClassVar[Mapping[str, Setting]] = {
-        **MomentUpdate._settings,
-        "rescale_grad": Setting(number()),
-        "clip_gradient": Setting(limit, saved=True),
-        "lower_bound": Setting(bounds.checked, saved=True),
-        "upper_bound": Setting(bounds.checked, saved=True),
+    source = "trust"
+    hyperparameters: ClassVar[Mapping[str, Setting]] = {
+        **MomentUpdate.hyperparameters,
+        "epsilon": replace(MomentUpdate.hyperparameters["epsilon"], default=1e-6),
+        "rescale_grad": Setting(1.0),
+        "clip_gradient": Setting(None, positive, saved=True),
+        "lower_bound": Setting(None, bounds.checked, saved=True),
+        "upper_bound": Setting(None, bounds.checked, saved=True),
     }
+    workflow_defaults: ClassVar[Mapping[str, Any]] = {"lower_bound": "auto", "upper_bound": "auto"}
+    normalizes_steps = True
+    kernel_helpers = ("_nesterov",)
+    _nesterov: ClassVar[bool]
 
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        learning_rate: Numbers = 0.001,
-        weights_decay: Numbers = 0.0,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-6,
-        rescale_grad: float = 1.0,
-        clip_gradient: float | None = None,
-        lower_bound: Bound = None,
-        upper_bound: Bound = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(
-            workflow,
-            learning_rate=learning_rate,
-            weights_decay=weights_decay,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-            name=name,
-        )
-        self.rescale_grad, self.clip_gradient = rescale_grad, clip_gradient
-        self.lower_bound, self.upper_bound = lower_bound, upper_bound
-        self._read_settings()
+    lower_bound: bounds.Bound
+    upper_bound: bounds.Bound
 
     def _read_settings(self, tensor_count: int | None = None) -> Columns:
         values = super()._read_settings(tensor_count)
         if values["rescale_grad"] == 0:
             raise JariloValueError("rescale_grad must not be 0, which would erase the gradient")
-        bounds.check_order(values["lower_bound"], values["upper_bound"])
+        lower, upper = values["lower_bound"], values["upper_bound"]
+        if isinstance(lower, float) and isinstance(upper, float) and lower > upper:
+            raise JariloValueError(f"lower_bound {lower} is above upper_bound {upper}")
         return values
 
     def _derive(self, values: Columns) -> Columns:
         largest = float(np.finfo(self._dtype).max)
         given = values["lower_bound"], values["upper_bound"]
-        ranges = [bounds.for_shape(weights.shape, *given) for weights in self.weights]
+        tensors = zip(self.weights, self._roles, strict=True)
+        ranges = [bounds.for_tensor(weights.shape, role, *given) for weights, role in tensors]
         derived = {
             **values,
-            "clip_gradient": values["clip_gradient"] or largest,
+            # The check of the gradients comes before `rescale_grad`, which may enlarge them.
+            "clip_gradient": min(values["clip_gradient"] or largest, self._limit),
             "lower_bound": [lower for lower, _ in ranges],
             "upper_bound": [largest if math.isinf(upper) else upper for _, upper in ranges],
         }
@@ -101,10 +85,11 @@ class TrustUpdate(MomentUpdate):
         least = f"{self._least_mean()}{'f' if self._dtype == np.float32 else ''}"
         return {**super()._defines(), "NESTEROV": self._nesterov, "LEAST_MEAN": least}
 
-    def _plan(self) -> list[Launch]:
+    def kernel_init(self) -> None:
+        super().kernel_init()
         normalizers, strides = (Array.zeros(n * len(self.weights), self._dtype) for n in (2, 4))
         measures = [self._scratch(2 + self._nesterov) for _ in range(2)]
-        return [
+        self.launches += [
             *self._plan_normalizers(normalizers),
             *self._over_chunks("trust_moments", normalizers, self._peaks, *measures),
             self._over_tensors("trust_ratios", self._rate_scale, *measures, strides),
@@ -123,19 +108,11 @@ class LAMBUpdate(TrustUpdate):
     that is too large to square counts as not finite.
     """
 
-    _rule, _nesterov = "lamb", False
+    kind, _nesterov = "lamb", False
 
-    def _gradient_limit(self) -> float:
-        return self._largest_to_square()
-
-    def _derive(self, values: Columns) -> Columns:
-        derived = super()._derive(values)
-        # The check of the gradients comes before `rescale_grad`, which may enlarge them.
-        return {**derived, "clip_gradient": min(derived["clip_gradient"], self._gradient_limit())}
-
-    def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
+    def numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
         g = np.clip(own.rescale_grad * g, -own.clip_gradient, own.clip_gradient)
-        mean, denominator = self._advance_moments(tensor, own, g)
+        mean, denominator = self._advance_moments(own, g)
         direction = mean / denominator + own.weights_decay * w
         w -= _step(direction, self._length(tensor, own), own.learning_rate)
 
@@ -152,12 +129,18 @@ class LANSUpdate(TrustUpdate):
     step multiplies the earlier ones by that factor.
     """
 
-    _rule, _nesterov = "lans", True
-    _settings: ClassVar[Mapping[str, Setting]] = {
-        **TrustUpdate._settings,
-        "norm_decay": Setting(optional(number(above=0, below=1)), saved=True),
+    kind, _nesterov = "lans", True
+    hyperparameters: ClassVar[Mapping[str, Setting]] = {
+        **TrustUpdate.hyperparameters,
+        "norm_decay": Setting(None, partial(validation.number, above=0, below=1), saved=True),
     }
-    norm_decay: float | None = None
+    workflow_defaults: ClassVar[Mapping[str, Any]] = {
+        **TrustUpdate.workflow_defaults,
+        "norm_decay": 0.99,
+    }
+    squares_gradients = False  # It normalizes them first.
+
+    norm_decay: float | None
     _log_norms = Array()  # for each tensor: of the gradient that has length 1
 
     def prepare(self) -> None:
@@ -167,9 +150,9 @@ class LANSUpdate(TrustUpdate):
         if is_new or logs.dtype != self._dtype:
             self._log_norms = Array(logs.astype(self._dtype))
 
-    def _tensor_state(self) -> Kept:
+    def _kept(self) -> Kept:
         own = {"log_norms": ("the gradients' lengths", self._log_norms)} if self.norm_decay else {}
-        return {**super()._tensor_state(), **own}
+        return {**super()._kept(), **own}
 
     def _plan_normalizers(self, normalizers: Array) -> list[Launch]:
         arguments = self._status, self._peaks, self._squares, self._log_norms, normalizers
@@ -184,7 +167,7 @@ class LANSUpdate(TrustUpdate):
         """Beside a gradient of length 1, a smaller mean is nothing, and its square subnormal."""
         return 2.0**-60 if self._dtype == np.float32 else 2.0**-500
 
-    def _numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
+    def numpy_update(self, tensor: int, own: SimpleNamespace, w: Values, g: Values) -> None:
         length = 1.0
         if own.norm_decay:
             logs, own_log = self._log_norms.mem, max(log_norm(g), _LOG_OF_ZERO)
@@ -193,7 +176,7 @@ class LANSUpdate(TrustUpdate):
         g = scaled_to(np.array(g), own.gradient_sign * length)
         if own.clip_gradient < 1:
             g.clip(-own.clip_gradient, own.clip_gradient, out=g)
-        mean, denominator = self._advance_moments(tensor, own, g, self._least_mean())
+        mean, denominator = self._advance_moments(own, g, self._least_mean())
         decay, length = own.weights_decay * w, self._length(tensor, own)
         for direction, share in ((mean, own.beta1), (g, own.gain1)):
             direction /= denominator

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from jarilo.errors import GraphError, JariloValueError
+from jarilo.graph import Unit
 from jarilo.units import LearningRateAdjust
 from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.updates import Update
+from jarilo.units.updates import OPTIMIZERS, Update
 from jarilo.workflows.loop.training_graph import TrainingGraph
 
 
@@ -18,27 +19,30 @@ def named(settings: Mapping[str, Any]) -> set[str]:
 def check(workflow: TrainingGraph, defaults: Collection[str], keywords: Collection[str]) -> None:
     """`defaults` names the settings that the constructor got, and `keywords` those of this fit."""
     settings, given = workflow.settings, {*defaults, *keywords}
-    # A workflow that is written for sgd may be tried with another optimizer.
-    is_for_sgd = workflow.defaults.optimizer == "sgd" and "momentum" not in keywords
-    if "momentum" in given and settings.optimizer != "sgd" and not is_for_sgd:
-        raise JariloValueError(
-            f"momentum is a setting of sgd, and {settings.optimizer} has none: leave it out, "
-            'or set optimizer="sgd"'
-        )
+    names = settings.optimizer_class.keywords()
+    for keyword, value in (settings.hyperparameters or {}).items():
+        if keyword in given and keyword not in names and not isinstance(value, Mapping):
+            takers = sorted(name for name, kind in OPTIMIZERS.items() if keyword in kind.keywords())
+            raise JariloValueError(
+                f"{keyword} is a setting of {' or '.join(takers)}, and {settings.optimizer} has "
+                f'none: leave it out, or set optimizer="{takers[-1]}"'
+            )
     if "schedule" in given and not workflow.units_of(LearningRateAdjust):
         raise GraphError(
             f"{workflow.label} is wired without a unit for the schedule: call link_schedule"
         )
-    if workflow.units_of(Update):
-        return
-    rules = [unit for unit in workflow.units_of(WeightedGradient) if unit.apply_gradient]
-    for name, ours, theirs in (
-        ("lr", "rate", "learning_rate"),
-        ("weights_decay", "decay", "weights_decay"),
-        ("momentum", "momentum", "gradient_moment"),
-    ):
-        if name in given and all(getattr(x, theirs) != getattr(settings, ours) for x in rules):
+    wanted = settings.optimizer_settings
+    if not (units := list[Unit](workflow.units_of(Update))):
+        units += [unit for unit in workflow.units_of(WeightedGradient) if unit.apply_gradient]
+        wanted |= {"learning_rate": settings.rate, "weights_decay": settings.decay}
+    for keyword, name in names.items():
+        if keyword in given and name in wanted and not _is_followed(units, name, wanted[name]):
             raise GraphError(
-                f"no unit of {workflow.label} follows {name} {getattr(settings, ours):g}: leave it "
-                f"out, or set a gradient unit's {theirs} to self.settings.{ours}"
+                f"{keyword} would have no effect, since no unit of {workflow.label} follows "
+                f"{keyword} {wanted[name]}: leave it out, or let it be some unit's {name}"
             )
+
+
+def _is_followed(units: list[Unit], name: str, value: Any) -> bool:
+    held = (getattr(unit, name, []) for unit in units)
+    return any(value in (x if isinstance(x, list) else [x]) for x in held)

@@ -1,23 +1,20 @@
 """Wires the units between a step's gradients and its new weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from jarilo.cluster import Group
 from jarilo.devices import Array
 from jarilo.graph import Unit, Workflow
-from jarilo.units import (
-    FullBatchLoader,
-    GradientCompressor,
-    LANSUpdate,
-    LearningRateAdjust,
-    SGDUpdate,
-)
+from jarilo.model import weights
+from jarilo.units import FullBatchLoader, GradientCompressor, Layer, LearningRateAdjust
+from jarilo.units.layers.declarations import Role
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
-from jarilo.units.updates.trust import TrustUpdate
-from jarilo.workflows.defaults import NORM_DECAY
 from jarilo.workflows.loop import overlap
-from jarilo.workflows.settings import OPTIMIZERS, Settings
+from jarilo.workflows.settings import Settings
+
+_DECAYING = (Role.MATRIX, Role.TABLE)
 
 Parents = tuple[Unit, ...]
 
@@ -47,21 +44,19 @@ class UpdateWiring:
         parameters: Mapping[str, Array],
         adjust: LearningRateAdjust,
     ) -> Update:
-        settings, arrays = self.settings, list(gradients.values())
-        known = {array: name for name, array in parameters.items()}
-        names = [known.get(array, "weights") for array in gradients]
-        decays = [settings.decay if name.endswith("weights") else 0.0 for name in names]
-        update: Update = OPTIMIZERS[settings.optimizer](
-            self.workflow, learning_rate=settings.rate, weights_decay=decays
-        )
-        if isinstance(update, SGDUpdate):
-            update.gradient_moment = settings.momentum
-        elif isinstance(update, TrustUpdate):
-            update.lower_bound = update.upper_bound = "auto"
-        if isinstance(update, LANSUpdate):
-            update.norm_decay = NORM_DECAY
-        update.weights, update.gradients = list(gradients), arrays
-        update.tensor_names = names
+        settings, layers = self.settings, self.workflow.units_of(Layer)
+        kind, declared, heads = settings.optimizer_class, weights.roles(layers), _heads(layers)
+        own = {**kind.workflow_defaults, **settings.optimizer_settings}
+        update = kind(self.workflow, learning_rate=settings.rate, **own)
+        update.weights, update.gradients = list(gradients), list(gradients.values())
+        names = {array: name for name, array in parameters.items()}
+        update.tensor_names = [names.get(array, "weights") for array in gradients]
+        roles = {array: declared.get(array, Role.MATRIX) for array in gradients}
+        update.roles = ["head" if array in heads else role for array, role in roles.items()]
+        update.weights_decay = [settings.decay * (role in _DECAYING) for role in roles.values()]
+        if "weights_transposed" in kind.hyperparameters:
+            turned = [x for x in layers if getattr(x, "weights_transposed", False)]
+            update.set_group(weights.roles(turned), weights_transposed=True)
         update.gate_skip = ~self.loader.step_ended
         adjust.add_gd_unit(update)
         return update.link_from(adjust)
@@ -101,3 +96,18 @@ class UpdateWiring:
         if self.group is not None:
             overlap.link_starters(self.workflow, compressor)
         return (compressor,)
+
+
+def _heads(layers: Sequence[Layer]) -> set[Array]:
+    """The matrices after which no other comes on the way to an output."""
+    matrices: dict[Unit, list[Array]] = {
+        layer: [x for x, role in weights.roles([layer]).items() if role is Role.MATRIX]
+        for layer in layers
+    }
+
+    @cache
+    def is_last(layer: Unit) -> bool:
+        following = [unit for unit in layer.links_to if unit in matrices]
+        return not following or any(not matrices[x] and is_last(x) for x in following)
+
+    return {array for layer, arrays in matrices.items() if is_last(layer) for array in arrays}

@@ -7,7 +7,6 @@ from typing import Any
 from jarilo import validation
 from jarilo.devices import Array
 from jarilo.errors import JariloValueError
-from jarilo.units import SGDUpdate
 from jarilo.units.layers.in_place import FACTORS, PER_PART, SWITCHES
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.updates import Update
@@ -22,7 +21,6 @@ RULE_CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(FACTORS, validation.number),
     **dict.fromkeys((*SWITCHES, "need_gradient_weights"), validation.switch),
 }
-_FOR_ANY_OPTIMIZER = ("learning_rate", "weights_decay")
 _RUN_SETTINGS = {
     "lr": "learning_rate",
     "weights_decay": "weights_decay",
@@ -74,17 +72,11 @@ class Rules:
                 )
 
     def apply(self, update: Update, settings: Settings) -> None:
-        own = [self._settings.get(array, {}) for array in update.weights]
-        for name in dict.fromkeys(name for rule in own for name in rule):
-            if name not in _FOR_ANY_OPTIMIZER and not isinstance(update, SGDUpdate):
-                array = next(x for x in update.weights if name in self._settings.get(x, {}))
+        for array in update.weights:
+            own = self._settings.get(array, {})
+            if lacking := [name for name in own if name not in update.hyperparameters]:
                 raise JariloValueError(
-                    f"{self._owners[array].label} has {name} in the list of layers, "
+                    f"{self._owners[array].label} has {lacking[0]} in the list of layers, "
                     f"which the optimizer sgd takes, but not {settings.optimizer}"
                 )
-            usual = getattr(update, name)
-            usual = usual if isinstance(usual, list) else [usual] * len(own)
-            setattr(update, name, [x.get(name, y) for x, y in zip(own, usual, strict=True)])
-        if isinstance(update, SGDUpdate):  # factor_ortho goes by the rows.
-            owners = (self._owners.get(array) for array in update.weights)
-            update.weights_transposed = [bool(x and x.weights_transposed) for x in owners]
+            update.set_group([array], **own)

@@ -1,20 +1,39 @@
-"""Checking an optimizer's saved state, before any part of it is taken."""
+"""What an optimizer keeps beside the weights, and the check of a saved copy of that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jarilo.devices import Array
+from jarilo.devices import Array, Shape, pack
 from jarilo.errors import JariloValueError
 
 # For each name in a state: its tensor as messages call it, and the Array that holds its values.
-Kept = Mapping[str, tuple[str, Array]]
+Kept = dict[str, tuple[str, Array]]
 
 
-def check_saved(
-    state: Mapping[str, Any], settings: Mapping[str, Any], own: Kept, slots: Sequence[str]
-) -> None:
+@dataclass(frozen=True)
+class Slot:
+    """A value for each weight, which starts at zero."""
+
+    is_kept: Callable[[str], bool] = lambda role: True  # Other tensors get an empty Array.
+    saved: bool = True  # False for values that last only within a step
+
+
+def allocated(shapes: Sequence[Shape], dtype: np.dtype[Any], kept: Sequence[Array]) -> list[Array]:
+    """Packed Arrays, with the values of `kept` if those have the shapes, and else with zeros."""
+    if [array.shape for array in kept] != shapes:
+        arrays = [Array.zeros(shape, dtype) for shape in shapes]
+    elif all(array.dtype == dtype for array in kept):
+        return list(kept)
+    else:
+        arrays = [Array(array.numpy().astype(dtype)) for array in kept]
+    pack(arrays)
+    return arrays
+
+
+def check_saved(state: Mapping[str, Any], settings: Mapping[str, Any], own: Kept) -> None:
     if not isinstance(state.get("settings"), Mapping):
         raise JariloValueError("the saved state is not an optimizer's: it has no settings")
     for name, value in settings.items():
@@ -33,6 +52,5 @@ def check_saved(
             )
         if values.dtype.kind != "f" or not (np.abs(values) <= np.finfo(array.dtype).max).all():
             raise JariloValueError(f"the saved {name} is not all finite {array.dtype}")
-    kinds = tuple(f"{kind}/" for kind in (*slots, "masters"))
-    if spare := [name for name in state if name.startswith(kinds) and name not in own]:
+    if spare := [name for name in state if name.rpartition("/")[2].isdigit() and name not in own]:
         raise JariloValueError(f"the saved state has {spare[0]}, which fits no tensor here")
