@@ -1,4 +1,4 @@
-"""The limits are as docs/limits.md states them, and what claims more gets no memory."""
+"""The limits are as docs/formats.md states them, and what claims more gets no memory."""
 
 import gzip
 import io
@@ -27,23 +27,24 @@ from tests.workflows.nets import blobs, dense
 
 STATED = {
     "A row of a CSV file": text.MAX_LINE,
-    "An image, or the `size` that it is read at": Image.MAX_IMAGE_PIXELS,
+    "An image": Image.MAX_IMAGE_PIXELS,
     "A layer's input, output or weights": layer.MAX_VALUES,
     "An Array's shape": array.MAX_AXES,
     "A saved net": net.MAX_LAYERS,
-    "A snapshot's JSON and array names, or a PyTorch file's": storage.MAX_HEADER_BYTES,
+    "A safetensors file's header": storage.MAX_HEADER_BYTES,
     "An ONNX file": onnx_export._MOST_BYTES,
     "A spec's length": spec.MAX_LENGTH,
     "A spec's stages": params.MAX_STAGES,
     "A message's tensor": message.MAX_VALUES,
     "A message's shape": message.MAX_RANK,
-    "What `decode` accepts unasked": codec.DEFAULT_MAX_VALUES,
+    "What `decode` accepts by default": codec.DEFAULT_MAX_VALUES,
 }
 
 
 def test_the_page_states_the_limits_in_force():
-    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| (.*?) \| ([\d,]+) ", page, re.MULTILINE)
+    page = (Path(__file__).parents[1] / "docs" / "formats.md").read_text(encoding="utf-8")
+    section = page.partition("## Limits")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (.*?) \| ([\d,]+) ", section, re.MULTILINE)
     assert {what: int(figure.replace(",", "")) for what, figure in rows} == STATED
 
 

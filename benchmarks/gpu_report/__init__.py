@@ -1,1 +1,1 @@
-"""`make gpu-report`: docs/gpu-report.md says what it runs and how to read the result."""
+"""`make gpu-report`: tests and times Jarilo on a GPU. docs/devices.md says how to use it."""

@@ -88,7 +88,7 @@ def _versions() -> str:
     return (
         f"Jarilo at commit {commit.strip() or 'unknown'}, Python {platform.python_version()}, "
         f"{platform.system()} {platform.machine()} with {os.cpu_count()} cores; "
-        f"{', '.join(sorted(packages))}. docs/gpu-report.md explains the tables."
+        f"{', '.join(sorted(packages))}. docs/devices.md gives the method."
     )
 
 

@@ -1,4 +1,4 @@
-"""Gradient compression that makes real messages. docs/compression.md is its manual.
+"""Gradient compression that makes real messages. See docs/compression.md and docs/codecs.md.
 
 `tensor_encoding` has all of TF-MOT's vocabulary, and `marina` has MARINA's.
 """

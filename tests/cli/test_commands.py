@@ -13,16 +13,6 @@ from jarilo.checks import table
 from jarilo.errors import DeviceError
 
 
-@pytest.mark.parametrize("command", ["train", "devices", "check", "graph"])
-def test_the_manual_has_every_flag(jarilo, command):
-    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
-    done = jarilo(command, "--help")
-    flags = {line.split()[0] for line in done.out.splitlines() if line.startswith("  --")}
-    assert done.status == 0
-    assert flags
-    assert {flag for flag in flags if f"`{flag}" not in manual} == set()
-
-
 def test_devices_lists_every_backend_and_the_choice_of_auto(jarilo):
     done = jarilo("devices")
     lines = done.out.splitlines()

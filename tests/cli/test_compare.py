@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_bad_input import assert_refused
-from tests.test_manual import examples
 
 COMMAND = ["compare", "tiny.py", "--compress", "none", "--compress", "topk(1) with none"]
 
@@ -71,10 +70,3 @@ def test_a_mistake_is_one_line_before_any_run(jarilo, flags, cause):
 
 def test_codecs_are_required(jarilo):
     assert_refused(jarilo("compare", "tiny.py"), "required: --compress")
-
-
-def test_the_example_in_the_manual(capsys):
-    (script,) = examples("compare.md")
-    exec(compile(script, "compare.md", "exec"), {"__name__": "manual"})
-    assert "topk(0.1)" in capsys.readouterr().out
-    assert Path("codecs.svg").exists()

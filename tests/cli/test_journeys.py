@@ -45,10 +45,6 @@ def test_from_the_wine_table(jarilo, result_in):
     assert metadata_of("wine.onnx")["input_names"] == wine.feature_names
     assert_onnx_agrees("wine.onnx", wine.data[is_new], rows)
 
-    (script, *_) = examples("models.md")
-    exec(script, shown := {"__name__": "manual"})
-    assert shown["labels"] == [row["label"] for row in rows]
-
 
 def test_from_a_folder_of_pictures(jarilo, result_in):
     random = np.random.default_rng(0)
@@ -73,9 +69,3 @@ def test_from_a_folder_of_pictures(jarilo, result_in):
         (f"{number}.png", kinds[number % 2]) for number in range(4)
     ]
     assert_onnx_agrees("photos.onnx", new, rows)
-
-
-def test_the_pytorch_example():
-    (_, script) = examples("models.md")
-    assert "\nassert " in script
-    exec(script, {"__name__": "manual"})

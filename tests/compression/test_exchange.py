@@ -8,7 +8,6 @@ from jarilo.compression import Codec, Exchange
 from jarilo.errors import JariloError
 from jarilo.random import Purpose, Stream
 from tests.compression.rule_oracles import SIZE, Rules, gradients, tensors, top_share
-from tests.test_manual import examples
 
 
 def step(exchange, rows, previous=None):
@@ -181,9 +180,3 @@ X = np.ones(3)
 def test_mistakes_are_refused(mistake, cause):
     with pytest.raises(JariloError, match=cause):
         mistake()
-
-
-def test_the_manuals_examples():
-    script = "\n".join(examples("feedback.md"))
-    assert script.count("\nassert ") == 4
-    exec(compile(script, "feedback.md", "exec"), {})

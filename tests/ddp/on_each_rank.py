@@ -128,7 +128,7 @@ def refuses_what_it_cannot_send():
 
 
 def runs_the_manuals_example():
-    (shown,) = examples("several-machines.md")
+    (shown,) = examples("several-machines.md", "py")
     model = DistributedDataParallel(net := nn.Linear(6, 50, bias=False))
     exec(shown, {"net": net, "model": model})
     model(torch.ones(1, 6)).square().sum().backward()

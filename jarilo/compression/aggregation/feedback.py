@@ -1,4 +1,4 @@
-"""Feedback rules: what workers remember between steps. docs/feedback.md has their formulas."""
+"""Feedback rules: what workers remember between steps. docs/compression.md has the formulas."""
 
 from typing import ClassVar, cast
 

@@ -1,7 +1,7 @@
 """A strict stand-in for NVIDIA's driver and cuBLAS, which runs real CUDA programs on the CPU.
 
-Jarilo, cuda-bindings, PyCUDA and NVRTC run unchanged above it. docs/cuda.md says what it catches
-and what it cannot see.
+Jarilo, cuda-bindings, PyCUDA and NVRTC run unchanged above it. docs/contributing.md says what it
+catches and what it cannot see.
 """
 
 import ctypes
