@@ -20,9 +20,10 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from jarilo import migration
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 
-SNAPSHOT_VERSION = 1
+SNAPSHOT_VERSION = 2
 MAX_HEADER_BYTES = 100_000_000  # the JSON and the arrays' names, as safetensors has it
 _HEADER_LIMIT = f"all that is not an array must fit in {MAX_HEADER_BYTES:,} bytes"
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # UTF-8 cannot hold one.
@@ -164,7 +165,8 @@ def read_snapshot(path: PathLike) -> State:
             raise JariloValueError(
                 f"{path} is not a readable snapshot: it is damaged, and fails its checksum"
             )
-        return {**header["values"], **arrays}
+        state = {**header["values"], **arrays}
+        return migration.from_format_1(state) if header["version"] == 1 else state
     except JariloError:
         raise
     except Exception as error:  # Three libraries read it, and each has many ways to refuse.

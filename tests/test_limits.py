@@ -18,7 +18,7 @@ from jarilo.data import read_arrays, read_images, read_table
 from jarilo.data.tables import text
 from jarilo.devices import array
 from jarilo.interop import onnx_export
-from jarilo.model import net
+from jarilo.model import saving
 from jarilo.units.layers import layer
 from tests.data.idx_files import idx_bytes, idx_header
 from tests.data.test_idx import peak_bytes
@@ -30,7 +30,7 @@ STATED = {
     "An image": Image.MAX_IMAGE_PIXELS,
     "A layer's input, output or weights": layer.MAX_VALUES,
     "An Array's shape": array.MAX_AXES,
-    "A saved net": net.MAX_LAYERS,
+    "A saved net": saving.MAX_LAYERS,
     "A safetensors file's header": storage.MAX_HEADER_BYTES,
     "An ONNX file": onnx_export._MOST_BYTES,
     "A spec's length": spec.MAX_LENGTH,
@@ -174,7 +174,7 @@ def test_a_net_that_its_file_does_not_bear_out(tmp_path, edit, cause):
 
 
 def test_a_net_too_deep_to_load_is_not_trained_into_a_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(net, "MAX_LAYERS", 1)
+    monkeypatch.setattr(saving, "MAX_LAYERS", 1)
     with pytest.raises(JariloError, match="at most 1 layers, not 2"):
         dense().fit(*blobs(), out=tmp_path / "run")
     assert not (tmp_path / "run" / "metrics.jsonl").exists()

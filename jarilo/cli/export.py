@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from jarilo.interop import onnx_export
-from jarilo.model.net import UnknownLayerError
+from jarilo.model.saving import UnknownLayerError
 from jarilo.workflows import load
 
 logger = logging.getLogger("jarilo")

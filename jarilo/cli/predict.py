@@ -15,7 +15,7 @@ from jarilo.data.new_samples import NamedSamples
 from jarilo.devices import Device, open_device
 from jarilo.errors import JariloValueError
 from jarilo.model import prediction, task
-from jarilo.model.net import UnknownLayerError
+from jarilo.model.saving import UnknownLayerError
 from jarilo.workflows import StandardWorkflow, load
 
 _LARGEST_DEFAULT_BATCH = 512
@@ -60,7 +60,7 @@ def _load(path: str) -> StandardWorkflow:
 
 
 def _header(model: StandardWorkflow, name_column: str) -> Sequence[object]:
-    names = prediction.output_names(model.layers[-1], model.encoding, model.loss)
+    names = prediction.output_names(model.layers[-1], model.encoding, model.model.loss)
     names = [f"predicted_{name}" if name == name_column else name for name in names]
     return [name_column, *["label"] * (model.classes is not None), *names]
 

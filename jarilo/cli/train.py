@@ -9,7 +9,7 @@ from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.workflows import TrainingWorkflow
-from jarilo.workflows.run import run_folder
+from jarilo.workflows.run import former_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     settings = flags.given_settings(options)
     with ExitStack() as stack:
-        with run_folder.reading_as_saved(settings.get("out") if settings.get("resume") else None):
+        with former_data.reading_as_saved(settings.get("out") if settings.get("resume") else None):
             workflow = stack.enter_context(workflow_file.opened(options))
         if not isinstance(workflow, TrainingWorkflow):
             _run_once(workflow, settings)

@@ -1,1 +1,1 @@
-"""A model: its graph of layers, parameters and encoding, and its derived backward graph."""
+"""A net with its inputs, outputs and weights. It predicts and saves, and knows nothing of runs."""

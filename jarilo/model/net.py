@@ -1,41 +1,40 @@
-"""The forward graph of a StandardWorkflow: its order, its table, and its form in a snapshot."""
+"""The forward graph of a model: its inputs, its order, and its table."""
 
-import json
 import math
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
-
-import numpy as np
+from collections.abc import Collection, Mapping, Sequence
 
 from jarilo import validation
+from jarilo.data.dataset import INPUT
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.units import Layer
 
-# Of a saved net. Wiring takes time that grows with their square.
-MAX_LAYERS = 4096
-
-
-class UnknownLayerError(JariloValueError):
-    """A saved model has layers of the classes `names`, which nothing has defined."""
-
-    def __init__(self, file: Path, names: Sequence[str]) -> None:
-        super().__init__(
-            f"cannot load {file}: it has a layer {names[0]}: import the module that defines it"
-        )
-        self.names = names
+Shapes = int | Shape | Mapping[str, int | Shape]
 
 
 class Input(Layer):
-    """Where the samples enter. The loader, or `predict`, writes its `output`."""
+    """Where samples enter. The loader, or `predict`, writes its `output`.
 
-    def __init__(self, workflow: Workflow, *, shape: int | Shape, name: str | None = None) -> None:
+    One of `integers`, such as tokens, is never scaled and has no gradient.
+    """
+
+    def __init__(
+        self,
+        workflow: Workflow | None,
+        *,
+        shape: int | Shape,
+        integers: bool = False,
+        name: str | None = None,
+    ) -> None:
         super().__init__(workflow, name=name)
         self.shape = validation.integers("input_shape", shape)
-        self.output.allocate((1, *self.shape), "float32")
+        self.integers = validation.switch("integers", integers)
+        self.allocate(1, "float32")
         self.undemand("input")
+
+    def allocate(self, rows: int, dtype: str) -> None:
+        self.output.allocate((rows, *self.shape), "int32" if self.integers else dtype)
 
     def link_inputs(self, sources: tuple[Layer, ...]) -> None:
         raise GraphError("it takes no input")
@@ -49,9 +48,35 @@ class Input(Layer):
     kernel_run = numpy_run
 
 
-def in_order(layers: Sequence[Layer]) -> list[Layer]:
-    """Those of `layers` that the input leads to, each after its sources."""
-    ordered: list[Layer] = [layer for layer in layers if isinstance(layer, Input)]
+def make_inputs(
+    workflow: Workflow, shapes: Shapes, dtypes: str | Mapping[str, str] | None
+) -> dict[str, Input]:
+    named = shapes if isinstance(shapes, Mapping) else {INPUT: shapes}
+    types = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(named, dtypes or "float32")
+    for name, dtype in types.items():
+        validation.choice("a key of input_dtype", name, named)
+        validation.choice("input_dtype", dtype, ("float32", "float64", "int32", "int64"))
+    return {
+        checked_name("an input", name): Input(
+            workflow,
+            shape=shape,
+            integers=types.get(name, "").startswith("int"),
+            name=None if name == INPUT else name,
+        )
+        for name, shape in named.items()
+    }
+
+
+def checked_name(what: str, name: object) -> str:
+    """It becomes part of the keys of scores and of saved files."""
+    if not isinstance(name, str) or not name or "/" in name:
+        raise JariloValueError(f"the name of {what} must be text without a slash, not {name!r}")
+    return name
+
+
+def in_order(inputs: Collection[Input], layers: Sequence[Layer]) -> list[Layer]:
+    """The `inputs`, and those of `layers` that they lead to, each after its sources."""
+    ordered: list[Layer] = [*inputs]
     waiting = [layer for layer in layers if layer.sources]
     placed = set(ordered)
     while ready := next((x for x in waiting if placed.issuperset(x.sources)), None):
@@ -61,31 +86,31 @@ def in_order(layers: Sequence[Layer]) -> list[Layer]:
     return ordered
 
 
-def depth(layers: Sequence[Layer]) -> int:
-    """The fewest layers with weights on a path from the input to the output."""
-    depths: dict[Layer, int] = {}
-    for layer in layers:
-        before = min((depths[source] for source in layer.sources), default=0)
-        depths[layer] = before + ("weights" in layer.parameter_names())
-    return depths[layers[-1]]
+def ends(layers: Sequence[Layer]) -> list[Layer]:
+    """Those that no other follows."""
+    followed = {source for layer in layers for source in layer.sources}
+    return [layer for layer in layers if layer not in followed]
 
 
-def whole(layers: Sequence[Layer]) -> list[Layer]:
-    """`layers` in order. All of them must lie between the input and one output."""
+def check_linked(inputs: Collection[Input], layers: Sequence[Layer]) -> None:
+    """Each of a workflow's `layers` is an input, has been called, or is wired by hand."""
     for layer in layers:
-        if not layer.sources and not isinstance(layer, Input):
+        if gone := [source for source in layer.sources if source not in layers]:
+            raise GraphError(f"{layer.label} follows {gone[0].label}, which has been removed")
+        if not layer.links_from and layer not in inputs:
             raise GraphError(
                 f"{layer.label} has no input: call it with an earlier layer, "
                 "or drop it with the workflow's remove method"
             )
-        if gone := [source for source in layer.sources if source not in layers]:
-            raise GraphError(f"{layer.label} follows {gone[0].label}, which has been removed")
-    if len(layers) == 1:
-        raise GraphError("the net has no layers: call one with the workflow's input")
-    used = {source for layer in layers for source in layer.sources}
-    if len(ends := [layer.label for layer in layers if layer not in used]) > 1:
-        raise GraphError(f"a net has one output, but nothing follows {' and '.join(ends)}")
-    return in_order(layers)
+
+
+def depth(layers: Sequence[Layer]) -> int:
+    """The fewest layers with weights on a path from an input to the last layer."""
+    depths: dict[Layer, int] = {}
+    for layer in layers:
+        before = min((depths[source] for source in layer.sources), default=0)
+        depths[layer] = before + ("weights" in layer.parameter_names())
+    return depths[layers[-1]] if layers else 1
 
 
 def summarize(layers: Sequence[Layer]) -> str:
@@ -113,90 +138,3 @@ def summarize(layers: Sequence[Layer]) -> str:
     ]
     rule = "-" * len(lines[0])
     return "\n".join(line.rstrip() for line in (lines[0], rule, *lines[1:-1], rule, lines[-1]))
-
-
-def describe(layers: Sequence[Layer]) -> list[dict[str, Any]]:
-    """The graph as JSON values, from which `rebuild` makes it again."""
-    _check_count(len(layers))
-    owners: dict[Array, tuple[int, str]] = {}
-    records = []
-    for index, layer in enumerate(layers):
-        tied = {}
-        for name in layer.parameter_names():
-            if (owner := owners.setdefault(getattr(layer, name), (index, name))) != (index, name):
-                tied[name] = owner
-        record = {
-            "type": layer.saved_name(),
-            "settings": layer.settings(),
-            "sources": [layers.index(source) for source in layer.sources],
-            "tied": tied,
-        }
-        try:
-            records.append(json.loads(json.dumps(record)))
-        except TypeError as error:
-            raise JariloValueError(
-                f"{layer.label}: its settings cannot be saved: {error}"
-            ) from None
-    return records
-
-
-def check_same(layers: Sequence[Layer], saved: Sequence[dict[str, Any]]) -> None:
-    """Name the first difference between `layers` and a saved description."""
-    for layer, *records in zip(layers, describe(layers), saved, strict=False):
-        ours, theirs = ({**record["settings"], **record, "settings": None} for record in records)
-        if ours["type"] == theirs["type"] and ours.keys() - theirs.keys():
-            # A setting that is newer than the snapshot counts as its default.
-            former = type(layer)(None, **records[1]["settings"])
-            theirs = json.loads(json.dumps(former.settings())) | theirs
-        for name in ("type", *ours):
-            if ours[name] != theirs.get(name):
-                raise JariloValueError(
-                    f"{layer.label} has {name} {ours[name]}, but the saved one {theirs.get(name)}"
-                )
-    if len(layers) != len(saved):
-        raise JariloValueError(
-            f"the net has {len(layers) - 1} layers, but the saved one {len(saved) - 1}"
-        )
-
-
-def unknown_layers(records: Sequence[dict[str, Any]]) -> list[str]:
-    """The user's classes that a saved description needs, and that are not defined."""
-    kinds = dict.fromkeys(record["type"] for record in records)
-    unknown = [kind for kind in kinds if kind.startswith("user.") and kind not in Layer.classes]
-    return [kind.removeprefix("user.") for kind in unknown]
-
-
-def rebuild(workflow: Workflow, start: Input, records: Sequence[dict[str, Any]]) -> list[Layer]:
-    _check_count(len(records))
-    layers: list[Layer] = [start]
-    for record in records[1:]:
-        if record["type"] not in Layer.classes:
-            raise JariloValueError(f"the model has a layer {record['type']}: upgrade Jarilo")
-        layer = Layer.classes[record["type"]](workflow, **record["settings"])
-        for name, (index, theirs) in record["tied"].items():
-            layer.link_attrs(_earlier(layers, index), (name, theirs))
-        layers.append(layer(*(_earlier(layers, index) for index in record["sources"])))
-    return layers
-
-
-def check_backed(layers: Sequence[Layer], saved: Mapping[str, Any]) -> None:
-    """Parameters get memory only if the file has values for them, whatever its JSON claims."""
-    sizes = {
-        getattr(layer, name): math.prod(shape)
-        for layer in layers
-        for name, shape in layer.parameter_shapes().items()
-    }
-    held = sum(value.size for value in saved.values() if isinstance(value, np.ndarray))
-    if (needed := sum(sizes.values())) > 2 * held:  # A smaller lack is left to name its tensor.
-        raise JariloValueError(
-            f"its layers have {needed:,} parameters, but it holds {held:,} values"
-        )
-
-
-def _earlier(layers: Sequence[Layer], index: int) -> Layer:
-    return layers[validation.integer("a saved layer's index", index, least=0, most=len(layers) - 1)]
-
-
-def _check_count(count: int) -> None:
-    if count - 1 > MAX_LAYERS:
-        raise JariloValueError(f"a saved net has at most {MAX_LAYERS:,} layers, not {count - 1:,}")

@@ -16,7 +16,7 @@ from jarilo.units import Layer
 _MOST_VALUES = 1 << 26
 
 
-def rows_that_fit(layers: Sequence[Layer], most: int) -> int:
+def rows_that_fit(layers: Sequence[Layer], most: int = 128) -> int:
     """A batch size of up to `most` that takes a modest amount of memory."""
     values = sum(math.prod(layer.output.shape[1:]) for layer in layers)
     return min(max(_MOST_VALUES // values, 1), most)

@@ -9,8 +9,6 @@ from jarilo.units.updates import Update
 
 RATES = {"sgd": 0.01, "adamw": 0.001}
 NORM_DECAY = 0.99
-# Weights that were trained elsewhere count as having had so many steps.
-PRETRAINED_STEPS = 1000
 # With `patience`, the length may be a mere limit, of which a tenth would never be reached.
 PATIENT_WARMUP = 1000
 

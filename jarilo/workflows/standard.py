@@ -1,44 +1,32 @@
 """StandardWorkflow: write the forward graph, and the rest is derived."""
 
-import logging
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jarilo import storage, validation
+from jarilo import storage
 from jarilo.data import Dataset
-from jarilo.data.dataset import as_samples
-from jarilo.devices import Device, Shape, open_device
-from jarilo.errors import JariloValueError
+from jarilo.devices import Device
+from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Repeater
 from jarilo.interop import onnx_export, pytorch_weights
-from jarilo.model import backward, footprint, frames, fusion, net, prediction, task, weights
+from jarilo.model import backward, footprint, prediction, saving
 from jarilo.model.loss import Loss
-from jarilo.model.scaling import Scaling
-from jarilo.notebook import Text
-from jarilo.storage import PathLike, State, nest, unnest
+from jarilo.model.model import Model
+from jarilo.model.net import Input, Shapes
+from jarilo.storage import PathLike
 from jarilo.units import BatchNorm, Layer
-from jarilo.units.control.snapshotter import on_host
 from jarilo.units.losses.evaluator import Evaluator
-from jarilo.units.updates import Update
-from jarilo.workflows import mid_run, model_file
-from jarilo.workflows.defaults import PRETRAINED_STEPS
-from jarilo.workflows.loop import unused_settings
-from jarilo.workflows.run import run_folder
+from jarilo.workflows.run import identity, run_folder
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
 from jarilo.workflows.veles.layer_list import VELES_DEFAULTS, Entries, LayerList
 
-NORMALIZATIONS = ("standard", "none")
-
-logger = logging.getLogger("jarilo")
-
 
 class StandardWorkflow(TrainingWorkflow):
-    """A net that is any acyclic graph of layers, from `input` to one output.
+    """A Model, and the loop that trains it, which is derived from the model's layers.
 
     Labels train it with softmax cross-entropy, and other targets with the squared error, unless
     `loss` is "binary_cross_entropy". Unless `normalization` is "none", the first `fit` standardizes
@@ -53,7 +41,9 @@ class StandardWorkflow(TrainingWorkflow):
     def __init__(
         self,
         *,
-        input_shape: int | Shape,
+        input_shape: Shapes | None = None,
+        input_dtype: str | Mapping[str, str] | None = None,
+        model: Model | None = None,
         data: Dataset | None = None,
         layers: Entries | None = None,
         loss_function: str | None = None,
@@ -67,99 +57,52 @@ class StandardWorkflow(TrainingWorkflow):
             raise JariloValueError("loss_function goes with a list of layers; else set loss")
         if layers is not None and loss != "auto":
             raise JariloValueError("a list of layers takes a loss_function, and no loss")
-        self._scaling = Scaling(insists=normalization == "standard")
-        if normalization is None:
-            normalization = "standard" if layers is None else "none"
         brought = {} if layers is None else VELES_DEFAULTS
+        if model is not None:
+            if any((input_shape, input_dtype, normalization, loss != "auto", label_smoothing)):
+                raise JariloTypeError("a model brings its own inputs, normalization and loss")
+            brought = {"dtype": model.dtype, "seed": model.seed}
+        elif input_shape is None or (isinstance(input_shape, Mapping) and not input_shape):
+            raise JariloTypeError("StandardWorkflow needs input_shape, the shape of one sample")
+        else:
+            model = Model(
+                input_shape,
+                input_dtype=input_dtype,
+                normalization="none" if normalization is None and layers else normalization,
+                loss=Loss(loss, label_smoothing),
+            )
         super().__init__(data=data, name=name, **(brought | defaults))
-        self._given_defaults = unused_settings.named(defaults)
-        self.normalization = validation.choice("normalization", normalization, NORMALIZATIONS)
-        self.loss = Loss(loss, label_smoothing)
-        self._binder = fusion.Binder(self)
-        self.input = net.Input(self, shape=input_shape)
+        self.given_defaults &= defaults.keys()
+        model.move_to(self)
+        self.model, model.dtype, model.seed = model, self.defaults.dtype, self.defaults.seed
         if layers is not None:
             self._listed = LayerList(self.input, layers, loss_function)
             if data is not None:
-                self._chosen_data(data)
+                self.checked_data(data)
+
+    # The model
+
+    @property
+    def input(self) -> Input:
+        return self.model.input
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return self.model.inputs
 
     @property
     def layers(self) -> list[Layer]:
-        """The forward graph so far, in the order in which it runs, from `input` on."""
-        return net.in_order(self._forward_units())
+        """The forward graph so far, in the order in which it runs, from the inputs on."""
+        return self.model.layers
 
     @property
     def classes(self) -> NDArray[Any] | None:
         """A trained classifier's labels, in the order of the columns that `predict` returns."""
-        return None if self.encoding is None else self.encoding.classes
+        return self.model.classes
 
     def summary(self) -> str:
         """A table of the layers, with their shapes and parameter counts, and unused columns."""
-        return Text(net.summarize(self._net()) + frames.left_out(self.encoding))
-
-    # Training
-
-    def create_workflow(self) -> None:
-        layers, binary = self._net(), self.loss.is_binary
-        self._data = task.conform(self._data, self.input.shape, layers[-1], binary=binary)
-        if self.encoding is None:
-            standardize = self.normalization == "standard"
-            self.encoding = self._scaling.first_encoding(
-                self._data, layers, standardize=standardize, binary=binary
-            )
-        self._scaling.is_stated |= self._data.mean is not None
-        self.encoding = frames.after_learning(self.encoding, self._data)
-        task.check_encoding(self.encoding, self._data.train, layers[-1], binary=binary)
-        self.encoding = self.encoding.going_on_with(self._data)
-
-        repeater = Repeater(self).link_from(self.start_point)
-        loader = self.link_loader(repeater)
-        loader.minibatch_data = self.input.output
-        self.input.link_from(loader)
-        evaluator = self.link_evaluator(layers[-1])
-        self._backward = derived = backward.derive(self, layers, evaluator)
-        self._binder.derived = derived.units
-        for unit in derived.units:
-            unit.gate_skip = unit.usual_gate = ~loader.training
-        update = self.link_update(derived.gradients, *derived.ends)
-        if self._listed is not None:
-            self._listed.rules.apply(update, self.settings)
-        is_still = np.all(np.asarray(update.learning_rate) == 0)
-        for norm in self.units_of(BatchNorm):
-            norm.holds_statistics = bool(is_still and norm.has_statistics)
-        decision = self.link_decision(evaluator, update)
-        snapshotter = self.link_snapshotter(decision)
-        repeater.link_from(snapshotter).gate_block = decision.complete
-        self.end_point.link_from(snapshotter).gate_block = ~decision.complete
-
-    def link_evaluator(self, last: Layer) -> Evaluator:
-        return self.loss.evaluator(self, self.loader, last)
-
-    def _initialize(self, device: Device) -> None:
-        if not self._created:
-            raise JariloValueError("there is no training graph yet: call fit, or build")
-        rows = self.loader.max_minibatch_size
-        settings = self.settings
-        moments = int(settings.momentum > 0) if settings.optimizer == "sgd" else 2
-        footprint.check_training(self._net(), rows, device, settings.dtype, settings.fuse, moments)
-        self._shape_net(rows)
-        if self.settings.out is not None:
-            net.describe(self._net())  # A net that cannot be saved is refused before it trains.
-        self._backward.pack()
-        order = self._schedule().first_turns
-        with self._binder.binding(self._net(), order, device, self.settings.fuse):
-            super()._initialize(device)
-
-    def _check_settings_used(self) -> None:
-        super()._check_settings_used()
-        if self._listed is not None:
-            given = self._given_defaults | self._given_keywords
-            self._listed.rules.check_followed(self.units_of(Update)[0], given)
-
-    def _announce(self) -> None:
-        logger.info("%s", self.summary())
-        super()._announce()
-
-    # Using the model
+        return self.model.summary()
 
     def predict(
         self,
@@ -176,43 +119,30 @@ class StandardWorkflow(TrainingWorkflow):
         Before any fit, it gives the last layer's outputs for the inputs as they are.
         `check_scale` refuses pixels from 0 to 1 for a model of 0 to 255, and the reverse.
         """
-        inputs = frames.as_inputs(inputs, self.encoding.schema if self.encoding else None)
-        samples = task.shaped("the inputs", as_samples("the inputs", inputs), self.input.shape)
-        if validation.switch("check_scale", check_scale) and self.encoding is not None:
-            self.encoding.check_scale("the inputs", samples, self.input.shape)
-        layers, source = self._checked_net(), self.input.output
-        if batch_size is None:
-            usual = self.settings.batch_size
-            batch_size = usual if self._created else prediction.rows_that_fit(layers, usual)
-        rows = min(validation.integer("batch_size", batch_size), max(len(samples), 1))
-        device = open_device(backend or self.input.device or self.settings.backend)
-        fuse = self.settings.fuse if fuse is None else validation.switch("fuse", fuse)
-        fits = rows <= source.shape[0] <= batch_size
-        is_ready = fits and self._binder.is_ready(layers, device, fuse)
-        mid_run.check_predicting(self, is_ready=is_ready)
-        if not is_ready:
-            footprint.check_predicting(layers, rows, device, self.settings.dtype, fuse)
-            self._shape_net(rows)
-            with self._binder.binding(layers, layers, device, fuse), device.building_together():
-                for layer in layers:
-                    layer.initialize(device)
-        results = prediction.outputs_for(samples, self._binder.in_turn(layers), self.encoding)
-        return results if self.encoding is None else self.loss.predictions(results, self.encoding)
+        settings, layers = self.settings, self.model.whole()
+        self._check_between_steps()
+        if batch_size is None and self.loop and hasattr(self, "loader"):
+            batch_size = self.loader.max_minibatch_size if self._running else settings.batch_size
+        return self.model.predict(
+            inputs,
+            batch_size=prediction.rows_that_fit(layers, settings.batch_size)
+            if batch_size is None
+            else batch_size,
+            backend=backend or layers[0].device or settings.backend,
+            fuse=settings.fuse if fuse is None else fuse,
+            check_scale=check_scale,
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
-        self._fill_weights()
-        state = self._model_state()
-        for layer in self._net():
-            state |= nest(f"units/{layer.label}", layer.state())
-        storage.write_snapshot(as_path("the model's file", path), on_host(state))
+        self.model.save(as_path("the model's file", path))
 
     def export(self, path: PathLike) -> None:
         """Write an ONNX file that computes what `predict` does, in float32."""
         if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
             raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
-        self._fill_weights()
-        contents = onnx_export.serialize(self._checked_net(), self.encoding, self.loss)
+        model = self.model
+        contents = onnx_export.serialize(model.complete(), model.encoding, model.loss)
         storage.write_atomically(file, contents)
 
     def load_pytorch(
@@ -227,100 +157,81 @@ class StandardWorkflow(TrainingWorkflow):
         `rename` maps the file's names to ours. What `leave_out` then names is passed over, in the
         net and in the file. Both take a tensor, a layer or a module that holds several.
         """
-        file, dtype = as_path("the weights' file", path), self.settings.dtype
-        layers, rename = self._net(), {} if rename is None else rename
-        loaded = pytorch_weights.load(layers, file, dtype, rename, leave_out)
-        self.encoding = self._scaling.after_loading(self.encoding, loaded, layers)
-        self._earlier_steps = max(self._earlier_steps, PRETRAINED_STEPS)
+        file, model = as_path("the weights' file", path), self.model
+        rename = {} if rename is None else rename
+        loaded = pytorch_weights.load(model.whole(), file, model.dtype, rename, leave_out)
+        model.mark_pretrained(loaded)
 
     @staticmethod
     def load(path: PathLike) -> "StandardWorkflow":
         """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run."""
-        file = model_file.find(as_path("the model's file", path))
-        state = model_file.read(file)
-        with run_folder.reading_snapshot(f"load {file}"):
-            model = state["model"]
-            workflow = StandardWorkflow(
-                input_shape=model["layers"][0]["settings"]["shape"],
-                normalization=model["normalization"],
-                dtype=model["dtype"],
-                **{name: model[name] for name in Loss().keywords() if name in model},
-            )
-            layers = net.rebuild(workflow, workflow.input, model["layers"])
-            net.check_backed(layers, state)
-            workflow._shape_net(1)
-            for layer, label in zip(layers, model["labels"], strict=True):
-                with layer.blamed():
-                    layer.restore(unnest(f"units/{label}", state))
-            if name := weights.first_not_finite(weights.learnt(layers)):
-                raise JariloValueError(f"the saved {name} is not finite")
-            workflow._scaling.restore(model, layers)
-            # The net is not compared with the file, since layers may have gained settings.
-            TrainingWorkflow._adopt(workflow, state)
-            made = state.get("units/FullBatchLoader/step", 0)  # by the run of a snapshot
-            workflow._earlier_steps += validation.integer("the saved step", made, least=0)
-            workflow._checked_net()
-        return workflow
+        file = run_folder.model_file(as_path("the model's file", path))
+        return StandardWorkflow(model=Model.load(file))
 
-    def _chosen_data(self, data: Dataset | None) -> Dataset:
-        data = super()._chosen_data(data)
+    # The loop
+
+    def create_workflow(self) -> None:
+        self._data, layers = self.model.adapt(self._data), self.model.whole()
+        repeater = Repeater(self).link_from(self.start_point)
+        loader = self.link_loader(repeater)
+        for name, source in self.inputs.items():
+            loader.inputs[name] = source.link_from(loader).output
+        evaluator = self.link_evaluator(layers[-1])
+        self._backward = derived = backward.derive(self, layers, evaluator)
+        for unit in derived.units:
+            unit.gate_skip = unit.usual_gate = ~loader.training
+        update = self.link_update(derived.gradients, *derived.ends)
+        if self._listed is not None:
+            self._listed.rules.apply(update, self.settings)
+            self._listed.rules.check_followed(update, self.given_defaults | self.given_keywords)
+        is_still = np.all(np.asarray(update.learning_rate) == 0)
+        for norm in self.units_of(BatchNorm):
+            norm.holds_statistics = bool(is_still and norm.has_statistics)
+        decision = self.link_decision(evaluator, update)
+        snapshotter = self.link_snapshotter(decision)
+        repeater.link_from(snapshotter).gate_block = decision.complete
+        self.end_point.link_from(snapshotter).gate_block = ~decision.complete
+
+    def link_evaluator(self, last: Layer) -> Evaluator:
+        return self.model.loss.evaluator(self, self.loader, last)
+
+    def checked_data(self, data: Dataset | None) -> Dataset:
+        data = super().checked_data(data)
         if self._listed is not None:
             self._listed.size_output(self.layers[-1], data)
         return data
 
-    def _input_width(self) -> int:
-        return math.prod(self.input.shape)
-
-    def _depth(self) -> int:
-        return net.depth(self._net())
-
-    def _forward_units(self) -> list[Layer]:
-        return [x for x in self.units if isinstance(x, Layer) and x not in self._created]
-
-    def _net(self) -> list[Layer]:
-        return net.whole(self._forward_units())
-
-    def _checked_net(self) -> list[Layer]:
-        layers = self._net()
-        if self.encoding is not None:
-            task.check_outputs(self.encoding, layers[-1], binary=self.loss.is_binary)
-        return layers
-
-    def _fill_weights(self) -> None:
-        if not all(weights.learnt(self._net()).values()):
-            self._shape_net(1)
-
-    def _shape_net(self, rows: int) -> None:
-        """Give every layer its output and its parameters, in the run's type, on the host."""
-        dtype = self.settings.dtype
-        self._binder.undo()
-        self._seed_layers()
-        weights.convert(weights.learnt(self.units_of(Layer)), dtype)
-        self.input.output.allocate((rows, *self.input.shape), dtype)
-        for layer in self._net():
-            layer.device, layer.minibatch = None, self.input.minibatch
-            with layer.blamed():
-                layer.prepare()
-
-    def _model_state(self) -> State:
-        layers = self._net()
-        model = {
-            "layers": net.describe(layers),
-            "labels": [layer.label for layer in layers],
-            "normalization": self.normalization,
-            "dtype": self.settings.dtype,
-            **self.loss.keywords(),
-            **self._scaling.state(self.encoding, layers),
-        }
-        return {**super()._model_state(), "model": model}
-
-    def _adopt(self, saved: Mapping[str, Any]) -> None:
+    def check_resumable(self, saved: Mapping[str, Any]) -> None:
         if "model" not in saved:
             raise JariloValueError("the snapshot is of a hand-wired workflow")
-        net.check_same(self._net(), saved["model"]["layers"])
-        ours = {"normalization": self.normalization, **self.loss.keywords()}
-        run_folder.check_same({**Loss().keywords(), **saved["model"]}, ours)
-        super()._adopt(saved)
+        saving.check_same(self.model.whole(), saved["model"]["layers"])
+        identity.check_same(saved["model"], self.model.keywords())
+
+    def _initialize(self, device: Device) -> None:
+        if not self.loop:
+            raise JariloValueError("there is no training graph yet: call fit, or build")
+        model, settings, rows = self.model, self.settings, self.loader.max_minibatch_size
+        moments = int(settings.momentum > 0) if settings.optimizer == "sgd" else 2
+        footprint.check_training(model.whole(), rows, device, model.dtype, settings.fuse, moments)
+        model.allocate(rows)
+        if settings.out is not None:
+            model.description()  # A net that cannot be saved is refused before it trains.
+        self._backward.pack()
+        order = self._schedule().first_turns
+        with model.binding(device, settings.fuse, order, self._backward.units):
+            super()._initialize(device)
+
+    def _check_between_steps(self) -> None:
+        """`predict` uses the Arrays of the step."""
+        if (caller := self._running) is None:
+            return
+        order = self._schedule().first_turns
+        end = max(map(order.index, self._backward.units))
+        if caller in order[order.index(self.loader) : end + 1]:
+            raise GraphError(
+                f"{caller.label} calls predict in the middle of a step, whose values that would "
+                f"overwrite: link it from {self.decision.label}"
+            )
 
 
 load = StandardWorkflow.load

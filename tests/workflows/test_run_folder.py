@@ -14,7 +14,7 @@ from jarilo import JariloError, load, locks
 from jarilo.data import Split
 from jarilo.storage import read_snapshot, write_snapshot
 from jarilo.units import All2All
-from jarilo.workflows.run.run_folder import fingerprint
+from jarilo.workflows.run.identity import fingerprint
 from tests.workflows.nets import (
     ByHand,
     Spy,

@@ -11,7 +11,7 @@ from jarilo.errors import JariloValueError
 from jarilo.storage import State, read_snapshot, write_atomically
 from jarilo.units.control.snapshotter import LAST
 from jarilo.workflows.comparison.rows import Row
-from jarilo.workflows.run import resuming, run_folder
+from jarilo.workflows.run import identity, resuming
 from jarilo.workflows.settings import Settings
 
 SETTINGS, TABLE, PLOT, DIVERGED = "comparison.json", "table.md", "plot.png", "diverged.txt"
@@ -45,7 +45,7 @@ class Folder:
             if shared[name] is None:
                 del shared[name]
         try:
-            changes = run_folder.differences(json.loads((path / SETTINGS).read_bytes()), shared)
+            changes = identity.differences(json.loads((path / SETTINGS).read_bytes()), shared)
         except (OSError, ValueError, AttributeError) as error:
             changes = [f"{SETTINGS} is not readable ({error})"]
         if changes:

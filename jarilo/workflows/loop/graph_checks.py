@@ -1,10 +1,7 @@
 """What a training graph that is wired by hand may get wrong, in its units or in its gates."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Unit, Workflow
@@ -19,18 +16,19 @@ from jarilo.units import (
 )
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
+from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.settings import OPTIMIZERS
 
-if TYPE_CHECKING:
-    from jarilo.workflows.loop.training_graph import TrainingGraph
+
+def check(workflow: TrainingGraph) -> None:
+    _check_units(workflow)
+    _check_ending(workflow._schedule(), workflow.decision)
+    _check_evaluation(workflow, workflow.loader)
 
 
-def check_units(workflow: TrainingGraph) -> None:
+def _check_units(workflow: TrainingGraph) -> None:
     """A hand-wired graph must not ignore what the user has asked for."""
     settings = workflow.settings
-    for name in ("loader", "decision"):
-        if getattr(workflow, name, None) not in workflow.units:
-            raise GraphError(f"{workflow.label}: create_workflow must call link_{name}")
     has_own_rule = any(unit.apply_gradient for unit in workflow.units_of(WeightedGradient))
     if workflow.group is not None:
         _check_exchange(workflow, has_own_rule)
@@ -53,7 +51,7 @@ def check_units(workflow: TrainingGraph) -> None:
             raise JariloValueError(f"{name} {value} needs a codec: set compress")
 
 
-def check_ending(schedule: Schedule, decision: Decision) -> None:
+def _check_ending(schedule: Schedule, decision: Decision) -> None:
     """The loop must go on until the decision is complete, and then reach the end."""
     with assuming(decision.loader.epoch_ended, True):
         with assuming(decision.complete, False):
@@ -72,9 +70,9 @@ def check_ending(schedule: Schedule, decision: Decision) -> None:
         )
 
 
-def check_judging(workflow: Workflow, loader: FullBatchLoader) -> None:
+def _check_evaluation(workflow: Workflow, loader: FullBatchLoader) -> None:
     """Nothing may learn from the validation or the test set, nor from a part of a step."""
-    with _judging(loader):
+    with _evaluating(loader):
         for unit in workflow.walk():
             if _learns(unit) and not _is_left_out(unit):
                 raise GraphError(
@@ -114,7 +112,7 @@ def _check_exchange(workflow: TrainingGraph, has_own_rule: bool) -> None:
 
 
 @contextmanager
-def _judging(loader: FullBatchLoader) -> Iterator[None]:
+def _evaluating(loader: FullBatchLoader) -> Iterator[None]:
     former, loader.minibatch_class = loader.minibatch_class, "test"
     try:
         with assuming(loader.training, False), assuming(loader.step_ended, False):

@@ -1,15 +1,16 @@
 """TrainingGraph: wires a training loop anew for each run, from its settings and its data."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jarilo.cluster import Group
 from jarilo.data import Dataset
-from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Array
-from jarilo.errors import GraphError, JariloTypeError, JariloValueError
+from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.model import weights
+from jarilo.model import net, scaling, weights
+from jarilo.model.model import Model
 from jarilo.random import MAX_SEED
 from jarilo.units import (
     Decision,
@@ -22,16 +23,16 @@ from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.losses.evaluator import Evaluator, EvaluatorMSE
 from jarilo.units.updates import Update
-from jarilo.workflows.loop import graph_checks
 from jarilo.workflows.loop.update_wiring import UpdateWiring
 from jarilo.workflows.settings import Settings
 
 
 class TrainingGraph(Workflow):
-    """A subclass wires its units in `create_workflow`, which each `build` calls anew.
+    """The loop of units that trains a `model`.
 
-    The `link_` methods make the units that the run's `settings` speak of. Weights pass from one
-    build's layers to the next one's.
+    A subclass wires its units in `create_workflow`, which each `build` calls anew. The `link_`
+    methods make the units that the run's `settings` speak of. Weights pass from one build's layers
+    to the next one's.
     """
 
     loader: FullBatchLoader
@@ -41,25 +42,40 @@ class TrainingGraph(Workflow):
         self, *, data: Dataset | None = None, name: str | None = None, **defaults: Any
     ) -> None:
         super().__init__(name=name)
-        self.data = None if data is None else self._chosen_data(data)
+        self.model = Model({})
+        self.data = None if data is None else self.checked_data(data)
         self.settings = self.defaults = Settings().override(defaults)
-        self.encoding: Preprocessing | None = None
+        self.given_defaults, self.given_keywords = given(defaults), set[str]()
         self.group: Group | None = None  # the workers of the latest fit, if there were several
-        self._created: list[Unit] = []
+        self.result: dict[str, Any] = {}
+        self.loop: list[Unit] = []  # the units of the latest build, which the next one replaces
         self._carried: weights.Copies = {}  # from one build's layers to the next one's
-        self._finished_fits, self._earlier_steps = 0, 0
 
     def create_workflow(self) -> None:
         raise GraphError(f"{self.label} must define create_workflow, or be a StandardWorkflow")
 
-    def build(self, data: Dataset | None = None, **settings: Any) -> None:
-        """Wire the training graph, without a device. `fit` does this itself."""
-        self.group = None
-        self._wire(self._chosen_data(data), self.defaults.override(settings))
+    @property
+    def is_reporter(self) -> bool:
+        """Whether this process is the one that reports and writes: alone, or rank 0."""
+        return self.group is None or self.group.rank == 0
 
     def parameters(self) -> dict[str, Array]:
         """The Arrays that training changes, such as "Conv.weights". A tied one comes once."""
         return weights.by_name(self.units_of(Layer))
+
+    def weights(self) -> dict[str, Array]:
+        """The parameters, and the layers' running statistics."""
+        return weights.learnt(self.units_of(Layer))
+
+    def check_weights(self, group: Group | None = None) -> None:
+        """An update that overflows shows in the next gradient, which the last one never has.
+
+        With a `group`, all ranks raise together, since their running statistics may differ.
+        """
+        own = weights.first_not_finite(self.weights())
+        if name := next(filter(None, [own] if group is None else group.share(own)), None):
+            self.decision.has_diverged = True
+            raise DivergenceError(f"{name} is not finite after step {self.loader.step}")
 
     # The units that the settings speak of
 
@@ -75,7 +91,7 @@ class TrainingGraph(Workflow):
         self.loader = FullBatchLoader(
             self,
             data=self._data,
-            encoding=self.encoding,
+            encoding=scaling.restated(self.model.encoding, self._data),
             minibatch_size=settings.batch_size,
             accumulate=settings.accumulate,
             dtype=settings.dtype,
@@ -84,7 +100,7 @@ class TrainingGraph(Workflow):
             ranks=1 if self.group is None else self.group.size,
             seed=self._run_seed(),
         )
-        self.loader.max_steps, self.encoding = self.total_steps, self.loader.encoding
+        self.loader.max_steps, self.model.encoding = self.total_steps, self.loader.encoding
         return self.loader.link_from(*parents)
 
     def link_schedule(self, *parents: Unit) -> LearningRateAdjust:
@@ -120,42 +136,63 @@ class TrainingGraph(Workflow):
 
     # The stages of a build
 
-    def _chosen_data(self, data: Dataset | None) -> Dataset:
+    def checked_data(self, data: Dataset | None) -> Dataset:
         if data is None and (data := self.data) is None:
             raise JariloValueError("there are no data: pass them to fit, or to the workflow")
         if not isinstance(data, Dataset):
             raise JariloTypeError(f"data must be a Dataset, not {type(data).__name__}")
         return data
 
-    def _completed(self, settings: Settings, data: Dataset) -> Settings:
-        return settings.completed(len(data.train), self._earlier_steps, self._depth())
+    def check_resumable(self, saved: Mapping[str, Any]) -> None:
+        """A graph that is wired by hand is not there yet, and its units check their own state."""
 
-    def _depth(self) -> int:
-        """A graph that is wired by hand is not there yet when its rate is chosen."""
-        return 1
+    def completed(self, settings: Settings, data: Dataset) -> Settings:
+        return settings.completed(len(data.train), self.model.steps, net.depth(self.model.layers))
 
-    def _wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
-        self.settings, self._data = self._completed(settings, data), data
-        self._carried |= weights.copy(self._created_parameters())
+    def wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
+        self.settings, self._data = self.completed(settings, data), data
+        self.model.dtype, self.model.seed = settings.dtype, settings.seed
+        self._carried |= weights.copy(self._loop_weights())
         if not (resuming or self._carried or any(self.parameters().values())):
-            self.encoding = None  # That of a `build`, with which nothing was learnt.
-        for unit in self._created:
+            self.model.encoding = None  # That of a `build`, with which nothing was learnt.
+        self._replace_loop()
+        made = self._loop_weights()
+        weights.put({name: made[name] for name in made.keys() & self._carried}, self._carried)
+        weights.convert(made, settings.dtype)
+        loader = self.loader
+        minibatch = Minibatch(loader.training, loader.valid_rows, loader.position, self._run_seed())
+        for layer in self.units_of(Layer):
+            layer.minibatch = minibatch
+        for layer in self.units_of(WeightedLayer):
+            layer.seed = settings.seed
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that makes the model, the settings and the result what they are now."""
+        values, model = self._carried | weights.copy(self.weights()), copy.copy(self.model)
+        former = self.defaults, self.settings, self.result
+
+        def roll_back() -> None:
+            self.defaults, self.settings, self.result = former
+            vars(self.model).update(vars(model))
+            weights.put(self.weights(), values)
+            for layer in self.units_of(Layer):
+                layer.device = None  # Its kernels were bound to the values that are gone.
+
+        return roll_back
+
+    def _replace_loop(self) -> None:
+        for unit in self.loop:
             if unit.workflow is self:
                 self.remove(unit)
         self.end_point.unlink_before()
-        self._created, kept = [], list(self.units)
+        kept = set(self.units)
         try:
             self.create_workflow()
         finally:
-            self._created = [unit for unit in self.units if unit not in kept]
-        created = self._created_parameters()
-        weights.put({name: created[name] for name in created.keys() & self._carried}, self._carried)
-        weights.convert(created, settings.dtype)
-        self._seed_layers()
-        graph_checks.check_units(self)
-        self._share_minibatch()
-        graph_checks.check_ending(self._schedule(), self.decision)
-        graph_checks.check_judging(self, self.loader)
+            self.loop = [unit for unit in self.units if unit not in kept]
+        for name in ("loader", "decision"):
+            if getattr(self, name, None) not in self.units:
+                raise GraphError(f"{self.label}: create_workflow must call link_{name}")
 
     def _are_targets(self, array: Array | None) -> bool:
         """Whether the loader's `target_units` apply. A target that is yet to be linked counts."""
@@ -164,19 +201,14 @@ class TrainingGraph(Workflow):
             return encoding.target_normalizer is encoding.input_normalizer
         return array is None or array is loader.minibatch_targets
 
-    def _created_parameters(self) -> dict[str, Array]:
-        return weights.learnt(unit for unit in self._created if isinstance(unit, Layer))
-
-    def _seed_layers(self) -> None:
-        for layer in self.units_of(WeightedLayer):
-            layer.seed = self.settings.seed
-
-    def _share_minibatch(self) -> None:
-        loader = self.loader
-        minibatch = Minibatch(loader.training, loader.valid_rows, loader.position, self._run_seed())
-        for layer in self.units_of(Layer):
-            layer.minibatch = minibatch
+    def _loop_weights(self) -> dict[str, Array]:
+        return weights.learnt(layer for layer in self.units_of(Layer) if layer in self.loop)
 
     def _run_seed(self) -> int:
         """A second `fit` must not repeat the first one's order and draws."""
-        return (self.settings.seed + self._finished_fits * 0x9E3779B97F4A7C15) & MAX_SEED
+        return (self.settings.seed + self.model.fits * 0x9E3779B97F4A7C15) & MAX_SEED
+
+
+def given(settings: Mapping[str, Any]) -> set[str]:
+    """The names of those that are set. None asks for the default."""
+    return {name for name, value in settings.items() if value is not None}

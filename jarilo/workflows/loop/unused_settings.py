@@ -1,7 +1,6 @@
 """Refusing a setting of the optimizer that the user has given, and that no unit follows."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Unit
@@ -11,14 +10,8 @@ from jarilo.units.updates import OPTIMIZERS, Update
 from jarilo.workflows.loop.training_graph import TrainingGraph
 
 
-def named(settings: Mapping[str, Any]) -> set[str]:
-    """Those that are set. None asks for the default."""
-    return {name for name, value in settings.items() if value is not None}
-
-
-def check(workflow: TrainingGraph, defaults: Collection[str], keywords: Collection[str]) -> None:
-    """`defaults` names the settings that the constructor got, and `keywords` those of this fit."""
-    settings, given = workflow.settings, {*defaults, *keywords}
+def check(workflow: TrainingGraph) -> None:
+    settings, given = workflow.settings, workflow.given_defaults | workflow.given_keywords
     names = settings.optimizer_class.keywords()
     for keyword, value in (settings.hyperparameters or {}).items():
         if keyword in given and keyword not in names and not isinstance(value, Mapping):

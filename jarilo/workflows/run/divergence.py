@@ -7,13 +7,12 @@ can be made again, unfused, with a look at each unit's results. A healthy run pa
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from jarilo.cluster import Group
 from jarilo.devices import Array
 from jarilo.errors import DivergenceError, JariloError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
@@ -57,21 +56,10 @@ class _OverError(Exception):
     """Leaves the workflow's loop."""
 
 
-def check_weights(workflow: TrainingGraph, group: Group | None = None) -> None:
-    """An update that overflows shows in the next gradient, which the last one never has.
-
-    With a `group`, all ranks raise together, since their running statistics may differ.
-    """
-    own = weights.first_not_finite(weights.learnt(workflow.units_of(Layer)))
-    if name := next(filter(None, [own] if group is None else group.share(own)), None):
-        workflow.decision.has_diverged = True
-        raise DivergenceError(f"{name} is not finite after step {workflow.loader.step}")
-
-
-def explain(workflow: TrainingGraph, error: DivergenceError, run: Callable[[], None]) -> str | None:
+def explain(workflow: TrainingGraph, error: DivergenceError) -> str | None:
     """A better message than the error's, if one is found. All ranks ask, and get the same.
 
-    `run` runs the workflow's loop, which is of no use afterwards until it is wired again.
+    The workflow's loop is of no use afterwards, until it is wired again.
     """
     loader, group = workflow.loader, workflow.group
     updates = [*workflow.units_of(Update), *_own_updates(workflow)]
@@ -86,7 +74,7 @@ def explain(workflow: TrainingGraph, error: DivergenceError, run: Callable[[], N
     probe = _Probe(workflow, stretch)
     # The unfused net may not fit the device, and the first error is then the one to tell.
     with suppress(JariloError, MemoryError, _OverError), np.errstate(all="ignore"):
-        probe.repeat(run)
+        probe.repeat()
     findings = [probe.finding] if group is None else group.share(probe.finding)
     found = [(_Finding(*x), rank) for rank, x in enumerate(findings) if x is not None]
     if not found:
@@ -130,7 +118,7 @@ class _Probe:
         self._seen: dict[Array, str] = {}  # in the present minibatch
         self._largest = math.sqrt(np.finfo(workflow.settings.dtype).max)
 
-    def repeat(self, run: Callable[[], None]) -> None:
+    def repeat(self) -> None:
         workflow, device = self._workflow, self._workflow.device
         assert device is not None
         workflow.settings = workflow.settings.override({"fuse": False})
@@ -143,7 +131,7 @@ class _Probe:
         workflow.decision.evaluator.reset()
         former, workflow.runner = workflow.runner, self._take_turn
         try:
-            run()
+            Workflow.run(workflow)
         finally:
             workflow.runner = former
 

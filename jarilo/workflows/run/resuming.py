@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jarilo.devices import Shape
-from jarilo.model import net
 from jarilo.storage import unnest
-from jarilo.units import GradientCompressor, Layer
+from jarilo.units import GradientCompressor
 from jarilo.units.rates import WarmupConstantDecay
 from jarilo.units.updates.trust import LANSUpdate, TrustUpdate
 from jarilo.workflows import defaults
@@ -34,16 +32,6 @@ def settings_for(
     if is_longer and is_by_length and plan["lr"] > _RATE_MARGIN * usual(settings):
         return settings
     return dataclasses.replace(settings, lr=plan["lr"])
-
-
-def reshape_input(workflow: TrainingGraph, present: Shape, former: Shape) -> None:
-    """A net that took its width from a table takes the one that release 0.1 gave that table."""
-    layers = net.in_order(workflow.units_of(Layer))
-    if present != former and layers and isinstance(first := layers[0], net.Input):
-        first.shape = former if first.shape == present else first.shape
-        first.output.allocate((1, *first.shape), "float32")
-        for layer in layers[1:]:
-            layer.output.allocate(layer.output_shape(), "float32")
 
 
 def keep_rule(workflow: TrainingGraph, saved: Mapping[str, Any]) -> None:

@@ -1,22 +1,15 @@
-"""The folder that a run writes to, and the rules for resuming from it."""
+"""The folder that a run writes to."""
 
 import json
 import logging
 import os
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from jarilo import locks, storage
-from jarilo.data import Dataset, Split
-from jarilo.data.preprocessing import Preprocessing
-from jarilo.data.tables import released
+from jarilo.data.names import listed
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.storage import PathLike, State, read_snapshot, write_atomically
 from jarilo.units import Decision
@@ -25,15 +18,6 @@ from jarilo.units.control.snapshotter import BEST, LAST, METRICS, Snapshotter
 from jarilo.workflows.settings import Settings
 
 RESULT = "result.json"
-_FIXED_SETTINGS = ("batch_size", "optimizer", "compress", "dtype", "seed", "shuffle")
-_WORDS = {
-    "training_data": "training data",
-    "validation_data": "validation data",
-    "parameters": "the parameters",
-    "frozen_layers": "the frozen layers",
-}
-_ROWS_AT_ONCE = 1024
-_ILL_FORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 logger = logging.getLogger("jarilo")
 
@@ -82,6 +66,24 @@ def saved_run(settings: Settings, *, has_fitted: bool = False) -> State | None:
     return read_snapshot(folder / (BEST if found[0] == BEST else LAST))
 
 
+def model_file(path: Path) -> Path:
+    """A file stands for itself, and a run's folder for its last snapshot."""
+    with _reaching(path):
+        if not os.path.isdir(path):  # noqa: PTH112 (Path's method raises for too long a name)
+            return path
+        is_unfinished = (path / METRICS).exists() and not (path / RESULT).exists()
+        if (path / LAST).exists():
+            if is_unfinished:
+                logger.warning("The run in %s has not ended, so this is its model so far", path)
+            return path / LAST
+        advice = ""
+        if is_unfinished and not (path / BEST).exists():
+            advice = ": the run has not reached its first one"
+        elif others := [*path.glob("*.safetensors"), *(x.parent for x in path.glob(f"*/{LAST}"))]:
+            advice = f": name one of {listed(sorted(others))}"
+    raise JariloValueError(f"there is no snapshot at {path / LAST}{advice}")
+
+
 def begin(folder: PathLike, snapshotter: Snapshotter, saved: State | None) -> None:
     """Make the folder that of a run under way, wherever a kill has left it.
 
@@ -110,122 +112,9 @@ def write_result(folder: PathLike, result: Mapping[str, Any]) -> None:
     write_atomically(Path(folder, RESULT), f"{json.dumps(result, indent=2)}\n".encode())
 
 
-def identity(settings: Settings, data: Dataset) -> dict[str, Any]:
-    """What a resumed run must share with the saved one."""
-    return {
-        **{name: getattr(settings, name) for name in _FIXED_SETTINGS},
-        "accumulate": settings.accumulate if settings.accumulate > 1 else None,
-        **{"flip": data.flip or None, "shift": data.shift or None},
-        **_fingerprints(data),
-    }
-
-
-def former_data(saved: Mapping[str, Any], data: Dataset) -> Dataset | None:
-    """The same data as release 0.1 read and split them, if the saved run has trained on those."""
-    is_later = saved.get("encoding/levels") is not None
-    if is_later or data.former is None or _has_trained_on(saved, data):
-        return None
-    with released.resuming(_released_model(saved)):
-        former = data.former()
-    splits: dict[str, Any] = former.splits
-    if not _has_trained_on(saved, former):
-        return None
-    logger.warning("This run goes on with its data as release 0.1 read and split them")
-    return replace(data, **splits, levels=former.levels, schema=former.schema)
-
-
-@contextmanager
-def reading_as_saved(out: PathLike | None) -> Iterator[None]:
-    """For building the net of a run to resume, whose table release 0.1 may have read otherwise."""
-    files = [Path(out, name) for name in (LAST, BEST)] if out else []
-    saved = next((read_snapshot(file) for file in files if os.path.isfile(file)), {})  # noqa: PTH113 (may raise)
-    with reading_snapshot(f"resume {out}"):
-        # A later run may have begun with a trained model of that release.
-        model = None if saved.get("fits") else _released_model(saved)
-    with released.resuming(model):
-        yield
-
-
-def _released_model(saved: Mapping[str, Any]) -> Preprocessing | None:
-    is_released = "encoding/schema" in saved and saved.get("encoding/levels") is None
-    return Preprocessing.from_state(storage.unnest("encoding", saved)) if is_released else None
-
-
-def _has_trained_on(saved: Mapping[str, Any], data: Dataset) -> bool:
-    return not differences(saved["run"], _fingerprints(data))
-
-
-def _fingerprints(data: Dataset) -> dict[str, Any]:
-    validation = data.validation and fingerprint(data.validation)
-    return {"training_data": fingerprint(data.train), "validation_data": validation}
-
-
-def worded(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """For a message. No wording is stored, since a snapshot's could never change."""
-    return {_WORDS.get(name, name): _in_words(value) for name, value in facts.items()}
-
-
-def _in_words(value: Any) -> Any:
-    if isinstance(value, dict) and "crc32" in value:
-        return f"of {value['samples']} samples with checksum {value['crc32']}"
-    return value
-
-
-def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
-    return [
-        f"the saved run has {_WORDS.get(name, name)} {_shown(saved.get(name))}, "
-        f"and this one {_shown(value)}"
-        for name, value in present.items()
-        if saved.get(name) != value
-    ]
-
-
-def check_same(saved: Mapping[str, Any], present: Mapping[str, Any]) -> None:
-    if found := differences(saved, present):
-        raise JariloValueError("; ".join(found))
-
-
-@contextmanager
-def reading_snapshot(action: str) -> Iterator[None]:
-    """Errors say which `action` failed, and a snapshot's ill-formed values become one of ours."""
-    try:
-        with np.errstate(over="ignore"):  # What overflows is refused as not finite.
-            yield
-    except JariloError as error:
-        raise JariloValueError(f"cannot {action}: {error}") from error
-    except _ILL_FORMED as error:
-        raise JariloValueError(f"cannot {action}: the snapshot is damaged ({error!r})") from error
-
-
 @contextmanager
 def _reaching(folder: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise JariloError(f"cannot use the folder {folder}: {error.strerror or error}") from error
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(str, value)) or "none"
-    return "none" if value is None else str(_in_words(value))
-
-
-def fingerprint(split: Split) -> dict[str, Any]:
-    """Part of the snapshot format, so it is the same on every machine."""
-    checksum = 0
-    for values in (split.inputs, split.targets):
-        if values is None:
-            continue
-        for start in range(0, len(values), _ROWS_AT_ONCE):
-            part = np.asarray(values[start : start + _ROWS_AT_ONCE])
-            checksum = zlib.crc32(_portable_bytes(part), checksum)
-    return {"samples": len(split), "crc32": f"{checksum:08x}"}
-
-
-def _portable_bytes(rows: NDArray[Any]) -> bytes:
-    if rows.dtype.kind == "U":
-        return "".join(map(json.dumps, rows.ravel().tolist())).encode()
-    # The width of a label depends on the platform, and on the library that has read it.
-    are_labels = rows.dtype.kind in "iu" and rows.size == len(rows)
-    return rows.astype("<i8" if are_labels else rows.dtype.newbyteorder("<"), copy=False).tobytes()

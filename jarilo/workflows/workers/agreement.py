@@ -10,11 +10,9 @@ import numpy as np
 from jarilo.cluster import Group, job, machine
 from jarilo.cluster.launcher import launched_as
 from jarilo.cluster.watch import by_value, named
-from jarilo.data import Dataset
 from jarilo.errors import JariloValueError
 from jarilo.units import Layer
 from jarilo.workflows.loop.training_graph import TrainingGraph
-from jarilo.workflows.run.run_folder import fingerprint
 from jarilo.workflows.settings import Settings
 
 # Rank 0 alone writes and reports, so these are its to say.
@@ -72,15 +70,14 @@ def describe(group: Group, device: str) -> str:
 # What must be the same on all ranks
 
 
-def terms(settings: Settings, data: Dataset) -> dict[str, Any]:
-    """The settings, and what a resumed run's identity leaves out of the data."""
+def terms(settings: Settings) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(settings)]
     agreed = {name: getattr(settings, name) for name in names if name not in _OWN_SETTINGS}
     schedule = getattr(settings.schedule, "__name__", type(settings.schedule).__name__)
-    return {
-        **agreed,
-        **{"lr": settings.given_rate, "weights_decay": settings.decay, "schedule": schedule},
-        "test data": data.test and fingerprint(data.test),
+    return agreed | {
+        "lr": settings.given_rate,
+        "weights_decay": settings.decay,
+        "schedule": schedule,
     }
 
 

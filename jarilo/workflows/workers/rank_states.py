@@ -4,6 +4,7 @@ It is rank 0's state, with the number of `workers`, and under "ranks/R/" whateve
 differently: its residuals and scores, and any state of a unit of the user's that is its own.
 """
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,8 @@ from jarilo.graph import Unit
 from jarilo.storage import State, nest, unnest
 from jarilo.units import GradientCompressor
 from jarilo.workflows.loop.training_graph import TrainingGraph
+
+logger = logging.getLogger("jarilo")
 
 
 def collect(group: Group, state: State) -> State:
@@ -39,12 +42,12 @@ def deal(group: Group, saved: State | None) -> State | None:
     return None if common is None else common | own
 
 
-def own_part(workflow: TrainingGraph, saved: Mapping[str, Any]) -> tuple[State, str | None]:
-    """The state for this rank; and, if the number of workers has changed, what that has meant."""
+def own_part(workflow: TrainingGraph, saved: Mapping[str, Any]) -> State:
+    """The state for this rank, also if the number of workers has changed."""
     loader = workflow.loader
     count = validation.integer("the saved workers", saved.get("workers", 1))
     if count == loader.ranks:
-        return {**saved, **unnest(f"ranks/{loader.rank}", saved)}, None
+        return {**saved, **unnest(f"ranks/{loader.rank}", saved)}
     states = [{**saved, **unnest(f"ranks/{rank}", saved)} for rank in range(count)]
     state = states[0].copy()
     notes = [f"The saved run had {_workers(count)}, and this one has {loader.ranks}."]
@@ -61,7 +64,9 @@ def own_part(workflow: TrainingGraph, saved: Mapping[str, Any]) -> tuple[State, 
         notes.append(note)
     if workflow.settings.compress is None:
         notes[1:] = ["Without a codec, there are no residuals to divide."]
-    return state, " ".join(notes)
+    if workflow.is_reporter:
+        logger.warning("%s", " ".join(notes))
+    return state
 
 
 def path(unit: Unit) -> str:

@@ -1,10 +1,10 @@
-"""Replicas: keeps the ranks' copies of a model alike, and their loops in step."""
+"""Replicas: keeps the ranks' copies of a model alike."""
 
 import logging
 
 import numpy as np
 
-from jarilo.cluster import Group, Transfer
+from jarilo.cluster import Group
 from jarilo.cluster.values import checksum
 from jarilo.cluster.watch import named
 from jarilo.devices import Array
@@ -14,7 +14,6 @@ from jarilo.units import GradientCompressor, Layer, Snapshotter
 from jarilo.units.control.snapshotter import on_host
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.training_graph import TrainingGraph
-from jarilo.workflows.run import divergence
 from jarilo.workflows.workers import agreement, rank_states
 
 logger = logging.getLogger("jarilo")
@@ -31,7 +30,7 @@ class Replicas:
     def start(self, *, is_resumed: bool) -> None:
         """Call it after `initialize`. From then on, the workflow's own units call the rest."""
         workflow = self._workflow
-        learnt = weights.learnt(workflow.units_of(Layer))
+        learnt = workflow.weights()
         agreement.check_agreed(
             self._group, {f"the shape of {n}": x.shape for n, x in learnt.items()}
         )
@@ -54,7 +53,7 @@ class Replicas:
 
     def _collect(self) -> State:
         """Statistics are not averaged for this, so that saving has no effect on the run."""
-        divergence.check_weights(self._workflow, self._group)
+        self._workflow.check_weights(self._group)
         return rank_states.collect(self._group, on_host(self._workflow.state()))
 
     def _repair(self, arrays: dict[str, Array], when: str) -> None:
@@ -87,32 +86,3 @@ class Replicas:
         parts = np.split(means / batch, np.cumsum([array.size for array in arrays])[:-1])
         for array, part in zip(arrays, parts, strict=True):
             array.assign(part.reshape(array.shape).astype(array.dtype))
-
-
-class StopVote:
-    """Whether to stop, asked before each minibatch, without making ranks wait for each other.
-
-    A rank that wants to go on reads the count one minibatch later. So all stop at once if all want
-    to, and otherwise after the next minibatch. All learn together that any `is_signalled`.
-    """
-
-    def __init__(self, group: Group) -> None:
-        self._group, self._count = group, np.zeros(2, np.int32)
-        self.is_signalled = False
-        self._counting: Transfer[None] | None = None
-
-    def carries(self, wants_to_stop: bool, has_signal: bool) -> bool:
-        self.close()
-        self.is_signalled = bool(self._count[1])
-        if self._count[0]:
-            return True
-        self._count[:] = wants_to_stop, has_signal
-        self._counting = self._group.allreduce(self._count)
-        if wants_to_stop:
-            self.close()
-            return self._count[0] == self._group.size
-        return False
-
-    def close(self) -> None:
-        if self._counting is not None:
-            self._counting.wait()
