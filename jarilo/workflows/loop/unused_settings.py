@@ -1,6 +1,7 @@
 """Refusing a setting of the optimizer that the user has given, and that no unit follows."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Unit
