@@ -19,6 +19,7 @@ import pytest
 from jarilo import TrainingWorkflow
 from jarilo.cli import COMMANDS, main
 from jarilo.compression.stage import STAGES
+from jarilo.units.updates import OPTIMIZERS
 from jarilo.workflows.settings import Settings
 from tests.test_manual import PAGES, RELEASED, each, prose
 
@@ -30,7 +31,9 @@ MODULES = [
 # The pages for contributors name private things too.
 USER_PAGES = [page for page in PAGES if page.stem not in ("architecture", "contributing")]
 NOT_OURS = {*dir(builtins), "workflow"}
-SETTINGS = {field.name for field in dataclasses.fields(Settings)}
+# The keywords of fit: the run's own, and those that it hands to the optimizer.
+SETTINGS = {field.name for field in dataclasses.fields(Settings)} - {"hyperparameters"}
+SETTINGS |= {keyword for kind in OPTIMIZERS.values() for keyword in kind.keywords()}
 
 
 def our_stages():
@@ -142,8 +145,8 @@ def test_what_the_released_manual_showed_exists():
 
 
 def test_every_setting_flag_and_stage_is_shown():
-    code = " ".join(code for page in USER_PAGES for code in shown(prose(page)))
-    words = set(re.findall(r"[\w-]+", code))
+    text = " ".join(page.read_text(encoding="utf-8") for page in USER_PAGES)
+    words = set(re.findall(r"[\w-]+", " ".join(re.findall("```.*?```|`[^`]+`", text, re.DOTALL))))
     assert {*SETTINGS, *all_flags(), *our_stages()} - words == set()
 
 
