@@ -40,7 +40,7 @@ class Update(AcceleratedUnit):
     """
 
     view_group = "TRAINER"
-    compiled_in = ("rate_scale",)
+    compiled_in: ClassVar[tuple[str, ...]] = ("rate_scale",)
     result_attrs = ()  # The weights are for the next step.
 
     kind: ClassVar[str]  # registers it, as a value of `optimizer=`
