@@ -30,6 +30,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "adamw": _DECAYS,
     "lamb": {**_DECAYS, **_BOUNDS, "rescale_grad": 0.5, "clip_gradient": 0.4},
     "lans": {**_DECAYS, **_BOUNDS, "clip_gradient": 0.2},
+    "muon": {**_DECAYS, **_TRANSPOSED, "momentum": 0.8},
 }
 
 
