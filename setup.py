@@ -13,10 +13,9 @@ CUDA_HEADERS = [
     f"nvidia-cuda-{name}{NVIDIA}" for name in ("cccl", "crt", "profiler-api", "runtime")
 ]
 EXTRAS = {
-    "images": ["huggingface-hub", "pillow>=11"],
+    "images": ["huggingface-hub"],
     "mpi": ["mpi4py", "mpich; sys_platform != 'win32'", "threadpoolctl"],
     "onnx": ["onnx"],
-    "plot": ["matplotlib"],
     "tensorboard": ["tensorboard"],
 }
 
@@ -34,7 +33,12 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "chardet>=7.8",
+        "filelock>=3.16",
+        "matplotlib>=3.8.4",
         "numpy>=2",  # Before that, float32 scalars turn into float64.
+        "pillow>=11",
+        "platformdirs>=4",
+        "psutil>=5.9",
         "pyarrow>=16.1",
         "pyopencl>=2024.2.7",
         "python-dateutil>=2.9",
@@ -49,7 +53,6 @@ setup(
             *CUDA,
             *(package for packages in EXTRAS.values() for package in packages),
             *CUDA_HEADERS,
-            "filelock",
             "import-linter",
             "ipykernel",
             "nbclient",

@@ -8,7 +8,6 @@ from typing import Any
 
 from jarilo.cli import flags, job, workflow_file
 from jarilo.cluster.launcher import launched_as
-from jarilo.errors import JariloError
 from jarilo.workflows.comparison import compare, folder, plot
 from jarilo.workflows.comparison.runner import DEFAULT_SEEDS
 
@@ -32,7 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    picture, settings = _plot_file(options), flags.given_settings(options)
+    settings, picture = (
+        flags.given_settings(options),
+        options.out and Path(options.out, folder.PLOT),
+    )
+    if options.plot is not None:
+        picture = plot.checked(options.plot)
     with workflow_file.opened(options) as first:  # which locates the errors that show in training
         if ranks := workflow_file.ranks_to_launch(first, options):
             return job.launch(ranks, options)
@@ -44,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
     if picture is not None:
         comparison.plot(picture)
         logger.info("The plot is in %s.", picture)
-    elif options.out is None:
+    else:
         logger.info("For a plot, give --plot FILE or --out DIR.")
     return 0
 
@@ -52,18 +56,3 @@ def run(options: argparse.Namespace) -> int:
 def _new_workflow(options: argparse.Namespace) -> Any:
     with workflow_file.opened(options) as workflow:
         return workflow
-
-
-def _plot_file(options: argparse.Namespace) -> Path | None:
-    """Without matplotlib, only a plot that was asked for by name stops the comparison."""
-    if options.plot is not None:
-        plot.check(options.plot)
-        return Path(options.plot)
-    if options.out is None:
-        return None
-    try:
-        plot.check(folder.PLOT)
-    except JariloError as error:
-        logger.warning("There will be only a table, since %s", error)
-        return None
-    return Path(options.out, folder.PLOT)

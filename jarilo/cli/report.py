@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from jarilo.errors import JariloValueError
-from jarilo.report import page
+from jarilo.report.page import page
 from jarilo.storage import write_atomically
 
 logger = logging.getLogger("jarilo")

@@ -7,8 +7,8 @@ from jarilo.cli import flags, workflow_file
 from jarilo.devices import Device, KernelDevice, open_device
 from jarilo.errors import JariloValueError
 from jarilo.ops import tuning
+from jarilo.tuner import Tuner
 from jarilo.workflows import TrainingWorkflow
-from jarilo.workflows.tuner import Tuner
 
 logger = logging.getLogger("jarilo")
 

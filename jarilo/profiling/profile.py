@@ -8,6 +8,7 @@ from pathlib import Path
 from jarilo.profiling import table
 from jarilo.profiling.figures import Worker
 
+PROFILE = "profile.json"
 FORMAT_VERSION = 1
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jarilo.profiling.figures import KernelCost, Peaks, Phase, UnitCost, Worker
+from jarilo.text import aligned
 
 _HEAD = ("ms", "share", "GFLOP/s", "of peak", "GB/s", "of peak")
 _ROUNDS = {"training": "step", "evaluation": "minibatch"}
@@ -33,16 +34,6 @@ def describe(workers: Sequence[Worker]) -> str:
     if any(unit.kernels for phase in first.phases for unit in phase.units):
         note += " GB/s counts each Array of a launch once, and caches may beat the copy."
     return "\n\n".join([*parts, note])
-
-
-def aligned(lines: Sequence[Line], text_columns: int = 1) -> str:
-    """Text is set flush left, and the numbers after it flush right. A line may be short."""
-    widths = [max(len(x[i]) for x in lines if i < len(x)) for i in range(len(lines[0]))]
-    sides = "<" * text_columns + ">" * len(widths)
-    return "\n".join(
-        "  ".join(f"{cell:{sides[i]}{widths[i]}}" for i, cell in enumerate(line)).rstrip()
-        for line in lines
-    )
 
 
 class _Table:

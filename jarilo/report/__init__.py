@@ -1,5 +1,1 @@
-"""One HTML page about some runs, made from their folders alone."""
-
-from jarilo.report.page import page
-
-__all__ = ["page"]
+"""What a run notes about itself, and the HTML page that is made from those notes alone."""

@@ -6,17 +6,17 @@ from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from jarilo.report import charts, predictions
-from jarilo.report.charts import Bar, Line, number, percent, size
-from jarilo.report.graph import graph
-from jarilo.report.markup import Child, card, note, picture, table, tag
+from jarilo.report.charts import Line, number, percent
+from jarilo.report.markup import Bar, Child, bars, card, note, picture, table, tag
+from jarilo.report.overview import Json
 from jarilo.report.runs import Run, read_runs, reading
 from jarilo.report.style import COLOURS, STYLE
 from jarilo.storage import PathLike
-from jarilo.workflows.overview.contents import Json
+from jarilo.text import size
 
 # Whatever the page holds, a browser is to fetch nothing for it, and run nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_SPLITS = {"test": "", "validation": " dashed", "train": " dotted"}
+_SPLITS = {"test": "solid", "validation": "dashed", "train": "dotted"}
 _METRICS = {
     "loss": "Loss",
     "accuracy": "Accuracy",
@@ -49,8 +49,7 @@ def page(folders: Sequence[PathLike]) -> str:
     sections = []
     for run in runs:
         with reading(run.folder):
-            # Alone first, so that a damaged run is named.
-            _summary([run]), list(_shared_cards([run]))
+            _summary([run]), _bytes_bar(run)  # Alone first, so that a damaged run is named.
             sections.append(_section(run))
     head = tag(
         "head",
@@ -66,12 +65,12 @@ def page(folders: Sequence[PathLike]) -> str:
     return f"<!DOCTYPE html>\n{html}\n"
 
 
-def _style(run: Run) -> str:
-    return f"run{run.number % COLOURS}"
+def _colour(run: Run) -> str:
+    return COLOURS[run.number % len(COLOURS)]
 
 
 def _badge(run: Run) -> Element:
-    return tag("span", tag("i", class_=f"swatch {_style(run)}"), run.name)
+    return tag("span", tag("i", class_="swatch", style=f"background:{_colour(run)}"), run.name)
 
 
 # The runs together
@@ -95,7 +94,7 @@ def _summary(runs: Sequence[Run]) -> Element:
 
 
 def _shared_cards(runs: Sequence[Run]) -> Iterator[Element]:
-    losses = [Line(x.name, _style(x), _losses(x)) for x in runs if x.step]
+    losses = [Line(x.name, _colour(x), _losses(x)) for x in runs if x.step]
     if not losses:
         yield card("Training loss", note("No step has been recorded yet."))
     else:
@@ -104,8 +103,9 @@ def _shared_cards(runs: Sequence[Run]) -> Iterator[Element]:
     for metric in _METRICS:
         if any(_scores(run, f"{split}_{metric}") for run in runs for split in _SPLITS):
             yield _epochs(runs, metric)
-    if senders := [run for run in runs if "bytes_per_step" in run.facts]:
-        yield _bytes_sent(senders)
+    if sent := [bar for run in runs if (bar := _bytes_bar(run))]:
+        text = "One worker's gradient messages in all steps, and their share of uncompressed ones."
+        yield card("Bytes sent", bars(sent), note(f"{text} A lone worker only counts them."))
 
 
 def _losses(run: Run) -> list[charts.Point]:
@@ -123,24 +123,22 @@ def _epochs(runs: Sequence[Run], metric: str) -> Element:
     splits = [x for x in _SPLITS if any(_scores(run, f"{x}_{metric}") for run in runs)]
     strokes = dict(zip(splits, _SPLITS.values(), strict=False))
     drawn = [
-        Line(f"{run.name}, {split}", _style(run) + stroke, points)
+        Line(f"{run.name}, {split}", _colour(run), points, stroke)
         for split, stroke in strokes.items()
         for run in runs
         if (points := _scores(run, f"{split}_{metric}"))
     ]
     chart = charts.lines(title, drawn, percent if metric.endswith("accuracy") else number)
-    keys = (tag("span", tag("i", class_=f"stroke{x}"), split) for split, x in strokes.items())
+    keys = (tag("span", tag("i", class_=f"stroke {x}"), split) for split, x in strokes.items())
     return card(title, chart, tag("p", *keys, class_="note"))
 
 
-def _bytes_sent(runs: Sequence[Run]) -> Element:
-    drawn = []
-    for run in runs:
-        each, dense = run.facts["bytes_per_step"], run.facts.get("dense_bytes")
-        saving = f" ({each / dense:.2%})" if dense and each != dense else ""
-        drawn.append(Bar(run.name, _style(run), each * run.step, size(each * run.step) + saving))
-    hint = "One worker's gradient messages in all steps, and their share of uncompressed ones."
-    return card("Bytes sent", charts.bars(drawn), note(f"{hint} A lone worker only counts them."))
+def _bytes_bar(run: Run) -> Bar | None:
+    if (each := run.facts.get("bytes_per_step")) is None:
+        return None
+    dense = run.facts.get("dense_bytes")
+    saving = f" ({each / dense:.2%})" if dense and each != dense else ""
+    return Bar(run.name, _colour(run), each * run.step, size(each * run.step) + saving)
 
 
 # One run
@@ -152,7 +150,7 @@ def _section(run: Run) -> Element:
     fault = tag("p", overview.fault, class_="wrong") if overview.fault else None
     cards = tag("div", class_="cards")
     if overview.findings is not None:
-        cards.extend(predictions.cards(overview.findings, _style(run)))
+        cards.extend(predictions.cards(overview.findings, _colour(run)))
     else:
         need = "They need a whole pass through a test or validation set, with a built-in evaluator."
         cards.append(card("Predictions", note(f"This run has left none. {need}")))
@@ -160,7 +158,7 @@ def _section(run: Run) -> Element:
         cards.append(_filters(overview.filters))
     cards.append(_times(run))
     if overview.graph:
-        drawing = tag("div", graph(overview.graph), class_="scroll")
+        drawing = tag("div", charts.graph(overview.graph), class_="scroll")
         cards.append(card("Workflow", drawing, note(f"{len(overview.graph)} units."), size="tall"))
     heading = tag("h2", _badge(run), id=f"run{run.number}")
     return tag("section", heading, note(" · ".join(settings)), fault, cards)
@@ -193,5 +191,5 @@ def _times(run: Run) -> Element:
     if len(ranked) > _MOST_BARS:
         rest = ranked[_MOST_BARS - 1 :]
         ranked[_MOST_BARS - 1 :] = [(f"{len(rest)} others", sum(ms for _, ms in rest))]
-    drawn = [Bar(name, _style(run), ms, f"{ms:.3f} ms, {ms / total:.0%}") for name, ms in ranked]
-    return card(title, charts.bars(drawn), note(text))
+    drawn = [Bar(name, _colour(run), ms, f"{ms:.3f} ms, {ms / total:.0%}") for name, ms in ranked]
+    return card(title, bars(drawn), note(text))

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.profiling.figures import Worker
+from jarilo.profiling.profile import PROFILE
+from jarilo.report.overview import OVERVIEW, Json, Overview, times_of
 from jarilo.storage import PathLike
 from jarilo.units.control.snapshotter import METRICS
-from jarilo.workflows.comparison.folder import SETTINGS
-from jarilo.workflows.overview.contents import OVERVIEW, Json, Overview
-from jarilo.workflows.overview.first_steps import times_of
-from jarilo.workflows.run.profiled import PROFILE
-from jarilo.workflows.run.run_folder import RESULT
+
+RESULT, SETTINGS = "result.json", "comparison.json"
 
 
 @dataclass

@@ -1,8 +1,7 @@
 """The report's style sheet."""
 
 # Each is clear on both backgrounds.
-_RUNS = ("#2f7ed8", "#e8772e", "#1fa37a", "#c9509f", "#8a6fdf", "#b39a12", "#1aa7c4", "#8b8f98")
-COLOURS = len(_RUNS)
+COLOURS = ("#2f7ed8", "#e8772e", "#1fa37a", "#c9509f", "#8a6fdf", "#b39a12", "#1aa7c4", "#8b8f98")
 
 STYLE = """
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1c2128; --faint: #5d6673;
@@ -29,26 +28,22 @@ table { border-collapse: collapse; width: 100%; font-size: 13px; white-space: no
 th, td { padding: 3px 16px 3px 0; text-align: left; font-variant-numeric: tabular-nums }
 th { color: var(--faint); font-weight: 500 } td { border-top: 1px solid var(--rule) }
 .swatch { display: inline-block; width: .75em; height: .75em; margin-right: .45em;
-  border-radius: 50%; background: var(--run) }
+  border-radius: 50% }
 .stroke { display: inline-block; width: 22px; margin: 0 5px 3px 10px; border-top: 2px solid }
 .stroke.dashed { border-top-style: dashed } .stroke.dotted { border-top-style: dotted }
 .bars { display: grid; grid-template-columns: fit-content(45%) minmax(15%, 1fr) max-content;
   gap: 4px 8px; align-items: center; font-size: 12px }
-.bars i { display: block; height: 12px; min-width: 1px; border-radius: 2px; background: var(--run) }
+.bars i { display: block; height: 12px; min-width: 1px; border-radius: 2px }
 img { display: block; width: 100%; image-rendering: pixelated; border-radius: 2px }
 .matrix img { height: 280px }
 .gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(72px, 1fr)); gap: 8px;
   font-size: 11px; line-height: 1.25 }
 .gallery.small { grid-template-columns: repeat(8, 1fr); gap: 4px }
 .gallery span { display: block } .gallery div img { margin-bottom: 2px }
-svg { display: block; width: 100%; font-size: 11px } text { fill: var(--faint) }
-polyline { fill: none; stroke: var(--run); stroke-width: 1.7; stroke-linejoin: round }
-.dashed polyline { stroke-dasharray: 5 4 } .dotted polyline { stroke-dasharray: 1.5 3 }
-circle { fill: var(--run) } .dashed circle, .dotted circle { fill: var(--card); stroke: var(--run) }
-.rule { fill: none; stroke: var(--rule) } .link { fill: none; stroke: var(--faint) }
-.hit rect { fill: #2f7ed8 } .miss rect { fill: #e0492f } .ink { fill: var(--ink) }
-.hit text, .miss text { fill: var(--ink); text-anchor: middle }
-.unit rect { fill: var(--group, #8b8f98); fill-opacity: .22 }
-[data-group=LOADER] { --group: #1aa7c4 } [data-group=WORKER] { --group: #1fa37a }
-[data-group=TRAINER] { --group: #e8772e } [data-group=EVALUATOR] { --group: #8a6fdf }
-""" + "".join(f".run{index} {{ --run: {colour} }}\n" for index, colour in enumerate(_RUNS))
+svg { display: block; width: 100% }
+svg text { fill: var(--faint) !important; font-family: system-ui, sans-serif !important }
+.confusion { font-size: 10px } .confusion th { padding: 2px 4px; text-align: right }
+.confusion td { height: 26px; padding: 0 2px; text-align: center; border: 1px solid var(--rule) }
+.confusion tr:first-child th { vertical-align: bottom; text-align: center; padding: 4px 0 }
+.confusion tr:first-child span { writing-mode: sideways-lr }
+"""

@@ -1,4 +1,3 @@
-import importlib.util
 import re
 from pathlib import Path
 
@@ -40,17 +39,6 @@ def test_without_out_only_a_plot_that_is_asked_for_is_written(jarilo):
     assert jarilo(*COMMAND, "--plot", "p.svg").status == 0
     assert sorted(path.name for path in Path().iterdir()) == ["p.svg", "tiny.py"]
     assert "<svg" in Path("p.svg").read_text(encoding="utf-8")
-
-
-def test_without_matplotlib_there_is_still_a_table(jarilo, monkeypatch):
-    find = importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda x: None if x == "matplotlib" else find(x)
-    )
-    assert_refused(jarilo(*COMMAND, "--plot", "p.png"), r"pip install '\.\[plot\]'")
-    done = jarilo(*COMMAND, "--out", "all")
-    assert (done.status, "only a table" in done.err) == (0, True)
-    assert [path.name for path in Path("all").glob("*.*[dg]")] == ["table.md"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from html.parser import HTMLParser
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ from jarilo import StandardWorkflow
 from jarilo.cli import main
 from jarilo.data import Dataset, Split, read_table
 from jarilo.errors import DivergenceError
-from jarilo.report import charts, page
+from jarilo.report import charts
+from jarilo.report.page import page
+from jarilo.text import size
 from jarilo.units import All2All
 from jarilo.workflows.comparison import compare
 from tests.workflows.nets import QUIET, blobs, dense, forked, interrupt, pictures
@@ -28,6 +31,7 @@ class Page(HTMLParser):
         self.tags, self.texts = [], []
         self.feed(page(folders).encode().decode())
         self.text = "\n".join(self.texts)
+        self.lines = list(pairwise(tag for tag, _ in self.tags)).count(("path", "title"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -52,10 +56,10 @@ def test_runs_are_overlaid_in_a_page_that_needs_nothing_else():
     shown = Page("a/run", "b/run")
     for title in ("Confusion matrix", "Worst mistakes", "First-layer filters", "Workflow"):
         assert shown.texts.count(title) == 2
-    assert len(shown.all("polyline")) == 2 * (1 + 2 + 2 + 1)
+    assert shown.lines == 2 * (1 + 2 + 2 + 1)
     result = json.loads(Path("b/run/result.json").read_text())
     assert f"{result['test_accuracy']:.2%}" in shown.texts and "b/run" in shown.texts
-    assert f"{charts.size(result['bytes_per_step'] * result['steps'])} (" in shown.text
+    assert f"{size(result['bytes_per_step'] * result['steps'])} (" in shown.text
     addresses = [x[key] for _, x in shown.tags for key in ("src", "href") if key in x]
     assert shown.all("img") and all(x.startswith(("data:image/png;", "#")) for x in addresses)
     assert not shown.all("script") and not re.search(r"url\(|@import", shown.text)
@@ -111,7 +115,7 @@ def test_times_are_those_of_the_profile_and_metrics_alone_will_do():
     assert f"The mean of {phase['count']} training steps" in shown
     Path("bare").mkdir()
     shutil.copy("run/metrics.jsonl", "bare")
-    assert len(Page("bare").all("polyline")) == 3
+    assert Page("bare").lines == 3
 
 
 def test_a_comparison_stands_for_its_runs():
@@ -136,7 +140,7 @@ def test_a_comparison_stands_for_its_runs():
         (["run"], "overview.json", '{"version": 1, "graph": [3]}', "run: it is damaged"),
     ],
 )
-def test_mistakes_are_named(capsys, arguments, file, contents, cause):
+def test_bad_input_is_named(capsys, arguments, file, contents, cause):
     dense().fit(X, Y, out="run")
     if file:
         Path("run", file).write_text(contents)
@@ -148,15 +152,15 @@ def test_targets_far_from_zero_are_told_apart():
     latitudes = 52.5 + X[:, 0] / 1000
     dense(outputs=1).fit(X, latitudes, test=0.5, lr=0, out="run")
     shown = Page("run")
-    across = [float(dot["cx"]) for dot in shown.all("circle") if dot["r"] == "2"]
-    assert max(across) - min(across) > 50 and "target -52.5" in shown.texts
+    across = [float(dot["x"]) for dot in shown.all("use") if "opacity: 0.55" in dot["style"]]
+    assert max(across) - min(across) > 50
     assert len({text for text in shown.texts if re.fullmatch(r"52\.\d{4,}", text)}) > 16
 
 
 @pytest.mark.parametrize("values", [[1, 1], [0.9991, 1], [0.1001, 0.1003], [0, 0]])
 def test_ticks_of_accuracy_differ_and_stay_within_its_range(values):
-    chart = charts.lines("", [charts.Line("", "", list(enumerate(values)))], charts.percent)
-    ticks = [float(x.text[:-1]) for x in chart.findall("text") if x.text.endswith("%")]
+    chart = charts.lines("", [charts.Line("run", "red", list(enumerate(values)))], charts.percent)
+    ticks = [float(x.text[:-1]) for x in chart.iter("text") if x.text.endswith("%")]
     assert ticks == sorted(set(ticks)) and 0 <= ticks[0] < ticks[-1] <= 100
 
 
@@ -165,6 +169,7 @@ def test_ticks_of_accuracy_differ_and_stay_within_its_range(values):
     [[0, 0], [1, 1], [1e-9, 1e30], [-3, 1e-3], [1, np.nan], [1, 1e305], [1e-320, 1], [0, 5e-324]],
 )
 def test_a_line_stays_within_its_chart(values):
-    chart = charts.lines("", [charts.Line("", "", list(enumerate(values)))])
-    heights = [float(x.split(",")[1]) for x in chart.find("g/polyline").get("points").split()]
-    assert len(heights) == sum(x < 1e100 for x in values) and all(10 <= y <= 196 for y in heights)
+    chart = charts.lines("", [charts.Line("run", "red", list(enumerate(values)))])
+    heights = [float(dot.get("y")) for dot in chart.iter("use")]
+    assert len(heights) == sum(x < 1e100 for x in values) and all(0 <= y <= 230 for y in heights)
+    assert f"run: {charts.number(values[0])} at step 0" in [x.text for x in chart.iter("title")]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from jarilo.report.overview import Overview
 from jarilo.report.page import page
-from jarilo.workflows.overview.contents import Overview
 from tests.compression.ranks.threads import run_in_threads
 from tests.workflows.nets import blobs, dense
 

@@ -1,12 +1,13 @@
-"""The picture of a comparison. matplotlib is imported only to draw it."""
+"""The picture of a comparison."""
 
-import importlib.util
 import io
 from pathlib import Path
 from typing import Any
 
-from jarilo.errors import JariloError, JariloValueError
+from jarilo.errors import JariloValueError
+from jarilo.report import charts
 from jarilo.storage import PathLike, write_atomically
+from jarilo.text import size
 from jarilo.workflows.comparison.rows import Row, metric_of
 from jarilo.workflows.settings import as_path
 
@@ -15,44 +16,32 @@ _SUFFIXES = (".png", ".svg", ".pdf")
 _MARKERS = "osD^vP*Xh"
 
 
-def check(path: PathLike) -> None:
-    """Refuse what `write` would, before there is anything to draw."""
+def checked(path: PathLike) -> Path:
     if as_path("the plot's file", path).suffix.lower() not in _SUFFIXES:
         raise JariloValueError(f"a plot's name must end in {', '.join(_SUFFIXES)}, unlike {path}")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise JariloError(
-            "a plot needs matplotlib: in Jarilo's checkout, run pip install '.[plot]'"
-        )
+    return Path(path)
 
 
 def write(rows: list[Row], path: PathLike) -> None:
-    check(path)
-    picture = io.BytesIO()
-    draw(rows).savefig(picture, format=Path(path).suffix[1:].lower(), dpi=150)
+    picture, suffix = io.BytesIO(), checked(path).suffix
+    draw(rows).savefig(picture, format=suffix[1:].lower(), dpi=150)
     write_atomically(path, picture.getvalue())
 
 
 def draw(rows: list[Row]) -> Any:
     """A line for each run, through its epochs, and a marker for each codec's mean at the end."""
-    from matplotlib import ticker
-    from matplotlib.figure import Figure  # Unlike pyplot, this needs no display and keeps no state.
-
-    legend_lines = -(-len(rows) // 3)
-    figure = Figure(figsize=(10, 4.2 + 0.25 * legend_lines), layout="constrained")
-    by_bytes, by_seconds = figure.subplots(1, 2, sharey=True)
+    figure = charts.figure(10, 4.2 + 0.25 * -(-len(rows) // 3), columns=2)
+    by_bytes, by_seconds = figure.axes
     for index, row in enumerate(rows):
         _draw_row(by_bytes, row, "bytes", index)
         _draw_row(by_seconds, row, "seconds", index)
     by_bytes.set(xlabel="Bytes sent by one worker", ylabel=metric_of(rows))
     if any(row.runs for row in rows):
         by_bytes.set_xscale("log")
-    by_bytes.xaxis.set_major_formatter(ticker.EngFormatter(unit="B"))
+    by_bytes.xaxis.set_major_formatter(lambda value, _: size(value))
     by_seconds.set(xlabel="Seconds of training", xlim=(0, None))
     if metric_of(rows).endswith("accuracy"):
-        by_bytes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    for axes in (by_bytes, by_seconds):
-        axes.grid(alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
+        by_bytes.yaxis.set_major_formatter(charts.percent)
     handles, labels = by_bytes.get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -21,7 +21,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. `metric` is the key of its `result` by which it is judged."""
+    """A finished run. `metric` is the key of its `result` that is its score."""
 
     seed: int
     result: dict[str, Any]

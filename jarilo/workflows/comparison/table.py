@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from jarilo.storage import PathLike
+from jarilo.text import aligned, size
 from jarilo.workflows.comparison import plot
 from jarilo.workflows.comparison.rows import Row, metric_of
 
@@ -16,16 +17,16 @@ class Comparison:
     rows: list[Row]
 
     def __str__(self) -> str:
-        return "\n".join("  ".join(line).rstrip() for line in _aligned(self._cells()))
+        return aligned(self._cells(), _TEXT_COLUMNS)
 
     def markdown(self) -> str:
         cells = self._cells()
         for line in cells[1:]:
             line[0] = "`" + line[0].replace("|", "\\|") + "`"
-        head, *body = _aligned(cells)
-        rule = ["-" * len(x) for x in head[:_TEXT_COLUMNS]]
-        rule += [":".rjust(len(x), "-") for x in head[_TEXT_COLUMNS:]]
-        return "".join(f"| {' | '.join(line)} |\n" for line in (head, rule, *body))
+        head, *body = aligned(cells, _TEXT_COLUMNS, " | ").splitlines()
+        rules = ["-" * len(title) for title in head.split(" | ")]
+        rules[_TEXT_COLUMNS:] = [f"{rule[1:]}:" for rule in rules[_TEXT_COLUMNS:]]
+        return "".join(f"| {line} |\n" for line in (head, " | ".join(rules), *body))
 
     def plot(self, path: PathLike) -> None:
         """Draw the score against bytes and against seconds. The suffix picks the format."""
@@ -50,21 +51,5 @@ def _figures(row: Row) -> list[str]:
     score = f"{row.final.score:{style}}"
     if row.spread is not None:
         score += f" ± {row.spread:{style.replace('4', '2')}}"
-    sizes = f"{row.bytes_per_step:,.0f}", _in_units(row.final.bytes)
+    sizes = f"{row.bytes_per_step:,.0f}", size(row.final.bytes)
     return [score, *sizes, f"{row.ratio:,.1f}", f"{row.final.seconds:.2f}"]
-
-
-def _in_units(size: float) -> str:
-    units = ["B", "kB", "MB", "GB", "TB"]
-    while size >= 999.5 and len(units) > 1:
-        size, units = size / 1000, units[1:]
-    return f"{size:#.3g}".rstrip(".") + f" {units[0]}"
-
-
-def _aligned(cells: list[list[str]]) -> list[list[str]]:
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = ["<"] * _TEXT_COLUMNS + [">"] * (len(widths) - _TEXT_COLUMNS)
-    return [
-        [f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)]
-        for line in cells
-    ]

@@ -1,31 +1,11 @@
-"""A run's settings, sizes and graph as JSON values."""
+"""A run's graph as JSON values."""
 
 from jarilo.graph import Unit, Workflow
 from jarilo.graph.schedule import Schedule
-from jarilo.units import GradientCompressor, Layer
+from jarilo.report.overview import Json
+from jarilo.units import Layer
 from jarilo.units.control.progress import Progress
 from jarilo.units.layers.weighted import WeightedLayer
-from jarilo.units.updates import Update
-from jarilo.workflows.loop.training_graph import TrainingGraph
-from jarilo.workflows.overview.contents import Json
-
-
-def facts(workflow: TrainingGraph) -> Json:
-    settings, weights = workflow.settings, list(workflow.parameters().values())
-    trained = [x for unit in workflow.units_of(Update) for x in unit.gradients] or weights
-    dense = sum(array.nbytes for array in trained)
-    sent = sum(unit.bytes_per_step for unit in workflow.units_of(GradientCompressor))
-    return {
-        **{name: getattr(settings, name) for name in ("optimizer", "batch_size", "seed", "dtype")},
-        "lr": settings.rate,
-        "compress": settings.compress or "none",
-        "device": str(workflow.device),
-        "workers": workflow.loader.ranks,
-        "parameters": sum(array.size for array in weights),
-        "planned_steps": workflow.total_steps,
-        "bytes_per_step": sent or dense,
-        "dense_bytes": dense,
-    }
 
 
 def graph(workflow: Workflow) -> list[Json]:

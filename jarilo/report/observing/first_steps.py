@@ -2,38 +2,30 @@
 
 from contextlib import ExitStack
 
-from jarilo.graph import Unit
-from jarilo.profiling.figures import Phase
+from jarilo.graph import Unit, Workflow
 from jarilo.profiling.recorder import Moment, Recorder
 from jarilo.profiling.trace import Trace
-from jarilo.workflows.loop.training_graph import TrainingGraph
-from jarilo.workflows.overview.contents import Json
+from jarilo.report.overview import Json, times_of
+from jarilo.units import Decision
 
 # The first step loads the kernels, and the fourth and fifth record what later ones replay.
 _AFTER_STEP, _STEPS = 1, 2
 _OTHER = "other"
 
 
-def times_of(*phases: Phase) -> Json:
-    """Each unit's least time among the phases, since noise only adds to it."""
-    units: dict[str, Json] = {}
-    for unit in sorted((unit for phase in phases for unit in phase.units), key=lambda x: x.ms):
-        units.setdefault(unit.name, {"name": unit.name, "kind": unit.kind, "ms": unit.ms})
-    return {"steps": sum(phase.count for phase in phases), "units": list(units.values())}
-
-
 class FirstSteps:
     """Is told of the end of each step, and profiles the right ones."""
 
-    def __init__(self, workflow: TrainingGraph) -> None:
-        self._workflow, self._start = workflow, workflow.loader.step + _AFTER_STEP
+    def __init__(self, workflow: Workflow, decision: Decision) -> None:
+        self._workflow, self._decision = workflow, decision
+        self._start = decision.loader.step + _AFTER_STEP
         self._recorder: Recorder | None = None
         self._recording = ExitStack()
         self._moment = Moment(_OTHER, 0, True)
 
     def step_ended(self) -> Json | None:
         """The times, when they have just been taken."""
-        workflow, step = self._workflow, self._workflow.loader.step
+        workflow, step = self._workflow, self._decision.loader.step
         is_watched = workflow.runner or getattr(workflow.device, "watcher", None)
         if step == self._start and not is_watched:
             self._recorder = Recorder(workflow, self._moment_of, Trace())
@@ -49,8 +41,8 @@ class FirstSteps:
 
     def _moment_of(self, unit: Unit) -> Moment:
         """Each step is a phase, which lasts from the loader to the Decision."""
-        loader = self._workflow.loader
-        if unit is loader or unit is self._workflow.decision:
+        loader = self._decision.loader
+        if unit is loader or unit is self._decision:
             phase = f"step {loader.step}" if unit is loader and loader.training else _OTHER
             self._moment = Moment(phase, loader.step, True)
         return self._moment

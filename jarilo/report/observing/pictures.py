@@ -1,9 +1,8 @@
-"""Samples and filters as small PNG pictures. Pillow is optional, and a run must not need it."""
+"""Samples and filters as small PNG pictures."""
 
 import base64
+import io
 import math
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ from numpy.typing import NDArray
 
 from jarilo.data import Dataset
 from jarilo.devices import Shape
+from jarilo.report.overview import Json
 from jarilo.units import All2All, Conv, FullBatchLoader
 from jarilo.units.layers.weighted import WeightedLayer
-from jarilo.workflows.overview.contents import Json
 
 _LONGEST_SIDE = 64
 _MOST_FILTERS = 32
@@ -31,19 +30,16 @@ def picture_shape(shape: Shape, data: Dataset) -> Shape | None:
 
 def png(image: NDArray[Any], black: float, white: float) -> str:
     """Three channels are colours. Of any other number, the mean is shown."""
+    from PIL import Image
+
     stride = -(-max(image.shape[:2]) // _LONGEST_SIDE)
     image = image[::stride, ::stride].astype(np.float64)
-    if not (is_coloured := image.shape[2] == 3):
+    if image.shape[2] != 3:
         image = image.mean(2)
     shares = np.nan_to_num((image - black) / (white - black or 1)).clip(0, 1)
-    rows = np.rint(255 * shares).astype(np.uint8).reshape(len(image), -1)
-    chunks = (
-        b"IHDR" + struct.pack(">IIBB3x", image.shape[1], len(image), 8, 2 * is_coloured),
-        b"IDAT" + zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes()),  # 0 is "no filter".
-        b"IEND",
-    )
-    framed = (struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in chunks)
-    return base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()
+    file = io.BytesIO()
+    Image.fromarray(np.rint(255 * shares).astype(np.uint8)).save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def filters(layer: WeightedLayer | None, loader: FullBatchLoader) -> Json | None:

@@ -11,8 +11,8 @@ from jarilo.devices.program import Bound
 from jarilo.graph import Unit
 from jarilo.ops import autotune, tuning
 from jarilo.ops.autotune import Outcome
-from jarilo.profiling.table import aligned
 from jarilo.profiling.work import Work, work_of
+from jarilo.text import aligned
 from jarilo.workflows.training import TrainingWorkflow
 
 # Products are tuned in this step, or in evaluation if they serve only there.
@@ -41,7 +41,7 @@ class Entry:
 
 
 class _Finished(BaseException):
-    """It ends the run, and is no mistake of the workflow's."""
+    """It ends the run, and is no error of the workflow's."""
 
 
 class Tuner:
@@ -51,7 +51,7 @@ class Tuner:
         self._workflow, self._device = workflow, device
         self.entries: dict[str, Entry] = {}
         self._unit: Unit = workflow
-        self._judged = 0
+        self._evaluated = 0
 
     def tune(self, **settings: Any) -> None:
         """The settings are those of `fit` that decide shapes. The workflow's weights change."""
@@ -76,8 +76,8 @@ class Tuner:
         self._unit, loader = unit, self._workflow.loader
         unit.run()
         if unit is loader and loader.step >= STEP and not loader.training:
-            self._judged += 1
-            if self._judged > 1:
+            self._evaluated += 1
+            if self._evaluated > 1:
                 raise _Finished
 
     def _launch(self, bound: Bound, launch: Callable[[], Any]) -> None:

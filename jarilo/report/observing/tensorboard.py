@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from jarilo.report.overview import Json
 from jarilo.storage import PathLike
-from jarilo.workflows.overview.contents import Json
 
 FOLDER = "tensorboard"
 _FILES = "events.out.tfevents.{}.jarilo"

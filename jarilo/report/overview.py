@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jarilo.errors import JariloValueError
+from jarilo.profiling.figures import Phase
 from jarilo.storage import PathLike, write_atomically
 
 OVERVIEW = "overview.json"
@@ -49,6 +50,14 @@ class Overview:
             f"{path} has format {version}, and this Jarilo reads formats up to {FORMAT_VERSION}: "
             "upgrade it"
         )
+
+
+def times_of(*phases: Phase) -> Json:
+    """Each unit's least time among the phases, since noise only adds to it."""
+    units: dict[str, Json] = {}
+    for unit in sorted((unit for phase in phases for unit in phase.units), key=lambda x: x.ms):
+        units.setdefault(unit.name, {"name": unit.name, "kind": unit.kind, "ms": unit.ms})
+    return {"steps": sum(phase.count for phase in phases), "units": list(units.values())}
 
 
 def _point(step: Any, loss: Any, sum: Any, time: Any) -> Json:

@@ -15,9 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from jarilo import JariloError, StandardWorkflow
 from jarilo.cluster import run_in_threads
 from jarilo.data import Dataset, Split
+from jarilo.report.overview import Overview
 from jarilo.storage import read_snapshot
 from jarilo.units import All2All, Conv
-from jarilo.workflows.overview.contents import Overview
 from tests.workflows.nets import QUIET, ByHand, Spy, blobs, dense, interrupt, level
 
 X, Y = blobs(50)

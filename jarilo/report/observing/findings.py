@@ -1,4 +1,4 @@
-"""What the net makes of the samples that judge it, taken from the run's own evaluation."""
+"""What the net makes of the held-out samples, taken from the run's own evaluation."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from jarilo.data.schema import Schema
 from jarilo.devices import Array
 from jarilo.ops.activations import ACTIVATIONS
+from jarilo.report.observing.pictures import picture_shape, png
+from jarilo.report.overview import Json
 from jarilo.units import Decision, EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
 from jarilo.units.losses.evaluator import log_softmax
-from jarilo.workflows.overview.contents import Json
-from jarilo.workflows.overview.pictures import picture_shape, png
 
-_MISTAKES, _RECONSTRUCTIONS, _POINTS, _COLUMNS = 16, 12, 400, 12
+_WORST, _RECONSTRUCTIONS, _POINTS, _COLUMNS = 16, 12, 400, 12
 
 
 class Examiner:
@@ -81,7 +81,7 @@ class Examiner:
         confusion = np.column_stack([*divmod(cells, count), counts]).astype(int).tolist()
         worst = _worst(rows[rows[:, 1] != rows[:, 2]])
         worst[:, 3] = np.exp(worst[:, 3])
-        return {"classes": names, "confusion": confusion, **self._mistakes(worst)}
+        return {"classes": names, "confusion": confusion, **self._shown(worst)}
 
     def _of_values(self, rows: NDArray[Any]) -> Json:
         schema, target = self._data.schema, self._target()
@@ -90,23 +90,23 @@ class Examiner:
             "target": schema.label if schema is not None and width == 1 else "target",
             "width": width,
             "points": rows[:: -(-len(rows) // _POINTS) or 1, 1:3].tolist(),
-            **self._mistakes(_worst(rows)),
+            **self._shown(_worst(rows)),
         }
 
-    def _mistakes(self, worst: NDArray[Any]) -> Json:
+    def _shown(self, worst: NDArray[Any]) -> Json:
         keys, schema = ("index", "truth", "guess", "badness"), self._data.schema
-        mistakes = [dict(zip(keys, row, strict=True)) for row in worst.tolist()]
-        if not mistakes:
+        found = [dict(zip(keys, row, strict=True)) for row in worst.tolist()]
+        if not found:
             return {"mistakes": []}
         samples = self._inputs(worst[:, 0])
         if shape := picture_shape(samples.shape[1:], self._data):
-            for mistake, sample in zip(mistakes, samples, strict=True):
-                mistake["picture"] = png(sample.reshape(shape), *self._range(samples))
-            return {"mistakes": mistakes}
-        for mistake, sample in zip(mistakes, samples, strict=True):
+            for wrong, sample in zip(found, samples, strict=True):
+                wrong["picture"] = png(sample.reshape(shape), *self._range(samples))
+            return {"mistakes": found}
+        for wrong, sample in zip(found, samples, strict=True):
             cells = _cells(sample.ravel(), schema)
-            mistake["cells"] = list(cells.values())[:_COLUMNS]
-        return {"mistakes": mistakes, "columns": list(cells)[:_COLUMNS], "all_columns": len(cells)}
+            wrong["cells"] = list(cells.values())[:_COLUMNS]
+        return {"mistakes": found, "columns": list(cells)[:_COLUMNS], "all_columns": len(cells)}
 
     def _reconstructions(self, *columns: NDArray[Any]) -> Iterator[Json]:
         indices, targets, outputs = (column[:_RECONSTRUCTIONS] for column in columns)
@@ -145,7 +145,7 @@ class Examiner:
 
 
 def _worst(rows: NDArray[Any]) -> NDArray[Any]:
-    return rows[np.argsort(-rows[:, 3], kind="stable")[:_MISTAKES]]
+    return rows[np.argsort(-rows[:, 3], kind="stable")[:_WORST]]
 
 
 def _cells(inputs: NDArray[Any], schema: Schema | None) -> dict[str, str]:

@@ -3,18 +3,17 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from jarilo.errors import DivergenceError, JariloError
-from jarilo.units import Snapshotter
-from jarilo.workflows.loop.training_graph import TrainingGraph
-from jarilo.workflows.overview import outline, pictures
-from jarilo.workflows.overview.contents import Overview
-from jarilo.workflows.overview.findings import Examiner
-from jarilo.workflows.overview.first_steps import FirstSteps
-from jarilo.workflows.overview.tensorboard import EventFile
+from jarilo.graph import Workflow
+from jarilo.report.observing import outline, pictures
+from jarilo.report.observing.findings import Examiner
+from jarilo.report.observing.first_steps import FirstSteps
+from jarilo.report.observing.tensorboard import EventFile
+from jarilo.report.overview import Json, Overview
+from jarilo.units import Decision, Snapshotter
 
 # Reading the loss waits for the device, so a point of the curve stands for many steps.
 _POINTS, _LEAST_STRIDE, _LONGEST_STRIDE = 250, 20, 500
@@ -23,44 +22,43 @@ _SECONDS_BETWEEN_WRITES = 10.0
 logger = logging.getLogger("jarilo")
 
 
-@contextmanager
-def observed(workflow: TrainingGraph) -> Iterator[None]:
-    """If the run within has a folder, leave there what a report needs. All ranks take part."""
-    if workflow.settings.out is None:
-        yield
-        return
-    observer = Observer(workflow, Path(workflow.settings.out))
-    workflow.decision.observer, fault = observer.look, None
-    try:
-        yield
-    except DivergenceError as error:
-        fault = str(error)
-        raise
-    finally:
-        workflow.decision.observer = None
-        observer.close(fault)
-
-
 class Observer:
-    """It changes nothing in the run, and has no part in its snapshots.
+    """All ranks run within one. It changes nothing in the run, and has no part in its snapshots.
 
     It writes before each snapshot, so a resumed run finds all up to its step, and drops the rest.
     """
 
-    def __init__(self, workflow: TrainingGraph, folder: Path) -> None:
-        self._workflow, self._folder = workflow, folder
-        self._loader, self._decision = workflow.loader, workflow.decision
-        self._stride = min(max(workflow.total_steps // _POINTS, _LEAST_STRIDE), _LONGEST_STRIDE)
+    def __init__(
+        self,
+        workflow: Workflow,
+        decision: Decision,
+        folder: Path,
+        facts: Callable[[], Json],
+        *,
+        tensorboard: bool,
+    ) -> None:
+        self._folder, self._facts, self._total_steps = folder, facts, facts()["planned_steps"]
+        self._loader, self._decision = decision.loader, decision
+        self._stride = min(max(self._total_steps // _POINTS, _LEAST_STRIDE), _LONGEST_STRIDE)
         self._snapshots_every = [x.every for x in workflow.units_of(Snapshotter) if x.every]
-        self._examiner, self._first_steps = Examiner(self._decision), FirstSteps(workflow)
+        self._examiner, self._first_steps = Examiner(decision), FirstSteps(workflow, decision)
         self._first_layer = outline.first_weighted(workflow)
         self._writes, self._written, self._has_warned = not self._loader.rank, 0.0, False
-        self._events = EventFile(folder) if workflow.settings.tensorboard else None
+        self._events = EventFile(folder) if tensorboard else None
         self._overview = self._resumed() if self._writes and self._loader.step else Overview()
         self._overview.graph = outline.graph(workflow)
+
+    def __enter__(self) -> None:
+        self._decision.observer = self._look
         self._write()
 
-    def look(self) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._decision.observer, overview = None, self._overview
+        overview.times = self._first_steps.close() or overview.times
+        overview.fault = str(error) if isinstance(error, DivergenceError) else None
+        self._write()
+
+    def _look(self) -> None:
         """After each minibatch."""
         loader, overview = self._loader, self._overview
         if loader.step_ended:
@@ -73,11 +71,6 @@ class Observer:
                 overview.findings = self._examiner.conclude()
         if loader.epoch_ended:
             self._end_epoch()
-
-    def close(self, fault: str | None) -> None:
-        overview = self._overview
-        overview.times, overview.fault = self._first_steps.close() or overview.times, fault
-        self._write()
 
     def _resumed(self) -> Overview:
         step = self._loader.step
@@ -93,7 +86,7 @@ class Observer:
         decision, step = self._decision, self._loader.step
         must_write = any(step % every == 0 for every in self._snapshots_every)
         start = decision.history[-1]["step"] if decision.history else 0
-        left = min(-step % self._loader.steps_per_epoch, self._workflow.total_steps - step)
+        left = min(-step % self._loader.steps_per_epoch, self._total_steps - step)
         # A point for the last few steps of a pass would be mostly noise.
         if (step - start) % self._stride == 0 and 2 * left >= self._stride:
             # As the mean over one batch, this is the sum of the pass's steps' losses.
@@ -134,7 +127,7 @@ class Observer:
             return
         self._written = time.monotonic()
         try:
-            self._overview.facts = outline.facts(self._workflow)
+            self._overview.facts = self._facts()
             self._overview.write(self._folder)
             if self._events is not None:
                 self._events.update(self._overview.curve, self._decision.history)

@@ -1,0 +1,1 @@
+"""Following a run while it trains, for `jarilo report` and for TensorBoard."""

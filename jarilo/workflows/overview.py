@@ -1,0 +1,37 @@
+"""What a run's settings ask it to note for a report."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+
+from jarilo.report.observing.observer import Observer
+from jarilo.report.overview import Json
+from jarilo.units import GradientCompressor
+from jarilo.units.updates import Update
+from jarilo.workflows.loop.training_graph import TrainingGraph
+
+
+def observed(workflow: TrainingGraph) -> AbstractContextManager[None]:
+    settings, facts = workflow.settings, partial(_facts, workflow)
+    if settings.out is None:
+        return nullcontext()
+    folder = Path(settings.out)
+    return Observer(workflow, workflow.decision, folder, facts, tensorboard=settings.tensorboard)
+
+
+def _facts(workflow: TrainingGraph) -> Json:
+    settings, weights = workflow.settings, list(workflow.parameters().values())
+    trained = [x for unit in workflow.units_of(Update) for x in unit.gradients] or weights
+    dense = sum(array.nbytes for array in trained)
+    sent = sum(unit.bytes_per_step for unit in workflow.units_of(GradientCompressor))
+    return {
+        **{name: getattr(settings, name) for name in ("optimizer", "batch_size", "seed", "dtype")},
+        "lr": settings.rate,
+        "compress": settings.compress or "none",
+        "device": str(workflow.device),
+        "workers": workflow.loader.ranks,
+        "parameters": sum(array.size for array in weights),
+        "planned_steps": workflow.total_steps,
+        "bytes_per_step": sent or dense,
+        "dense_bytes": dense,
+    }
