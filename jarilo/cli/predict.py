@@ -14,7 +14,7 @@ from jarilo.data import read_samples, write_csv
 from jarilo.data.new_samples import NamedSamples
 from jarilo.devices import Device, open_device
 from jarilo.errors import JariloValueError
-from jarilo.model import prediction, task
+from jarilo.model import matching, prediction
 from jarilo.model.saving import UnknownLayerError
 from jarilo.workflows import StandardWorkflow, load
 
@@ -41,7 +41,9 @@ def run(options: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr), own:  # What the user's code prints is no part of the table.
         model, device = _load(options.model), open_device(options.backend)
         samples = read_samples(options.input, model.encoding, model.input.shape)
-        inputs = task.shaped(f"the inputs in {options.input}", samples.inputs, model.input.shape)
+        inputs = matching.shaped(
+            f"the inputs in {options.input}", samples.inputs, model.input.shape
+        )
         size = options.batch_size or prediction.rows_that_fit(model.layers, _LARGEST_DEFAULT_BATCH)
         header = [_header(model, samples.name_column)]
         for rows in _batches(model, samples._replace(inputs=inputs), device, size, options.fuse):

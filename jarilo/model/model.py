@@ -7,19 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+import numpy as np
+from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.data import Dataset
-from jarilo.data.dataset import OUTPUT, as_samples
+from jarilo.data.dataset import OUTPUT
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Array, Device, open_device
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.model import footprint, frames, fusion, net, prediction, saving, task, weights
+from jarilo.model import footprint, fusion, matching, net, prediction, saving, user_data, weights
 from jarilo.model.loss import Loss
 from jarilo.model.net import Input, Shapes
-from jarilo.model.scaling import Scaling
+from jarilo.model.normalization import Normalization
 from jarilo.notebook import Text
 from jarilo.storage import State, nest, read_snapshot, unnest, write_snapshot
 from jarilo.units import Layer
@@ -49,13 +50,11 @@ class Model:
     ) -> None:
         self.workflow = Workflow()
         self.inputs = net.make_inputs(self.workflow, input_shape, input_dtype)
-        mode = "standard" if normalization is None else normalization
-        self.normalization = validation.choice("normalization", mode, ("standard", "none"))
+        self.normalization = Normalization(normalization)
         self.loss, self.dtype, self.seed = loss or Loss(), dtype, seed
         self.encoding: Preprocessing | None = None
         self.fits, self.steps = 0, 0  # that have made the weights
         self._outputs: dict[str, Layer] = {}
-        self._scaling = Scaling(insists=normalization == "standard")
         self._binder = fusion.Binder(self.workflow)
 
     def move_to(self, workflow: Workflow) -> None:
@@ -108,28 +107,33 @@ class Model:
 
     def summary(self) -> str:
         """A table of the layers, with their shapes and parameter counts, and unused columns."""
-        return Text(net.summarize(self.whole()) + frames.left_out(self.encoding))
+        return Text(net.summarize(self.whole()) + user_data.left_out(self.encoding))
 
     # Data and weights
 
+    @property
+    def sources(self) -> dict[str, matching.Source]:
+        return {name: matching.Source(x, x.shape, x.integers) for name, x in self.inputs.items()}
+
+    @property
+    def targets(self) -> dict[str, matching.Target]:
+        kind = "binary" if self.loss.is_binary else "auto"
+        return {name: matching.Target(layer, kind) for name, layer in self.outputs.items()}
+
     def adapt(self, data: Dataset) -> Dataset:
         """`data` in the net's shapes. The first ones choose the encoding, which later ones keep."""
-        layers, binary = self.whole(), self.loss.is_binary
-        data = task.conform(data, self.input.shape, layers[-1], binary=binary)
-        if self.encoding is None:
-            standardize = self.normalization == "standard"
-            self.encoding = self._scaling.first_encoding(
-                data, layers, standardize=standardize, binary=binary
-            )
-        self._scaling.is_stated |= data.mean is not None
-        self.encoding = frames.after_learning(self.encoding, data)
-        task.check_encoding(self.encoding, data.train, layers[-1], binary=binary)
-        self.encoding = self.encoding.going_on_with(data)
+        sources, targets = self.sources, self.targets
+        data = matching.conform(data, sources, targets)
+        self.encoding = self.normalization.preprocessing_for(
+            data, sources, targets, self.whole(), self.encoding
+        )
         return data
 
     def mark_pretrained(self, loaded: Iterable[Layer]) -> None:
         """These layers' weights were trained elsewhere, for inputs as they come."""
-        self.encoding = self._scaling.after_loading(self.encoding, set(loaded), self.whole())
+        self.encoding = self.normalization.after_loading(
+            self.encoding, set(loaded), self.sources, self.targets, self.whole()
+        )
         self.steps = max(self.steps, PRETRAINED_STEPS)
 
     def allocate(self, rows: int) -> None:
@@ -149,11 +153,14 @@ class Model:
     def complete(self) -> list[Layer]:
         """The layers, with all their weights. They must still make what the model has learnt."""
         layers = self.whole()
-        if self.encoding is not None:
-            task.check_outputs(self.encoding, layers[-1], binary=self.loss.is_binary)
+        self._check_outputs()
         if not all(weights.learnt(layers).values()):
             self.allocate(1)
         return layers
+
+    def _check_outputs(self) -> None:
+        if self.encoding is not None:
+            matching.check_outputs(self.encoding, self.targets)
 
     @contextmanager
     def binding(
@@ -168,7 +175,7 @@ class Model:
 
     def predict(
         self,
-        inputs: ArrayLike,
+        inputs: Any,
         *,
         batch_size: int | None = None,
         backend: str | Device | None = None,
@@ -176,17 +183,16 @@ class Model:
         check_scale: bool = True,
     ) -> NDArray[Any]:
         """Probabilities, or outputs in the targets' units. It runs where the net last ran."""
-        layers, encoding = self.whole(), self.encoding
-        inputs = frames.as_inputs(inputs, encoding.schema if encoding else None)
-        samples = task.shaped("the inputs", as_samples("the inputs", inputs), self.input.shape)
-        if validation.switch("check_scale", check_scale) and encoding is not None:
-            encoding.check_scale("the inputs", samples, self.input.shape)
-        if encoding is not None:
-            task.check_outputs(encoding, layers[-1], binary=self.loss.is_binary)
+        layers, outputs, encoding = self.whole(), self.outputs, self.encoding
+        self._check_outputs()
         most = prediction.rows_that_fit(layers) if batch_size is None else batch_size
-        device = open_device(backend or layers[0].device)
-        self._bind(len(samples), validation.integer("batch_size", most), device, fuse)
-        results = prediction.outputs_for(samples, self._binder.in_turn(layers), encoding)
+        most = validation.integer("batch_size", most)
+        device, parts = open_device(backend or layers[0].device), []
+        for columns in user_data.batches(inputs, self.sources, encoding, check_scale):
+            self._bind(len(next(iter(columns.values()))), most, device, fuse)
+            order = self._binder.in_turn(layers)
+            parts.append(prediction.run(columns, self.inputs, order, outputs, encoding))
+        results = np.concatenate([part[OUTPUT] for part in parts])
         return results if encoding is None else self.loss.predictions(results, encoding)
 
     def _bind(self, samples: int, batch_size: int, device: Device, fuse: bool) -> None:
@@ -220,12 +226,12 @@ class Model:
                 "inputs": list(self.inputs),
                 "dtype": self.dtype,
                 **self.keywords(),
-                **self._scaling.state(self.encoding, layers),
+                **self.normalization.state(self.encoding, layers),
             }
         return state
 
     def keywords(self) -> dict[str, Any]:
-        return {"normalization": self.normalization, **self.loss.keywords()}
+        return {"normalization": self.normalization.mode, **self.loss.keywords()}
 
     def adopt(self, state: Mapping[str, Any]) -> None:
         """Take a saved model's encoding and its counts."""
@@ -267,7 +273,7 @@ class Model:
                     layer.restore(unnest(f"units/{label}", state))
             if name := weights.first_not_finite(weights.learnt(layers)):
                 raise JariloValueError(f"the saved {name} is not finite")
-            model._scaling.restore(saved, layers)
+            model.normalization.restore(saved, layers)
             model.adopt(state)
             model.complete()
         return model

@@ -1,15 +1,17 @@
 """Running samples through a net that is ready, and what its outputs are called."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.lazy import Samples
+from jarilo.data.dataset import Columns
 from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import Ids
 from jarilo.model.loss import Loss
+from jarilo.model.net import Input
 from jarilo.units import Layer
 
 # Of all the layers' outputs together: 256 MiB in float32.
@@ -22,25 +24,34 @@ def rows_that_fit(layers: Sequence[Layer], most: int = 128) -> int:
     return min(max(_MOST_VALUES // values, 1), most)
 
 
-def outputs_for(
-    samples: Samples, layers: Sequence[Layer], encoding: Preprocessing | None
-) -> NDArray[Any]:
-    """The last layer's outputs. The samples are read and normalized a batch at a time."""
-    source, minibatch, output = layers[0].output, layers[0].minibatch, layers[-1].output
-    rows = source.shape[0]
-    results = np.empty((len(samples), *output.shape[1:]), output.dtype)
-    padded = np.zeros(source.shape, source.dtype)
+def run(
+    columns: Columns,
+    inputs: Mapping[str, Input],
+    order: Sequence[Layer],
+    outputs: Mapping[str, Layer],
+    encoding: Preprocessing | None,
+) -> dict[str, NDArray[Any]]:
+    """The plain values of the `outputs`. The samples are read and normalized a batch at a time."""
+    count, first = len(next(iter(columns.values()))), next(iter(inputs.values()))
+    rows, minibatch = first.output.shape[0], first.minibatch
+    results = {
+        name: np.empty((count, *x.output.shape[1:]), x.output.dtype) for name, x in outputs.items()
+    }
     with minibatch.evaluating():
-        for start in range(0, len(samples), rows):
-            part = samples[start : start + rows]
-            if encoding is not None:
-                part = encoding.input_normalizer.apply(part, source.dtype)
-            padded[: len(part)] = part
-            source.assign(padded)
-            minibatch.valid_rows.assign(len(part))
-            for layer in layers:
+        for start in range(0, count, rows):
+            size = min(rows, count - start)
+            for name, source in inputs.items():
+                padded = np.zeros(source.output.shape, source.output.dtype)
+                part = columns[name][start : start + size]
+                if encoding is not None:
+                    part = encoding.inputs[name].apply(part, padded.dtype)
+                padded[:size] = Ids().apply(part, padded.dtype) if source.integers else part
+                source.output.assign(padded)
+            minibatch.valid_rows.assign(size)
+            for layer in order:
                 layer.run()
-            results[start : start + rows] = output.numpy()[: len(part)]
+            for name, layer in outputs.items():
+                results[name][start : start + size] = layer.output.numpy()[:size]
     return results
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from jarilo import storage
 from jarilo.data import Dataset
@@ -106,7 +106,7 @@ class StandardWorkflow(TrainingWorkflow):
 
     def predict(
         self,
-        inputs: ArrayLike,
+        inputs: Any,
         *,
         batch_size: int | None = None,
         backend: str | Device | None = None,

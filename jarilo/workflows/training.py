@@ -11,7 +11,7 @@ from jarilo.data import Dataset
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.errors import JariloTypeError
 from jarilo.graph import Unit
-from jarilo.model import task
+from jarilo.model import user_data
 from jarilo.notebook import History
 from jarilo.profiling import Profile
 from jarilo.storage import State
@@ -46,11 +46,12 @@ class TrainingWorkflow(TrainingGraph):
 
     def fit(
         self,
-        inputs: ArrayLike | Dataset | None = None,
-        targets: ArrayLike | None = None,
+        inputs: Any = None,
+        targets: Any = None,
         *unnamed: NoReturn,
-        validation: task.Held = None,
-        test: task.Held = None,
+        validation: user_data.Held = None,
+        test: user_data.Held = None,
+        sample_weight: ArrayLike | None = None,
         **settings: Any,
     ) -> History:
         """Train on arrays, a frame, a Dataset or the workflow's own data, and return the history.
@@ -65,10 +66,15 @@ class TrainingWorkflow(TrainingGraph):
         self.group = group = agreement.group_for(chosen)
         with nullcontext() if group is None else group.guard():
             width = sum(math.prod(source.shape) for source in self.model.inputs.values())
-            model: dict[str, Any] = {"encoding": self.encoding, "width": width}
-            held = validation, test
-            data = task.as_dataset(inputs, targets, *held, self.data, seed=chosen.seed, **model)
-            data = self.checked_data(data)
+            data = self.checked_data(
+                user_data.as_dataset(
+                    *(inputs, targets, validation, test, self.data),
+                    sample_weight=sample_weight,
+                    seed=chosen.seed,
+                    encoding=self.encoding,
+                    width=width,
+                )
+            )
             chosen = chosen if group is None else agreement.seated(chosen, group)
             with run_folder.claimed(chosen.out if self.is_reporter else None):
                 self._fit = Run(self, self.precedent)

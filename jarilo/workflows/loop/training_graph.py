@@ -9,7 +9,7 @@ from jarilo.data import Dataset
 from jarilo.devices import Array
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.model import net, scaling, weights
+from jarilo.model import net, normalization, weights
 from jarilo.model.model import Model
 from jarilo.random import MAX_SEED
 from jarilo.units import (
@@ -91,7 +91,7 @@ class TrainingGraph(Workflow):
         self.loader = FullBatchLoader(
             self,
             data=self._data,
-            encoding=scaling.restated(self.model.encoding, self._data),
+            encoding=normalization.restated(self.model.encoding, self._data),
             minibatch_size=settings.batch_size,
             accumulate=settings.accumulate,
             dtype=settings.dtype,

@@ -14,7 +14,7 @@ from jarilo.data import Dataset
 from jarilo.devices import KernelDevice, open_device
 from jarilo.errors import DivergenceError, JariloValueError
 from jarilo.graph import Workflow
-from jarilo.model import saving, scaling, weights
+from jarilo.model import normalization, saving, weights
 from jarilo.profiling import Profile
 from jarilo.storage import State, nest, unnest
 from jarilo.units import Layer, Snapshotter
@@ -138,7 +138,7 @@ class Run:
         self._tuning = initialize_tuned(workflow, device)
         if saved is not None:
             with reading():
-                scaling.check_resumable(former_encoding, model.encoding)
+                normalization.check_resumable(former_encoding, model.encoding)
                 workflow.restore(rank_states.own_part(workflow, saved))
         if group is not None:
             Replicas(workflow, group).start(is_resumed=saved is not None)
