@@ -31,7 +31,7 @@ from jarilo.units.layers.pooling import (
 from jarilo.units.layers.response_norm import GDLocalResponseNorm, LocalResponseNorm
 from jarilo.units.layers.stochastic_pooling import StochasticPooling
 from jarilo.units.loaders.full_batch import FullBatchLoader
-from jarilo.units.losses.evaluator import EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
+from jarilo.units.losses import EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
 from jarilo.units.rates import LearningRateAdjust
 from jarilo.units.updates import (
     AdamWUpdate,

@@ -76,7 +76,7 @@ FAULTS = {
         *("add 257", OVERRUN),
     ),
     "shared array is one short": (
-        *("evaluators.cl", r"scratch\[LANES\]", "scratch[LANES - 1]"),
+        *("elementwise_loss.cl", r"scratch\[LANES\]", "scratch[LANES - 1]"),
         *("mse evaluator", OVERRUN),
     ),
     "shared value is never written": (
@@ -84,7 +84,7 @@ FAULTS = {
         *("mse evaluator", "Uninitialized value"),
     ),
     "private sum is never zeroed": (
-        *("evaluators.cl", r"squares = ZERO", "squares"),
+        *("elementwise_loss.cl", r"losses = ZERO", "losses"),
         *("mse evaluator", "Uninitialized value"),
     ),
 }

@@ -106,7 +106,7 @@ class LossReader(Unit):
 
     def run(self):
         if self.workflow.loader.training:
-            self.losses.append(self.evaluator.scores(1, minibatches=1)["loss"])
+            self.losses.append(self.evaluator.scores(self.workflow.loader.minibatch_size)["loss"])
         self.evaluator.reset()
 
 

@@ -9,7 +9,6 @@ from jarilo.cluster import run_in_threads
 from jarilo.errors import DivergenceError
 from jarilo.storage import read_snapshot
 from jarilo.units import All2All
-from jarilo.units.control import chance
 from tests.workflows.nets import QUIET, level
 
 RANDOM = np.random.default_rng(0)
@@ -65,7 +64,7 @@ def test_chance_is_what_a_net_without_inputs_learns(task):
     outputs, settings, targets = TASKS[task]
     wf = net(outputs, **settings)
     history = wf.fit(np.zeros_like(ROWS), targets, steps=300, batch_size=1024)
-    found = chance.of_training(wf.loader, wf.decision.evaluator)
+    found = wf.decision.pass_scores.chance()
     assert found.loss == pytest.approx(history[-1]["train_loss"], rel=1e-3)
 
 

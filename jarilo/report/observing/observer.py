@@ -89,8 +89,8 @@ class Observer:
         left = min(-step % self._loader.steps_per_epoch, self._total_steps - step)
         # A point for the last few steps of a pass would be mostly noise.
         if (step - start) % self._stride == 0 and 2 * left >= self._stride:
-            # As the mean over one batch, this is the sum of the pass's steps' losses.
-            total = decision.evaluator.scores(self._loader.batch_size, None, decision.group)["loss"]
+            batch = self._loader.batch_size
+            total = decision.pass_scores.so_far((step - start) * batch)["loss"] * (step - start)
             self._add_point(total, start)
             must_write |= time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES
         if must_write and self._writes:

@@ -1,18 +1,11 @@
 """The loss of chance: that of a net which gives the best single answer to every sample."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jarilo.units.loaders.full_batch import FullBatchLoader
-from jarilo.units.losses.evaluator import (
-    CrossEntropy,
-    Evaluator,
-    EvaluatorBCE,
-    EvaluatorMSE,
-    EvaluatorSoftmax,
-)
+from jarilo.units.losses import Evaluator
 
 # Targets may be pictures on a disk, so only so many values are read.
 _MOST_VALUES, _LEAST_ROWS = 1 << 20, 64
@@ -21,52 +14,25 @@ _MOST_VALUES, _LEAST_ROWS = 1 << 20, 64
 class Chance(NamedTuple):
     loss: float
     deviation: float  # of one sample's loss
-    accuracy: float  # 0 for the squared error
-
-    @classmethod
-    def of(cls, losses: NDArray[Any], accuracy: float = 0.0) -> "Chance":
-        return cls(float(np.mean(losses)), float(np.std(losses)), float(accuracy))
+    accuracy: float  # 0 for values
 
 
 def of_training(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
-    """None for a loss of the user's own, or for targets that are not the loader's."""
-    if type(evaluator) not in (EvaluatorSoftmax, EvaluatorBCE, EvaluatorMSE):
+    """None for a loss that does not say what it is, or for targets that are not the loader's."""
+    column, train = evaluator.column_in(loader), loader.data.train
+    if column is None or "best_constant" not in vars(type(evaluator)):
         return None
-    has_labels = getattr(evaluator, "labels", None) is loader.minibatch_labels
-    if isinstance(evaluator, CrossEntropy) and has_labels:
-        return _of_labels(loader, evaluator)
-    if getattr(evaluator, "target", None) is not loader.minibatch_targets:
-        return None
-    targets = _some_targets(loader)
-    if not isinstance(evaluator, CrossEntropy):
-        return Chance.of(np.square(targets - targets.mean(0)).sum(1) / 2)
-    yes = targets * (1 - evaluator.label_smoothing) + evaluator.label_smoothing / 2
-    losses = yes @ _surprise(yes.mean(0)) + (1 - yes) @ _surprise(1 - yes.mean(0))
-    shares = (targets > 0.5).mean(0)
-    return Chance.of(losses, np.maximum(shares, 1 - shares).mean())
-
-
-def _of_labels(loader: FullBatchLoader, evaluator: CrossEntropy) -> Chance:
-    labels = (
-        next(iter(loader.encoding.targets.values()))
-        .apply(loader.data.train.effective_targets, np.int32)
-        .ravel()
-    )
-    classes = max(evaluator.output.size // evaluator.output.shape[0], 2)
-    shares = np.bincount(labels, minlength=classes) / len(labels)
-    smoothing = evaluator.label_smoothing
-    surprise = _surprise(shares * (1 - smoothing) + smoothing / len(shares))
-    losses = (1 - smoothing) * surprise[labels] + smoothing * surprise.mean()
-    return Chance.of(losses, shares.max())
-
-
-def _some_targets(loader: FullBatchLoader) -> NDArray[Any]:
-    targets, normalizer = loader.data.train.effective_targets, loader.encoding.target_normalizer
-    assert normalizer is not None
-    count = min(max(_MOST_VALUES * len(targets) // targets.size, _LEAST_ROWS), len(targets))
-    rows = np.arange(count) * len(targets) // count
-    return normalizer.apply(np.asarray(targets[rows]), np.float64).reshape(count, -1)
-
-
-def _surprise(probabilities: NDArray[Any]) -> NDArray[Any]:
-    return -np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
+    given, shape = train.named_targets.get(column, train.inputs), evaluator.output.shape
+    count = min(max(_MOST_VALUES * shape[0] // evaluator.output.size, _LEAST_ROWS), len(given))
+    # An even stride could miss classes that take turns.
+    rows = np.sort(np.random.default_rng(0).choice(len(given), count, replace=False))
+    targets = loader.encoding.targets[column].apply(np.asarray(given[rows]), np.float64)
+    targets = targets.reshape(count, *loader.targets[column].shape[1:])
+    weights = None if train.weights is None else train.weights[rows]
+    constant = evaluator.best_constant(targets, weights)
+    outputs = np.broadcast_to(constant.reshape(shape[1:]), (count, *shape[1:]))
+    _, totals = evaluator.measure(outputs, targets, weights)
+    scores = evaluator.means(totals.sum(0), count)
+    losses, counts = totals.T[:2]
+    deviation = np.std(losses - scores["loss"] * counts) / (counts.mean() or 1)
+    return Chance(scores["loss"], float(deviation), scores.get("accuracy", 0.0))

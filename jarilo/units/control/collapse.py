@@ -1,7 +1,7 @@
 """Noticing a run that is ruined: its training loss had fallen, and is back at chance to stay.
 
-The loss is judged in windows of steps. Where they end depends on the steps alone, so all ranks, and
-a run that is resumed, come to the same verdict.
+The loss is averaged in windows of steps. Where they end depends on the steps alone, so all ranks,
+and a run that is resumed, come to the same result.
 """
 
 import math
@@ -12,9 +12,9 @@ from typing import Any
 
 from jarilo import validation
 from jarilo.errors import DivergenceError
-from jarilo.units.control import chance
+from jarilo.units.control.chance import Chance
+from jarilo.units.control.scores import Scores
 from jarilo.units.loaders.full_batch import FullBatchLoader
-from jarilo.units.losses.evaluator import Evaluator
 
 # Reading the loss waits for the device, so windows grow with the run.
 _LEAST_STEPS, _MOST_STEPS, _LEAST_SAMPLES = 10, 200, 256
@@ -23,14 +23,14 @@ _FALLEN, _ERRORS = 0.8, 4
 # Of the way from its lowest back to chance: beyond the first the weights are not worth keeping,
 # and beyond the second they are lost.
 _SPOILT, _LOST = 0.5, 0.9
-# A classifier whose accuracy has gone less of that way is only too sure of its mistakes.
+# A classifier whose accuracy has gone less of that way is only too sure of its wrong answers.
 _STILL_RIGHT = 0.2
 # A high rate may be survived once it decays, so a quarter of the run is waited for, within these.
 _LEAST_WAIT, _MOST_WAIT = 100, 2000
 
 
 @dataclass
-class _Course:
+class _Trend:
     start: int = 0  # the step after which the present window began
     samples: int = 0  # of that window, and their sums
     loss: float = 0.0
@@ -48,129 +48,129 @@ class _Course:
 
 
 class CollapseCheck:
-    def __init__(self, loader: FullBatchLoader, evaluator: Evaluator) -> None:
-        self._loader, self._evaluator, self._course = loader, evaluator, _Course()
+    def __init__(self, loader: FullBatchLoader, scores: Scores) -> None:
+        self._loader, self._scores, self._trend = loader, scores, _Trend()
         self.first_fall = 0  # the step at which the loss was first seen to have fallen
         self._looks_spoilt = False
 
     @property
     def good_step(self) -> int:
         """The latest step that a whole window with a good loss has followed, or -1."""
-        return self._course.good_step
+        return self._trend.good_step
 
     @property
     def is_spoilt(self) -> bool:
         """Whether the loss had climbed most of the way back, in the latest window or since."""
-        return self._course.setback > _SPOILT or self._looks_spoilt
+        return self._trend.setback > _SPOILT or self._looks_spoilt
 
     def is_due(self, pass_samples: int) -> bool:
         """Between two steps. In a fixed order, a part of a pass may be no fair sample of it."""
-        return self._loader.shuffle and self._is_full(pass_samples - self._course.pass_samples)
+        return self._loader.shuffle and self._is_full(pass_samples - self._trend.pass_samples)
 
     def take(self, pass_samples: int, scores: Mapping[str, float]) -> None:
         """The scores of the training pass so far: when it `is_due`, and at the pass's end."""
-        course = self._course
+        trend = self._trend
         loss, right = pass_samples * scores["loss"], pass_samples * scores.get("accuracy", 0.0)
-        course.samples += pass_samples - course.pass_samples
-        course.loss += loss - course.pass_loss
-        course.right += right - course.pass_right
+        trend.samples += pass_samples - trend.pass_samples
+        trend.loss += loss - trend.pass_loss
+        trend.right += right - trend.pass_right
         taken = (0, 0.0, 0.0) if self._loader.last_minibatch else (pass_samples, loss, right)
-        course.pass_samples, course.pass_loss, course.pass_right = taken
+        trend.pass_samples, trend.pass_loss, trend.pass_right = taken
         if self._is_full(0):
-            self._judge_window()
+            self._close_window()
 
     def glance(self, pass_samples: int = 0, pass_loss: float = 0.0) -> None:
-        """Before a snapshot, since a loss may explode within a window. It bears on no verdict."""
-        course = self._course
-        if samples := course.samples + pass_samples - course.pass_samples:
-            loss = (course.loss + pass_samples * pass_loss - course.pass_loss) / samples
+        """Before a snapshot, since a loss may explode within a window. It never ends the run."""
+        trend = self._trend
+        if samples := trend.samples + pass_samples - trend.pass_samples:
+            loss = (trend.loss + pass_samples * pass_loss - trend.pass_loss) / samples
             self._looks_spoilt = self._way_back(loss) > _LOST
 
     def conclude(self) -> None:
         """A run that ends at chance has stayed there."""
-        lost = self._course.lost_windows
-        if self._course.samples >= _LEAST_SAMPLES:  # The last window is short.
+        lost = self._trend.lost_windows
+        if self._trend.samples >= _LEAST_SAMPLES:  # The last window is short.
             lost = lost + 1 if self._setback() > _LOST else 0
         if lost > 1:
-            raise self._verdict()
+            raise self._error()
 
     def state(self) -> dict[str, float]:
-        return asdict(self._course)
+        return asdict(self._trend)
 
     def restore(self, state: Mapping[str, Any] | None, history: list[dict[str, Any]]) -> None:
         """Without a `state`, the epochs stand for windows."""
         if state is None:
-            self._course, samples = _Course(self._loader.step), self._loader.class_lengths["train"]
+            self._trend, samples = _Trend(self._loader.step), self._loader.class_lengths["train"]
             for record in history:
                 scores = record.get("train_loss", math.inf), record.get("train_accuracy", 0.0)
                 self._note_fall(record["step"], samples, *scores)
             return
-        self._course = _Course()
-        for name, start in asdict(self._course).items():
+        self._trend = _Trend()
+        for name, start in asdict(self._trend).items():
             if isinstance(start, int):
                 value: float = validation.integer(f"the saved {name}", state[name], least=start)
             else:
                 value = validation.number(f"the saved {name}", state[name])
-            setattr(self._course, name, value)
+            setattr(self._trend, name, value)
 
     @cached_property
-    def _chance(self) -> chance.Chance | None:
-        return chance.of_training(self._loader, self._evaluator)
+    def _chance(self) -> Chance | None:
+        return self._scores.chance()
 
     def _is_full(self, more_samples: int) -> bool:
         """The first window is short, to see a trained net before a high rate ruins it."""
-        course = self._course
-        steps = min(max(course.start // 8, _LEAST_STEPS), _MOST_STEPS) if course.start else 1
-        is_long = self._loader.step - course.start >= steps
-        return is_long and course.samples + more_samples >= _LEAST_SAMPLES
+        trend = self._trend
+        steps = min(max(trend.start // 8, _LEAST_STEPS), _MOST_STEPS) if trend.start else 1
+        is_long = self._loader.step - trend.start >= steps
+        return is_long and trend.samples + more_samples >= _LEAST_SAMPLES
 
-    def _judge_window(self) -> None:
-        course, step = self._course, self._loader.step
-        samples = course.samples
-        self._note_fall(step, samples, course.loss / samples, course.right / samples)
-        course.setback, self._looks_spoilt = self._setback(), False
+    def _close_window(self) -> None:
+        trend, step = self._trend, self._loader.step
+        samples = trend.samples
+        self._note_fall(step, samples, trend.loss / samples, trend.right / samples)
+        trend.setback, self._looks_spoilt = self._setback(), False
         if not self.is_spoilt:
-            course.good_step = course.start
-        if course.setback > _LOST:
-            course.lost_windows += 1
+            trend.good_step = trend.start
+        if trend.setback > _LOST:
+            trend.lost_windows += 1
         else:
-            course.lost_step, course.lost_windows = step, 0
-        course.start, course.samples, course.loss, course.right = step, 0, 0.0, 0.0
+            trend.lost_step, trend.lost_windows = step, 0
+        trend.start, trend.samples, trend.loss, trend.right = step, 0, 0.0, 0.0
         wait = min(max((self._loader.max_steps or math.inf) / 4, _LEAST_WAIT), _MOST_WAIT)
-        if step - course.lost_step >= wait:
+        if step - trend.lost_step >= wait:
             self.conclude()
 
     def _note_fall(self, step: int, samples: int, loss: float, accuracy: float) -> None:
-        course = self._course
-        if self._chance is None or (course.best_step and course.best_loss <= loss):
+        trend = self._trend
+        if self._chance is None or (trend.best_step and trend.best_loss <= loss):
             return
         if loss < _FALLEN * self._chance.loss - _ERRORS * self._chance.deviation / samples**0.5:
-            if not course.best_step:
+            if not trend.best_step:
                 self.first_fall = step
-            course.best_step, course.best_loss, course.best_accuracy = step, loss, accuracy
+            trend.best_step, trend.best_loss, trend.best_accuracy = step, loss, accuracy
 
     def _setback(self) -> float:
         """The present window's `_way_back`, unless it has kept its accuracy."""
-        course, by_chance = self._course, self._chance
-        loss, accuracy = course.loss / course.samples, course.right / course.samples
-        gain = 0.0 if by_chance is None else course.best_accuracy - by_chance.accuracy
-        if gain > 0 and course.best_accuracy - accuracy < _STILL_RIGHT * gain:
+        trend, by_chance = self._trend, self._chance
+        loss, accuracy = trend.loss / trend.samples, trend.right / trend.samples
+        gain = 0.0 if by_chance is None else trend.best_accuracy - by_chance.accuracy
+        if gain > 0 and trend.best_accuracy - accuracy < _STILL_RIGHT * gain:
             return 0.0
         return self._way_back(loss)
 
     def _way_back(self, loss: float) -> float:
         """How much of the way from the best window's loss to chance this one is, up to 1."""
-        course, by_chance = self._course, self._chance
-        if by_chance is None or not course.best_step or by_chance.loss <= course.best_loss:
+        trend, by_chance = self._trend, self._chance
+        if by_chance is None or not trend.best_step or by_chance.loss <= trend.best_loss:
             return 0.0
-        return min((loss - course.best_loss) / (by_chance.loss - course.best_loss), 1.0)
+        return min((loss - trend.best_loss) / (by_chance.loss - trend.best_loss), 1.0)
 
-    def _verdict(self) -> DivergenceError:
-        course = self._course
+    def _error(self) -> DivergenceError:
+        trend = self._trend
         assert self._chance is not None
         return DivergenceError(
-            f"training has collapsed: the loss had fallen to {course.best_loss:.3g} by step "
-            f"{course.best_step}, but from step {course.lost_step} to {self._loader.step} it has "
+            f"training has collapsed: the loss had fallen to {trend.best_loss:.3g} by step "
+            f"{trend.best_step}, but from step {trend.lost_step} to {self._loader.step} it has "
             f"been no better than chance, which gives {self._chance.loss:.3g}; try a lower "
             "learning rate"
         )

@@ -9,8 +9,8 @@ from jarilo.cluster import Group
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Bool, Unit, Workflow
 from jarilo.storage import State
-from jarilo.units.control.class_scores import ClassScores
 from jarilo.units.control.collapse import CollapseCheck
+from jarilo.units.control.scores import Scores
 from jarilo.units.control.stopwatch import Stopwatch
 from jarilo.units.loaders.full_batch import FullBatchLoader
 from jarilo.units.losses.evaluator import Evaluator
@@ -58,9 +58,9 @@ class Decision(Unit):
         self.complete, self.improved, self.gd_skip = Bool(), Bool(), ~loader.training
         self.history: list[dict[str, Any]] = []
         self.stopwatch = Stopwatch()
-        self.collapse = CollapseCheck(loader, evaluator)
+        self.pass_scores = Scores(loader, evaluator, group)
+        self.collapse = CollapseCheck(loader, self.pass_scores)
         self._record: dict[str, Any] = {}
-        self._class_scores = ClassScores(loader, evaluator, group)
         self._samples, self._minibatches = 0, 0
         # This unit runs at the end of a step; the loader's flag marks the start of one.
         self._step_starts = Bool(loader.training)
@@ -88,8 +88,7 @@ class Decision(Unit):
         self.improved <<= False
         if loader.step_ended:
             self.stopwatch.count_step(self.device)
-        if not loader.training:
-            self._class_scores.add_minibatch()
+        self.pass_scores.add_minibatch()
         self._keep_score()
 
     def cut_short(self) -> None:
@@ -103,11 +102,10 @@ class Decision(Unit):
         assert self.device is not None
         if loader.last_minibatch:
             self.stopwatch.stop(self.device)
-            scores = self.scores() | ({} if loader.training else self._class_scores.conclude())
+            scores = self.scores() | self.pass_scores.conclude()
             self._record |= {f"{loader.minibatch_class}_{name}": x for name, x in scores.items()}
             if loader.training:
                 self.collapse.take(self._samples, scores)
-            self.evaluator.reset()
             self._samples, self._minibatches = 0, 0
             if loader.training and self.before_judging is not None:
                 self.before_judging()
@@ -132,7 +130,7 @@ class Decision(Unit):
         for unit in () if self.workflow is None else self.root.walk():
             if check_finite := getattr(unit, "check_finite", None):
                 check_finite()
-        scores = self.evaluator.scores(self._samples, None, self.group)
+        scores = self.pass_scores.so_far(self._samples)
         if not math.isfinite(scores["loss"]):
             self.has_diverged = True
             raise DivergenceError(
@@ -165,7 +163,7 @@ class Decision(Unit):
         )
         self.stopwatch.restore(state["stopwatch"])
         self.collapse.restore(state["collapse"], self.history)
-        self._class_scores.reset()
+        self.pass_scores.forget_outputs()
         if self.loader.exhausted and self._minibatches:
             raise JariloValueError(
                 f"the saved run is under way at step {self.loader.step}: ask for more steps"

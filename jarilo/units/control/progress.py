@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from jarilo.graph import Unit, Workflow
 from jarilo.notebook import CellProgress, in_notebook
-from jarilo.units.control import class_scores
 from jarilo.units.control.decision import Decision
 
 if TYPE_CHECKING:
@@ -129,4 +128,4 @@ def _is_shown(name: str, scores: dict[str, Any]) -> bool:
     split, _, metric = name.partition("_")
     if metric == "balanced_accuracy":
         return bool(scores[name] < scores.get(f"{split}_accuracy", 0) - 0.02)
-    return metric not in class_scores.NAMES
+    return metric not in ("f1", "auc")

@@ -1,6 +1,6 @@
-"""The losses, where the backward pass starts."""
+"""Evaluator: what every loss declares, how it is averaged, and its running totals."""
 
-import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,53 +8,133 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.cluster import Group
+from jarilo.data.transforms import Transform
 from jarilo.devices import Array
+from jarilo.devices.source import Defines
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Workflow
 from jarilo.graph.unit import arrays_in
-from jarilo.ops.activations import ACTIVATIONS
 from jarilo.storage import State
+from jarilo.units.loaders.full_batch import FullBatchLoader
+from jarilo.units.losses.tally import Tally
+
+Values = NDArray[Any]
+
+LOSSES: dict[str, type["Evaluator"]] = {}
 
 _MAX_LANES = 64
+_OPTIONAL_INPUTS = ("valid_rows", "global_rows", "count", "sample_weights", "class_weights")
 
 
 class Evaluator(AcceleratedUnit):
     """Makes `err_output`, the gradient of the loss with respect to `output`, and keeps score.
 
-    Averaging over the minibatch happens here alone, unless `mean` is off; gradient units sum.
-    `valid_rows` is None, or an int32 Array with the number of rows in use. The others get no error.
-    `global_rows` is the same for all ranks together. If it is set, the mean is over that many
-    rows, so that the sum of the ranks' gradients is that of the whole minibatch.
+    Averaging happens here alone, unless `mean` is off; gradient units sum. The divisor is what the
+    whole step `counts`, so that the gradients of its minibatches and ranks simply add up.
+
+    These Arrays are optional. `valid_rows` is the number of rows in use, and `global_rows` that of
+    the whole step, each one int32. `sample_weights` has a factor for each row, and `class_weights`
+    for each class. With those, or with labels to ignore, `count` is the step's sum of `count_of`.
     """
 
     view_group = "EVALUATOR"
-    compiled_in: ClassVar[tuple[str, ...]] = ("mean", "valid_rows", "global_rows", "err_output")
+    compiled_in: ClassVar[tuple[str, ...]] = ("mean", "weight", "err_output", *_OPTIONAL_INPUTS)
     result_attrs = ("err_output", "totals")
-    numpy_helpers = ("_judge",)
-    metric: ClassVar[str]
+    numpy_helpers = ("measure",)
+    kernel_helpers = ("_plan",)
+
+    kind: ClassVar[str]  # the name for `loss=` and in saved models; by default that of the class
+    takes: ClassVar[str]  # as targets: "labels", "values", or "binary" for either from 0 to 1
+    link: ClassVar[str]  # from outputs to predictions: "softmax", "sigmoid" or "identity"
+    metric: ClassVar[str]  # the one that its kernel keeps
+    ignore_label: int | None = None
     output: Array
 
     def __init__(
-        self, workflow: Workflow | None, *, mean: bool = True, name: str | None = None
+        self, workflow: Workflow | None = None, *, mean: bool = True, name: str | None = None
     ) -> None:
         super().__init__(workflow, name=name)
         self.mean = validation.switch("mean", mean)
+        self.weight = 1.0  # of this loss in a sum of several
         self.valid_rows: Array | None = None
         self.global_rows: Array | None = None
+        self.count: Array | None = None
+        self.sample_weights: Array | None = None
+        self.class_weights: Array | None = None
         self.err_output = Array()
-        # For each row: its losses, its shares of the minibatches' mean losses, and its errors.
-        self.totals = Array()
+        self.totals = Array()  # for each part of each row, as loss.inc describes them
         self.demand("output")
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.kind = vars(cls).get("kind", cls.__name__)
+        if LOSSES.get(cls.kind, cls).__name__ != cls.__name__:
+            raise JariloValueError(f"{cls.__name__}: there is a loss {cls.kind!r} already")
+        if cls.kind:
+            LOSSES[cls.kind] = cls
+
+    # What a kind of loss says
+
+    @property
+    def targets(self) -> Array | None:
+        """The Array that `output` is compared with."""
+        raise NotImplementedError
+
+    def measure(
+        self, outputs: Values, targets: Values, weights: Values | None
+    ) -> tuple[Values, Values]:
+        """For samples and their weights: the gradient of their summed loss, and their totals."""
+        raise NotImplementedError
+
+    def count_of(self, targets: Values, weights: Values | None) -> Values:
+        """What each of these samples adds to the divisor."""
+        raise NotImplementedError
+
+    def best_constant(self, targets: Values, weights: Values | None) -> Values:
+        """The one output that has the least loss on all these samples. It is not inherited."""
+        raise NotImplementedError
+
+    def predictions(self, outputs: Values, transform: Transform) -> Values:
+        """Probabilities, or values in the units that the targets had before their `transform`."""
+        raise NotImplementedError
+
+    def tally(self) -> Tally | None:
+        """For the metrics that are worked out on the host."""
+        return None
+
+    def _metric(self, errors: float, targets: float) -> float:
+        hits = targets - errors  # With whole numbers, only the division rounds.
+        return hits / targets
+
+    # Wiring
+
+    @property
+    def counts(self) -> str:
+        """What divides the sum of the losses: "samples", "labels" or "weights"."""
+        if self.sample_weights is not None or self.class_weights is not None:
+            return "weights"
+        return "samples" if self.ignore_label is None else "labels"
+
+    def column_in(self, loader: FullBatchLoader) -> str | None:
+        """The name under which `loader` serves the `targets`, if it does."""
+        return next((name for name, x in loader.targets.items() if x is self.targets), None)
+
+    def read_from(self, loader: FullBatchLoader) -> None:
+        """Link those optional inputs to `loader` that are unset."""
+        for name in ("valid_rows", "global_rows"):
+            if getattr(self, name) is None:
+                self.link_attrs(loader, name)
+        if self.sample_weights is None and loader.data.train.weights is not None:
+            self.link_attrs(loader, ("sample_weights", "minibatch_weights"))
+
     def empty_inputs(self) -> list[str]:
-        return super().empty_inputs() + [
-            name
-            for name in ("valid_rows", "global_rows", "target_units")
-            if not all(arrays_in(getattr(self, name, None)))
-        ]
+        optional = (name for name in self.compiled_in if name != "err_output")
+        empty = [name for name in optional if not all(arrays_in(getattr(self, name)))]
+        return super().empty_inputs() + empty
 
     def prepare(self) -> None:
         validation.switch("mean", self.mean)
+        validation.number("weight", self.weight, least=0)
         if hasattr(self, "batch_size"):
             raise GraphError("it does not read Veles' batch_size: link valid_rows instead")
         output = self.require_array("output")
@@ -62,31 +142,99 @@ class Evaluator(AcceleratedUnit):
         if not output.shape or not output.size:
             raise JariloValueError(f"output has shape {output.shape}, and so no samples")
         self._rows, self._width = output.shape[0], output.size // output.shape[0]
-        self.err_output.allocate(output.shape, dtype)
-        self.totals.allocate((self._rows, 3), dtype)
         self._valid_rows = self._row_count("valid_rows", Array(np.array([self._rows], np.int32)))
         self._global_rows = self._row_count("global_rows", self._valid_rows)
+        if self.mean and self.count is None and self.counts != "samples":
+            raise GraphError(f"it divides by a step's {self.counts}: set count to their sum")
+        self._check_reals("count", 1)
+        self._check_reals("sample_weights", self._rows)
+        self._labels_each = 1  # in a sample
+        items, self._span = self._prepare_targets()
+        self._parts = -(-items // self._span)
+        self.err_output.allocate(output.shape, dtype)
+        self.totals.allocate((self._rows * self._parts, 4), dtype)
 
-    def scores(
-        self, samples: int, minibatches: int | None = None, group: Group | None = None
-    ) -> dict[str, float]:
-        """The loss and the metric since `reset`. This waits for the device.
+    def _prepare_targets(self) -> tuple[int, int]:
+        """Check them. Returns how many items a row has, and how many of those a group takes."""
+        raise NotImplementedError
 
-        `samples` is how many rows have been in use. The loss is the mean over those, or over the
-        `minibatches` if they are given. With a `group`, all are of its ranks together.
+    def _row_count(self, name: str, default: Array) -> Array:
+        count = default if getattr(self, name) is None else self.require_array(name)
+        if count.size != 1 or count.dtype != np.int32:
+            raise JariloTypeError(f"{name} must hold one int32, but is {count}")
+        return count
+
+    def _check_reals(self, name: str, size: int) -> None:
+        is_set = getattr(self, name) is not None
+        if is_set and self.require_array(name, like=self.output).size != size:
+            raise JariloValueError(f"{name} must have {size} values")
+
+    def _check_labels(self, *shapes: tuple[int, ...]) -> None:
+        labels = self.require_array("labels")
+        if labels.dtype != np.int32:
+            raise JariloTypeError(f"labels must hold int32, not {labels.dtype}")
+        if labels.shape not in shapes:
+            allowed = " or ".join(map(str, dict.fromkeys(shapes)))
+            raise JariloValueError(f"labels must have shape {allowed}, not {labels.shape}")
+
+    # Running
+
+    @property
+    def _counts_unlabelled(self) -> bool:
+        """Whether a label that is none of the classes is a miss, or is left out."""
+        return self.ignore_label is None and self._labels_each == 1
+
+    def numpy_run(self) -> None:
+        assert self.targets is not None
+        size = max(self._valid_rows.mem.item(), 0)
+        self.err_output.mem[size:] = 0
+        if size:
+            weights = None if self.sample_weights is None else self.sample_weights.mem[:size]
+            outputs, targets = self.output.mem[:size], self.targets.mem[:size]
+            gradient, totals = self.measure(outputs, targets, weights)
+            count = self._global_rows.mem.item() * self._labels_each
+            count = count if self.count is None else self.count.mem.item()
+            divisor = count if self.mean and count > 0 else 1
+            self.err_output.mem[:size] = (gradient * self.weight / divisor).reshape(outputs.shape)
+            self.totals.mem[:: self._parts][:size] += totals
+
+    def _plan(
+        self, source: str, kernel: str, *operands: Any, defines: Defines | None = None
+    ) -> None:
+        """`operands` are the kernel's own, between `output` and those that all losses take."""
+        self.sources_ = {source: {}}
+        program = self.build_program(defines, self.output.dtype, lanes=_MAX_LANES)
+        counts = self._valid_rows, self._global_rows, self.count
+        settings = self.mean, self.weight, self._counts_unlabelled, self._span, self._parts
+        arguments = self.output, *operands, self.sample_weights, *counts, *settings
+        groups = self.totals.shape[0]
+        self.launches = [
+            program.plan(kernel, *arguments, self.err_output, self.totals, groups=groups)
+        ]
+
+    # Scores
+
+    def scores(self, samples: int, group: Group | None = None) -> dict[str, float]:
+        """The mean loss and the metric since `reset`. This waits for the device.
+
+        `samples` is how many rows have been in use. With a `group`, all are of its ranks together.
         """
         with self.blamed():
             if not self.totals:
                 raise GraphError("it has no scores before it is initialized")
             validation.integer("samples", samples)
-            if minibatches is not None:
-                validation.integer("minibatches", minibatches)
         sums = self.totals.numpy().sum(0, dtype=np.float64)
         if group is not None:
             group.allreduce(sums).wait()
-        loss, shares, errors = sums.tolist()
-        loss = loss / samples if minibatches is None else shares / minibatches
-        return {"loss": loss, self.metric: self._metric(errors, samples)}
+        return self.means(sums, samples)
+
+    def means(self, sums: Values, samples: int) -> dict[str, float]:
+        """The scores of so many samples, whose totals add up to `sums`."""
+        loss, weight, errors, targets = sums.tolist()
+        if self._counts_unlabelled:
+            targets, weight = samples, samples if self.counts == "samples" else weight
+        metric = self._metric(errors, targets) if targets else 0.0
+        return {"loss": loss / (weight or 1), self.metric: metric}
 
     def reset(self) -> None:
         if self.totals:
@@ -95,191 +243,19 @@ class Evaluator(AcceleratedUnit):
     def state(self) -> State:
         return {"totals": self.totals}
 
-    def _check_target(self) -> None:
-        target, output = self.require_array("target", like=self.output), self.output
-        if not _same_samples(target, output):
-            raise JariloValueError(f"target has shape {target.shape}, but output {output.shape}")
-
-    def _row_count(self, name: str, default: Array) -> Array:
-        count = default if getattr(self, name) is None else self.require_array(name)
-        if count.size != 1 or count.dtype != np.int32:
-            raise JariloTypeError(f"{name} must hold one int32, but is {count}")
-        return count
-
-    def _metric(self, errors: float, samples: int) -> float:
-        raise NotImplementedError
-
-    def _judge(self, output: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """For the rows in use: the gradient, the loss and the error of each."""
-        raise NotImplementedError
-
-    def numpy_run(self) -> None:
-        size, everyone = max(self._valid_rows.mem.item(), 0), self._global_rows.mem.item()
-        err_output = self.err_output.mem.reshape(self._rows, -1)
-        err_output[size:] = 0
-        if size:
-            gradient, loss, error = self._judge(self.output.mem.reshape(self._rows, -1)[:size])
-            err_output[:size] = gradient / (everyone if self.mean else 1)
-            self.totals.mem[:size] += np.stack([loss, loss / everyone, error], axis=1)
-
-    def _plan(self, kernel: str, *operands: Array | float | None) -> None:
-        self.sources_ = {"evaluators": {}}
-        program = self.build_program(dtype=self.output.dtype, lanes=_MAX_LANES)
-        counts = self._valid_rows, self._global_rows
-        results = *counts, self.err_output, self.totals, self._width, self.mean
-        self.launches = [program.plan(kernel, self.output, *operands, *results, groups=self._rows)]
-
-
-class CrossEntropy(Evaluator):
-    """`output` holds logits. `label_smoothing` is the share of a target that is spread evenly."""
-
-    metric = "accuracy"
-    compiled_in = (*Evaluator.compiled_in, "label_smoothing")
-
-    def __init__(
-        self, workflow: Workflow | None, *, label_smoothing: float = 0.0, **settings: Any
-    ) -> None:
-        super().__init__(workflow, **settings)
-        self.label_smoothing = checked_smoothing(label_smoothing)
-
-    def prepare(self) -> None:
-        super().prepare()
-        checked_smoothing(self.label_smoothing)
-
-    def _check_labels(self) -> None:
-        labels = self.require_array("labels")
-        if labels.dtype != np.int32:
-            raise JariloTypeError(f"labels must hold int32, not {labels.dtype}")
-        if labels.shape != (self._rows,):
-            raise JariloValueError(f"labels must have shape {(self._rows,)}, not {labels.shape}")
-
-    def _metric(self, errors: float, samples: int) -> float:
-        hits = samples - errors  # With one answer a sample, only the division rounds.
-        return hits / samples
-
-
-class EvaluatorSoftmax(CrossEntropy):
-    """Cross-entropy of the softmax of `output` against int32 `labels`.
-
-    A row whose label is none of the classes, such as -1, has no loss or gradient, and is a miss.
-    """
-
-    labels: Array
-
-    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
-        super().__init__(workflow, **settings)
-        self.demand("labels")
-
-    def prepare(self) -> None:
-        super().prepare()
-        self._check_labels()
-
-    def _judge(self, output: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        labels = self.labels.mem[: len(output)]
-        is_label = np.arange(self._width) == labels[:, np.newaxis]
-        counts = is_label.any(1, keepdims=True)
-        logs, smoothing = log_softmax(output), self.label_smoothing
-        goal = (counts * (is_label * (1 - smoothing) + smoothing / self._width)).astype(logs.dtype)
-        gradient = np.where(counts, np.exp(logs) - goal, 0)
-        wrong = (output.argmax(1) != labels) | np.isnan(output).any(1)
-        return gradient, -(goal * np.where(goal > 0, logs, 0)).sum(1), wrong
-
-    def kernel_init(self) -> None:
-        self._plan("softmax_loss", self.labels, self.label_smoothing)
-
-
-class EvaluatorBCE(CrossEntropy):
-    """Binary cross-entropy of the sigmoid of each value of `output`, summed over a sample.
-
-    Set either `target`, with a value from 0 to 1 for each output, or int32 `labels`, 0 or 1 for a
-    single output. The accuracy is the share of outputs on their target's side of one half.
-    """
-
-    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
-        super().__init__(workflow, **settings)
-        self.target: Array | None = None
-        self.labels: Array | None = None
-
-    def check_demands(self) -> None:
-        given = [name for name in ("target", "labels") if getattr(self, name) is not None]
-        if len(given) != 1:
-            raise GraphError("either target or labels must be set or linked, and not both")
-        self.undemand("target", "labels")
-        self.demand(*given)
-        super().check_demands()
-
-    def prepare(self) -> None:
-        super().prepare()
-        if self.labels is None:
-            self._check_target()
-            return
-        self._check_labels()
-        if self._width != 1:
-            raise JariloValueError(f"labels serve one output, not {self._width}: set target")
-
-    def _judge(self, output: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        given = self.require_array("target" if self.labels is None else "labels")
-        target = given.mem.reshape(self._rows, -1)[: len(output)].astype(output.dtype)
-        counts = (target == 0) | (target == 1) | (self.labels is None)
-        goal = target * (1 - self.label_smoothing) + self.label_smoothing / 2
-        loss = np.maximum(output, 0) - output * goal + np.log1p(np.exp(-np.abs(output)))
-        right = counts & np.where(target > 0.5, output > 0, output <= 0)
-        gradient = np.where(counts, ACTIVATIONS["sigmoid"].apply(output) - goal, 0)
-        return gradient, loss.sum(1, where=counts), (~right).mean(1)
-
-    def kernel_init(self) -> None:
-        self._plan("binary_loss", self.target, self.labels, self.label_smoothing)
-
-
-class EvaluatorMSE(Evaluator):
-    """Half the sum of a sample's squared differences from `target`.
-
-    The RMSE is over all values. `target_units`, if set, scales each value's difference for it.
-    """
-
-    metric = "rmse"
-    compiled_in = (*Evaluator.compiled_in, "target_units")
-    target: Array
-
-    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
-        super().__init__(workflow, **settings)
-        self.target_units: Array | None = None
-        self.demand("target")
-
-    def prepare(self) -> None:
-        super().prepare()
-        self._check_target()
-        output = self.output
-        self._units = Array(np.ones(self._width, output.dtype))
-        if self.target_units is not None:
-            self._units = self.require_array("target_units", like=output)
-            if self._units.size != self._width:
-                raise JariloValueError(f"target_units must have {self._width} values")
-
-    def _metric(self, errors: float, samples: int) -> float:
-        return math.sqrt(errors / samples)
-
-    def _judge(self, output: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        difference = output - self.target.mem.reshape(self._rows, -1)[: len(output)]
-        reported = np.square(difference * self._units.mem.ravel()).mean(1)
-        return difference, np.square(difference).sum(1) / 2, reported
-
-    def kernel_init(self) -> None:
-        self._plan("mse_loss", self.target, self._units)
-
-
-def _same_samples(first: Array, second: Array) -> bool:
-    """A flat sample may stand for an image, but an image with its axes swapped may not."""
-    if (first.shape[:1], first.size) != (second.shape[:1], second.size):
-        return False
-    one, other = ([size for size in array.shape[1:] if size > 1] for array in (first, second))
-    return one == other or 1 in (len(one), len(other))
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Only the totals' sums matter, so they may have other rows, such as all former ranks'."""
+        saved, totals = np.asarray(state["totals"]), np.zeros(self.totals.shape)
+        if saved.shape[1:] not in ((3,), (4,)):  # Release 0.1 counted nothing but samples.
+            raise JariloValueError(f"the saved totals have shape {saved.shape}")
+        np.add.at(totals[:, : saved.shape[1]], np.arange(len(saved)) % len(totals), saved)
+        super().restore({**state, "totals": totals})
 
 
 def checked_smoothing(value: Any) -> float:
     return validation.number("label_smoothing", value, least=0, below=1)
 
 
-def log_softmax(logits: NDArray[Any]) -> NDArray[Any]:
-    shifted = logits - logits.max(1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+def log_softmax(logits: Values, axis: int = 1) -> Values:
+    shifted = logits - logits.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))

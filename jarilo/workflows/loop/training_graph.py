@@ -21,7 +21,7 @@ from jarilo.units import (
 )
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
-from jarilo.units.losses.evaluator import Evaluator, EvaluatorMSE
+from jarilo.units.losses import Evaluator
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.update_wiring import UpdateWiring
 from jarilo.workflows.settings import Settings
@@ -118,16 +118,11 @@ class TrainingGraph(Workflow):
         return wiring.link_optimizer(gradients, self.parameters(), adjust)
 
     def link_decision(self, evaluator: Evaluator, *parents: Unit) -> Decision:
-        """It also gives the evaluator the loader's counts of rows and `target_units`, if unset."""
+        """It also links the evaluator to the loader's counts, weights and `target_units`."""
         self.decision = Decision(
             self, self.loader, evaluator, fail_iterations=self.settings.patience, group=self.group
         )
-        for name in ("valid_rows", "global_rows"):
-            if getattr(evaluator, name) is None:
-                evaluator.link_attrs(self.loader, name)
-        lacks_units = isinstance(evaluator, EvaluatorMSE) and evaluator.target_units is None
-        if lacks_units and self._are_targets(getattr(evaluator, "target", None)):
-            evaluator.link_attrs(self.loader, "target_units")
+        evaluator.read_from(self.loader)
         return self.decision.link_from(*parents)
 
     def link_snapshotter(self, *parents: Unit) -> Snapshotter:
@@ -193,13 +188,6 @@ class TrainingGraph(Workflow):
         for name in ("loader", "decision"):
             if getattr(self, name, None) not in self.units:
                 raise GraphError(f"{self.label}: create_workflow must call link_{name}")
-
-    def _are_targets(self, array: Array | None) -> bool:
-        """Whether the loader's `target_units` apply. A target that is yet to be linked counts."""
-        loader, encoding = self.loader, self.loader.encoding
-        if array is loader.minibatch_data:
-            return encoding.target_normalizer is encoding.input_normalizer
-        return array is None or array is loader.minibatch_targets
 
     def _loop_weights(self) -> dict[str, Array]:
         return weights.learnt(layer for layer in self.units_of(Layer) if layer in self.loop)

@@ -52,11 +52,8 @@ def own_part(workflow: TrainingGraph, saved: Mapping[str, Any]) -> State:
     state = states[0].copy()
     notes = [f"The saved run had {_workers(count)}, and this one has {loader.ranks}."]
 
-    evaluator = workflow.decision.evaluator
-    name, totals = f"{path(evaluator)}/totals", np.zeros(evaluator.totals.shape)
-    if loader.rank == 0:
-        totals[0] = sum(each[name].sum(0, dtype=np.float64) for each in states)
-    state[name] = totals
+    name = f"{path(workflow.decision.evaluator)}/totals"
+    state[name] = np.concatenate([each[name] for each in states]) * (loader.rank == 0)
 
     for compressor in workflow.units_of(GradientCompressor):
         own, note = compressor.redivided([unnest(path(compressor), each) for each in states])

@@ -62,7 +62,6 @@ def test_scores_add_up_over_minibatches_until_reset():
     evaluator.run()
     tie, hit = np.log(2), np.log(4 / 3)  # A tie goes to the first class, so it is a miss.
     assert evaluator.scores(3) == pytest.approx({"loss": (2 * tie + hit) / 3, "accuracy": 1 / 3})
-    assert evaluator.scores(3, 2)["loss"] == pytest.approx(((tie + hit) / 2 + tie) / 2)
     evaluator.reset()
     assert evaluator.scores(1)["loss"] == 0
 
