@@ -1,7 +1,6 @@
 """Every program compiles for the oldest and a recent GPU, with no spill and no stray double."""
 
 import re
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -93,10 +92,10 @@ BUILDERS = {
 }
 
 
+@cache
 def programs_of(builder):
     gpu = Collector()
-    with suppress(JariloError):  # A case may refuse the results of kernels that never ran.
-        BUILDERS[builder](gpu)
+    BUILDERS[builder](gpu)
     return gpu.sources
 
 
