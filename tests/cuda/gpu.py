@@ -8,7 +8,10 @@ from functools import cache
 
 from jarilo.devices import open_device
 from jarilo.devices.backends import construct
+from jarilo.devices.cuda.compiler import load_compiler
+from jarilo.devices.cuda.device import CUDADevice
 from jarilo.devices.cuda.libraries import DRIVER_LIBRARY
+from jarilo.devices.cuda.module import CUDAModule
 from tests.cuda import stand_in
 
 COUNT_GPUS = f"""
@@ -33,9 +36,24 @@ if GPUS == 0:
         stand_in.load()
 
 
+class UnoptimizedDevice(CUDADevice):
+    """The stand-in runs a program's source, so NVRTC need only accept it and list its kernels.
+
+    test_compiling.py and the other tests of this folder make real machine code.
+    """
+
+    def compile(self, source):
+        image = load_compiler().build(source, "compute_90", ["--Ofast-compile=max"])
+        return CUDAModule(self, image, source)
+
+
 @cache
 def cuda_device():
-    return open_device("cuda") if GPUS else new_cuda_device()
+    """The one that the tests of units share."""
+    if GPUS:
+        return open_device("cuda")
+    stand_in.load()
+    return UnoptimizedDevice(0)
 
 
 def new_cuda_device(**options):

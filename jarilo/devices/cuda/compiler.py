@@ -53,12 +53,12 @@ class Compiler:
             f"{capability / 10}: use --backend ocl, or {OLDER_PACKAGES_ADVICE}"
         )
 
-    def build(self, source: Source, target: str) -> bytes:
+    def build(self, source: Source, target: str, extra_options: Sequence[str] = ()) -> bytes:
         """The program's image, from the cache if it is there."""
-        path = entry_path(source.text, target, str(self), *_OPTIONS)
+        path = entry_path(source.text, target, str(self), *_OPTIONS, *extra_options)
         image = read_entry(path)
         if image is None:
-            image, _ = self.compile(source, target)
+            image, _ = self.compile(source, target, extra_options)
             # The expanded text lies beside the image, for those who debug or profile it.
             with suppress(JariloError):
                 write_atomically(path.with_suffix(".cu"), source.text.encode(), durable=False)

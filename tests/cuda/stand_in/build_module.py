@@ -21,7 +21,7 @@ FLAGS = [
     *("-fno-strict-aliasing", "-fno-math-errno", "-fno-asynchronous-unwind-tables"),
     *("-fsanitize=bounds,alignment,shift-exponent", "-fsanitize-undefined-trap-on-error"),
 ]
-MAX_THREADS = 1024
+MAX_THREADS, MAX_SHARED_BYTES = 1024, 48 << 10
 
 
 def source_of(image):
@@ -47,9 +47,18 @@ def kernels_in(image):
             if name.startswith(".nv.info.")
         }
     else:
+        check_shared_memory(image.decode())
         entries = re.findall(r"\.entry (\w+)\([^)]*\)\s*(?:\.maxntid (\d+))?", image.decode())
         found = {name: int(bound or MAX_THREADS) for name, bound in entries}
     return {name: bound for name, bound in found.items() if not name.startswith("_")}
+
+
+def check_shared_memory(ptx):
+    """A cubin has been through the assembler, which refuses the same."""
+    arrays = re.findall(r"\.shared \.align \d+ \.b8 (\S+)\[(\d+)\]", ptx)
+    for kernel in ptx.split(".entry ")[1:]:
+        if sum(int(size) for name, size in arrays if name in kernel) > MAX_SHARED_BYTES:
+            sys.exit(f"stand-in: kernel {kernel.partition('(')[0]} has too much shared memory")
 
 
 def sections(elf):
