@@ -118,13 +118,15 @@ class SimulatedDevice(WatchedDevice):
 
 def main(platform, shape, kernels, *names):
     source.KERNELS = Path(kernels)
-    device = (SimulatedDevice if platform == "Oclgrind" else WatchedDevice)(platform, shape)
+    device, lanes, files = WatchedDevice(platform, shape), set(), set()
     for name in names:
+        if platform == "Oclgrind":  # Each launch clears a record of every byte in its context.
+            device = SimulatedDevice(platform, shape)
         for mismatch in ROWS[name].mismatches(device, "float32"):
             print(f"{name}: {mismatch}", flush=True)
-    lanes = sorted(map(int, device.find(r"#define LANES (\d+)")))
-    files = sorted(Path(path).name for path in device.find(r'#line 1 "(.*)"'))
-    print(json.dumps({"lanes": lanes, "files": files}))
+        lanes.update(map(int, device.find(r"#define LANES (\d+)")))
+        files.update(Path(path).name for path in device.find(r'#line 1 "(.*)"'))
+    print(json.dumps({"lanes": sorted(lanes), "files": sorted(files)}))
 
 
 if __name__ == "__main__":

@@ -20,33 +20,25 @@ BUILD_OPTIONS = "-w -flto=thin"
 SHARES = 4
 
 
-@pytest.fixture
-def simulate(tmp_path):
+def simulate(names, shape="gpu", *, lanes=LANES, kernels=KERNELS, max_errors=5):
     assert shutil.which("oclgrind"), "Oclgrind is missing: apt-get install oclgrind"
-
-    def run(names, shape="gpu", *, lanes=LANES, kernels=KERNELS, max_errors=5):
-        checks = ("--data-races", "--uninitialized")
-        wrapper = (
-            *("oclgrind", *checks, "--max-errors", str(max_errors), "--num-threads", "1"),
-            *("--max-wgsize", str(lanes), "--build-options", BUILD_OPTIONS),
-        )
-        # Jarilo's cache does not know of these build options.
-        return rows.run(
-            names, "Oclgrind", shape, wrapper=wrapper, kernels=kernels, JARILO_CACHE=tmp_path
-        )
-
-    return run
+    wrapper = (
+        *("oclgrind", "--data-races", "--uninitialized", "--max-errors", str(max_errors)),
+        *("--num-threads", "1", "--max-wgsize", str(lanes)),
+    )
+    options = {"PYOPENCL_BUILD_OPTIONS": BUILD_OPTIONS}  # Given so, they are in the cache's key.
+    return rows.run(names, "Oclgrind", shape, wrapper=wrapper, kernels=kernels, **options)
 
 
 @pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("shape", ["gpu", "cpu"])
-def test_every_row_is_clean(simulate, shape, share):
+def test_every_row_is_clean(shape, share):
     outcome = simulate(list(rows.ROWS)[share::SHARES], shape)
     assert outcome.complaints == ""
     assert max(outcome.lanes) == (LANES if shape == "gpu" else 1)
 
 
-def test_groups_of_full_size_are_clean(simulate):
+def test_groups_of_full_size_are_clean():
     outcome = simulate(["all2all", "topk and lans on odd lengths"], lanes=256)
     assert outcome.complaints == ""
     assert max(outcome.lanes) == 256
@@ -93,7 +85,7 @@ FAULTS = {
 @pytest.mark.parametrize(
     ("file", "pattern", "replacement", "row", "finding"), FAULTS.values(), ids=FAULTS
 )
-def test_planted_fault_is_found(simulate, tmp_path, file, pattern, replacement, row, finding):
+def test_planted_fault_is_found(tmp_path, file, pattern, replacement, row, finding):
     kernels = shutil.copytree(KERNELS, tmp_path / "planted")
     (path,) = kernels.glob(f"*/{file}")
     text, count = re.subn(pattern, replacement, path.read_text(encoding="utf-8"))
