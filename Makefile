@@ -31,6 +31,9 @@ demo: $(VENV)/installed
 	@$(BIN)/python $(PREPARE) opencl data
 	$(BIN)/jarilo train fashion_cnn --backend ocl --compress 'topk(0.01)' --epochs 3
 
+# Without bytecode, each of the tests' hundreds of processes would compile the package.
+test: export PYTHONDONTWRITEBYTECODE =
+
 # Idle workers take over tests, since the long ones stand together.
 test: $(VENV)/installed-dev
 	@$(MAKE) --no-print-directory --file "$(THIS_FILE)" --jobs 3 before-tests
@@ -46,10 +49,8 @@ lint: $(VENV)/installed-dev
 types: $(VENV)/installed-dev
 	$(BIN)/mypy
 
-# Under PYTHONDONTWRITEBYTECODE, each of the tests' hundreds of processes would compile the package.
 # A runtime that cannot be installed fails its own tests, and lets the others run.
 test-tools: $(VENV)/installed-dev
-	$(BIN)/python -m compileall -q jarilo benchmarks tests
 	@$(BIN)/python $(PREPARE) opencl data oclgrind graphviz g++
 	-@$(MAKE) --silent --keep-going --file "$(THIS_FILE)" $(OPENCL_RUNTIMES) $(VENV)/openmpi/python
 

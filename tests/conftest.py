@@ -1,5 +1,6 @@
 """Devices for the tests. One that is missing fails its tests: nothing is skipped."""
 
+import gc
 import os
 
 import pytest
@@ -16,6 +17,23 @@ OPENERS = {
     "cuda": cuda_device,
 }
 KERNEL_DEVICES = ["ocl", "ocl-gpu-shaped", pytest.param("cuda", marks=pytest.mark.cuda)]
+# The workers fill the cores. Threads that spin, or wait for one certain core, would only hinder.
+FOR_WORKERS = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "POCL_AFFINITY": "0"}
+# Their tests take up to a minute each, which at the end would leave the other workers idle.
+FIRST = ("tests/kernels/", "tests/benchmarks/")
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):
+        os.environ.update(FOR_WORKERS)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(FIRST))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all the tests, and all of PyTorch.
 
 
 @pytest.fixture(params=["numpy", *KERNEL_DEVICES])

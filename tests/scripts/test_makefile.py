@@ -75,7 +75,6 @@ def test_the_tests_come_after_the_tools_and_every_check(checkout):
     assert last == "pytest -n auto --dist worksteal"
     assert {
         f"python {PREPARE} opencl data oclgrind graphviz g++",
-        "python -m compileall -q jarilo benchmarks tests",
         *(f"python scripts/private_runtimes.py {name}" for name in ("rusticl", "intel", "openmpi")),
         *("ruff check", "ruff format --check", "mypy", "lint-imports"),
     } <= set(map(str.strip, before))
