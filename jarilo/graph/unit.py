@@ -44,6 +44,8 @@ class Unit:
     view_group: ClassVar[str] = ""  # picks the colour in the Graphviz graph
     # The Arrays that a run writes. Among units that declare this, readers must follow writers.
     result_attrs: ClassVar[tuple[str, ...] | None] = None
+    # One that learns, and so must not run in evaluation, runs at each "minibatch" or each "step".
+    learns_each: ClassVar[str | None] = None
     _given_settings: set[str]  # the keywords that its constructors got
 
     @wrappers.constructor

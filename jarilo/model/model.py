@@ -151,7 +151,7 @@ class Model:
                 layer.prepare()
 
     def complete(self) -> list[Layer]:
-        """The layers, with all their weights. They must still make what the model has learnt."""
+        """The layers, with all their weights. They must still fit the encoding."""
         layers = self.whole()
         self._check_outputs()
         if not all(weights.learnt(layers).values()):
@@ -206,7 +206,7 @@ class Model:
                 f"{caller.label} calls predict within a fit, where it takes no batch_size, backend "
                 "or fuse of its own: leave those out, or save the model and load a copy"
             )
-        footprint.check_predicting(layers, rows, device, self.dtype, fuse)
+        footprint.check(layers, rows, device, self.dtype, fuse, None)
         self.allocate(rows)
         with self.binding(device, fuse, layers), device.building_together():
             for layer in layers:

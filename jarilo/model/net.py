@@ -8,6 +8,7 @@ from jarilo.data.dataset import INPUT
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Workflow
+from jarilo.text import aligned
 from jarilo.units import Layer
 
 Shapes = int | Shape | Mapping[str, int | Shape]
@@ -113,28 +114,26 @@ def depth(layers: Sequence[Layer]) -> int:
     return depths[layers[-1]] if layers else 1
 
 
+def sizes(layers: Sequence[Layer]) -> dict[Array, int]:
+    """The values that each parameter has, or will have. A tied one comes once."""
+    return {
+        getattr(layer, name): math.prod(shape)
+        for layer in layers
+        for name, shape in layer.parameter_shapes().items()
+    }
+
+
 def summarize(layers: Sequence[Layer]) -> str:
-    rows, total = [("Layer", "Input from", "Output shape", "Parameters")], 0
-    counted: set[Array] = set()
+    rows, counted = [("Layer", "Input from", "Output shape", "Parameters")], dict[Array, int]()
     for layer in layers:
-        shapes = {getattr(layer, name): shape for name, shape in layer.parameter_shapes().items()}
-        count = sum(math.prod(shape) for array, shape in shapes.items() if array not in counted)
-        tied = "tied, " if counted & set(shapes) else ""
-        counted |= set(shapes)
-        total += count
+        own = sizes([layer])
+        count = sum(size for array, size in own.items() if array not in counted)
+        tied = "tied, " if counted.keys() & own else ""
+        counted |= own
         activation = "" if layer.activation == "linear" else f" ({layer.activation})"
         sources = ", ".join(source.label for source in layer.sources)
         shape = " x ".join(map(str, layer.output.shape[1:]))
-        rows.append(
-            (layer.label + activation, sources, shape, f"{tied}{count:,}" if shapes else "")
-        )
-    rows.append(("Total", "", "", f"{total:,}"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>", widths, strict=True)
-        )
-        for row in rows
-    ]
-    rule = "-" * len(lines[0])
-    return "\n".join(line.rstrip() for line in (lines[0], rule, *lines[1:-1], rule, lines[-1]))
+        rows.append((layer.label + activation, sources, shape, f"{tied}{count:,}" if own else ""))
+    rows.append(("Total", "", "", f"{sum(counted.values()):,}"))
+    head, *body, total = aligned(rows, text_columns=2).splitlines()
+    return "\n".join([head, "-" * len(head), *body, "-" * len(head), total])

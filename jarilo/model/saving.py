@@ -1,7 +1,6 @@
 """A net as JSON values, and back."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from jarilo import validation
 from jarilo.devices import Array
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.graph import Workflow
+from jarilo.model import net
 from jarilo.units import Layer
 
 Records = Sequence[dict[str, Any]]
@@ -113,13 +113,9 @@ def rebuild(workflow: Workflow, inputs: Iterable[Layer], records: Records) -> li
 
 def check_backed(layers: Sequence[Layer], saved: Mapping[str, Any]) -> None:
     """Parameters get memory only if the file has values for them, whatever its JSON claims."""
-    sizes = {
-        getattr(layer, name): math.prod(shape)
-        for layer in layers
-        for name, shape in layer.parameter_shapes().items()
-    }
     held = sum(value.size for value in saved.values() if isinstance(value, np.ndarray))
-    if (needed := sum(sizes.values())) > 2 * held:  # A smaller lack is left to name its tensor.
+    needed = sum(net.sizes(layers).values())
+    if needed > 2 * held:  # A smaller lack is left to name its tensor.
         raise JariloValueError(
             f"its layers have {needed:,} parameters, but it holds {held:,} values"
         )

@@ -37,6 +37,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
         *("dense_steps", "dense_below", "group", "collective"),
     )
     result_attrs = ("gradients",)
+    learns_each = "step"
     gradients: list[Array]
 
     def __init__(
@@ -196,6 +197,7 @@ class BucketStarter(Unit):
     """
 
     view_group = "WORKER"
+    learns_each = "step"
 
     def __init__(
         self,

@@ -30,6 +30,7 @@ class LearningRateAdjust(AcceleratedUnit):
     """
 
     view_group = "TRAINER"
+    learns_each = "step"
 
     def __init__(
         self,

@@ -211,8 +211,8 @@ class StandardWorkflow(TrainingWorkflow):
         if not self.loop:
             raise JariloValueError("there is no training graph yet: call fit, or build")
         model, settings, rows = self.model, self.settings, self.loader.max_minibatch_size
-        moments = int(settings.momentum > 0) if settings.optimizer == "sgd" else 2
-        footprint.check_training(model.whole(), rows, device, model.dtype, settings.fuse, moments)
+        state = settings.optimizer_class.values_per_weight()
+        footprint.check(model.whole(), rows, device, model.dtype, settings.fuse, state)
         model.allocate(rows)
         if settings.out is not None:
             model.description()  # A net that cannot be saved is refused before it trains.

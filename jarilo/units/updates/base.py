@@ -40,6 +40,7 @@ class Update(AcceleratedUnit):
     """
 
     view_group = "TRAINER"
+    learns_each = "step"
     compiled_in: ClassVar[tuple[str, ...]] = ("rate_scale",)
     result_attrs = ()  # The weights are for the next step.
 

@@ -49,6 +49,7 @@ class GradientAccumulator(_GradientPass):
     are plain, since evaluators divide by the sample count of the whole step.
     """
 
+    learns_each = "minibatch"
     step_ended: Bool | bool
 
     def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:

@@ -1,21 +1,15 @@
 """What a training graph that is wired by hand may get wrong, in its units or in its gates."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from jarilo.errors import GraphError, JariloValueError
-from jarilo.graph import Unit, Workflow
+from jarilo.graph import Unit
 from jarilo.graph.gates import assuming
 from jarilo.graph.schedule import Schedule
 from jarilo.units import (
     Decision,
-    FullBatchLoader,
     GradientCompressor,
-    LearningRateAdjust,
     Snapshotter,
 )
-from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
+from jarilo.units.updates import GradientAccumulator, GradientClipper
 from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.settings import OPTIMIZERS
 
@@ -23,13 +17,13 @@ from jarilo.workflows.settings import OPTIMIZERS
 def check(workflow: TrainingGraph) -> None:
     _check_units(workflow)
     _check_ending(workflow._schedule(), workflow.decision)
-    _check_evaluation(workflow, workflow.loader)
+    _check_learning(workflow)
 
 
 def _check_units(workflow: TrainingGraph) -> None:
     """A hand-wired graph must not ignore what the user has asked for."""
     settings = workflow.settings
-    has_own_rule = any(unit.apply_gradient for unit in workflow.units_of(WeightedGradient))
+    has_own_rule = bool(workflow.self_updating())
     if workflow.group is not None:
         _check_exchange(workflow, has_own_rule)
     is_served = {
@@ -70,22 +64,23 @@ def _check_ending(schedule: Schedule, decision: Decision) -> None:
         )
 
 
-def _check_evaluation(workflow: Workflow, loader: FullBatchLoader) -> None:
+def _check_learning(workflow: TrainingGraph) -> None:
     """Nothing may learn from the validation or the test set, nor from a part of a step."""
-    with _evaluating(loader):
-        for unit in workflow.walk():
-            if _learns(unit) and not _is_left_out(unit):
-                raise GraphError(
-                    f"{unit.label} would also run on validation and test samples: "
-                    "set its gate_skip to ~loader.training"
-                )
+    loader = workflow.loader
+    learning = {unit: unit.learns_each for unit in workflow.walk() if unit.learns_each}
+    learning |= dict.fromkeys(workflow.self_updating(), "step")
+    former, loader.minibatch_class = loader.minibatch_class, "test"
+    with assuming(loader.training, False), assuming(loader.step_ended, False):
+        in_evaluation = [unit for unit in learning if not _is_left_out(unit)]
+    loader.minibatch_class = former
+    if in_evaluation:
+        raise GraphError(
+            f"{in_evaluation[0].label} would also run on validation and test samples: "
+            "set its gate_skip to ~loader.training"
+        )
     with assuming(loader.training, True), assuming(loader.step_ended, False):
-        for unit in workflow.walk() if loader.accumulate > 1 else ():
-            if (
-                _learns(unit)
-                and not _is_left_out(unit)
-                and not isinstance(unit, GradientAccumulator)
-            ):
+        for unit, each in learning.items():
+            if loader.accumulate > 1 and each == "step" and not _is_left_out(unit):
                 raise GraphError(
                     f"{unit.label} would run on each minibatch of a step: "
                     "set its gate_skip to ~loader.step_ended"
@@ -109,22 +104,6 @@ def _check_exchange(workflow: TrainingGraph, has_own_rule: bool) -> None:
             f"{workflow.label} is wired without a unit that sums the workers' gradients: call "
             "link_update, or give a GradientCompressor group=self.group"
         )
-
-
-@contextmanager
-def _evaluating(loader: FullBatchLoader) -> Iterator[None]:
-    former, loader.minibatch_class = loader.minibatch_class, "test"
-    try:
-        with assuming(loader.training, False), assuming(loader.step_ended, False):
-            yield
-    finally:
-        loader.minibatch_class = former
-
-
-def _learns(unit: Unit) -> bool:
-    if isinstance(unit, WeightedGradient):
-        return unit.apply_gradient and unit.need_gradient_weights
-    return isinstance(unit, Update | GradientAccumulator | GradientCompressor | LearningRateAdjust)
 
 
 def _is_left_out(unit: Unit | None) -> bool:

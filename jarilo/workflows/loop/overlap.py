@@ -22,10 +22,11 @@ def link_starters(workflow: Workflow, compressor: GradientCompressor) -> None:
         if len(units) == 1 and _only_backward_follows(units[0], compressor):
             early.setdefault(units[0], []).append(gradient)
     for unit, gradients in early.items():
-        # Siblings run in the order of their names, so this comes before the next gradient unit.
+        followers = [*unit.links_to, compressor]
         starter = BucketStarter(workflow, compressor, gradients).link_from(unit)
         starter.gate_skip = compressor.gate_skip
-        compressor.link_from(starter)
+        for follower in followers:
+            follower.link_from(starter)
 
 
 def _only_backward_follows(maker: Unit, compressor: GradientCompressor) -> bool:

@@ -21,6 +21,7 @@ from jarilo.units import (
 )
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.losses import Evaluator
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.update_wiring import UpdateWiring
@@ -66,6 +67,11 @@ class TrainingGraph(Workflow):
     def weights(self) -> dict[str, Array]:
         """The parameters, and the layers' running statistics."""
         return weights.learnt(self.units_of(Layer))
+
+    def self_updating(self) -> list[WeightedGradient]:
+        """The gradient units that change their weights themselves, as in Veles."""
+        units = self.units_of(WeightedGradient)
+        return [unit for unit in units if unit.apply_gradient and unit.need_gradient_weights]
 
     def check_weights(self, group: Group | None = None) -> None:
         """An update that overflows shows in the next gradient, which the last one never has.
@@ -149,7 +155,7 @@ class TrainingGraph(Workflow):
         self.model.dtype, self.model.seed = settings.dtype, settings.seed
         self._carried |= weights.copy(self._loop_weights())
         if not (resuming or self._carried or any(self.parameters().values())):
-            self.model.encoding = None  # That of a `build`, with which nothing was learnt.
+            self.model.encoding = None  # That of a `build`, with which nothing was trained.
         self._replace_loop()
         made = self._loop_weights()
         weights.put({name: made[name] for name in made.keys() & self._carried}, self._carried)

@@ -7,7 +7,6 @@ can be made again, unfused, with a look at each unit's results. A healthy run pa
 
 import logging
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,19 +17,11 @@ from jarilo.errors import DivergenceError, JariloError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.graph.unit import arrays_in
 from jarilo.model import weights
-from jarilo.units import Decision, GradientCompressor, Layer, LearningRateAdjust, Snapshotter
-from jarilo.units.compressor import BucketStarter
-from jarilo.units.control.progress import Progress
-from jarilo.units.layers.weighted_gradient import WeightedGradient
+from jarilo.units import Layer, Snapshotter
 from jarilo.units.losses.evaluator import Evaluator
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.training_graph import TrainingGraph
 
-# These would change the run, write it, or wait for other ranks.
-_LEFT_OUT = (
-    *(Update, LearningRateAdjust, GradientCompressor, BucketStarter),
-    *(Decision, Snapshotter, Progress),
-)
 _LOWER_THE_RATE = "try a lower learning rate"
 _OUTLIER = 1e6  # Samples of this size are a likelier cause than the rate.
 
@@ -62,7 +53,7 @@ def explain(workflow: TrainingGraph, error: DivergenceError) -> str | None:
     The workflow's loop is of no use afterwards, until it is wired again.
     """
     loader, group = workflow.loader, workflow.group
-    updates = [*workflow.units_of(Update), *_own_updates(workflow)]
+    updates = [*workflow.units_of(Update), *(x._update for x in workflow.self_updating())]
     made = min((update.step_count for update in updates), default=loader.step)
     if made == loader.step and not workflow.decision.has_diverged:
         return None
@@ -88,7 +79,7 @@ def _suspect_stretch(workflow: TrainingGraph, updates_made: int) -> _Stretch:
     loader = workflow.loader
     if updates_made < loader.step:
         # Gradient units that update by themselves halt one by one.
-        is_exact = not any(_own_updates(workflow))
+        is_exact = not workflow.self_updating()
         return _Stretch("train", updates_made + 1, updates_made + 1, is_exact)
     if loader.training or weights.first_not_finite(_statistics(workflow)):
         # The loss or a statistic has overflowed with finite gradients, so updates went on.
@@ -101,12 +92,6 @@ def _statistics(workflow: TrainingGraph) -> dict[str, Array]:
     return weights.statistics(workflow.units_of(Layer))
 
 
-def _own_updates(workflow: TrainingGraph) -> Iterator[Update]:
-    for unit in workflow.units_of(WeightedGradient):
-        if unit.apply_gradient:
-            yield from (value for value in vars(unit).values() if isinstance(value, Update))
-
-
 class _Probe:
     """Runs each unit in the workflow's place, and reads its results."""
 
@@ -114,7 +99,7 @@ class _Probe:
         self._workflow, self._loader, self._stretch = workflow, workflow.loader, stretch
         self.finding: _Finding | None = None
         self._moment = 0
-        self._is_inside, self._is_judged = False, False
+        self._is_inside, self._is_decided = False, False
         self._seen: dict[Array, str] = {}  # in the present minibatch
         self._largest = math.sqrt(np.finfo(workflow.settings.dtype).max)
 
@@ -142,7 +127,7 @@ class _Probe:
                 raise _OverError
             loader.run()
             self._is_inside = loader.minibatch_class == self._stretch.split
-            self._seen, self._is_judged = {}, False
+            self._seen, self._is_decided = {}, False
         elif self._is_inside and self._takes_part(unit):
             unit.run()
         else:
@@ -152,15 +137,18 @@ class _Probe:
             self._look_at(unit)
 
     def _takes_part(self, unit: Unit) -> bool:
-        """A user's unit on the host may change the samples, or, after the Decision, plot them."""
-        self._is_judged |= isinstance(unit, Decision)
-        only_watches = self._is_judged and not isinstance(unit, AcceleratedUnit | Workflow)
-        return not only_watches and not isinstance(unit, _LEFT_OUT)
+        """Not what would change the run, write it, or wait for other ranks.
+
+        A user's unit on the host may change the samples, or, after the Decision, plot them.
+        """
+        self._is_decided |= unit is self._workflow.decision
+        only_watches = self._is_decided and not isinstance(unit, AcceleratedUnit | Workflow)
+        return not (only_watches or unit.learns_each == "step" or isinstance(unit, Snapshotter))
 
     def _look_at(self, unit: Unit) -> None:
         own = _results(unit)
         results = {array: f"its {name}" for array, name in own.items()}
-        if unit.result_attrs is None and not type(unit).__module__.startswith("jarilo."):
+        if unit.result_attrs is None:
             results |= self._seen  # It may have written to any of them.
         self._seen |= {array: f"{unit.label}'s {name}" for array, name in own.items()}
         for array, name in results.items():

@@ -30,12 +30,11 @@ class Replicas:
     def start(self, *, is_resumed: bool) -> None:
         """Call it after `initialize`. From then on, the workflow's own units call the rest."""
         workflow = self._workflow
-        learnt = workflow.weights()
-        agreement.check_agreed(
-            self._group, {f"the shape of {n}": x.shape for n, x in learnt.items()}
-        )
+        arrays = workflow.weights()
+        shapes = {f"the shape of {name}": array.shape for name, array in arrays.items()}
+        agreement.check_agreed(self._group, shapes)
         if not is_resumed:
-            self._repair(learnt, "At the start")
+            self._repair(arrays, "At the start")
         workflow.decision.before_judging = self._end_pass
         for snapshotter in workflow.units_of(Snapshotter):
             snapshotter.collect = self._collect
