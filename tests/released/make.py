@@ -1,6 +1,6 @@
 """Wrote the files beside it, with release 0.1 (commit 5bf1e5f). No later one may replace them.
 
-runs/NAME.safetensors  The snapshot after step 10 of each of `programs.RUNS`
+snapshots/             Each of `programs.RUNS` after step 10
 folder/                All that the run "every-layer" left at its end
 model.safetensors      That run's model, from `save`
 ends.npz               Each run's final weights and validation loss, and that model's predictions
@@ -25,11 +25,11 @@ def main():
         save(snapshotter)
         loader = snapshotter.decision.loader
         if loader.step == 10 and not loader.rank:
-            kept = HERE / "runs" / f"{snapshotter.folder.name}.safetensors"
+            kept = HERE / "snapshots" / f"{snapshotter.folder.name}.safetensors"
             shutil.copy(snapshotter.folder / "last.safetensors", kept)
 
     Snapshotter.save = save_and_keep
-    (HERE / "runs").mkdir()
+    (HERE / "snapshots").mkdir()
     for name, run in RUNS.items():
         with tempfile.TemporaryDirectory() as parent:
             workflow = run(out=Path(parent, name), snapshot_every=10)

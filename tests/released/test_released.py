@@ -21,7 +21,7 @@ def ends():
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_ends_as_it_did(name, ends, tmp_path, caplog):
-    shutil.copy(HERE / "runs" / f"{name}.safetensors", tmp_path / "last.safetensors")
+    shutil.copy(HERE / "snapshots" / f"{name}.safetensors", tmp_path / "last.safetensors")
     workflow = RUNS[name](out=tmp_path, resume=True)
     assert workflow.loader.run_count <= 16 and not caplog.text  # A whole run has 20 or more.
     found = {key: array.numpy() for key, array in workflow.parameters().items()}
