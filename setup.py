@@ -38,6 +38,7 @@ setup(
         "numpy>=2",  # Before that, float32 scalars turn into float64.
         "pillow>=11",
         "platformdirs>=4",
+        "pooch>=1.8",
         "psutil>=5.9",
         "pyarrow>=16.1",
         "pyopencl>=2024.2.7",

@@ -69,7 +69,7 @@ def main() -> None:
     parser.add_argument("--kind", choices=KINDS, default="plain")
     options, per_row = parser.parse_args(), []
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["pandas", "jarilo.data.tables.learning"])
+    processes.set_forkserver_preload(["pandas", "jarilo.data.tables.reading"])
     with tempfile.TemporaryDirectory() as folder, processes.Pool(1, maxtasksperchild=1) as pool:
         for rows in (options.rows // 4, options.rows):
             write_table(path := Path(folder, "table.csv"), rows, options.columns, options.kind)

@@ -68,9 +68,9 @@ def sample_workflow(sample: str, scale: Scale) -> StandardWorkflow:
     split = pictures(scale)
     train = split.inputs[..., 0], split.targets
     with tempfile.TemporaryDirectory() as folder:
-        for file, values in zip(FILES, [*train, *(part[:1] for part in train)], strict=True):
+        for name, values in zip(FILES, [*train, *(part[:1] for part in train)], strict=True):
             header = struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape)
-            Path(folder, file.name).write_bytes(header + values.tobytes())
+            Path(folder, name).write_bytes(header + values.tobytes())
         return runpy.run_path(str(SAMPLES / f"{sample}.py"))["workflow"](folder)
 
 

@@ -1,12 +1,13 @@
 """Data sets, and the readers of the files that they come from."""
 
+from typing import TYPE_CHECKING
+
 from jarilo.data.arrays import read_arrays
 from jarilo.data.dataset import Dataset, Split
 from jarilo.data.fashion import fashion_mnist
 from jarilo.data.idx import read_idx
 from jarilo.data.images import read_images
 from jarilo.data.new_samples import read_samples
-from jarilo.data.tables import read_table
 from jarilo.data.tables.writing import write_csv
 
 __all__ = [
@@ -20,3 +21,14 @@ __all__ = [
     "read_table",
     "write_csv",
 ]
+
+if TYPE_CHECKING:
+    from jarilo.data.tables.reading import read_table
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "read_table":
+            raise AttributeError(f"module 'jarilo.data' has no attribute {name!r}")
+        from jarilo.data.tables.reading import read_table  # Arrow takes long to import.
+
+        return read_table

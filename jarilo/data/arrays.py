@@ -3,7 +3,6 @@
 import gzip
 import logging
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -74,11 +73,14 @@ def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
         with unpacked(path) as contents, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of Python 2's headers and of old names for types
             if start.startswith(_ZIP_MAGIC):
-                return _read_npz(path, zipfile.ZipFile(contents))
-            stays = path.stat().st_size > memory_budget() and not isinstance(
-                contents, gzip.GzipFile
-            )
-            return {("train", "inputs"): np.load(path, "r") if stays else _load(contents)}
+                arrays = np.load(contents)
+                return {meaning: arrays[name] for meaning, name in _names(path, arrays).items()}
+            if path.stat().st_size > memory_budget() and not isinstance(contents, gzip.GzipFile):
+                return {("train", "inputs"): np.load(path, "r")}
+            values = np.load(contents)
+            if contents.read(1):  # At its end, gzip also checks its sum.
+                raise ValueError(f"there is more in it than an array of shape {values.shape}")
+            return {("train", "inputs"): values}
     except JariloError:
         raise
     except Exception as error:  # Zip, its codecs and Python's parser each have many ways to refuse.
@@ -87,28 +89,19 @@ def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
         raise JariloValueError(f"{path} cannot be read as arrays: {cause}") from error
 
 
-def _load(stream: Any) -> NDArray[Any]:
-    values = np.load(stream, allow_pickle=False)
-    if stream.read(1):  # At their end, gzip and zip also check their sums.
-        raise ValueError(f"there is more in it than an array of shape {values.shape}")
-    return values
-
-
-def _read_npz(path: Path, archive: zipfile.ZipFile) -> dict[tuple[str, str], NDArray[Any]]:
-    if not all(name.endswith(".npy") for name in archive.namelist()):
+def _names(path: Path, arrays: Any) -> dict[tuple[str, str], str]:
+    if not all(name.endswith(".npy") for name in arrays.zip.namelist()):
         raise JariloValueError(f"{path}: this zip archive is no NPZ file; save a workbook as CSV")
-    meanings = {name[:-4]: _meaning(name[:-4]) for name in archive.namelist()}
-    if len(meanings) == 1:
-        return {("train", "inputs"): _load(archive.open(archive.namelist()[0]))}
     names: dict[tuple[str, str], str] = {}
-    for name, meaning in meanings.items():
+    for name in arrays:
+        meaning = _meaning(name) if len(arrays) > 1 else ("train", "inputs")
         if meaning and (other := names.setdefault(meaning, name)) != name:
             raise JariloValueError(f"{path}: both {other} and {name} may be the {meaning[1]}")
     if not names:
-        raise JariloValueError(f"{path}: it is not clear what {listed(meanings)} are: {_NAMING}")
-    if unused := [name for name, meaning in meanings.items() if not meaning]:
+        raise JariloValueError(f"{path}: it is not clear what {listed(arrays)} are: {_NAMING}")
+    if unused := [name for name in arrays if name not in names.values()]:
         logger.warning("%s: left out %s; to use arrays, %s", path, listed(unused), _NAMING)
-    return {meaning: _load(archive.open(f"{name}.npy")) for meaning, name in names.items()}
+    return names
 
 
 def _meaning(name: str) -> tuple[str, str] | None:

@@ -1,15 +1,19 @@
 """Fashion-MNIST, of Xiao, Rasul and Vollgraf (2017), and other data sets in MNIST's four files."""
 
+import gzip
+import os
+import tempfile
+from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
 
 from jarilo.data.dataset import Dataset, Split
-from jarilo.data.download import RemoteFile, download
 from jarilo.data.files import as_path
 from jarilo.data.idx import read_idx
-from jarilo.errors import JariloValueError
-from jarilo.storage import PathLike, cache_directory
+from jarilo.errors import JariloError, JariloValueError
+from jarilo.storage import PathLike, cache_directory, write_atomically
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 # Both are the authors' own. The second has no TLS, which the checksums make up for.
@@ -21,28 +25,13 @@ CLASS_NAMES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
 )
-FILES = (
-    RemoteFile(
-        "train-images-idx3-ubyte",
-        size=47_040_016,
-        sha256="c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
-    ),
-    RemoteFile(
-        "train-labels-idx1-ubyte",
-        size=60_008,
-        sha256="bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
-    ),
-    RemoteFile(
-        "t10k-images-idx3-ubyte",
-        size=7_840_016,
-        sha256="5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
-    ),
-    RemoteFile(
-        "t10k-labels-idx1-ubyte",
-        size=10_008,
-        sha256="0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
-    ),
-)
+# With the authors' MD5 checksums of the gzipped files.
+FILES = {
+    "train-images-idx3-ubyte": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+    "train-labels-idx1-ubyte": "25c81989df183df01b3e8a0aad5dffbe",
+    "t10k-images-idx3-ubyte": "bef4ecab320f06d8554ea6380940ec79",
+    "t10k-labels-idx1-ubyte": "bb300cfdad3c16e7a12a480ee83cd310",
+}
 
 
 def fashion_mnist(folder: PathLike | None = None) -> Dataset:
@@ -63,29 +52,48 @@ def fashion_mnist(folder: PathLike | None = None) -> Dataset:
 
 
 def _default_files() -> list[Path]:
-    try:
+    with suppress(JariloValueError):
         return _find_files(DEBIAN_FOLDER)
-    except JariloValueError:
-        pass
-    return [download(file, MIRRORS, cache_directory() / "fashion-mnist") for file in FILES]
+    paths = [cache_directory() / "fashion-mnist" / name for name in FILES]
+    for path in filterfalse(os.path.isfile, paths):
+        contents = gzip.decompress(_download(path.name))
+        try:
+            write_atomically(path, contents)
+        except JariloError as error:
+            raise JariloError(f"{error}. Set JARILO_CACHE to a folder you can write to") from error
+    return paths
+
+
+def _download(name: str) -> bytes:
+    import pooch  # type: ignore[import-untyped]
+
+    failures = ""
+    for url in (f"{mirror}{name}.gz" for mirror in MIRRORS):
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                return Path(pooch.retrieve(url, f"md5:{FILES[name]}", path=folder)).read_bytes()
+        except (OSError, ValueError) as error:
+            failures += f"  {url}: {error}\n"
+    raise JariloError(
+        f"cannot download {name}:\n{failures}Get the data set's files another way, and name "
+        "their folder (--data on the command line)"
+    )
 
 
 def _find_files(folder: Path) -> list[Path]:
     try:
         # Of two spellings the later wins, and this order puts a file after its slower `.gz` twin.
         entries = sorted(folder.iterdir(), key=lambda path: (path.suffix.lower() != ".gz", path))
-        found = {_usual_name(path): path for path in entries if path.is_file()}
+        found = {
+            x.name.lower().removesuffix(".gz").replace(".", "-"): x for x in entries if x.is_file()
+        }
     except OSError as error:
         raise JariloValueError(
             f"cannot read the data folder {folder}: {error.strerror or error}"
         ) from error
-    if missing := [file.name for file in FILES if file.name not in found]:
+    if missing := [name for name in FILES if name not in found]:
         raise JariloValueError(f"{folder} lacks {', '.join(missing)} (with or without .gz)")
-    return [found[file.name] for file in FILES]
-
-
-def _usual_name(path: Path) -> str:
-    return path.name.lower().removesuffix(".gz").replace(".", "-")
+    return [found[name] for name in FILES]
 
 
 def _read_split(images_path: Path, labels_path: Path) -> Split:

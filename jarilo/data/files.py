@@ -14,6 +14,11 @@ from jarilo.errors import JariloTypeError, JariloValueError
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
+def is_frame(value: object) -> bool:
+    """Whether it is a table in memory: of pandas, of Arrow, or one that Arrow takes."""
+    return hasattr(value, "columns")
+
+
 def as_path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not value:
         raise JariloTypeError(f"the data must be named by a path, not {value!r}")

@@ -18,7 +18,7 @@ from jarilo.data.folders import Labelled, find_pictures, find_splits
 from jarilo.data.holdout import hashes
 from jarilo.data.lazy import memory_budget
 from jarilo.data.names import in_order, listed
-from jarilo.data.pictures import Picture, as_pixels, learn_levels
+from jarilo.data.pictures import Picture, as_pixels, measure_levels
 from jarilo.storage import PathLike
 
 LONGEST_SIDE = 64  # unless a size is given
@@ -56,7 +56,7 @@ def read_images(
         *(wanted or _usual_size(training)),
         channels or (1 if all(x.is_grey for part in found.values() for x, _ in part) else 3),
     )
-    levels, how = given or learn_levels(training), {"validation": validation, "test": test}
+    levels, how = given or measure_levels(training), {"validation": validation, "test": test}
     data = _without_leaks(folder, found, _read(found, shape, crop, levels))
     data = data.split(**{name: x for name, x in how.items() if name not in found}, seed=seed)
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())

@@ -65,7 +65,7 @@ def is_named_as_picture(path: Path) -> bool:
     return path.suffix.lower() in (*_SUFFIXES.split(), *_PLUG_INS)
 
 
-def learn_levels(pictures: Sequence[Picture]) -> depth.Levels:
+def measure_levels(pictures: Sequence[Picture]) -> depth.Levels:
     def measure(path: Path) -> depth.Measures:
         with _blaming(path), _opened(path) as image:
             return depth.measure(_deep_values(path, image))
@@ -78,7 +78,7 @@ def as_pixels(
 ) -> LazySamples:
     """The images with this height, width and number of channels: stretched, unless cropped.
 
-    With None for `levels`, they are as release 0.1 read them, which is what its models have learnt.
+    With None for `levels`, they are as release 0.1 read them, which is what its models expect.
     """
     _check_size(shape[1], shape[0])
 

@@ -1,4 +1,4 @@
-"""Whether a model has learnt pixels from 0 to 1 or from 0 to 255, and whether new ones agree."""
+"""Whether a model takes pixels from 0 to 1 or from 0 to 255, and whether new ones agree."""
 
 import math
 from typing import Any
@@ -56,7 +56,7 @@ def check(name: str, inputs: Samples, white: int, *, knows_greys: bool) -> None:
         is_other = white == 1 and high > (1 if inputs.dtype == np.uint8 else _DARK)
     if is_other:
         raise JariloValueError(
-            f"{name} go from {low:g} to {high:g}, but the model has learnt pixels from 0 to "
+            f"{name} go from {low:g} to {high:g}, but the model was trained on pixels from 0 to "
             f"{white}: {'divide' if white == 1 else 'multiply'} them by 255"
         )
 
@@ -65,7 +65,7 @@ def fitted(name: object, pixels: LazySamples, white: int | None) -> LazySamples:
     """The bytes of image files, on the model's scale."""
     if white == NO_PIXELS:
         raise JariloValueError(
-            f"{name} cannot be read as an image for this model, which has learnt values other than "
+            f"{name} cannot be read as an image for this model, which takes values other than "
             "pixels from 0 to 1 or 255: give it an NPY file, made as its training data were"
         )
     if white != 1:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data import depth, pixel_scale
-from jarilo.data.dataset import INPUT, OUTPUT, Dataset, as_array, distinct
+from jarilo.data.dataset import OUTPUT, Dataset, as_array, distinct
 from jarilo.data.lazy import Samples
 from jarilo.data.names import folded, listed
 from jarilo.data.schema import Schema
@@ -120,17 +120,17 @@ class Preprocessing:
             parts = (unnest(str(place), state) if place else state for place in range(len(names)))
             return {str(x): _restored(side, part) for x, part in zip(names, parts, strict=True)}
 
-        inputs, targets = state.get("names", ([INPUT], [OUTPUT]))
+        inputs, targets = state["names"]
         if not inputs or not targets:
             raise JariloValueError("the saved names of the inputs and targets are damaged")
-        if (white := state.get("white")) not in (None, pixel_scale.NO_PIXELS, 1, 255):
+        if (white := state["white"]) not in (None, pixel_scale.NO_PIXELS, 1, 255):
             raise JariloValueError("the saved scale of the pixels is damaged")
         return cls(
             transforms("inputs", inputs),
             transforms("targets", targets),
             Schema.from_state(state["schema"]) if "schema" in state else None,
             bool(state.get("crop")),
-            depth.restored(state.get("levels")),
+            depth.restored(state["levels"]),
             white,
         )
 

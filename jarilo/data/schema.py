@@ -1,4 +1,4 @@
-"""What a model remembers of the table that it has learnt from."""
+"""What a model remembers of the table that it was trained on."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace

@@ -135,14 +135,16 @@ def check_kinds(preprocessing: Preprocessing, data: Dataset, targets: Targets) -
         are_labels = target.label_shape(data.train.named_targets.get(name)) is not None
         if are_labels != isinstance(preprocessing.targets[name], Labels):
             given, former = ("labels", "values") if are_labels else ("values", "labels")
-            raise JariloValueError(f"these targets are {given}, but the model has learnt {former}")
+            raise JariloValueError(
+                f"these targets are {given}, but the model was trained on {former}"
+            )
 
 
 def check_outputs(preprocessing: Preprocessing, targets: Targets) -> None:
     """Layers may have been added since the preprocessing was chosen."""
     if preprocessing.targets.keys() != targets.keys():
         raise JariloValueError(
-            f"the model has learnt the outputs {list(preprocessing.targets)}, "
+            f"the model was trained on the outputs {list(preprocessing.targets)}, "
             f"but the net has {list(targets)}"
         )
     for name, target in targets.items():
@@ -151,12 +153,12 @@ def check_outputs(preprocessing: Preprocessing, targets: Targets) -> None:
             counts = [target.class_count(per_position=x) for x in (False, True)]
             if len(transform.classes) not in counts:
                 raise JariloValueError(
-                    f"the model has learnt {len(transform.classes)} classes, "
+                    f"the model was trained on {len(transform.classes)} classes, "
                     f"but {label} has {math.prod(target.shape)} outputs"
                 )
         elif transform.mean.size not in (1, target.shape[-1]):
             raise JariloValueError(
-                f"the model has learnt {transform.mean.size} targets, "
+                f"the model was trained on {transform.mean.size} targets, "
                 f"but {label} has {target.shape[-1]}"
             )
 

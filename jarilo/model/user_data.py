@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from jarilo import validation as checked
 from jarilo.data import Dataset, Split
 from jarilo.data.dataset import Columns, as_columns, check_lengths, full_scale_of
+from jarilo.data.files import is_frame
 from jarilo.data.names import counted, listed
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.schema import Schema
-from jarilo.data.tables import is_frame
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.model.matching import Sources, conform_inputs
 
@@ -50,7 +50,7 @@ def as_dataset(
             train = Split(data.train.named_inputs, data.train.named_targets or None, sample_weight)
             data = replace(data, train=train)
     else:
-        schema = encoding.schema if encoding else _infer_schema(inputs, targets, width)
+        schema = encoding.schema if encoding else _schema_of(inputs, targets, width)
         train = Split(_read_frame(inputs, schema), targets, sample_weight)
         others: dict[str, Any] = {name: _as_split(name, x, schema) for name, x in given.items()}
         data = Dataset(train, **others, full_scale=full_scale_of(train), schema=schema)
@@ -81,17 +81,17 @@ def _as_split(name: str, held: Held, schema: Schema | None) -> Split:
         raise type(error)(f"{name}: {error}") from None
 
 
-def _infer_schema(inputs: Any, targets: Any, width: int) -> Schema | None:
+def _schema_of(inputs: Any, targets: Any, width: int) -> Schema | None:
     if not is_frame(inputs):
         return None
-    from jarilo.data.tables.learning import learn_frame
+    from jarilo.data.tables.reading import infer_schema
 
     if isinstance(targets, Mapping):
         targets = next(iter(targets.values()), None)
     values, name = np.ravel(targets), getattr(targets, "name", None)
     are_amounts = values.dtype.kind in "iuf" and len(inputs) == len(values) < 2 * len(set(values))
     label = "output" if name is None or name in inputs.columns else str(name)
-    schema = learn_frame(inputs, label, values.astype(float) if are_amounts else None, width)
+    schema = infer_schema(inputs, label, values.astype(float) if are_amounts else None, width)
     if width and len(names := schema.input_names) != width:
         raise JariloValueError(
             f"the net takes {counted(width, 'input')}, but the table gives {listed(names)}: "

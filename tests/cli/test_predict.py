@@ -202,7 +202,7 @@ def test_an_array_on_another_scale_is_refused(jarilo, learnt, given):
     else:
         assert (done.status, done.out) == (2, "")
         assert "new.npy go from" in done.err
-        assert f"has learnt pixels from 0 to {learnt}" in done.err
+        assert f"was trained on pixels from 0 to {learnt}" in done.err
 
 
 def test_a_run_that_has_not_ended_says_so(jarilo, model):

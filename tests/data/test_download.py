@@ -2,18 +2,18 @@
 
 import gzip
 import hashlib
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from jarilo.data import download, fashion, fashion_mnist
+from jarilo.data import fashion, fashion_mnist
 from jarilo.errors import JariloError
 from tests.data.idx_files import assert_is_tiny_mnist, idx_bytes, tiny_mnist
 
 CONTENTS = {name: idx_bytes(array) for name, array in tiny_mnist().items()}
+PACKED = {name: gzip.compress(contents) for name, contents in CONTENTS.items()}
 FIRST = "train-images-idx3-ubyte"
 
 
@@ -23,47 +23,9 @@ class Mirrors(BaseHTTPRequestHandler):
     def do_GET(self):
         _, manner, name = self.path.removesuffix(".gz").split("/")
         self.server.asked.append(name)
-        getattr(self, manner)(CONTENTS[name])
-
-    def good(self, contents):
-        self.reply(gzip.compress(contents))
-
-    def unmeasured(self, contents):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(gzip.compress(contents))
-
-    def missing(self, contents):
-        self.send_error(404)
-
-    def portal(self, contents):
-        self.reply(b"<html>Please log in</html>")
-
-    def altered(self, contents):
-        self.good(contents[:-1] + bytes([contents[-1] ^ 1]))
-
-    def longer(self, contents):
-        self.good(contents + bytes(1_000_000))
-
-    def oversized(self, contents):
-        self.reply(bytes(70_000))
-
-    def cut(self, contents):
-        self.reply(gzip.compress(contents)[:20], announced=90)
-
-    def garbled(self, contents):
-        self.wfile.write(b"no status line\r\n")
-
-    def silent(self, contents):
-        self.server.finished.wait(30)
-
-    def stalled(self, contents):
-        self.cut(contents)
-        self.silent(contents)
-
-    def reply(self, body, announced=None):
-        self.send_response(200)
-        self.send_header("Content-Length", str(announced or len(body)))
+        body = b"<html>Please log in</html>" if manner == "portal" else PACKED[name]
+        self.send_response(404 if manner == "missing" else 200)
+        self.send_header("Content-Length", str(len(body) + (manner == "cut")))
         self.end_headers()
         self.wfile.write(body)
 
@@ -75,16 +37,11 @@ class Mirrors(BaseHTTPRequestHandler):
 def serve(monkeypatch, tmp_path):
     """A function that sets the mirrors, and returns the growing list of names asked of them."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Mirrors)
-    server.asked, server.finished = [], threading.Event()
+    server.asked = []
     threading.Thread(target=server.serve_forever, args=[0.01]).start()
-    files = [
-        download.RemoteFile(name, len(contents), hashlib.sha256(contents).hexdigest())
-        for name, contents in CONTENTS.items()
-    ]
-    monkeypatch.setattr(fashion, "FILES", files)
+    sums = {name: hashlib.md5(contents).hexdigest() for name, contents in PACKED.items()}
+    monkeypatch.setattr(fashion, "FILES", sums)
     monkeypatch.setattr(fashion, "DEBIAN_FOLDER", tmp_path / "not installed")
-    for variable in ["FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"]:
-        monkeypatch.delenv(variable, raising=False)
 
     def serve(*manners):
         mirrors = [f"http://127.0.0.1:{server.server_port}/{manner}/" for manner in manners]
@@ -92,7 +49,6 @@ def serve(monkeypatch, tmp_path):
         return server.asked
 
     yield serve
-    server.finished.set()
     server.shutdown()
     server.server_close()
 
@@ -102,46 +58,31 @@ def cached(tmp_path):
     return tmp_path / "cache" / "fashion-mnist"
 
 
-@pytest.mark.parametrize("manner", ["good", "unmeasured"])
-def test_downloads_once(serve, cached, manner):
-    asked = serve(manner)
+def test_downloads_once(serve, cached, capsys):
+    asked = serve("good")
     assert_is_tiny_mnist(fashion_mnist())
     assert_is_tiny_mnist(fashion_mnist())
-    assert asked == list(CONTENTS)
+    assert (asked, capsys.readouterr().out) == (list(CONTENTS), "")
     assert {path.name: path.read_bytes() for path in cached.iterdir()} == CONTENTS
 
 
-@pytest.mark.parametrize("damaged", [b"", CONTENTS[FIRST][:-4] + b"same"], ids=["empty", "altered"])
-def test_a_damaged_copy_alone_is_fetched_again(serve, cached, damaged):
-    asked = serve("good")
+def test_a_damaged_copy_is_named(serve, cached):
+    serve("good")
     fashion_mnist()
-    (cached / FIRST).write_bytes(damaged)
-    assert_is_tiny_mnist(fashion_mnist())
-    assert asked == [*CONTENTS, FIRST]
+    (cached / FIRST).write_bytes(CONTENTS[FIRST][:-1])
+    with pytest.raises(JariloError, match=f"cache.*{FIRST} cannot be read"):
+        fashion_mnist()
 
 
 def test_failing_mirrors_give_way_to_the_next(serve):
-    serve("missing", "altered", "good")
+    serve("missing", "portal", "good")
     assert_is_tiny_mnist(fashion_mnist())
 
 
 @pytest.mark.parametrize(
-    ("manner", "cause"),
-    [
-        ("missing", "404: Not Found"),
-        ("portal", "Not a gzipped file"),
-        ("altered", "SHA-256"),
-        ("longer", "SHA-256"),
-        ("oversized", "Not a gzipped file"),
-        ("cut", "ended before the end"),
-        ("garbled", "no status line"),
-        ("silent", "timed out"),
-        ("stalled", "timed out"),
-    ],
+    ("manner", "cause"), [("missing", "404"), ("portal", "MD5"), ("cut", "IncompleteRead")]
 )
-def test_a_failure_is_explained_and_leaves_nothing(serve, cached, monkeypatch, manner, cause):
-    if cause == "timed out":
-        monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.1)
+def test_a_failure_is_explained_and_leaves_nothing(serve, cached, manner, cause):
     serve(manner)
     with pytest.raises(JariloError, match=f"(?s)/{manner}/{FIRST}.gz: .*{cause}.*--data"):
         fashion_mnist()
@@ -161,24 +102,3 @@ def test_downloads_at_the_same_time_all_succeed(serve, cached):
         for dataset in pool.map(fashion_mnist, [None] * 3):
             assert_is_tiny_mnist(dataset)
     assert {path.name for path in cached.iterdir()} == set(CONTENTS)
-
-
-def test_progress_is_plain_lines_off_a_terminal(serve, capsys):
-    serve("good")
-    fashion_mnist()
-    printed, size = capsys.readouterr(), len(gzip.compress(CONTENTS[FIRST]))
-    assert printed.out == ""
-    lines = printed.err.splitlines()
-    assert lines[0] == f"Downloading {fashion.MIRRORS[0]}{FIRST}.gz"
-    assert re.match(f"{FIRST} .* {size}/{size} bytes", lines[1])
-    assert "\x1b" not in printed.err
-
-
-def test_progress_is_a_bar_on_a_terminal(serve, capsys, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    serve("good")
-    fashion_mnist()
-    printed, size = capsys.readouterr(), len(gzip.compress(CONTENTS[FIRST]))
-    assert printed.out == ""
-    assert f"{size}/{size} bytes" in printed.err

@@ -1,5 +1,4 @@
 import gzip
-import hashlib
 
 import numpy as np
 import pytest
@@ -79,10 +78,7 @@ def test_a_file_that_does_not_fit_is_named(folder, name, array, cause):
 
 
 @pytest.mark.skipif(not fashion.DEBIAN_FOLDER.is_dir(), reason="needs dataset-fashion-mnist")
-def test_the_real_data_have_the_checksums_that_downloads_must_have():
-    for file in fashion.FILES:
-        contents = gzip.decompress((fashion.DEBIAN_FOLDER / f"{file.name}.gz").read_bytes())
-        assert (len(contents), hashlib.sha256(contents).hexdigest()) == (file.size, file.sha256)
+def test_the_real_data_are_read():
     dataset = fashion_mnist()
     for split, count in [(dataset.train, 60_000), (dataset.test, 10_000)]:
         assert split.inputs.shape == (count, 28, 28, 1)

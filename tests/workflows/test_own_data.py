@@ -13,7 +13,6 @@ from jarilo import JariloError, StandardWorkflow
 from jarilo.cli import main
 from jarilo.data import Dataset, Split, read_samples, read_table
 from jarilo.units import All2All
-from tests.test_manual import examples
 
 X = np.random.default_rng(0).normal(5, 2, (40, 3))
 Y = (X[:, 0] > 5).astype(int)
@@ -109,9 +108,3 @@ def test_a_table_with_other_inputs_cannot_continue_a_model(tmp_path):
     (wf := dense(2)).fit(read_table("a,b"))
     with pytest.raises(JariloError, match="inputs a, b, but this table gives b, a"):
         wf.fit(read_table("b,a"))
-
-
-def test_the_manuals_example():
-    (script,) = examples("data.md")
-    assert "\nassert " in script
-    exec(compile(script, "data.md", "exec"), {"__name__": "manual"})

@@ -155,7 +155,7 @@ def test_text_labels_need_an_output_each():
 def test_a_later_fit_must_be_the_same_task():
     workflow = dense()
     workflow.fit(X, Y)
-    with pytest.raises(JariloError, match="are values, but the model has learnt labels"):
+    with pytest.raises(JariloError, match="are values, but the model was trained on labels"):
         workflow.fit(X, X[:, :3])
     All2All(workflow, outputs=5)(workflow.layers[-1])
     for use in (lambda: workflow.fit(X, Y), lambda: workflow.predict(X)):

@@ -20,7 +20,7 @@ _MOST_VALUES_COPIED = 1 << 22  # More inputs are made as they are read, which sa
 
 
 def read_inputs(source: Any, schema: Schema | None, width: int) -> Samples:
-    """The `width` inputs of each row, for a model that has learnt from a table or from arrays."""
+    """The `width` inputs of each row, for a model that was trained on a table or on arrays."""
     if schema is None:
         return _plain_inputs(open_table(source), width)
     table = open_table(source, None, schema.encoding or "cp1252", schema=schema)
@@ -128,6 +128,6 @@ def _plain_inputs(table: Table, width: int) -> Samples:
     numbers, _ = read_numbers(table, places)
     inputs = np.column_stack([numbers[place] for place in places])
     if len(gaps := np.flatnonzero(np.isnan(inputs).any(1))):
-        cause = "a number is missing, and a model that has learnt from arrays cannot fill it in"
+        cause = "a number is missing, and a model that was trained on arrays cannot fill it in"
         raise table.error(cause, gaps[0])
     return inputs

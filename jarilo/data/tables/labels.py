@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data.names import folded, listed
+from jarilo.data.names import counted, folded, listed
 from jarilo.data.tables.layout import LABEL_NAMES
 from jarilo.data.tables.numbers import category_key, holds_numbers, is_gap, shortened, value_of
 from jarilo.data.tables.table import Table
@@ -35,8 +35,8 @@ def default_label(table: Table, ignored: Collection[int]) -> int:
     sure = [place for place in named if folded(table.names[place]) != "class"]  # as of a ticket
     if len(sure) == 1 and (last not in named or last in sure):
         return sure[0]
-    if len(rivals := [repr(table.names[place]) for place in sorted({*named, last})]) > 1:
-        raise table.error(f"the label may be {' or '.join(rivals)}: set label to one of them")
+    if len(candidates := [repr(table.names[place]) for place in sorted({*named, last})]) > 1:
+        raise table.error(f"the label may be {' or '.join(candidates)}: set label to one of them")
     return last
 
 
@@ -67,7 +67,24 @@ def guess_task(table: Table, place: int) -> str:
     return "regression"
 
 
-def read_classes(table: Table, place: int, keep_case: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def read_targets(
+    table: Table, place: int, values: NDArray[Any] | None, keep_case: bool
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]:
+    """The rows that have a target, and their `values`, or else their places among the classes."""
+    classes, name = None, table.names[place]
+    if values is None:
+        classes, values = _read_classes(table, place, keep_case)
+    if not len(rows := np.flatnonzero(~np.isnan(values))):
+        raise table.error(f"the label {name!r} is empty: set label to another")
+    if len(lines := np.delete(table.lines, rows)):
+        where = f"{table.unit} {listed(lines)}"
+        table.warn(f"left out {counted(len(lines), 'row')} with no {name!r} ({where})")
+    if classes is not None and len(classes) < 2:
+        raise table.error(f"every {name!r} is {classes[0]}: set label to another")
+    return rows, values[rows] if classes is None else values[rows].astype(int), classes
+
+
+def _read_classes(table: Table, place: int, keep_case: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """The classes, each in its commonest spelling, and each row's place among them, or NaN."""
     cells, codes = table.spellings(place)
     cells, counts = list(map(shortened, cells)), np.bincount(codes)

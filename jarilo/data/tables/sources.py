@@ -14,8 +14,7 @@ import pyarrow as arrow
 from pyarrow.json import read_json
 from pyarrow.parquet import ParquetFile
 
-from jarilo.data.files import as_path, first_bytes
-from jarilo.data.tables import is_frame
+from jarilo.data.files import as_path, first_bytes, is_frame
 from jarilo.data.tables.delimited import as_buffer, read_delimited
 from jarilo.data.tables.layout import find_layout
 from jarilo.data.tables.table import HEAD_ROWS, Table

@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike, NDArray
 from jarilo import validation
 from jarilo.data import Dataset
 from jarilo.data.lazy import memory_budget
-from jarilo.data.prefetch import Prefetcher
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.transforms import Labels
 from jarilo.devices import Array, KernelDevice
@@ -19,6 +18,7 @@ from jarilo.graph import AcceleratedUnit, Bool, Workflow
 from jarilo.random import MAX_SEED, Purpose, Stream, philox
 from jarilo.storage import State
 from jarilo.units.loaders.cursor import Cursor, Share
+from jarilo.units.loaders.prefetch import Prefetcher
 from jarilo.units.loaders.sample_table import SampleTable, tables_of
 
 _READ_AHEAD = 2  # minibatches

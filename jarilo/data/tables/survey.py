@@ -1,8 +1,7 @@
-"""Learning a table's schema, once, and making a Dataset of its rows."""
+"""Inferring what a table's columns are: numbers, times, categories, or of no use."""
 
-import logging
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -13,24 +12,11 @@ import numpy as np
 import pyarrow as arrow
 from numpy.typing import NDArray
 
-from jarilo.data.dataset import SPLIT_NAMES, Dataset, Split
-from jarilo.data.files import as_path
-from jarilo.data.holdout import find_copies, hold_out
-from jarilo.data.lazy import subset
-from jarilo.data.names import counted, in_order, listed
-from jarilo.data.schema import Column, Schema
-from jarilo.data.tables import Columns, is_frame, labels, released, text
-from jarilo.data.tables.inputs import as_inputs
-from jarilo.data.tables.numbers import (
-    Numbers,
-    are_numbers,
-    category_key,
-    holds_numbers,
-    is_gap,
-    read_numbers,
-)
-from jarilo.data.tables.sources import open_table
-from jarilo.data.tables.table import HEAD_ROWS, Table
+from jarilo.data.holdout import find_copies
+from jarilo.data.names import in_order, listed
+from jarilo.data.schema import Column
+from jarilo.data.tables.numbers import Numbers, category_key, is_gap
+from jarilo.data.tables.table import Table
 from jarilo.data.tables.times import holds_times, read_times
 from jarilo.data.transforms import is_constant
 from jarilo.errors import JariloError
@@ -41,123 +27,10 @@ _FEW = 10  # So few different cells may be categories, or may count up or agree 
 _ROW_NAMES = re.compile(r"(?i:#|index|row(.?n\w*)?|n[or]\.?|(.*[ _.-])?id)|.*[a-z]I[dD]")
 # What pandas and R's readr call row names that they have read as a column.
 _FORMER_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")
-_TOTAL = re.compile(r"(grand )?(tota+l[es]?|sum(me|a)?|gesamt\w*|ergebnis):?", re.IGNORECASE)
 _COUNTS = "it only numbers the rows; name it in keep to use it anyway"
 
-logger = logging.getLogger("jarilo")
 
-
-def read_labelled(path: Any, **settings: Any) -> Dataset:
-    """`read_table`, with its keywords."""
-    table = open_table(path, **{x: settings[x] for x in ("encoding", "separator", "header")})
-    if len(names := table.names) < 2:
-        raise table.error("it has one column, and no label beside it: set separator")
-    if not table.has_header:
-        table.warn("it has no header, so its columns go by their numbers, from 1")
-    ignored, texts, keep = (_places(table, settings[x]) for x in ("ignore", "categories", "keep"))
-    label, task, keep_case = settings["label"], settings["task"], settings["keep_case"]
-    model, columns = released.resumed_model.get(), None
-    if model and model.schema and [*map(table.find, model.schema.names)] == [*range(len(names))]:
-        known = {name: place for place, name in enumerate(model.schema.names)}
-        columns = {known[x.name]: x for x in model.schema.columns if known[x.name] not in ignored}
-        label = names[known[model.schema.label]] if label is None else label
-        task = task or ("regression" if model.classes is None else "classification")
-    target = labels.default_label(table, ignored) if label is None else table.place_of(label)
-    if target in ignored:
-        raise table.error(f"{names[target]!r} is both the label and ignored: set label")
-    task = task or labels.guess_task(table, target)
-    places = [x for x in range(len(names)) if x not in {target, *ignored}]
-    numeric = [x for x in places if x not in texts and (x in keep or not _is_aside(table, x))]
-    numeric = [x for x in numeric if holds_numbers(table, x)] + [target] * (task == "regression")
-    numbers, mark = read_numbers(table, numeric, settings["decimal"])
-    _refuse_totals(table, numbers)
-    if columns:
-        _round_as_released(table, numbers, target, len(places) + 1, settings["encoding"])
-
-    classes, values = None, numbers.get(target)
-    if values is None:
-        classes, values = labels.read_classes(table, target, keep_case)
-    if not len(rows := np.flatnonzero(~np.isnan(values))):
-        raise table.error(f"the label {names[target]!r} is empty: set label to another")
-    if len(lines := np.delete(table.lines, rows)):
-        where = f"{table.unit} {listed(lines)}"
-        table.warn(f"left out {counted(len(lines), 'row')} with no {names[target]!r} ({where})")
-    targets, strata, trend = values[rows], None, numbers.get(target)
-    if classes is not None:
-        targets = classes[strata := targets.astype(int)]
-        if len(classes) < 2:
-            raise table.error(f"every {names[target]!r} is {classes[0]}: set label to another")
-        if len(classes) == len(rows) > 2 and not settings["task"]:
-            raise table.error(f"every row has another {names[target]!r}: set label to another")
-
-    survey = Survey(table, numbers, texts, keep, keep_case, settings["day_first"])
-    shares = {name: settings[name] for name in ("validation", "test", "seed")}
-    if columns:
-        splits = hold_out(len(rows), strata, **shares)
-    else:
-        columns = survey.useful(places, trend)
-        copies = survey.copies(columns, rows) if shares["validation"] or shares["test"] else None
-        splits = hold_out(len(rows), strata, **shares, copies=copies)
-        columns = survey.fitted(columns, rows[splits["train"]])
-    schema = Schema(
-        *(tuple(names), names[target], tuple(columns.values()), table.has_header, keep_case),
-        *(table.separator, mark, settings["encoding"]),
-    )
-    inputs = as_inputs(table, columns, numbers, schema)
-    logger.info(
-        "%s: %s rows, with %s. %r is learnt by %s%s",
-        *(table.source, ", ".join(f"{len(splits[x]):,} {x}" for x in SPLIT_NAMES if x in splits)),
-        *(counted(inputs.shape[1], "input"), names[target]),
-        task if classes is None else f"{task} into {listed(classes)}",
-        "" if settings["task"] else " (label and task change that)",
-    )
-    parts: Any = {name: Split(subset(inputs, rows[x]), targets[x]) for name, x in splits.items()}
-    former = None if is_frame(path) else partial(read_labelled, path, **settings)
-    return Dataset(**parts, schema=schema, former=former)
-
-
-def learn_frame(frame: Any, label: str, trend: NDArray[Any] | None, width: int) -> Schema:
-    """For a net with `width` inputs. If it has one for each column, those of no use stay at 0."""
-    table = open_table(frame)
-    places = list(range(len(table.names)))
-    numbers, mark = read_numbers(table, [x for x in places if holds_numbers(table, x)])
-    survey = Survey(table, numbers)
-    columns = survey.fitted(survey.useful(places, trend), np.arange(len(table)))
-    if sum(len(x.input_names) for x in columns.values()) != width == len(places):
-        columns = {x: columns.get(x, Column(table.names[x], is_constant=True)) for x in places}
-        columns |= {x: Column(table.names[x]) for x in places if table.columns[x].type == "bool"}
-    return Schema((*table.names, label), label, tuple(columns.values()), decimal=mark)
-
-
-def _places(table: Table, names: Columns) -> set[int]:
-    if isinstance(names, str) and table.find(names) is None:
-        names = names.split(",")  # as a command line gives several
-    is_one = isinstance(names, str) or not isinstance(names, Iterable)
-    return set(map(table.place_of, [names] if is_one else names))  # type: ignore[arg-type]
-
-
-def _round_as_released(
-    table: Table, numbers: Numbers, target: int, width: int, encoding: str | None
-) -> None:
-    if len(table) * width <= released.MOST_EXACT_CELLS:
-        return
-    parts = text.parts_of(as_path(table.source), encoding)
-    ends = released.block_ends(b"".join(part for _, part in parts), table.lines)
-    for place in numbers:  # It read as text what did not start as amounts.
-        head = table.head(place)[: HEAD_ROWS + 1 - table.lines[0]]
-        if are_numbers(head) and (place != target or len(set(head)) > 80):
-            numbers[place] = released.rounded(numbers[place], ends, width)
-
-
-def _refuse_totals(table: Table, numbers: Numbers) -> None:
-    """A last row that is named as a total, and has one, would pass for a sample."""
-    is_named = len(table) > 2 and any(_TOTAL.fullmatch(str(x[-1]).strip()) for x in table.columns)
-    sums = (np.isclose(x[-1], np.nansum(x[:-1]), 1e-3, 0) for x in numbers.values() if x[-1])
-    if is_named and any(sums):
-        raise table.error("this row holds totals: delete it", -1)
-
-
-def _is_aside(table: Table, place: int) -> bool:
+def is_aside(table: Table, place: int) -> bool:
     is_between_names = any(table.headings[: place + 1]) and any(table.headings[place:])
     is_former = bool(_FORMER_ROW_NAMES.fullmatch(table.headings[place]))
     return table.has_header and (not is_between_names or is_former)
@@ -234,7 +107,7 @@ class Survey(NamedTuple):
         """The column, or why it is of no use."""
         table, name = self.table, self.table.names[place]
         is_wanted = place in self.categories or place in self.keep
-        if not is_wanted and _is_aside(table, place):
+        if not is_wanted and is_aside(table, place):
             return "with no name of its own, it counts as row names or remarks"
         if (values := self.numbers.get(place)) is not None:
             low, high = float(np.nanmin(values)), float(np.nanmax(values))
