@@ -16,18 +16,11 @@ from numpy.typing import NDArray
 from jarilo import JariloError, StandardWorkflow
 from jarilo.compression import Codec
 from jarilo.compression.spec import parse
+from jarilo.compression.stages import EXAMPLES
 from jarilo.data import Dataset, Split, fashion_mnist
 from jarilo.errors import DivergenceError
 from jarilo.units import All2All
 
-# Each has its defaults where it has any, and else a harsh setting that is in use.
-STAGES = (
-    *("identity", "flatten", "clip_norm(0.1)", "clip_value(-0.01, 0.01)", "adaptive_clip"),
-    *("topk(0.1)", "randk(0.1)", "bernoulli(0.1)", "adaptive_random", "split_small"),
-    *("hadamard", "kashin", "powersgd(2)", "sign", "uniform(1)", "uniform(1, stochastic=false)"),
-    *("prng_uniform(1)", "natural", "dither(1)", "qsgd(1)", "natural_dither(1)", "eden(1)"),
-    *("fp16", "bf16", "bitpack(8)", "pack_indices", "difference"),
-)
 STEPS = 1100
 ALLOWED_DROP = 0.06  # of the accuracy
 _PIXELS, _HIDDEN = 196, 128
@@ -36,7 +29,7 @@ _PIXELS, _HIDDEN = 196, 128
 def chains() -> list[str]:
     """Those that make a codec, each once: nothing but a packing follows a quantizer."""
     specs = []
-    for spec in [*STAGES, *map(" | ".join, product(STAGES, repeat=2))]:
+    for spec in [*EXAMPLES, *map(" | ".join, product(EXAMPLES, repeat=2))]:
         try:
             specs.append(Codec(spec).spec)
         except JariloError:

@@ -7,7 +7,6 @@ from jarilo.compression import marina, tensor_encoding
 from jarilo.compression.codec import Codec
 from jarilo.compression.conformance import check_stage
 from jarilo.compression.exchange import Exchange
-from jarilo.compression.outputs import Codes, Integers, Positions, Values
 from jarilo.compression.stage import AdaptiveStage, Stage, StateAggregationMode
 from jarilo.compression.tensor_encoding import (
     Bitpacking,
@@ -27,6 +26,7 @@ from jarilo.compression.tensor_encoding import (
     hadamard_quantization,
     uniform_quantization,
 )
+from jarilo.compression.wire.outputs import Codes, Integers, Positions, Values
 
 __all__ = [
     "AdaptiveStage",

@@ -3,45 +3,35 @@
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import fields
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
-from jarilo.compression.encoders.composer import EncoderComposer
-from jarilo.compression.encoders.encoder import Encoder
 from jarilo.compression.planning import costs
 from jarilo.compression.planning.codec_plan import CodecPlan
+from jarilo.compression.planning.layout import Layout
 from jarilo.compression.planning.pipeline import Pipeline
 from jarilo.compression.spec import parse
 from jarilo.compression.stage import Stage
 from jarilo.compression.training import completed
 from jarilo.compression.tree import Tree, check_input
 from jarilo.compression.wire import message as wire
-from jarilo.compression.wire.layout import Layout
 from jarilo.devices import Array, Device, Shape, open_device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 
-CodecLike: TypeAlias = "str | Codec | Encoder | EncoderComposer | Stage | Tree"
-
 # A sparse message of a few bytes can stand for any number of values, so decoding needs a limit.
 DEFAULT_MAX_VALUES = 2**26
 
-_TITLES = {
-    "identity": "Identical",
-    "bernoulli": "Lazy",
-    "randk": "Rand-K",
-    "topk": "Top-K",
-    "natural": "Natural compression",
-    "dither": "Standard dithering",
-    "natural_dither": "Natural dithering",
-    "prng_uniform": "PRNG uniform",
-    "powersgd": "PowerSGD",
-    **{name: name.upper() for name in ("qsgd", "eden", "fp16", "bf16")},
-}
+
+class _HasTree(Protocol):
+    @property
+    def tree(self) -> Tree: ...
+
+
+CodecLike = str | Stage | Tree | _HasTree  # the last: a Codec, an Encoder or its composer
 
 
 class Codec:
@@ -56,10 +46,8 @@ class Codec:
     """
 
     def __init__(self, spec: CodecLike, device: Device | None = None) -> None:
-        self._tree = as_tree(spec)
-        if device is not None and not isinstance(device, Device):
-            raise JariloTypeError(f"a Codec takes a device from open_device, not {device!r}")
-        self._device = open_device("numpy") if device is None else device
+        self.tree = as_tree(spec)
+        self._device = given_device("a Codec", device)
         self._last: CodecPlan | None = None
         self._size: int | None = None  # of the last tensor that it encoded
         self._max_values = DEFAULT_MAX_VALUES
@@ -70,16 +58,16 @@ class Codec:
     @property
     def spec(self) -> str:
         """The spec in its one spelling."""
-        return self._tree.spec
+        return self.tree.spec
 
     @property
     def name(self) -> str:
         """For a legend, such as "Top-K (k=0.1) + QSGD (levels=4)"."""
-        return _title(self._tree)
+        return self.tree.legend
 
     @property
     def is_biased(self) -> bool:
-        return self._tree.is_biased
+        return self.tree.is_biased
 
     @property
     def is_unbiased(self) -> bool:
@@ -87,11 +75,11 @@ class Codec:
 
     def omega(self, size: int) -> float | None:
         """E|C(x) - x|^2 <= omega |x|^2 for any x of `size` values. None if the codec is biased."""
-        return self._tree.omega(size)
+        return self.tree.omega(size)
 
     def alpha(self, size: int) -> float | None:
         """E|C(x) - x|^2 <= (1 - alpha) |x|^2. None if unbiased, or if no alpha above 0 is known."""
-        return self._tree.alpha(size)
+        return self.tree.alpha(size)
 
     @property
     def w(self) -> float | None:
@@ -183,11 +171,11 @@ class Codec:
         return values.astype(validation.real_dtype("what a codec encodes", dtype), copy=False)
 
     def _layout_for(self, values: NDArray[Any] | Array) -> Layout:
-        return Layout(self._tree, values.shape, [values.shape], values.dtype)
+        return Layout(self.tree, values.shape, [values.shape], values.dtype)
 
     def _layout_of(self, header: wire.Header, sizes: Sequence[int | Shape] | None) -> Layout:
         # A compressor's message is of the tree that the spec is completed to for gradients.
-        tree = self._tree if header.codec == self._tree.fingerprint else completed(self._tree)
+        tree = self.tree if header.codec == self.tree.fingerprint else completed(self.tree)
         if header.codec != tree.fingerprint:
             raise JariloValueError(f"the message was made by another codec than {self.spec}")
         shapes = [header.shape] if sizes is None else [_as_shape(size) for size in sizes]
@@ -209,36 +197,19 @@ class Codec:
         return self._last
 
 
-def as_tree(codec: CodecLike) -> Tree:
+def as_tree(codec: Any) -> Tree:
     """The tree of anything that stands for a codec."""
-    if isinstance(codec, Codec):
-        return codec._tree
-    if isinstance(codec, Tree):
-        return codec
-    if not isinstance(codec, Encoder | EncoderComposer | Stage):
+    tree = getattr(codec, "tree", None) or (Tree(codec) if isinstance(codec, Stage) else codec)
+    if not isinstance(tree, Tree):
         return parse(codec)
-    tree = as_encoder(codec).tree
     check_input(tree.stage, "gradients", are_integers=False)
     return tree
 
 
-def as_encoder(codec: CodecLike) -> Encoder:
-    """The Encoder of anything that stands for a codec, such as a spec."""
-    if isinstance(codec, Stage):
-        codec = EncoderComposer(codec)
-    if isinstance(codec, EncoderComposer):
-        return codec.make()
-    return codec if isinstance(codec, Encoder) else Encoder.of(as_tree(codec))
-
-
-def _title(tree: Tree) -> str:
-    stage, main = tree.stage, tree.children.get(tree.main_key or "")
-    title = _TITLES.get(stage.name, stage.name.replace("_", " ").capitalize())
-    given = [
-        f"{f.name}={value}" for f in fields(stage) if (value := getattr(stage, f.name)) != f.default
-    ]
-    title += f" ({', '.join(given)})" if given else ""
-    return title if main is None else f"{title} + {_title(main)}"
+def given_device(taker: str, device: Device | None) -> Device:
+    if device is not None and not isinstance(device, Device):
+        raise JariloTypeError(f"{taker} takes a device from open_device, not {device!r}")
+    return device or open_device("numpy")
 
 
 def _check_size(header: wire.Header, limit: int) -> None:

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression.codec import Codec, CodecLike, as_encoder, as_tree
-from jarilo.compression.planning.codec_plan import CodecPlan
-from jarilo.compression.planning.pipeline import Pipeline
+from jarilo.compression.codec import Codec, CodecLike
+from jarilo.compression.planning.codec_plan import round_trips
 from jarilo.compression.spec import parse
+from jarilo.compression.tensor_encoding import as_encoder
 from jarilo.compression.tree import Tree
-from jarilo.compression.wire.layout import Layout
-from jarilo.devices import Device, KernelDevice, open_device
+from jarilo.devices import Device, KernelDevice
 from jarilo.errors import JariloError
 
 Faults = Iterator[str]
@@ -35,7 +34,7 @@ def check_stage(codec: CodecLike, device: Device | None = None, *, trials: int =
     raises a JariloError with all faults. Passing is evidence, and no proof, of a bound.
     """
     given = Codec(codec, device)
-    subject = _Subject(as_tree(given), validation.integer("trials", trials, least=100))
+    subject = _Subject(given.tree, validation.integer("trials", trials, least=100))
     checks: dict[str, Callable[[], Faults]] = {"round trip": subject.round_trip}
     if given.is_unbiased and subject.has_steady_mean:
         checks["bias"] = subject.bias
@@ -163,12 +162,9 @@ class _Subject:
         return {name: self._try(x, self._trials) for name, x in _INPUTS.items()}
 
     def _try(self, x: NDArray[Any], trials: int, *, contracts: bool = False) -> NDArray[Any]:
-        """A row of errors for each trial. They are one message's tensors, which draw apart."""
-        layout = Layout(
-            self.tree, (trials, x.size), [x.shape] * trials, x.dtype, contracts=contracts
-        )
-        plan = CodecPlan(Pipeline(layout, open_device("numpy")))
-        return plan.decode(plan.encode(np.tile(x.ravel(), trials), 5)) - x.ravel().astype(float)
+        """A row of errors for each trial."""
+        decoded = round_trips(self.tree, np.stack([x] * trials), 5, contracts=contracts)
+        return decoded - x.ravel().astype(float)
 
 
 def _bias(errors: NDArray[Any]) -> float | None:

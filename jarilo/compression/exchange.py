@@ -10,9 +10,9 @@ from jarilo.compression.aggregation import feedback as rules
 from jarilo.compression.aggregation.aggregator import Aggregator
 from jarilo.compression.aggregation.counters import Counters
 from jarilo.compression.aggregation.scheme import Scheme
-from jarilo.compression.codec import CodecLike
+from jarilo.compression.codec import CodecLike, given_device
 from jarilo.compression.wire.sizes import spans
-from jarilo.devices import Array, Device, open_device
+from jarilo.devices import Array, Device
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.random import Purpose, Stream
 
@@ -32,7 +32,7 @@ class Exchange(Counters):
 
     def __init__(
         self,
-        codec: "CodecLike | None",
+        codec: CodecLike | None,
         *,
         feedback: str | None = "auto",
         workers: int | None = None,
@@ -51,9 +51,7 @@ class Exchange(Counters):
             dense_below=dense_below,
             known=rules.SIMULATED_RULES,
         )
-        if device is not None and not isinstance(device, Device):
-            raise JariloTypeError(f"an Exchange takes a device from open_device, not {device!r}")
-        self._device = open_device("numpy") if device is None else device
+        self._device = given_device("an Exchange", device)
         self._count = None if workers is None else validation.integer("workers", workers)
         self._flats: list[Array] = []  # each worker's tensors, end to end
         self._dense_share = 1.0  # of MARINA's steps

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import jarilo.compression.stages  # noqa: F401  (registers them)
-from jarilo.compression import mistakes
+from jarilo.compression import declarations
 from jarilo.compression.params import MAX_STAGES
 from jarilo.compression.stage import STAGES, Stage
 from jarilo.compression.tree import Tree, check_input
@@ -97,7 +97,7 @@ class _Parser:
         name = self.tokens.pop(0)
         if name.text not in STAGES:
             self.fail(name, f"there is no stage {name.text}{_suggest(name.text, STAGES)}")
-        mistakes.check_class(STAGES[name.text])
+        declarations.check_class(STAGES[name.text])
         parameters = inspect.signature(STAGES[name.text]).parameters
         arguments = self.arguments(name.text, list(parameters)) if self.accept("(") else {}
         for parameter in parameters.values():

@@ -1,33 +1,35 @@
-"""The stage interface. A stage is one file in stages/, with one kernel file of its own."""
+"""The stage interface. A stage is one file in stages/, with one kernel file of its own.
+
+A `Tree` is made of stages, so where a stage deals in trees they are annotated as Any.
+"""
 
 from __future__ import annotations
 
 import math
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import overrides
-from jarilo.compression import mistakes
-from jarilo.compression.outputs import Output
 from jarilo.compression.params import Params
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
+from jarilo.compression.wire.outputs import Codes, Output
 from jarilo.devices import Launch, Shape
 from jarilo.errors import JariloValueError
-
-if TYPE_CHECKING:
-    from jarilo.compression.planning.segments import Segments
-    from jarilo.compression.planning.slot import Slot, Target
-    from jarilo.compression.tree import Tree
 
 Tensors = dict[str, NDArray[Any]]
 
 STAGES: dict[str, type[Stage]] = {}
+# A user's stage may replace an earlier one of the user's, as a notebook's cell does, but not these.
+RESERVED = {"none", "true", "false", "inf"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Stage(ABC):
     """
 
     name: ClassVar[str]
+    legend: ClassVar[str]  # in a plot, if that is not the name with a capital
+    # Harsh settings that are in use, which the tests hold to `check_stage`, and a benchmark trains
+    # with in a chain with every other stage. By default there is just the name.
+    examples: ClassVar[tuple[str, ...]]
     # Whether it is given tensors in their own shape, if only to pass that on. Others are flat.
     sees_shape: ClassVar[bool] = False
     # Whether it never amplifies when `params.contracts`. Otherwise its result is scaled to fit.
@@ -52,6 +58,7 @@ class Stage(ABC):
     # Any other stage is given the input padded with zeros.
     any_length: ClassVar[bool] = False
     takes_integers: ClassVar[bool] = False  # and no floats
+    takes_only: ClassVar[str | None] = None  # the one output of other stages that it can take
     # Whether an output can be far larger than any input, so that a message may have to be shrunk.
     needs_headroom: ClassVar[bool] = False
     # Whether what it removes is meant to be lost. At a codec's start it then precedes feedback.
@@ -59,9 +66,15 @@ class Stage(ABC):
     clips: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            mistakes.check_name(cls, STAGES)
-            STAGES[cls.name] = cls
+        if "name" not in vars(cls):
+            return
+        if not isinstance(name := cls.name, str) or not re.fullmatch(r"(?a)[A-Za-z_]\w*", name):
+            raise JariloValueError(
+                f"the name of {cls.__name__} must be letters, digits and underscores, not {name!r}"
+            )
+        if name in RESERVED:
+            raise JariloValueError(f"the name {name} is Jarilo's: give {cls.__name__} another")
+        STAGES[name] = cls
 
     def __str__(self) -> str:
         """The one spelling that messages are marked with. It omits arguments at their defaults."""
@@ -95,8 +108,8 @@ class Stage(ABC):
         return ()
 
     @property
-    def branches(self) -> Mapping[str, Tree]:
-        """The stages that its arguments attach to outputs other than that last one."""
+    def branches(self) -> Mapping[str, Any]:
+        """The Trees that its arguments attach to outputs other than that last one."""
         return {}
 
     @property
@@ -127,6 +140,13 @@ class Stage(ABC):
     def for_training(self) -> Stage:
         """Itself, with what suits gradients in place of any argument that the spec leaves open."""
         return self
+
+    def check_training(self, rest: Any, shapes: Sequence[Shape]) -> None:  # noqa: B027
+        """Raise if a net with such gradients does not train when the Tree `rest` follows."""
+
+    def is_idle_after(self, stage: Stage, codes: Codes) -> bool:
+        """Whether it would at most pack those, which a message does by itself."""
+        return False
 
     @property
     def reach(self) -> int | None:
@@ -197,7 +217,7 @@ class Stage(ABC):
         raise NotImplementedError
 
     @property
-    def witness(self) -> str | None:
+    def inspected_output(self) -> str | None:
         """An output of Values in which its kernels leave a NaN or an infinity if they read one.
 
         That is then inspected in place of the input, which saves a pass over memory.

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from functools import cached_property
 
 from jarilo import validation
-from jarilo.compression import mistakes
-from jarilo.compression.outputs import Codes, Integers, Positions, Values
+from jarilo.compression import declarations
 from jarilo.compression.params import MAX_STAGES
 from jarilo.compression.stage import Stage
+from jarilo.compression.wire.outputs import Codes, Integers, Positions, Values
 from jarilo.errors import JariloValueError
 
 
@@ -19,7 +20,7 @@ class Tree:
     """It never changes. Two trees are equal if their specs are."""
 
     def __init__(self, stage: Stage, children: Mapping[str, Tree] | None = None) -> None:
-        mistakes.check_declarations(stage)
+        declarations.check_declarations(stage)
         given = {**stage.branches, **(children or {})}
         self.stage = stage
         self.children = {key: tree for key, tree in given.items() if not _is_idle(stage, key, tree)}
@@ -38,6 +39,11 @@ class Tree:
         """The output that the next stage of a spec takes."""
         return next(reversed(self.stage.compressible_tensors_keys), None)
 
+    @property
+    def rest(self) -> Tree | None:
+        """What follows its stage in a spec."""
+        return self.children.get(self.main_key or "")
+
     @cached_property
     def spec(self) -> str:
         """The one spelling, from which `parse` makes an equal tree."""
@@ -49,6 +55,17 @@ class Tree:
         ]
         text = str(self.stage) + (f"[{', '.join(branches)}]" if branches else "")
         return f"{text} | {self.children[main]}" if main in self.children else text
+
+    @property
+    def legend(self) -> str:
+        """Such as "Top-K (k=0.1) + QSGD (levels=4)"."""
+        stage = self.stage
+        text = vars(type(stage)).get("legend") or stage.name.replace("_", " ").capitalize()
+        given = [
+            f"{f.name}={x}" for f in fields(stage) if (x := getattr(stage, f.name)) != f.default
+        ]
+        text += f" ({', '.join(given)})" if given else ""
+        return text if self.rest is None else f"{text} + {self.rest.legend}"
 
     @property
     def fingerprint(self) -> int:
@@ -95,17 +112,8 @@ class Tree:
 
 
 def _is_idle(stage: Stage, key: str, child: Tree) -> bool:
-    """Whether `child` would at most pack Codes, which a message does by itself."""
     output = stage.outputs((1,)).get(key)
-    if not isinstance(output, Codes):
-        return False
-    if child.stage.name in ("identity", "flatten"):
-        return all(_is_idle(stage, key, below) for below in child.children.values())
-    if child.stage.name != "bitpack":
-        return False
-    if vars(child.stage)["input_bits"] < output.bits:
-        raise JariloValueError(f"{child.stage} cannot hold the {output.bits} bits of {stage}")
-    return True
+    return isinstance(output, Codes) and all(x.is_idle_after(stage, output) for x in child.stages())
 
 
 def _check_link(stage: Stage, key: str, child: Tree) -> None:
@@ -120,8 +128,8 @@ def _check_link(stage: Stage, key: str, child: Tree) -> None:
         )
     if key not in keys:
         raise JariloValueError(f"a stage can take {' or '.join(keys)} of {stage.name}, not {key}")
-    if child.stage.name == "pack_indices" and key != "indices":
-        raise JariloValueError(f"pack_indices takes rising indices, not {key}")
+    if child.stage.takes_only not in (None, key):
+        raise JariloValueError(f"{child.stage.name} takes only {child.stage.takes_only}, not {key}")
     check_input(child.stage, f"{key} of {stage.name}", isinstance(output, Integers))
 
 

@@ -13,7 +13,7 @@ from jarilo.compression.aggregation.aggregator import Aggregator
 from jarilo.compression.aggregation.counters import Counters
 from jarilo.compression.aggregation.route_choice import AS_SIMULATED
 from jarilo.compression.aggregation.scheme import Scheme
-from jarilo.compression.codec import CodecLike
+from jarilo.compression.codec import CodecLike, given_device
 from jarilo.ddp.process_group import TorchGroup
 from jarilo.devices import Array, Device, open_device, pack
 from jarilo.errors import JariloTypeError, JariloValueError
@@ -36,7 +36,7 @@ class CodecState(Counters):
     def __init__(
         self,
         net: torch.nn.Module,
-        spec: "CodecLike | None",
+        spec: CodecLike | None,
         *,
         feedback: str | None = "auto",
         scope: str = "tensor",
@@ -54,8 +54,7 @@ class CodecState(Counters):
             dense_steps=dense_steps,
             dense_below=dense_below,
         )
-        if device is not None and not isinstance(device, Device):
-            raise JariloTypeError(f"a CodecState takes a device from open_device, not {device!r}")
+        given_device("a CodecState", device)
         self._device, self._process_group = device, process_group
         # Memory belongs to parameters and not to buckets, which DDP rearranges after a step.
         self._places = {x: place for place, x in enumerate(_trained_parameters(net))}

@@ -8,6 +8,11 @@ import numpy as np
 from jarilo.devices.array import Array, Storage
 
 
+def chunks_of(size: int, chunk_size: int) -> list[tuple[int, int]]:
+    """The start and the length of each."""
+    return [(start, min(chunk_size, size - start)) for start in range(0, size, chunk_size)]
+
+
 @dataclass(frozen=True)
 class Batch:
     """The chunks that one launch can reach, with a group for each.
@@ -41,12 +46,12 @@ class ChunkTable:
             key = tuple((array.storage, array.dtype) for array in arrays)
             buffers[key] = tuple(array.whole_buffer() for array in arrays)
             places = [array.offset // array.dtype.itemsize for array in arrays]
-            size, starts = arrays[0].size, range(0, arrays[0].size, chunk_size)
+            own = chunks_of(arrays[0].size, chunk_size)
             rows.setdefault(key, []).extend(
-                [index, tensor, start, min(chunk_size, size - start), *(p + start for p in places)]
-                for index, start in enumerate(starts, start=first_chunks[-1])
+                [index, tensor, start, length, *(p + start for p in places)]
+                for index, (start, length) in enumerate(own, start=first_chunks[-1])
             )
-            first_chunks.append(first_chunks[-1] + len(starts))
+            first_chunks.append(first_chunks[-1] + len(own))
         self.batches = [
             Batch(buffers[key], Array(np.array(table, np.int32)))
             for key, table in rows.items()

@@ -1,4 +1,4 @@
-"""check_stage passes our stages, and finds planted faults. Users' mistakes get clear errors."""
+"""check_stage passes our stages, and finds planted faults. Users' slips get clear errors."""
 
 import math
 from dataclasses import dataclass
@@ -9,18 +9,19 @@ import pytest
 from jarilo import JariloError, open_device
 from jarilo.compression import Codec, Codes, Stage, Values, check_stage
 from jarilo.compression.spec import parse
-from jarilo.compression.stage import STAGES
+from jarilo.compression.stage import RESERVED, STAGES
+from jarilo.compression.stages import EXAMPLES
 from jarilo.compression.stages.identity import Identity
 from tests.compression.own_stages import own_names  # noqa: F401
 
+# These need another stage before them.
+FOLLOWERS = {"bitpack(8)", "difference", "pack_indices"}
 SPECS = [
-    *("identity", "flatten", "fp16", "bf16", "clip_norm(2)", "clip_value(-1, 0.5)"),
-    *("adaptive_clip", "topk(0.1)", "randk(0.25)", "bernoulli(0.3)", "adaptive_random"),
-    *("split_small(0.5)", "split_small(0.5)[indices: difference] | sign"),
-    *("uniform(2)", "uniform(3, stochastic=false)", "uniform(4, lo=-3, hi=3)"),
-    *("uniform(2, per_channel=true)", "prng_uniform(2)", "natural", "qsgd(4)", "sign"),
-    *("dither(3, norm=natural)", "natural_dither(3, p=2)", "eden(2)", "whole | bitpack(4)"),
-    *("hadamard", "kashin", "powersgd(2)", "hadamard | uniform(4)", "kashin | uniform(2)"),
+    *(spec for spec in EXAMPLES if spec not in FOLLOWERS),
+    *("clip_norm(2)", "clip_value(-1, 0.5)", "split_small(0.5)", "whole | bitpack(4)"),
+    *("split_small(0.5)[indices: difference] | sign", "uniform(3, stochastic=false)"),
+    *("uniform(4, lo=-3, hi=3)", "uniform(2, per_channel=true)", "dither(3, norm=natural)"),
+    *("natural_dither(3, p=2)", "hadamard | uniform(4)", "kashin | uniform(2)"),
     *("topk(0.2) | qsgd(4)", "randk(0.5) | natural", "clip_norm(3) | hadamard | randk(0.5)"),
 ]
 
@@ -33,11 +34,11 @@ def test_our_stages_pass(spec):
 
 
 def test_every_stage_of_ours_is_checked():
-    ours = {name for name, kind in STAGES.items() if kind.__module__.startswith("jarilo.")}
+    ours = STAGES.keys() & RESERVED
     assert ours <= {stage.name for spec in SPECS for stage in parse(spec).stages()}
 
 
-def test_a_mean_that_takes_too_many_trials_is_not_judged():
+def test_a_mean_that_takes_too_many_trials_is_not_checked():
     assert not {"bias", "bound"} & set(check_stage("bernoulli(0.0001)"))
 
 

@@ -3,12 +3,11 @@ import pytest
 
 from jarilo import Array, JariloError
 from jarilo.compression import Codec
+from jarilo.compression.planning.layout import Layout
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Target
+from jarilo.compression.slots.segments import Segments, Target
 from jarilo.compression.spec import parse
 from jarilo.compression.stages.powersgd import FACTOR, KEY, PowerSGD
-from jarilo.compression.wire.layout import Layout
 from jarilo.devices import pack
 from jarilo.units import GradientCompressor
 
@@ -96,7 +95,7 @@ class Sender:
         tree, shape = parse("powersgd(2)"), (self.values.size,)
         self.pipeline = Pipeline(Layout(tree, shape, self.values.shapes, arrays[0].dtype), device)
         self.pipeline.set_seed(7, index)
-        self.turns = tree.stage.plan_turns(
+        self.turns = tree.stage.plan_phases(
             self.pipeline.slot(self.pipeline.layout.root), self.values
         )
 

@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 from jarilo.compression import Codec
+from jarilo.compression.planning.layout import Layout
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Target
+from jarilo.compression.slots.segments import Segments, Target
 from jarilo.compression.spec import parse
 from jarilo.compression.stages.clip import ClipByNorm, ClipByValue
 from jarilo.compression.stages.indices import DifferenceBetweenIntegers
 from jarilo.compression.stages.split_small import SplitBySmallValue
-from jarilo.compression.wire.layout import Layout
 from jarilo.devices import Array
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.units import GradientCompressor

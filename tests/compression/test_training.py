@@ -13,7 +13,6 @@ from jarilo import JariloError
 from jarilo.cluster import run_in_threads
 from jarilo.compression import Codec, Exchange
 from jarilo.compression.spec import parse
-from jarilo.compression.stage import STAGES
 from jarilo.compression.training import completed
 from tests.compression.ranks.threads import compressor, step
 from tests.workflows.nets import blobs, dense, level
@@ -32,11 +31,6 @@ dense_accuracy = cache(lambda: chains.accuracy("none"))
 )
 def test_a_net_ends_near_dense_training(spec, feedback):
     assert chains.accuracy(spec, feedback) > dense_accuracy() - 0.02 > 0.82
-
-
-def test_the_sweep_has_every_stage():
-    ours = {name for name, stage in STAGES.items() if stage.__module__.startswith("jarilo.")}
-    assert {spec.partition("(")[0] for spec in chains.STAGES} == ours
 
 
 def test_the_sweep_excuses_only_the_noise_of_two_stages():

@@ -6,13 +6,13 @@ launches, from the checked settings (scheme.py). Each bucket of tensors goes thr
 
 1. staging.py and rounds.py: into one buffer, clipped, and split into compressed and dense tensors.
 2. feedback.py: the rule makes of the gradient what is to be sent.
-3. mailbox.py: that is encoded, and the rule sees what the message decodes to.
+3. endpoint.py: that is encoded, and the rule sees what the message decodes to.
 4. A route brings the sum of all messages: within this process (routes.py), or between ranks
    (collectives.py, sharded.py, powersgd_route.py). route_choice.py picks one.
 5. guard.py: if all was finite on all workers, the rule and the adaptive stages (adaptation.py)
    remember the step. Otherwise the result is NaN.
 
-rounds.py joins 2 to 5 for one message, and schedule.py orders the rounds of all buckets.
+rounds.py joins 2 to 5 for one message, and step_plan.py orders the rounds of all buckets.
 states.py saves what is remembered.
 """
 
@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from jarilo.cluster import Group
 from jarilo.compression.aggregation import route_choice, staging
 from jarilo.compression.aggregation.collectives import AllReduce
+from jarilo.compression.aggregation.endpoint import FOR_BUCKET, Site, derived_seed, run
 from jarilo.compression.aggregation.feedback import (
     ErrorFeedback,
     Marina,
@@ -34,13 +35,12 @@ from jarilo.compression.aggregation.feedback import (
     split_clips,
 )
 from jarilo.compression.aggregation.guard import open_guard
-from jarilo.compression.aggregation.mailbox import FOR_BUCKET, Site, derived_seed, run
 from jarilo.compression.aggregation.rounds import Channel, clipping_round
 from jarilo.compression.aggregation.routes import Route
-from jarilo.compression.aggregation.schedule import BucketRounds, Schedule
 from jarilo.compression.aggregation.scheme import Scheme
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.training import check_factors
+from jarilo.compression.aggregation.step_plan import BucketRounds, StepPlan
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.training import check_chain
 from jarilo.devices import Array, Device, Launch
 
 
@@ -79,8 +79,8 @@ class Aggregator:
         ]
         self.channels = [bucket.coded for bucket in self._buckets if bucket.coded is not None]
         self.route = self._choose_route(collective)
-        self.compressed = self._schedule(dense=False)
-        self._dense = self._schedule(dense=True) if scheme.warm_up else None
+        self.compressed = self._plan_step(dense=False)
+        self._dense = self._plan_step(dense=True) if scheme.warm_up else None
         self.steps, self._sent = 0, np.zeros(2, np.int64)
         self._current = self._dense or self.compressed
         self._started: set[int] = set()
@@ -90,7 +90,7 @@ class Aggregator:
     def start(self, bucket: int) -> None:
         """Encode a bucket whose tensors are ready, and begin its transfer."""
         if not self._started:
-            self._choose_schedule(dense=False)
+            self._choose_plan(dense=False)
         if bucket not in self._started:
             self._started.add(bucket)
             run(self._current.starts[bucket])
@@ -98,7 +98,7 @@ class Aggregator:
     def finish(self, *, dense: bool = False) -> None:
         """All that is left of the step, which is `dense` if asked, or if it is of the warm-up."""
         if not self._started:
-            self._choose_schedule(dense=dense)
+            self._choose_plan(dense=dense)
         launches, self._started = self.launches(), set()
         run(launches)
         self.steps += 1
@@ -116,7 +116,7 @@ class Aggregator:
         total: NDArray[Any] = self._sent + self._current.sent()
         return total
 
-    def last_step(self) -> Schedule | None:
+    def last_step(self) -> StepPlan | None:
         return self._current if self._current.steps else None
 
     def count_from(self, steps: int, sent: NDArray[Any]) -> None:
@@ -174,7 +174,7 @@ class Aggregator:
         values = Segments(tensors, self._site.device, joined=self.scheme.is_joined)
         return route_choice.between_ranks(self.scheme, values, self.group.size, collective)
 
-    def _schedule(self, *, dense: bool) -> Schedule:
+    def _plan_step(self, *, dense: bool) -> StepPlan:
         buckets, tree = [], self.scheme.tree
         for common, coded, small in self._buckets:
             rounds = list(common.rounds)
@@ -186,22 +186,22 @@ class Aggregator:
                 rounds.append(coded.round(tree, self.route))
             rounds += [] if small is None else [small.dense_round()]
             buckets.append(common._replace(rounds=rounds))
-        return Schedule(buckets, self._site.guard)
+        return StepPlan(buckets, self._site.guard)
 
     def _works_in_place(self) -> bool:
         is_alone = self.group is None and self.workers == len(self._buckets) == 1
         return is_alone and self.scheme.rule is ErrorFeedback and only_selects(self.scheme.tree)
 
-    def _choose_schedule(self, *, dense: bool) -> None:
+    def _choose_plan(self, *, dense: bool) -> None:
         if not self.steps:  # A run that is resumed goes on.
             shapes = [tensor.shape for tensor in self.tensors if self._is_coded(tensor)]
-            check_factors(self.scheme.tree, shapes)
+            check_chain(self.scheme.tree, shapes)
         if dense or self.steps < self.scheme.warm_up:
-            schedule = self._dense = self._dense or self._schedule(dense=True)
+            plan = self._dense = self._dense or self._plan_step(dense=True)
         else:
-            schedule = self.compressed
-        if schedule is not self._current:
-            sent, self._current = self.sent(), schedule
+            plan = self.compressed
+        if plan is not self._current:
+            sent, self._current = self.sent(), plan
             self.count_from(self.steps, sent)
-            if schedule is self.compressed and self.scheme.rule is not Marina:
+            if plan is self.compressed and self.scheme.rule is not Marina:
                 self._dense = None  # Its messages are as large as the gradient.

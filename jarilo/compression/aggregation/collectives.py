@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jarilo.cluster import Group, Transfer
-from jarilo.compression.aggregation.mailbox import Mailbox, Site, run
+from jarilo.compression.aggregation.endpoint import Endpoint, Site, run
 from jarilo.compression.aggregation.routes import Load, Route, pause
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced, Target
+from jarilo.compression.slots.segments import Replaced, Segments, Target
 from jarilo.compression.wire.message import (
     FORMAT_WORD,
     HEADROOM,
@@ -36,19 +35,21 @@ class Collective(Route):
         self._transfer: Transfer[Any]
         self._received: list[Words] = []  # one from each rank, or none after a fault
 
-    def _encode(self, mailbox: Mailbox) -> None:
-        self.encoding += mailbox.encode(heeds=False)
-        self.encoding += self.load.rule.echo(mailbox.pipelines[0], mailbox.values[0])
+    def _encode(self, endpoint: Endpoint) -> None:
+        self.encoding += endpoint.encode(checks_void=False)
+        self.encoding += self.load.rule.echo(endpoint.pipelines[0], endpoint.values[0])
 
     def _receive(
-        self, inboxes: Sequence[Words], mailboxes: Sequence[Mailbox], seeds: Sequence[int]
+        self, inboxes: Sequence[Words], endpoints: Sequence[Endpoint], seeds: Sequence[int]
     ) -> None:
         """Wait for each rank's message, and check it. If any is void, that is a fault."""
         lengths = self._transfer.wait()
         messages = [inbox[: length // 4] for inbox, length in zip(inboxes, lengths, strict=True)]
-        for rank, (words, mailbox, seed) in enumerate(zip(messages, mailboxes, seeds, strict=True)):
+        for rank, (words, endpoint, seed) in enumerate(
+            zip(messages, endpoints, seeds, strict=True)
+        ):
             if rank != self.group.rank:
-                mailbox.check(words, rank, seed)
+                endpoint.check(words, rank, seed)
         self._received = [] if any(map(is_void, messages)) else messages
         if not self._received:
             self.site.guard.raise_fault()
@@ -94,21 +95,21 @@ class AllGather(Collective):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._mailbox = mailbox = load.mailbox(site, in_unison=self.in_unison)
-        self._use(mailbox)
-        self.encoding.append(mailbox.sign())
-        self._encode(mailbox)
-        self._inboxes = [np.empty(mailbox.layout.words, np.uint32) for _ in range(self.group.size)]
-        self._adder = Adder(mailbox.pipelines[0], load.total, in_unison=self.in_unison)
+        self._endpoint = endpoint = load.endpoint(site, in_unison=self.in_unison)
+        self._use(endpoint)
+        self.encoding.append(endpoint.sign())
+        self._encode(endpoint)
+        self._inboxes = [np.empty(endpoint.layout.words, np.uint32) for _ in range(self.group.size)]
+        self._adder = Adder(endpoint.pipelines[0], load.total, in_unison=self.in_unison)
         self.transfer, self.decoding = [self._send, pause, self._wait], [self._add_up]
 
     def _send(self) -> None:
-        words = self._mailbox.take(self.site.guard.has_fault())
+        words = self._endpoint.take(self.site.guard.has_fault())
         self._transfer = self.group.allgather(words, self._inboxes)
 
     def _wait(self) -> None:
-        size, mailbox = self.group.size, self._mailbox
-        self._receive(self._inboxes, [mailbox] * size, [*map(mailbox.seed_of, range(size))])
+        size, endpoint = self.group.size, self._endpoint
+        self._receive(self._inboxes, [endpoint] * size, [*map(endpoint.seed_of, range(size))])
 
     def _add_up(self) -> None:
         self._adder.add_up(self._received)
@@ -131,10 +132,10 @@ class AllReduce(Collective):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._mailbox = mailbox = load.mailbox(site)
-        self._use(mailbox)
-        self._encode(mailbox)
-        (pipeline,) = mailbox.pipelines
+        self._endpoint = endpoint = load.endpoint(site)
+        self._use(endpoint)
+        self._encode(endpoint)
+        (pipeline,) = endpoint.pipelines
         assert pipeline.summand is not None
         self._payload = pipeline.summand.buffer.view(0, (pipeline.summand.size,))
         self._sum = np.empty(self._payload.size, self._payload.dtype)
@@ -143,7 +144,7 @@ class AllReduce(Collective):
         self.decoding = pipeline.decode_after_sum(Replaced(load.total))
 
     def _send(self, *, shrunk: bool = False) -> None:
-        words, start = self._mailbox.take(self.site.guard.has_fault()), self._payload.offset
+        words, start = self._endpoint.take(self.site.guard.has_fault()), self._payload.offset
         self._sum[:] = words.view(np.uint8)[start : start + self._sum.nbytes].view(self._sum.dtype)
         if is_void(words) or (is_shrunk(words) and not shrunk):
             self._sum[0] = np.nan
@@ -153,10 +154,10 @@ class AllReduce(Collective):
 
     def _put_sum(self) -> None:
         self._transfer.wait()
-        if not np.isfinite(self._sum[0]) and self._mailbox.layout.may_shrink:
+        if not np.isfinite(self._sum[0]) and self._endpoint.layout.may_shrink:
             self._send(shrunk=True)
             self._transfer.wait()
-            flags = self._mailbox.pipelines[0].message.view(FORMAT_WORD, (1,))
+            flags = self._endpoint.pipelines[0].message.view(FORMAT_WORD, (1,))
             flags.assign(flags.numpy() | SHRUNK_FLAG)
         if np.isfinite(self._sum[0]):
             self._payload.assign(self._sum)

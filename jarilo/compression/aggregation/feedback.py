@@ -7,8 +7,7 @@ import numpy as np
 from jarilo import validation
 from jarilo.compression.aggregation.guard import Guard, Rates
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced, Target
+from jarilo.compression.slots.segments import Replaced, Segments, Target
 from jarilo.compression.stage_parts.sparse import Sparsifier
 from jarilo.compression.stages.identity import Identity
 from jarilo.compression.tree import Tree

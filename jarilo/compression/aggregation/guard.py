@@ -1,23 +1,23 @@
 """Guard: whether a step is finite, and the rules' arithmetic, which happens only if it is."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.planning.segments import Segments
+from jarilo.compression.slots.segments import Segments
 from jarilo.compression.wire.message import is_void
 from jarilo.devices import Array, Device, KernelDevice, Launch, Program
 
 Rates = float | Sequence[float]  # one for all, or one for each segment
 
 
-class Guard(ABC):
+class Guard:
     """A flag on the device, which a value that is not finite raises.
 
     Methods that return a Launch only plan. Their Segments hold tensors of the same sizes.
+    This class is numpy's, and the reference for the kernels.
     """
 
     def __init__(self) -> None:
@@ -31,44 +31,15 @@ class Guard(ABC):
         """Raise the flag at once."""
         self._faults.assign(1)
 
-    @abstractmethod
-    def clear(self) -> Launch: ...
-
-    @abstractmethod
-    def heed(self, message: Array) -> Launch:
-        """A void message is a fault."""
-
-    @abstractmethod
-    def check(self, values: Segments, rates: Rates = 1, base: Segments | None = None) -> Launch:
-        """It is a fault if base + rates x values is not finite."""
-
-    @abstractmethod
-    def add(self, into: Segments, values: Segments, room: float) -> Launch:
-        """Add, and check `room` times the sum, in one pass. After a fault, `into` is undefined."""
-
-    @abstractmethod
-    def put(
-        self, into: Segments, values: Segments, rates: Rates = 1, base: Segments | None = None
-    ) -> Launch:
-        """Store base + rates x values, unless there is a fault."""
-
-    @abstractmethod
-    def spoil(self, values: Segments) -> Launch:
-        """Make all values NaN if there is a fault."""
-
-
-def open_guard(device: Device, dtype: np.dtype[Any]) -> Guard:
-    return _KernelGuard(device, dtype) if isinstance(device, KernelDevice) else _NumpyGuard()
-
-
-class _NumpyGuard(Guard):
     def clear(self) -> Launch:
         return lambda: self._faults.mem.fill(0)
 
-    def heed(self, message: Array) -> Launch:
+    def check_void(self, message: Array) -> Launch:
+        """A void message is a fault."""
         return lambda: self.raise_fault() if is_void(message.mem) else None
 
     def check(self, values: Segments, rates: Rates = 1, base: Segments | None = None) -> Launch:
+        """It is a fault if base + rates x values is not finite."""
         factors = _by_tensor(values, rates)
 
         @np.errstate(over="ignore", invalid="ignore")
@@ -79,6 +50,7 @@ class _NumpyGuard(Guard):
         return launch
 
     def add(self, into: Segments, values: Segments, room: float) -> Launch:
+        """Add, and check `room` times the sum, in one pass. After a fault, `into` is undefined."""
         adding, checking = self.put(into, values, base=into), self.check(into, room)
 
         def launch() -> None:
@@ -90,6 +62,7 @@ class _NumpyGuard(Guard):
     def put(
         self, into: Segments, values: Segments, rates: Rates = 1, base: Segments | None = None
     ) -> Launch:
+        """Store base + rates x values, unless there is a fault."""
         factors = _by_tensor(values, rates)
 
         @np.errstate(over="ignore", invalid="ignore")
@@ -101,6 +74,8 @@ class _NumpyGuard(Guard):
         return launch
 
     def spoil(self, values: Segments) -> Launch:
+        """Make all values NaN if there is a fault."""
+
         def launch() -> None:
             for tensor in values.tensors if self._faults.mem[0] else ():
                 tensor.mem[...] = np.nan
@@ -116,8 +91,8 @@ class _KernelGuard(Guard):
     def clear(self) -> Launch:
         return self._plan("clear_faults", self._faults, groups=1)
 
-    def heed(self, message: Array) -> Launch:
-        return self._plan("heed_void", self._faults, message, groups=1)
+    def check_void(self, message: Array) -> Launch:
+        return self._plan("check_void", self._faults, message, groups=1)
 
     def check(self, values: Segments, rates: Rates = 1, base: Segments | None = None) -> Launch:
         terms = _terms(values, rates, base)
@@ -136,6 +111,10 @@ class _KernelGuard(Guard):
     def spoil(self, values: Segments) -> Launch:
         arguments = self._faults, values.buffer, values.chunks
         return self._plan("spoil_values", *arguments, groups=values.chunk_count)
+
+
+def open_guard(device: Device, dtype: np.dtype[Any]) -> Guard:
+    return _KernelGuard(device, dtype) if isinstance(device, KernelDevice) else Guard()
 
 
 def _terms(values: Segments, rates: Rates, base: Segments | None) -> tuple[Any, ...]:

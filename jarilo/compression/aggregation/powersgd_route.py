@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.cluster import Transfer
+from jarilo.compression.aggregation.endpoint import Site
 from jarilo.compression.aggregation.feedback import split_clips
-from jarilo.compression.aggregation.mailbox import Site
 from jarilo.compression.aggregation.routes import Load, Route, pause
-from jarilo.compression.planning.slot import Replaced
+from jarilo.compression.slots.segments import Replaced
 from jarilo.compression.stages.powersgd import PowerSGD
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array
@@ -31,22 +31,24 @@ class TwoSums(Route):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._use(mailbox := load.mailbox(site), adapts_alone=True)
+        self._use(endpoint := load.endpoint(site), adapts_alone=True)
         self._transfer: Transfer[None] | None = None
         self._sum: NDArray[Any]
         self._fault = np.zeros(1, np.int32)
-        root = mailbox.layout.root
+        root = endpoint.layout.root
         assert isinstance(root.stage, PowerSGD)
-        workers = list(zip(mailbox.pipelines, load.values, mailbox.counts, strict=True))
+        workers = list(zip(endpoint.pipelines, load.values, endpoint.counts, strict=True))
         by_worker = []
         for pipeline, values, counts in workers:
             self.encoding += [*pipeline.passes.begin(counts), *pipeline.passes.inspect(values)]
-            self.encoding.append(site.guard.heed(pipeline.message))
-            by_worker.append(root.stage.plan_turns(pipeline.slot(root), values))
+            self.encoding.append(site.guard.check_void(pipeline.message))
+            by_worker.append(root.stage.plan_phases(pipeline.slot(root), values))
         summed_bytes = 0
-        for turns in zip(*by_worker, strict=True):
-            self.encoding += [launch for turn in turns for launch in turn.launches]
-            if summands := [turn.summand for turn in turns if turn.summand and turn.summand.size]:
+        for phases in zip(*by_worker, strict=True):
+            self.encoding += [launch for phase in phases for launch in phase.launches]
+            if summands := [
+                phase.summand for phase in phases if phase.summand and phase.summand.size
+            ]:
                 summed_bytes += summands[0].nbytes
                 self.encoding += [
                     partial(self._send, summands),
@@ -59,7 +61,7 @@ class TwoSums(Route):
             self.encoding += pipeline.passes.seal()
             self.encoding += load.rule.echo(pipeline, values, *totals, share=share)
         if site.group is not None:
-            self.unsent_bytes = mailbox.pipelines[0].message.nbytes - summed_bytes
+            self.unsent_bytes = endpoint.pipelines[0].message.nbytes - summed_bytes
             if load.rule.own_memory:  # It is checked after both sums, and on its own rank only.
                 self.transfer = [self._send_fault, pause, self._take_fault]
                 self.unsent_bytes -= self._fault.nbytes

@@ -6,11 +6,10 @@ from functools import cached_property
 
 from jarilo.compression.aggregation.adaptation import Adaptation
 from jarilo.compression.aggregation.collectives import AllReduce
+from jarilo.compression.aggregation.endpoint import Endpoint, Site, layout_for
 from jarilo.compression.aggregation.feedback import DENSE, Rule
-from jarilo.compression.aggregation.mailbox import Mailbox, Site, layout_for
 from jarilo.compression.aggregation.routes import Alone, InPlace, Load, Route, Simulated
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced
+from jarilo.compression.slots.segments import Replaced, Segments
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array, Launch
 
@@ -92,10 +91,10 @@ class Channel:
 
 def clipping_round(clips: Tree, workers: Sequence[Segments], site: Site) -> Round:
     """Clips each worker's values in place, by way of a message that is never sent."""
-    mailbox = Mailbox(
+    endpoint = Endpoint(
         layout_for(clips, workers[0], contracts=False, clipped=False), workers, site, 0
     )
-    adaptation, launches = Adaptation([mailbox], site), list[Launch]()
-    for worker, (pipeline, values) in enumerate(zip(mailbox.pipelines, workers, strict=True)):
-        launches += [*mailbox.encode(worker), *pipeline.decode(Replaced(values))]
+    adaptation, launches = Adaptation([endpoint], site), list[Launch]()
+    for worker, (pipeline, values) in enumerate(zip(endpoint.pipelines, workers, strict=True)):
+        launches += [*endpoint.encode(worker), *pipeline.decode(Replaced(values))]
     return Round([*launches, *adaptation.sending]).adapt({"clip": adaptation})

@@ -1,19 +1,19 @@
 """The choice of a route, by the payload and the number of workers."""
 
 from jarilo.compression.aggregation.collectives import AllGather, AllReduce, GatherAsSimulated
+from jarilo.compression.aggregation.endpoint import layout_for
 from jarilo.compression.aggregation.feedback import Diana
-from jarilo.compression.aggregation.mailbox import layout_for
 from jarilo.compression.aggregation.powersgd_route import TwoSums
 from jarilo.compression.aggregation.routes import Alone, Route, Simulated
 from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.aggregation.sharded import Sharded
 from jarilo.compression.aggregation.shards import divide
-from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.layout import Layout, Node
+from jarilo.compression.slots.segments import Segments
 from jarilo.compression.stages.identity import Identity
-from jarilo.compression.wire.layout import Layout, Node
 from jarilo.errors import JariloValueError
 
-# Up to here, sharding saves too little to pay for its second round and its second error.
+# Up to here, sharding saves too little to make up for its second round and its second error.
 _FEW_RANKS = 4
 # In place of a collective: the one by which ranks get the sum of as many simulated workers.
 AS_SIMULATED = "as simulated"
@@ -43,7 +43,7 @@ def between_ranks(scheme: Scheme, values: Segments, ranks: int, collective: str)
             "use allgather, or feedback ef21"
         )
     if collective == "auto" and scheme.rule is not Diana:
-        collective = "sharded" if _sharding_pays(layout, values, ranks) else "allgather"
+        collective = "sharded" if _sharding_sends_less(layout, values, ranks) else "allgather"
     return Sharded if collective == "sharded" else AllGather
 
 
@@ -58,7 +58,7 @@ def _is_summable(node: Node) -> bool:
     return key is not None and (key not in node.children or _is_summable(node.children[key]))
 
 
-def _sharding_pays(layout: Layout, values: Segments, ranks: int) -> bool:
+def _sharding_sends_less(layout: Layout, values: Segments, ranks: int) -> bool:
     """A rank sends its message n - 1 times in an allgather, and else about twice its shards."""
     dense_words = values.size * values.dtype.itemsize // 4
     # Of a message that varies we know only the greatest size.

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from jarilo.compression.aggregation.adaptation import Adaptation
+from jarilo.compression.aggregation.endpoint import Endpoint, Site, layout_for
 from jarilo.compression.aggregation.feedback import Rule
-from jarilo.compression.aggregation.mailbox import Mailbox, Site, layout_for
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced, Target
+from jarilo.compression.slots.segments import Replaced, Segments, Target
 from jarilo.compression.tree import Tree
 from jarilo.devices import Array, Launch
 
@@ -25,9 +24,9 @@ class Load(NamedTuple):
     total: Segments
     seed: int
 
-    def mailbox(self, site: Site, *, in_unison: bool = True) -> Mailbox:
+    def endpoint(self, site: Site, *, in_unison: bool = True) -> Endpoint:
         layout = layout_for(self.tree, self.values[0], contracts=self.rule.contracts)
-        return Mailbox(layout, self.values, site, self.seed, in_unison=in_unison)
+        return Endpoint(layout, self.values, site, self.seed, in_unison=in_unison)
 
 
 class Route:
@@ -42,7 +41,7 @@ class Route:
 
     def __init__(self, load: Load, site: Site) -> None:
         self.load, self.site = load, site
-        self.mailboxes: list[Mailbox] = []  # all whose messages are sent
+        self.endpoints: list[Endpoint] = []  # all whose messages are sent
         self.adaptations: dict[str, Adaptation] = {}  # by the prefix of their state's names
         self.memory: dict[str, Array] = {}  # this rank's own
         self.unsent_bytes = 0  # of the messages of a step
@@ -51,9 +50,9 @@ class Route:
         self.decoding: list[Launch] = []
         self.closing: list[Launch] = []
 
-    def _use(self, *mailboxes: Mailbox, adapts_alone: bool = False) -> None:
-        self.mailboxes += mailboxes
-        self.adaptations["codec"] = Adaptation(mailboxes, self.site, alone=adapts_alone)
+    def _use(self, *endpoints: Endpoint, adapts_alone: bool = False) -> None:
+        self.endpoints += endpoints
+        self.adaptations["codec"] = Adaptation(endpoints, self.site, alone=adapts_alone)
 
 
 class Simulated(Route):
@@ -63,10 +62,10 @@ class Simulated(Route):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._use(mailbox := load.mailbox(site, in_unison=False))
-        for worker, pipeline in enumerate(mailbox.pipelines):
+        self._use(endpoint := load.endpoint(site, in_unison=False))
+        for worker, pipeline in enumerate(endpoint.pipelines):
             total = (Target if worker else Replaced)(load.total)
-            self.encoding += mailbox.encode(worker)
+            self.encoding += endpoint.encode(worker)
             self.encoding += load.rule.echo(pipeline, load.values[worker], total)
 
 
@@ -77,9 +76,9 @@ class Alone(Route):
 
     def __init__(self, load: Load, site: Site) -> None:
         super().__init__(load, site)
-        self._use(mailbox := load.mailbox(site))
-        (pipeline,), (values,) = mailbox.pipelines, load.values
-        self.encoding = [*mailbox.encode(), *load.rule.echo(pipeline, values)]
+        self._use(endpoint := load.endpoint(site))
+        (pipeline,), (values,) = endpoint.pipelines, load.values
+        self.encoding = [*endpoint.encode(), *load.rule.echo(pipeline, values)]
         if not load.rule.echoes_message:
             self.decoding = pipeline.decode(Replaced(values))
         if site.group is not None:
@@ -96,9 +95,9 @@ class InPlace(Route):
 
     def __init__(self, load: Load, site: Site, residual: Array) -> None:
         super().__init__(load, site)
-        self._use(mailbox := load.mailbox(site))
-        (pipeline,), (values,) = mailbox.pipelines, load.values
+        self._use(endpoint := load.endpoint(site))
+        (pipeline,), (values,) = endpoint.pipelines, load.values
         self.encoding = [
-            *mailbox.encode(plus=residual),
+            *endpoint.encode(plus=residual),
             *pipeline.decode(Target(values), Target(values.twin(residual), weight=-1.0)),
         ]

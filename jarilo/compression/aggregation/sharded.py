@@ -7,18 +7,18 @@ import numpy as np
 
 from jarilo.compression.aggregation.adaptation import Adaptation
 from jarilo.compression.aggregation.collectives import Adder, Collective
-from jarilo.compression.aggregation.feedback import ErrorFeedback, Rule
-from jarilo.compression.aggregation.mailbox import (
+from jarilo.compression.aggregation.endpoint import (
     FOR_SERVER,
     FOR_SHARD,
-    Mailbox,
+    Endpoint,
     Site,
     derived_seed,
     run,
 )
+from jarilo.compression.aggregation.feedback import ErrorFeedback, Rule
 from jarilo.compression.aggregation.routes import Load, pause
 from jarilo.compression.aggregation.shards import divide
-from jarilo.compression.planning.slot import Replaced
+from jarilo.compression.slots.segments import Replaced
 from jarilo.devices import Array
 
 SERVER_RESIDUAL = "server_residual"
@@ -39,27 +39,29 @@ class Sharded(Collective):
                 tree=shard.tree,
                 values=[shard.of(load.values[0])],
                 seed=derived_seed(load.seed, FOR_SHARD, index),
-            ).mailbox(site)
+            ).endpoint(site)
             for index, shard in enumerate(shards)
         ]
         self._use(*self._shards)
-        for mailbox in self._shards:
-            self.encoding.append(mailbox.sign())
-            self._encode(mailbox)
+        for endpoint in self._shards:
+            self.encoding.append(endpoint.sign())
+            self._encode(endpoint)
         own = self._shards[rank]
         self._inboxes = [np.empty(own.layout.words, np.uint32) for _ in range(size)]
-        self._replies = [np.empty(mailbox.layout.words, np.uint32) for mailbox in self._shards]
+        self._replies = [np.empty(endpoint.layout.words, np.uint32) for endpoint in self._shards]
         # The workers' shared draws would pick the same values again, and scale them twice.
-        self._reply_seeds = [derived_seed(mailbox.seed, FOR_SERVER, 1) for mailbox in self._shards]
+        self._reply_seeds = [
+            derived_seed(endpoint.seed, FOR_SERVER, 1) for endpoint in self._shards
+        ]
         self._decodings = [
-            mailbox.pipelines[0].decode(Replaced(shard.of(load.total)))
-            for mailbox, shard in zip(self._shards, shards, strict=True)
+            endpoint.pipelines[0].decode(Replaced(shard.of(load.total)))
+            for endpoint, shard in zip(self._shards, shards, strict=True)
         ]
         self._plan_server(own)
         self.transfer = [self._send, pause, self._serve, pause, self._collect]
         self.decoding = [self._decode]
 
-    def _plan_server(self, own: Mailbox) -> None:
+    def _plan_server(self, own: Endpoint) -> None:
         """It is a lone worker, whose gradient is the sum of the messages for its shard."""
         form, site, contracts = own.values[0], self.site, self.load.rule.contracts
         values = residual = form.twin(Array.zeros(form.size, form.dtype))
@@ -67,13 +69,13 @@ class Sharded(Collective):
             self.memory[SERVER_RESIDUAL] = Array.zeros(form.size, form.dtype)
             residual = form.twin(self.memory[SERVER_RESIDUAL])
         rule = (ErrorFeedback if contracts else Rule)(site.guard, self.load.tree, form.sizes)
-        self._server = Mailbox(own.layout, [values], site, self._reply_seeds[self.group.rank])
-        self.mailboxes.append(self._server)
+        self._server = Endpoint(own.layout, [values], site, self._reply_seeds[self.group.rank])
+        self.endpoints.append(self._server)
         self.adaptations["server"] = Adaptation([self._server], site, alone=True)
         self._adder = Adder(own.pipelines[0], values)
         self._serving = [
             *rule.offer(values, residual),
-            *self._server.encode(heeds=False),
+            *self._server.encode(checks_void=False),
             *rule.echo(self._server.pipelines[0], values),
             *rule.check_own(values, residual),
         ]
@@ -81,7 +83,7 @@ class Sharded(Collective):
 
     def _send(self) -> None:
         has_fault = self.site.guard.has_fault()
-        messages = [mailbox.take(has_fault) for mailbox in self._shards]
+        messages = [endpoint.take(has_fault) for endpoint in self._shards]
         self._transfer = self.group.alltoall(messages, self._inboxes)
 
     def _serve(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from jarilo.compression.planning.segments import Segments
+from jarilo.compression.slots.segments import Segments
 from jarilo.compression.stage_parts.sparse import Sparsifier
 from jarilo.compression.tree import Tree
 from jarilo.compression.wire.sizes import spans

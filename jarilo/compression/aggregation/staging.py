@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jarilo.compression.planning.segments import Segments
+from jarilo.compression.slots.segments import Segments
 from jarilo.devices import Array, Device, KernelDevice, Launch, Program
 from jarilo.devices.chunks import ChunkTable
 from jarilo.errors import JariloTypeError

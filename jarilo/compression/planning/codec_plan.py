@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jarilo.compression.planning.layout import Layout
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced
+from jarilo.compression.slots.segments import Replaced, Segments
+from jarilo.compression.tree import Tree
 from jarilo.compression.wire.message import Words
-from jarilo.devices import Array, Launch
+from jarilo.devices import Array, Launch, open_device
 
 
 class CodecPlan:
@@ -48,3 +49,11 @@ class CodecPlan:
     @cached_property
     def _decoding(self) -> list[Launch]:
         return self.pipeline.decode(Replaced(self._segments))
+
+
+def round_trips(tree: Tree, trials: NDArray[Any], seed: int, *, contracts: bool = False) -> Any:
+    """A row of what each trial decodes to. They are one message's tensors, which draw apart."""
+    rows, shapes = trials.reshape(len(trials), -1), [trials.shape[1:]] * len(trials)
+    layout = Layout(tree, rows.shape, shapes, rows.dtype, contracts=contracts)
+    plan = CodecPlan(Pipeline(layout, open_device("numpy")))
+    return plan.decode(plan.encode(rows, seed))

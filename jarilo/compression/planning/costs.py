@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from jarilo.compression.planning.codec_plan import CodecPlan
+from jarilo.compression.planning.layout import Layout, Node
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.wire.layout import Layout, Node
 from jarilo.compression.wire.message import Words
 from jarilo.devices import Array, Device, Launch
 

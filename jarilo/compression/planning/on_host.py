@@ -9,31 +9,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.arithmetic import peak_of, scaled
-from jarilo.compression.outputs import Output
-from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.planning.layout import Layout, Node
+from jarilo.compression.slots.passes import Passes
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import COUNT, GAIN, Slot
 from jarilo.compression.stage import AdaptiveStage, Tensors
-from jarilo.compression.wire.layout import COUNT, GAIN
-from jarilo.compression.wire.message import (
-    FORMAT_WORD,
-    HEADROOM,
-    SEED_WORD,
-    SENDER_WORD,
-    SHRUNK_FLAG,
-    STEP_WORD,
-    VOID_FLAG,
-    is_shrunk,
-    is_void,
-)
+from jarilo.compression.wire import message as wire
+from jarilo.compression.wire.outputs import Output
 from jarilo.compression.wire.sections import CodeSection, Parts, Section
 from jarilo.compression.wire.sizes import spans
-from jarilo.devices import Shape
+from jarilo.devices import Array, Device, Shape
 from jarilo.errors import JariloValueError
 
 
-def encode(slot: Slot, source: Segments) -> None:
-    if is_void(slot.message.mem):
+class StageSlot(Slot):
+    """A slot that knows its stage."""
+
+    node: Node
+
+    def __init__(
+        self, node: Node, passes: Passes, device: Device, state: Mapping[str, Array]
+    ) -> None:
+        super().__init__(node, passes, device, state)
+        self.stage = node.stage
+        if isinstance(self.stage, AdaptiveStage):
+            shapes = [self.stage.report_shapes(shape) for shape in self.shapes]
+            for name in shapes[0]:
+                size = sum(math.prod(own[name]) for own in shapes)
+                self.reports[name] = Array.zeros(size, self.dtype)
+
+
+def initial_state(layout: Layout) -> dict[str, Array]:
+    """The state of all adaptive stages, under names such as "0/level"."""
+    state = {}
+    for node in layout.nodes:
+        if isinstance(node.stage, AdaptiveStage) and node.sections:
+            parts = [node.stage.initial_state(shape) for shape in node.shapes]
+            for name in parts[0]:
+                flat = np.concatenate([np.ravel(part[name]) for part in parts])
+                state[f"{node.index}/{name}"] = Array(flat.astype(layout.dtype))
+    return state
+
+
+def encode(slot: StageSlot, source: Segments) -> None:
+    if wire.is_void(slot.message.mem):
         return
     stage, sections = slot.stage, _sections(slot)
     outputs: dict[str, list[NDArray[Any]]] = {key: [] for key in sections}
@@ -46,7 +65,7 @@ def encode(slot: Slot, source: Segments) -> None:
         if x.size:
             x = x.view() if is_short else x.reshape(shape).view()
             x.flags.writeable = False
-            params = params_for(slot, index, stage.get_params(states[index])[0])
+            params = slot.params(index, stage.get_params(states[index])[0])
             with np.errstate(over="ignore", invalid="ignore"):
                 encoded = stage.encode(x, params)
             if isinstance(stage, AdaptiveStage):
@@ -67,13 +86,15 @@ def encode(slot: Slot, source: Segments) -> None:
         if key in slot.node.children:
             slot.values(key).assign(words.view(sections[key].dtype))
             if not all(np.isfinite(part).all() for part in slot.values(key).parts()):
-                slot.message.mem[FORMAT_WORD] |= VOID_FLAG  # The next stage might hide it.
+                slot.message.mem[wire.FORMAT_WORD] |= (
+                    wire.VOID_FLAG
+                )  # The next stage might hide it.
         else:
             slot.message.mem[slot.node.places[key]] = words
 
 
-def decode(slot: Slot, targets: Sequence[Target]) -> None:
-    if is_void(slot.message.mem):
+def decode(slot: StageSlot, targets: Sequence[Target]) -> None:
+    if wire.is_void(slot.message.mem):
         return
     sections, decoded = _sections(slot), np.zeros(sum(slot.sizes), targets[0].values.dtype)
     outputs = {key: _read(slot, key) for key in sections}
@@ -85,14 +106,14 @@ def decode(slot: Slot, targets: Sequence[Target]) -> None:
             encoded[key] = encoded[key].ravel()[: max(slot.counts.mem[index], 0)]
         own = {} if isinstance(slot.stage, AdaptiveStage) else slot.stage.get_params()[1]
         with np.errstate(over="ignore", invalid="ignore"):
-            result = np.ravel(slot.stage.decode(encoded, params_for(slot, index, own), None, shape))
+            result = np.ravel(slot.stage.decode(encoded, slot.params(index, own), None, shape))
             if result.size != slot.sizes[index]:
                 raise JariloValueError(
                     f"{slot.stage} decodes {result.size:,} values, not {slot.sizes[index]:,}"
                 )
             decoded[span] = result
-    if slot.node.shrinks and is_shrunk(slot.message.mem):
-        decoded = scaled(decoded, HEADROOM)
+    if slot.node.shrinks and wire.is_shrunk(slot.message.mem):
+        decoded = scaled(decoded, wire.HEADROOM)
     with np.errstate(over="ignore", invalid="ignore"):
         for values, weight in targets:
             if slot.stage.takes_integers:
@@ -101,7 +122,7 @@ def decode(slot: Slot, targets: Sequence[Target]) -> None:
                 values.add(decoded if weight == 1 else weight * decoded)
 
 
-def update_state(slot: Slot, senders: Sequence[Mapping[str, NDArray[Any]]]) -> None:
+def update_state(slot: StageSlot, senders: Sequence[Mapping[str, NDArray[Any]]]) -> None:
     """Each sender's reports are flat, as in `slot.reports`."""
     stage = slot.stage
     assert isinstance(stage, AdaptiveStage)
@@ -115,19 +136,19 @@ def update_state(slot: Slot, senders: Sequence[Mapping[str, NDArray[Any]]]) -> N
             _fill(state, stage.update_state(state, merged))
 
 
-def _inputs(slot: Slot, source: Segments) -> list[NDArray[Any]]:
+def _inputs(slot: StageSlot, source: Segments) -> list[NDArray[Any]]:
     parts = source.parts()
-    if slot.node.shrinks and max(map(peak_of, parts)) > np.finfo(slot.dtype).max / HEADROOM:
-        slot.message.mem[FORMAT_WORD] |= SHRUNK_FLAG
-        return [part / HEADROOM for part in parts]
+    if slot.node.shrinks and max(map(peak_of, parts)) > np.finfo(slot.dtype).max / wire.HEADROOM:
+        slot.message.mem[wire.FORMAT_WORD] |= wire.SHRUNK_FLAG
+        return [part / wire.HEADROOM for part in parts]
     return parts
 
 
-def _sections(slot: Slot) -> dict[str, Section]:
+def _sections(slot: StageSlot) -> dict[str, Section]:
     return {key: section for key, section in slot.node.sections.items() if key not in (COUNT, GAIN)}
 
 
-def _read(slot: Slot, key: str) -> Parts:
+def _read(slot: StageSlot, key: str) -> Parts:
     if key in slot.node.children:
         return [part.copy() for part in slot.values(key).parts()]
     section = slot.node.sections[key]
@@ -137,20 +158,7 @@ def _read(slot: Slot, key: str) -> Parts:
     return parts
 
 
-def params_for(slot: Slot, tensor: int, own: Mapping[str, Any]) -> Params:
-    header = slot.message.mem[: SENDER_WORD + 1].tolist()
-    return Params(
-        own,
-        seed=header[SEED_WORD + 1] << 32 | header[SEED_WORD],
-        step=header[STEP_WORD],
-        sender=header[SENDER_WORD],
-        tensor=tensor,
-        stage=slot.node.index,
-        contracts=slot.contracts,
-    )
-
-
-def _states(slot: Slot) -> list[Tensors]:
+def _states(slot: StageSlot) -> list[Tensors]:
     """Views of each segment's state."""
     if not isinstance(stage := slot.stage, AdaptiveStage):
         return [{} for _ in slot.shapes]
@@ -158,7 +166,7 @@ def _states(slot: Slot) -> list[Tensors]:
     return _split({name: array.mem for name, array in slot.state.items()}, shapes)
 
 
-def _reports(slot: Slot, flats: Mapping[str, NDArray[Any]]) -> list[Tensors]:
+def _reports(slot: StageSlot, flats: Mapping[str, NDArray[Any]]) -> list[Tensors]:
     if not isinstance(stage := slot.stage, AdaptiveStage):
         return []
     return _split(flats, [stage.report_shapes(shape) for shape in slot.shapes])
@@ -198,7 +206,7 @@ def _check_outputs(encoded: Any, declared: Mapping[str, Output], is_short: bool)
 
 
 @contextmanager
-def _blamed(slot: Slot) -> Iterator[None]:
+def _blamed(slot: StageSlot) -> Iterator[None]:
     try:
         yield
     except JariloValueError as error:

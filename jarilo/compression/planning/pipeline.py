@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.planning import on_host
-from jarilo.compression.planning.passes import KernelPasses, NumpyPasses, Passes
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced, Slot, Target, initial_state
+from jarilo.compression.planning.layout import Layout, Node
+from jarilo.compression.planning.on_host import StageSlot, initial_state
 from jarilo.compression.planning.tail import Tail
+from jarilo.compression.slots.passes import Extent, KernelPasses, Passes
+from jarilo.compression.slots.segments import Replaced, Segments, Target
+from jarilo.compression.slots.slot import GAIN
 from jarilo.compression.stage import AdaptiveStage
-from jarilo.compression.wire.layout import GAIN, Layout, Node
 from jarilo.compression.wire.message import Words, is_void
 from jarilo.devices import Array, Device, KernelDevice, Launch
 
@@ -39,18 +40,17 @@ class Pipeline:
         self.layout, self.device, self._wrap = layout, device, wrap
         self.message = Array.zeros(layout.words, np.uint32)
         self.state = initial_state(layout) if state is None else state
-        self.passes: Passes = (
-            KernelPasses(layout, self.message, device)
-            if isinstance(device, KernelDevice)
-            else NumpyPasses(layout, self.message)
-        )
+        extent = Extent(layout.header_words, layout.lengths.stop, layout.payload_bits)
+        self.passes = Passes(self.message, extent)
+        if isinstance(device, KernelDevice):
+            self.passes = KernelPasses(self.message, extent, device, layout.dtype)
         self._slots = {
-            node.index: Slot(node, self.passes, device, self.state)
+            node.index: StageSlot(node, self.passes, device, self.state)
             for node in layout.nodes
             if node.sections
         }
         self._spares: dict[int, Segments] = {}
-        self._witness: Node | None = None  # of the encoding that is being planned
+        self._inspected: Node | None = None  # of the encoding that is being planned
         self._tail = Tail(layout, self.message, device) if layout.varies else None
 
     def read(self) -> Words:
@@ -61,7 +61,7 @@ class Pipeline:
         """Take a message that `layout.check` has passed."""
         (self.message.assign if self._tail is None else self._tail.write)(words)
 
-    def slot(self, node: Node) -> Slot:
+    def slot(self, node: Node) -> StageSlot:
         return self._slots[node.index]
 
     def set_seed(self, seed: int, sender: int = 0) -> None:
@@ -74,8 +74,8 @@ class Pipeline:
 
         `sent` counts messages, bytes and payload bits. Its first count is the message's step.
         """
-        self._witness = self._last_witness() if plus is None else None
-        inspection = self.passes.inspect(source, plus) if self._witness is None else []
+        self._inspected = self._inspected_node() if plus is None else None
+        inspection = self.passes.inspect(source, plus) if self._inspected is None else []
         if plus is None:
             launches = self._encode(self.layout.root, source)
         else:  # On a CPU, memory that was just read is the cheapest to write.
@@ -130,7 +130,7 @@ class Pipeline:
     def update_state(self) -> list[Launch]:
         """Follow the reports of the last encoding, unless its message is void."""
 
-        def on_the_host(slot: Slot) -> None:
+        def on_the_host(slot: StageSlot) -> None:
             if not is_void(self.message.mem):
                 on_host.update_state(slot, [{n: a.numpy() for n, a in slot.reports.items()}])
 
@@ -172,8 +172,8 @@ class Pipeline:
             launches += node.stage.plan_encode(slot, given)
         else:
             launches.append(partial(on_host.encode, slot, given))
-        if node is self._witness and node.stage.witness:
-            launches += self.passes.inspect(slot.values(node.stage.witness))
+        if node is self._inspected and node.stage.inspected_output:
+            launches += self.passes.inspect(slot.values(node.stage.inspected_output))
         for key, child in node.children.items():
             left, count = slot.values(key), counts[key]
             if used is not None and node.stage.reach:
@@ -218,15 +218,15 @@ class Pipeline:
             return [*launches, *node.stage.plan_decode(slot, targets)]
         return [*launches, partial(on_host.decode, slot, targets)]
 
-    def _last_witness(self) -> Node | None:
-        """The deepest stage whose witness shows whether the whole input is finite."""
+    def _inspected_node(self) -> Node | None:
+        """The deepest stage whose `inspected_output` shows whether the whole input is finite."""
         found: Node | None = None
         node: Node | None = self.layout.root
-        while node and node.sections and self._runs_kernels(node) and node.stage.witness:
-            found, node = node, node.children.get(node.stage.witness)
+        while node and node.sections and self._runs_kernels(node) and node.stage.inspected_output:
+            found, node = node, node.children.get(node.stage.inspected_output)
         return found
 
-    def _counts_of(self, slot: Slot, key: str, source: Segments) -> Array | None:
+    def _counts_of(self, slot: StageSlot, key: str, source: Segments) -> Array | None:
         """How much of an output is in use, if not all."""
         if slot.node.sections[key].outputs[0].varies:
             return slot.counts

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jarilo.compression.planning.segments import Segments
+from jarilo.compression.planning.layout import Layout
+from jarilo.compression.slots.segments import Segments
 from jarilo.compression.wire import message as wire
-from jarilo.compression.wire.layout import Layout
 from jarilo.compression.wire.message import CHECKSUM_WORD, LENGTH_WORD, Words, is_void
 from jarilo.devices import Array, Device, KernelDevice, Launch, Program
 

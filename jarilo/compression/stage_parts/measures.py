@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.arithmetic import by_peak, peak_of
-from jarilo.compression.planning.segments import Segments
+from jarilo.compression.slots.segments import Segments
 from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array, Launch, Program
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced, Target
+from jarilo.compression.slots.segments import Replaced, Segments, Target
 from jarilo.devices import Array
 
 # A buffer, and where each segment starts in it.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced, Slot, Target
+from jarilo.compression.slots.segments import Replaced, Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage
 from jarilo.devices import Array, KernelDevice, Launch, Program
 from jarilo.errors import JariloTypeError

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage_parts.places import Placed, in_pairs, placed
 from jarilo.compression.stage_parts.walsh import PAGE
 from jarilo.devices import Array, Launch
@@ -40,7 +40,7 @@ class Rotation:
 
     A segment that is shorter than its block is padded. Where whole blocks leave values over, the
     last `block` values of the result are rotated once more, as the `tail`. If it `shrinks`, it
-    raises and heeds that flag of the message.
+    raises and reads that flag of the message.
     """
 
     def __init__(self, slot: Slot, blocks: Sequence[int], *, shrinks: bool) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError

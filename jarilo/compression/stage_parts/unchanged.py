@@ -6,10 +6,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.wire.outputs import Output, Values
 from jarilo.devices import Launch, Shape
 
 

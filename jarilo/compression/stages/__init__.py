@@ -3,5 +3,10 @@
 import importlib
 import pkgutil
 
+from jarilo.compression.stage import RESERVED, STAGES
+
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
+
+RESERVED.update(STAGES)
+EXAMPLES = [spec for name, kind in STAGES.items() for spec in vars(kind).get("examples", [name])]

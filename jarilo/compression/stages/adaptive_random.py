@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts.draws import own_draws, uniforms_like
 from jarilo.compression.stage_parts.sparse import VALUES
@@ -29,7 +29,7 @@ class AdaptiveRandom(TopK):
 
     name = "adaptive_random"
     reads_joined = evens_values = False
-    witness = None
+    inspected_output = None
 
     k: int | float | None = None  # type: ignore[assignment]
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression.arithmetic import scaled
-from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
+from jarilo.compression.wire.outputs import Output, Values
 from jarilo.devices import Launch, Shape
 
 KEY = "values"
@@ -22,7 +22,8 @@ KEY = "values"
 
 @dataclass(frozen=True)
 class Bernoulli(Stage):
-    name = "bernoulli"
+    name, legend = "bernoulli", "Lazy"
+    examples = ("bernoulli(0.1)",)
     compressible_tensors_keys = (KEY,)
     is_biased, contracts_unaided = False, True
     p: float

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression.outputs import Codes, Output
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
-from jarilo.compression.stage import Tensors
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
+from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts.quantizer import Grid, Quantizer, Scheme, as_real
+from jarilo.compression.wire.outputs import Codes, Output
 from jarilo.compression.wire.sections import pack_codes, unpack_codes
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
@@ -32,6 +32,7 @@ class Bitpack(Quantizer):
     word_bits: int = 32
 
     name = "bitpack"
+    examples = ("bitpack(8)",)
     compressible_tensors_keys = ()
     contracts_unaided = decode_needs_input_shape = has_fixed_range = True
     is_biased = any_length = False
@@ -47,6 +48,11 @@ class Bitpack(Quantizer):
 
     def error_bound(self, size: int) -> float:
         return 0.0
+
+    def is_idle_after(self, stage: Stage, codes: Codes) -> bool:
+        if self.input_bits < codes.bits:
+            raise JariloValueError(f"{self} cannot hold the {codes.bits} bits of {stage}")
+        return not self.has_own_numpy_code
 
     def outputs(self, shape: Shape) -> dict[str, Output]:
         return {WORDS: Codes((self._word_count(math.prod(shape)), 1), 32)}
@@ -101,7 +107,7 @@ class Bitpack(Quantizer):
         arguments = slot.message, self._largest, source.chunks, source.buffer, misfits
 
         def refuse_misfits() -> None:
-            """A kernel cannot raise, so the host waits for its verdict."""
+            """A kernel cannot raise, so the host waits for what it finds."""
             if misfits.numpy().any():
                 raise self._misfit()
 

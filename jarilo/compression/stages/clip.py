@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.compression.arithmetic import by_peak
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import AdaptiveStage, StateAggregationMode, Tensors
 from jarilo.compression.stage_parts.unchanged import Unchanged
 from jarilo.devices import Array, Launch, Shape
@@ -42,7 +42,9 @@ class _Clip(Unchanged):
 
 @dataclass(frozen=True)
 class ClipByValue(_Clip):
-    name, has_fixed_range = "clip_value", True
+    name = "clip_value"
+    examples = ("clip_value(-0.01, 0.01)",)
+    has_fixed_range = True
     lo: float
     hi: float
 
@@ -60,7 +62,9 @@ class ClipByValue(_Clip):
 
 @dataclass(frozen=True)
 class ClipByNorm(_Clip):
-    name, has_fixed_range = "clip_norm", True
+    name = "clip_norm"
+    examples = ("clip_norm(0.1)",)
+    has_fixed_range = True
     c: float
 
     def __post_init__(self) -> None:

@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts import measures
 from jarilo.compression.stage_parts.draws import own_draws, round_at_random
@@ -32,6 +31,7 @@ from jarilo.compression.stage_parts.quantizer import (
 )
 from jarilo.compression.stages.natural import power_levels, powers_of
 from jarilo.compression.tree import Tree
+from jarilo.compression.wire.outputs import Codes, Output, Values
 from jarilo.devices import Launch, Program, Shape
 from jarilo.errors import JariloTypeError
 from jarilo.random import Stream
@@ -47,7 +47,7 @@ class _Dithering(Quantizer):
     p: float
 
     compressible_tensors_keys = (NORM, CODES)
-    is_biased, witness = False, NORM
+    is_biased, inspected_output = False, NORM
     _scheme: ClassVar[Scheme] = Scheme.DITHER
 
     def __post_init__(self) -> None:
@@ -107,7 +107,8 @@ class Dither(_Dithering):
     p: float = math.inf
     norm: Tree | None = None
 
-    name = "dither"
+    name, legend = "dither", "Standard dithering"
+    examples = ("dither(1)",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,7 +132,8 @@ class QSGD(_Dithering):
 
     levels: int
 
-    name = "qsgd"
+    name, legend = "qsgd", "QSGD"
+    examples = ("qsgd(1)",)
     p = 2.0
 
     def error_bound(self, size: int) -> float:
@@ -145,7 +147,8 @@ class NaturalDither(_Dithering):
     levels: int
     p: float = math.inf
 
-    name = "natural_dither"
+    name, legend = "natural_dither", "Natural dithering"
+    examples = ("natural_dither(1)",)
     _scheme = Scheme.NATURAL_DITHER
 
     def error_bound(self, size: int) -> float:

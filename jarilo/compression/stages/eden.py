@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression.arithmetic import as_floats, norms, ratio, saturated, unit_scales
-from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts import walsh
 from jarilo.compression.stage_parts.lloyd_max import normal_codebook
 from jarilo.compression.stage_parts.places import in_pairs, placed
 from jarilo.compression.stage_parts.walsh import PAGE
+from jarilo.compression.wire.outputs import Codes, Output, Values
 from jarilo.devices import Array, Launch, Shape
+from jarilo.devices.chunks import chunks_of
 
 # One round of signs and butterflies leaves sparse input far from normal, and the result biased:
 # at 1 bit, (2, 1, 0, 0, ...) would always decode to (2.5, 0, 0, 0, ...).
@@ -40,7 +41,8 @@ class Eden(Stage):
     omega is the limit of the error for long blocks. Neither is proved for this rotation.
     """
 
-    name = "eden"
+    name, legend = "eden", "EDEN"
+    examples = ("eden(1)",)
     contracts_unaided = can_replace = True
     is_biased = False
 
@@ -111,9 +113,9 @@ class Eden(Stage):
 
     def _plan(self, slot: Slot, kernel: str, *arguments: Any) -> Launch:
         rows = [
-            (segment, start, _padded(count := min(size - start, PAGE)), count)
+            (segment, start, _padded(count), count)
             for segment, size in enumerate(slot.sizes)
-            for start in range(0, size, PAGE)
+            for start, count in chunks_of(size, PAGE)
         ]
         blocks = slot.message, slot.first_block, Array(np.array(rows, np.int32))
         centroids = Array(normal_codebook(self.bits).centroids.astype(slot.dtype))

@@ -11,10 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts import measures
 from jarilo.compression.stage_parts.quantizer import (
@@ -26,6 +25,7 @@ from jarilo.compression.stage_parts.quantizer import (
     as_whole,
     with_signs,
 )
+from jarilo.compression.wire.outputs import Codes, Output, Values
 from jarilo.devices import Launch, Program, Shape
 
 PEAK = "peak"
@@ -33,7 +33,7 @@ _SIGN_BIT = 15
 
 
 class _ShortFloat(Quantizer):
-    contracts_unaided, witness = True, PEAK
+    contracts_unaided, inspected_output = True, PEAK
     _mantissa: ClassVar[int]  # bits
 
     @property
@@ -89,7 +89,7 @@ class _ShortFloat(Quantizer):
 class FP16(_ShortFloat):
     """IEEE 754's binary16."""
 
-    name = "fp16"
+    name, legend = "fp16", "FP16"
     _mantissa = 10
 
 
@@ -97,5 +97,5 @@ class FP16(_ShortFloat):
 class BF16(_ShortFloat):
     """bfloat16: the upper half of a float32."""
 
-    name = "bf16"
+    name, legend = "bf16", "BF16"
     _mantissa = 7

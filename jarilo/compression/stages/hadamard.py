@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression.arithmetic import as_floats
-from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts import walsh
 from jarilo.compression.stage_parts.rotation import Rotation, first_tail_sign
 from jarilo.compression.wire.message import MAX_VALUES
+from jarilo.compression.wire.outputs import Output, Values
 from jarilo.devices import Launch, Shape
 from jarilo.errors import JariloValueError
 
@@ -35,7 +35,7 @@ class Hadamard(Stage):
     name = "hadamard"
     compressible_tensors_keys = (KEY,)
     commutes_with_sum = contracts_unaided = can_replace = needs_headroom = True
-    is_biased, witness, evens_values = False, KEY, True
+    is_biased, inspected_output, evens_values = False, KEY, True
 
     block: float = walsh.PAGE
 

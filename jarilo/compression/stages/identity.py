@@ -6,23 +6,26 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
-from jarilo.compression.stage import Tensors
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
+from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts.unchanged import Unchanged
+from jarilo.compression.wire.outputs import Codes, Output, Values
 from jarilo.devices import Launch, Shape
 
 
 @dataclass(frozen=True)
 class Identity(Unchanged):
-    name = "identity"
+    name, legend = "identity", "Identical"
     compressible_tensors_keys = ("identity_values",)
     is_biased, reads_joined = False, True
 
     def error_bound(self, size: int) -> float:
         return 0.0
+
+    def is_idle_after(self, stage: Stage, codes: Codes) -> bool:
+        return not self.has_own_numpy_code
 
     def encode(self, x: NDArray[Any], params: Params) -> Tensors:
         return {self.key: x}

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Codes, Integers, Output
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.wire.elias_fano import EliasFano
 from jarilo.compression.wire.message import words_for
+from jarilo.compression.wire.outputs import Codes, Integers, Output
 from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 
@@ -77,7 +77,7 @@ class DifferenceBetweenIntegers(_OnIntegers):
 class PackIndices(_OnIntegers):
     """Rising indices, however many, in the code of Elias and Fano."""
 
-    name = "pack_indices"
+    name, takes_only = "pack_indices", "indices"
 
     def outputs(self, shape: Shape) -> dict[str, Output]:
         return {PACKED: Codes(_HEAD + words_for(2 * math.prod(shape)), 32)}

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression import arithmetic
-from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Stage, Tensors
 from jarilo.compression.stage_parts import walsh
 from jarilo.compression.stage_parts.rotation import Rotation
+from jarilo.compression.wire.outputs import Output, Values
 from jarilo.devices import Array, Launch, Shape
 
 KEY = "kashin_hadamard_values"

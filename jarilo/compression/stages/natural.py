@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Codes, Output
 from jarilo.compression.params import Params
-from jarilo.compression.planning.slot import Slot
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts.draws import own_draws, uniforms_like
 from jarilo.compression.stage_parts.quantizer import (
@@ -21,6 +20,7 @@ from jarilo.compression.stage_parts.quantizer import (
     signed_codes,
     with_signs,
 )
+from jarilo.compression.wire.outputs import Codes, Output
 from jarilo.devices import Shape
 from jarilo.random import Stream
 
@@ -29,7 +29,7 @@ from jarilo.random import Stream
 class Natural(Quantizer):
     """It sends the sign and the exponent. Subnormal values round to 0 or the least normal one."""
 
-    name = "natural"
+    name, legend = "natural", "Natural compression"
     is_biased = False
 
     def error_bound(self, size: int) -> float:

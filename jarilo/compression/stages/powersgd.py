@@ -9,25 +9,32 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.compression.arithmetic import as_floats
-from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning import on_host
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.planning.codec_plan import round_trips
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import AdaptiveStage, StateAggregationMode, Tensors
 from jarilo.compression.stage_parts import power_step
 from jarilo.compression.stage_parts.places import in_pairs, placed
 from jarilo.compression.stage_parts.power_step import Matrix, Tables
+from jarilo.compression.stage_parts.sparse import Sparsifier
+from jarilo.compression.tree import Tree
+from jarilo.compression.wire.outputs import Output, Values
 from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
+from jarilo.errors import JariloValueError
+from jarilo.random import Purpose, Stream
 
 KEY, FACTOR = "powersgd_values", "factor"
 
 _DEFINES = {"NOISE": power_step.NOISE}
 _CPU_TILE_WIDTH = 1024
+# Of a factor's squared norm. The product of two keeps about the square of that.
+_LEAST_SHARE_OF_FACTORS = 0.2
+_TRIALS = 4
 
 
-class Turn(NamedTuple):
+class Phase(NamedTuple):
     """After its launches, a caller may replace the flat `summand` by its sum over the senders."""
 
     launches: list[Launch]
@@ -42,7 +49,8 @@ class PowerSGD(AdaptiveStage):
     Vectors, and matrices that would not shrink, are sent as they are.
     """
 
-    name = "powersgd"
+    name, legend = "powersgd", "PowerSGD"
+    examples = ("powersgd(2)",)
     compressible_tensors_keys = (KEY,)
     sees_shape = needs_matrices = contracts_unaided = can_replace = True
 
@@ -57,6 +65,24 @@ class PowerSGD(AdaptiveStage):
 
     def error_bound(self, size: int) -> float:
         return 1.0  # It is a projection, but a warm start may miss all of the next matrix.
+
+    def check_training(self, rest: Tree, shapes: Sequence[Shape]) -> None:
+        """What follows must leave enough of the factors' product. Feedback cannot make up for it:
+        the same factors come again, and the residual only grows.
+        """
+        advice = f"to send less, lower the rank, or use {self} | eden(2)"
+        if sparse := next((x for x in rest.stages() if isinstance(x, Sparsifier)), None):
+            raise JariloValueError(
+                f"a net does not train with {sparse.name} after {self}, since what it picks of two "
+                f"factors can have a product of zero: {advice}"
+            )
+        matrices = [Matrix.of(shape, self.rank) for shape in shapes]
+        size = max((m.left_size + m.right_size for m in matrices if m.rank), default=0)
+        if size and (share := _kept_share(rest, size)) < _LEAST_SHARE_OF_FACTORS:
+            raise JariloValueError(
+                f"a net does not train with {rest} after {self}: it keeps {share:.0%} of factors "
+                f"of {size:,} values, and so {share**2:.2%} of their product; {advice}"
+            )
 
     def initial_state(self, shape: Shape = ()) -> Tensors:
         return {FACTOR: np.zeros(self.report_shapes(shape)[FACTOR])}
@@ -95,7 +121,7 @@ class PowerSGD(AdaptiveStage):
         matrix, values = Matrix.of(shape, self.rank), np.ravel(encoded[KEY])
         return (power_step.product(values, matrix) if matrix.rank else values).reshape(shape)
 
-    def plan_turns(self, slot: Slot, source: Segments) -> list[Turn]:
+    def plan_phases(self, slot: Slot, source: Segments) -> list[Phase]:
         """Encoding in three parts, on any device. A lone sender runs them one after the other.
 
         Senders with one seed and step that sum the first two summands all get the factors of the
@@ -104,10 +130,10 @@ class PowerSGD(AdaptiveStage):
         """
         left = Array.zeros(sum(matrix.left_size for matrix in self._matrices(slot)), slot.dtype)
         plan = self._in_kernels if isinstance(slot.device, KernelDevice) else self._on_numpy
-        return list(map(Turn, plan(slot, source, left), [left, slot.reports[FACTOR], None]))
+        return list(map(Phase, plan(slot, source, left), [left, slot.reports[FACTOR], None]))
 
     def plan_encode(self, slot: Slot, source: Segments) -> list[Launch]:
-        return [launch for part in self.plan_turns(slot, source) for launch in part.launches]
+        return [launch for part in self.plan_phases(slot, source) for launch in part.launches]
 
     def plan_decode(self, slot: Slot, targets: Sequence[Target]) -> list[Launch]:
         program, tables = slot.program("powersgd", _DEFINES), Tables(self._matrices(slot))
@@ -163,7 +189,7 @@ class PowerSGD(AdaptiveStage):
         def find_left() -> None:
             for index, x in enumerate(source.parts()):
                 if matrices[index].rank:
-                    stream = on_host.params_for(slot, index, {}).shared
+                    stream = slot.params(index, {}).shared
                     guess = power_step.guess(factor(slot.state[FACTOR], rights, index), stream)
                     x = (guess @ x.reshape(matrices[index].rows, -1).T).ravel()
                 left.mem[lefts[index]] = x
@@ -192,3 +218,13 @@ def _plan(program: Program, kernel: str, tables: Tables, work: Array, *rest: Any
     """A launch with a group for each row of `work`, if there are any."""
     groups = work.shape[0]
     return [program.plan(kernel, tables.matrices, work, *rest, groups=groups)] if groups else []
+
+
+def _kept_share(tree: Tree, size: int) -> float:
+    """Of the squared norm of normal values, in the trials that send any. It is measured, since a
+    stage's bound is for the worst input, and a user's stage need have none.
+    """
+    x = Stream(0, Purpose.CODEC).normal(_TRIALS * size).astype(np.float32).reshape(_TRIALS, size)
+    pairs = zip(x, round_trips(tree, x, 1).astype(np.float64), strict=True)
+    shares = [(given @ y) ** 2 / (given @ given) / (y @ y) for given, y in pairs if y.any()]
+    return float(np.mean(shares)) if shares else 1.0

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.arithmetic import scaled
-from jarilo.compression.outputs import Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts.sparse import VALUES, Sparsifier, plan_scatter, scatter
 from jarilo.compression.wire.message import Words, scramble
+from jarilo.compression.wire.outputs import Output, Values
 from jarilo.devices import Array, Launch, Program, Shape
 
 _ROUNDS = 8
@@ -28,7 +28,8 @@ _LEAST_BITS = 8  # A Feistel network with narrower halves mixes badly.
 
 @dataclass(frozen=True)
 class RandK(Sparsifier):
-    name = "randk"
+    name, legend = "randk", "Rand-K"
+    examples = ("randk(0.1)",)
     is_biased, commutes_with_sum = False, True
 
     def error_bound(self, size: int) -> float:

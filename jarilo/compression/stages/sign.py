@@ -6,10 +6,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts import measures
 from jarilo.compression.stage_parts.quantizer import (
@@ -21,6 +20,7 @@ from jarilo.compression.stage_parts.quantizer import (
     as_whole,
     with_signs,
 )
+from jarilo.compression.wire.outputs import Codes, Output, Values
 from jarilo.devices import Launch, Program, Shape
 
 SCALE = "scale"
@@ -34,7 +34,7 @@ class Sign(Quantizer):
     """
 
     name = "sign"
-    contracts_unaided, witness = True, SCALE
+    contracts_unaided, inspected_output = True, SCALE
 
     rotate: bool = True
 

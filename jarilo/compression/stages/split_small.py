@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression.outputs import Integers, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts.sparse import Selector
 from jarilo.compression.stages.indices import PackIndices
 from jarilo.compression.tree import Tree
+from jarilo.compression.wire.outputs import Integers, Output, Values
 from jarilo.devices import Array, Launch, Shape
 
 INDICES, VALUES = "indices", "non_zero_floats"

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Output, Positions, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot, Target
+from jarilo.compression.slots.segments import Segments, Target
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts.sparse import VALUES, Selector, Sparsifier, plan_placing
+from jarilo.compression.wire.outputs import Output, Positions, Values
 from jarilo.devices import Array, Launch, Shape
 
 # These steer the kernels' speed, and never their result. topk.cl describes the method.
@@ -29,9 +29,10 @@ _FEW_VALUES, _SMALL_SHARE = 1000, 0.1  # The top of a tensor is of like size thi
 
 @dataclass(frozen=True)
 class TopK(Sparsifier, Selector):
-    name = "topk"
+    name, legend = "topk", "Top-K"
+    examples = ("topk(0.1)",)
     is_biased = True
-    witness: ClassVar[str | None] = VALUES
+    inspected_output: ClassVar[str | None] = VALUES
 
     @property
     def evens_values(self) -> bool:

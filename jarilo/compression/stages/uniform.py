@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.compression.outputs import Codes, Output, Values
 from jarilo.compression.params import Params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Slot
+from jarilo.compression.slots.segments import Segments
+from jarilo.compression.slots.slot import Slot
 from jarilo.compression.stage import Tensors
 from jarilo.compression.stage_parts import measures
 from jarilo.compression.stage_parts.draws import own_draws, round_at_random, uniforms_like
@@ -22,6 +21,7 @@ from jarilo.compression.stage_parts.quantizer import (
     Scheme,
     as_real,
 )
+from jarilo.compression.wire.outputs import Codes, Output, Values
 from jarilo.compression.wire.sizes import spans
 from jarilo.devices import Array, Launch, Program, Shape
 from jarilo.errors import JariloValueError
@@ -59,7 +59,7 @@ class _Ranged(Quantizer):
         return not self.per_channel
 
     @property
-    def witness(self) -> str | None:
+    def inspected_output(self) -> str | None:
         return RANGE if not self.per_channel and RANGE in self.outputs((1,)) else None
 
     @property
@@ -128,6 +128,7 @@ class Uniform(_Ranged):
     rotate: bool = True
 
     name = "uniform"
+    examples = ("uniform(1)", "uniform(1, stochastic=false)")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -215,7 +216,8 @@ class PRNGUniform(_Ranged):
     bits: int
     per_channel: bool = False
 
-    name = "prng_uniform"
+    name, legend = "prng_uniform", "PRNG uniform"
+    examples = ("prng_uniform(1)",)
     is_biased = False
 
     def error_bound(self, size: int) -> float:

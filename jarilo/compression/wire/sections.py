@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.compression.outputs import Codes, Integers, Output, Positions, Values
 from jarilo.compression.wire.elias_fano import EliasFano
 from jarilo.compression.wire.message import Words, words_for
+from jarilo.compression.wire.outputs import Codes, Integers, Output, Positions, Values
 from jarilo.compression.wire.sizes import Sizes, spans
 from jarilo.errors import JariloTypeError, JariloValueError
 

@@ -1,5 +1,5 @@
 // What the kernels of all codec stages share: a message's header, the tables of Segments
-// (jarilo/compression/planning/segments.py), and sums of integers over a group.
+// (jarilo/compression/slots/segments.py), and sums of integers over a group.
 //
 // A value's `position` counts the values before it in all segments. Its `place` is its index in
 // the buffer, which may have gaps between tensors.

@@ -12,7 +12,7 @@ KERNEL void clear_faults(GLOBAL uint* faults) {
     if (LANE == 0) *faults = 0;
 }
 
-KERNEL void heed_void(GLOBAL uint* faults, GLOBAL const uint* message) {
+KERNEL void check_void(GLOBAL uint* faults, GLOBAL const uint* message) {
     if (LANE == 0 && is_void(message)) *faults = 1;
 }
 

@@ -6,7 +6,7 @@
 enum { RANGE, NORM, MEAN };
 
 // `sum` is that of (|x| / peak)^power, so it neither overflows nor vanishes. If a value is not
-// finite it is NaN, and so is the segment's result, which is thus a stage's `witness`.
+// finite it is NaN, and so is the segment's result, which is thus a stage's `inspected_output`.
 typedef struct { real low, high, sum; } Measures;
 
 FUNCTION realv raised(realv share, real power) {

@@ -1,4 +1,4 @@
-"""Schedule: the rounds of all buckets in the order of one step, and the count of their bytes."""
+"""StepPlan: the rounds of all buckets in the order of one step, and the count of their bytes."""
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
@@ -20,13 +20,13 @@ class BucketRounds(NamedTuple):
     after: list[Launch]
 
 
-class Schedule:
+class StepPlan:
     """`starts` take each bucket up to its first transfers, and `ending` does all that is left."""
 
     def __init__(self, buckets: Sequence[BucketRounds], guard: Guard) -> None:
         self.rounds = [each for bucket in buckets for each in bucket.rounds]
         self.routes = [each.route for each in self.rounds if each.route is not None]
-        self.mailboxes = [mailbox for route in self.routes for mailbox in route.mailboxes]
+        self.endpoints = [endpoint for route in self.routes for endpoint in route.endpoints]
         self.starts: list[list[Launch]] = []
         later: list[list[list[Launch]]] = []
         for bucket in buckets:
@@ -47,17 +47,17 @@ class Schedule:
 
     def start_at(self, step: int) -> None:
         self.steps = 0
-        for mailbox in self.mailboxes:
-            mailbox.start_at(step)
+        for endpoint in self.endpoints:
+            endpoint.start_at(step)
 
     def sent(self) -> NDArray[Any]:
         """The bytes and payload bits since `start_at`, of all workers of this process together."""
-        total = sum(counts.numpy()[1:] for mailbox in self.mailboxes for counts in mailbox.counts)
-        return np.add(total, [self.steps * self._extra_bytes * len(self.mailboxes[0].counts), 0])
+        total = sum(counts.numpy()[1:] for endpoint in self.endpoints for counts in endpoint.counts)
+        return np.add(total, [self.steps * self._extra_bytes * len(self.endpoints[0].counts), 0])
 
     def messages(self, worker: int = 0) -> list[Words]:
         """Those of the last step."""
-        return [mailbox.last_message(worker) for mailbox in self.mailboxes]
+        return [endpoint.last_message(worker) for endpoint in self.endpoints]
 
     def last_bytes(self, worker: int) -> int:
         return sum(words.nbytes for words in self.messages(worker)) + self._extra_bytes

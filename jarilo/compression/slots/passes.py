@@ -1,24 +1,13 @@
 """The passes around a codec's stages, on numpy and as kernels (message.cl)."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jarilo.compression.arithmetic import by_peak, scaled
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import Replaced, Target
+from jarilo.compression.slots.segments import Replaced, Segments, Target
 from jarilo.compression.wire import message as wire
-from jarilo.compression.wire.layout import Layout
-from jarilo.compression.wire.message import (
-    CHECKSUM_WORD,
-    FORMAT_WORD,
-    LENGTH_WORD,
-    SHRUNK_FLAG,
-    STEP_WORD,
-    VOID_FLAG,
-    is_void,
-)
 from jarilo.devices import Array, KernelDevice, Launch, Program
 
 
@@ -26,97 +15,77 @@ def _quietly(launch: Launch) -> Launch:
     return np.errstate(over="ignore", invalid="ignore")(launch)
 
 
-class Passes(ABC):
-    """Each method plans. A message is void if a value that it should carry was not finite."""
+class Extent(NamedTuple):
+    """Of a message, without the tail that varies."""
 
-    def __init__(self, layout: Layout, message: Array) -> None:
-        self.layout, self.message = layout, message
+    header_words: int
+    words: int
+    payload_bits: int
 
-    @abstractmethod
+
+class Passes:
+    """Each method plans. A message is void if a value that it should carry was not finite.
+
+    This class is numpy's, and the reference for the kernels.
+    """
+
+    def __init__(self, message: Array, extent: Extent) -> None:
+        self.message, self._extent = message, extent
+
     def begin(self, sent: Array) -> list[Launch]:
         """Start a message that is not void, and count it."""
 
-    @abstractmethod
-    def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
-        """Make the message void unless `values` plus the flat `plus` are finite."""
-
-    @abstractmethod
-    def seal(self) -> list[Launch]:
-        """Write the checksum. A void message loses its payload."""
-
-    @abstractmethod
-    def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
-        """Add `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
-
-    @abstractmethod
-    def join(self, source: Segments, flat: Segments) -> list[Launch]:
-        """Copy `source` to segments without gaps."""
-
-    @abstractmethod
-    def add(
-        self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
-    ) -> list[Launch]:
-        """Decode segments without gaps, each times its gain. A target may be `Replaced`."""
-
-    def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
-        """The first `counts` values of each segment, and the launches that update their tables."""
-        short = Segments(whole.tensors, whole.device)
-        short.counts = counts
-        return short, []
-
-    @abstractmethod
-    def widen(self, counts: Array, whole: Segments, block: int, widened: Array) -> list[Launch]:
-        """How much of `whole` is in use, if `counts` values were mixed by a stage of this reach."""
-
-    @abstractmethod
-    def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
-        """For each segment, the gain that brings `flat` nearest to `source`."""
-
-
-class NumpyPasses(Passes):
-    def begin(self, sent: Array) -> list[Launch]:
         def launch() -> None:
             words = self.message.mem
-            words[FORMAT_WORD] &= ~np.uint32(VOID_FLAG | SHRUNK_FLAG)
-            words[LENGTH_WORD], words[STEP_WORD] = self.layout.lengths.stop, sent.mem[0] % 2**32
-            sent.mem[:] += (1, 4 * self.layout.lengths.stop, self.layout.payload_bits)
+            words[wire.FORMAT_WORD] &= ~np.uint32(wire.VOID_FLAG | wire.SHRUNK_FLAG)
+            words[wire.LENGTH_WORD], words[wire.STEP_WORD] = self._extent.words, sent.mem[0] % 2**32
+            sent.mem[:] += (1, 4 * self._extent.words, self._extent.payload_bits)
 
         return [launch]
 
     def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
+        """Make the message void unless `values` plus the flat `plus` are finite."""
+
         def launch() -> None:
             sums = [x.mem for x in values.tensors] if plus is None else [values.numpy() + plus.mem]
             if not all(np.isfinite(part).all() for part in sums):
-                self.message.mem[FORMAT_WORD] |= VOID_FLAG
+                self.message.mem[wire.FORMAT_WORD] |= wire.VOID_FLAG
 
         return [_quietly(launch)]
 
     def seal(self) -> list[Launch]:
+        """Write the checksum. A void message loses its payload."""
+
         def launch() -> None:
-            words = self.message.mem[: self.layout.lengths.stop]
-            if is_void(self.message.mem):
-                words[self.layout.header_words :] = 0
-            words[CHECKSUM_WORD] = wire.checksum(words)
+            words = self.message.mem[: self._extent.words]
+            if wire.is_void(self.message.mem):
+                words[self._extent.header_words :] = 0
+            words[wire.CHECKSUM_WORD] = wire.checksum(words)
 
         return [launch]
 
     def clear(self, values: Segments, saving_to: Array | None = None) -> list[Launch]:
+        """Add `values` to the flat `saving_to`, and zero them. If void, only make them NaN."""
+
         def launch() -> None:
-            if saving_to is not None and not is_void(self.message.mem):
+            if saving_to is not None and not wire.is_void(self.message.mem):
                 saving_to.mem[:] += values.numpy()
             for tensor in values.tensors:
-                tensor.mem[...] = np.nan if is_void(self.message.mem) else 0
+                tensor.mem[...] = np.nan if wire.is_void(self.message.mem) else 0
 
         return [launch]
 
     def join(self, source: Segments, flat: Segments) -> list[Launch]:
+        """Copy `source` to segments without gaps."""
         return [lambda: flat.assign(source.numpy())]
 
     def add(
         self, flat: Segments, targets: Sequence[Target], gains: Segments | None = None
     ) -> list[Launch]:
+        """Decode segments without gaps, each times its gain. A target may be `Replaced`."""
+
         def launch() -> None:
-            if not is_void(self.message.mem):
+            if not wire.is_void(self.message.mem):
                 terms = flat.numpy()
                 if gains is not None:
                     terms = scaled(terms, np.repeat(gains.numpy(), flat.sizes))
@@ -126,7 +95,15 @@ class NumpyPasses(Passes):
         clearing = self.clear(targets[0].values) if isinstance(targets[0], Replaced) else []
         return [*clearing, _quietly(launch)]
 
+    def shorten(self, whole: Segments, counts: Array) -> tuple[Segments, list[Launch]]:
+        """The first `counts` values of each segment, and the launches that update their tables."""
+        short = Segments(whole.tensors, whole.device)
+        short.counts = counts
+        return short, []
+
     def widen(self, counts: Array, whole: Segments, block: int, widened: Array) -> list[Launch]:
+        """How much of `whole` is in use, if `counts` values were mixed by a stage of this reach."""
+
         def launch() -> None:
             ends, sizes = counts.mem + -counts.mem % block, np.array(whole.sizes)
             widened.mem[:] = np.where(ends > np.maximum(sizes - block, 0), sizes, ends)
@@ -134,6 +111,8 @@ class NumpyPasses(Passes):
         return [launch]
 
     def fit(self, source: Segments, flat: Segments, gains: Segments) -> list[Launch]:
+        """For each segment, the gain that brings `flat` nearest to `source`."""
+
         def launch() -> None:
             for x, whole, gain in zip(source.parts(), flat.parts(), gains.tensors, strict=True):
                 peak, y = by_peak(whole[: x.size])
@@ -144,13 +123,15 @@ class NumpyPasses(Passes):
 
 
 class KernelPasses(Passes):
-    def __init__(self, layout: Layout, message: Array, device: KernelDevice) -> None:
-        super().__init__(layout, message)
-        self._program = Program(device, "message", dtype=layout.dtype)
+    def __init__(
+        self, message: Array, extent: Extent, device: KernelDevice, dtype: np.dtype[Any]
+    ) -> None:
+        super().__init__(message, extent)
+        self._program = Program(device, "message", dtype=dtype)
         self._plan = self._program.plan
 
     def begin(self, sent: Array) -> list[Launch]:
-        counts = self.layout.lengths.stop, self.layout.payload_bits
+        counts = self._extent.words, self._extent.payload_bits
         return [self._plan("open_message", self.message, *counts, sent, groups=1)]
 
     def inspect(self, values: Segments, plus: Array | None = None) -> list[Launch]:
@@ -158,9 +139,9 @@ class KernelPasses(Passes):
         return [self._plan("inspect", *arguments, groups=values.chunk_count)]
 
     def seal(self) -> list[Launch]:
-        groups = self._program.groups_for(self.layout.lengths.stop)
+        groups = self._program.groups_for(self._extent.words)
         shares = Array.zeros(groups, np.uint32)
-        extent = self.layout.header_words, self.layout.lengths.stop
+        extent = self._extent.header_words, self._extent.words
         return [
             self._plan("hash_message", self.message, *extent, shares, groups=groups),
             self._plan("seal_message", self.message, shares, groups, groups=1),

@@ -5,48 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from jarilo.compression.outputs import Integers, Values
+from jarilo.compression.slots.slot import COUNT, GAIN, Outputs
 from jarilo.compression.stage import STAGES, Stage
 from jarilo.compression.tree import Tree
 from jarilo.compression.wire import message
 from jarilo.compression.wire.message import Words
-from jarilo.compression.wire.sections import (
-    Piece,
-    PositionSection,
-    Section,
-    ValueSection,
-    section_for,
-)
-from jarilo.compression.wire.sizes import Sizes
+from jarilo.compression.wire.outputs import Integers, Values
+from jarilo.compression.wire.sections import Piece, PositionSection, ValueSection, section_for
 from jarilo.devices import Shape
 from jarilo.errors import JariloValueError
 
-# The output of a stage that is scaled to contract: <x, C(x)> / |C(x)|^2 for each segment.
-GAIN = "<gain>"
-# The output of a stage whose others vary: their length in each segment.
-COUNT = "<count>"
 
-
-@dataclass
-class Node:
-    """A stage with the shapes of its segments. Each output has either a place or a child."""
+@dataclass(kw_only=True)
+class Node(Outputs):
+    """A stage in a layout. Each output has either a place or a child."""
 
     stage: Stage
-    index: int  # in the tree, depth first
-    shapes: tuple[Shape, ...]
-    sections: dict[str, Section] = field(default_factory=dict)
-    places: dict[str, slice] = field(default_factory=dict)  # in words
     children: dict[str, Node] = field(default_factory=dict)
-    shrinks: bool = False  # its input, if that is near the largest float
-
-    @cached_property
-    def sizes(self) -> Sizes:
-        return tuple(map(math.prod, self.shapes))
 
     @property
     def linear_output(self) -> str | None:
@@ -139,7 +118,8 @@ class Layout:
 
     def _add(self, tree: Tree, shapes: tuple[Shape, ...], contracts: bool, varies: bool) -> Node:
         stage, index = tree.stage, self._first_index + len(self.nodes)
-        node = Node(stage, index, shapes if stage.sees_shape else _flat(shapes))
+        shapes = shapes if stage.sees_shape else _flat(shapes)
+        node = Node(index, shapes, self.dtype, self.contracts, stage=stage)
         self.nodes.append(node)
         if not any(node.sizes):
             return node

@@ -1,4 +1,4 @@
-"""Mailbox: where each worker of this process encodes a message, and receives others like it."""
+"""Endpoint: where each worker of this process encodes a message, and receives others like it."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
@@ -8,12 +8,12 @@ import numpy as np
 
 from jarilo.cluster import Group, RankError
 from jarilo.compression.aggregation.guard import Guard
+from jarilo.compression.planning.layout import Layout
+from jarilo.compression.planning.on_host import initial_state
 from jarilo.compression.planning.pipeline import Pipeline
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.planning.slot import initial_state
+from jarilo.compression.slots.segments import Segments
 from jarilo.compression.tree import Tree
 from jarilo.compression.wire import message as wire
-from jarilo.compression.wire.layout import Layout
 from jarilo.compression.wire.message import Words
 from jarilo.devices import Array, Device, Launch
 from jarilo.errors import JariloValueError
@@ -46,7 +46,7 @@ def run(launches: Iterable[Launch]) -> None:
         launch()
 
 
-class Mailbox:
+class Endpoint:
     """Workers `in_unison` share the draws that make messages summable, as ranks do. Simulated
     workers share none, as the theory of DIANA and MARINA assumes.
     """
@@ -80,12 +80,14 @@ class Mailbox:
         return partial(self.pipelines[0].message.view(0, words.shape).assign, words)
 
     def encode(
-        self, worker: int = 0, *, plus: Array | None = None, heeds: bool = True
+        self, worker: int = 0, *, plus: Array | None = None, checks_void: bool = True
     ) -> list[Launch]:
-        """If it `heeds`, a void message raises a fault at once, and not when it is received."""
+        """If it `checks_void`, a void message is a fault at once, and not when it arrives."""
         pipeline = self.pipelines[worker]
         encoding = pipeline.encode(self.values[worker], self.counts[worker], plus=plus)
-        return [*encoding, self.site.guard.heed(pipeline.message)] if heeds else encoding
+        return (
+            [*encoding, self.site.guard.check_void(pipeline.message)] if checks_void else encoding
+        )
 
     def start_at(self, step: int) -> None:
         """Count anew, from the step that the next message is to bear."""

@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from jarilo.compression import mistakes
-from jarilo.compression.outputs import Output
+from jarilo.compression import declarations
 from jarilo.compression.params import Params
 from jarilo.compression.stage import AdaptiveStage, Stage, StateAggregationMode, Tensors
+from jarilo.compression.tree import Tree
+from jarilo.compression.wire.outputs import Output
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError
 
@@ -26,7 +27,7 @@ def unwrapped(stage: Stage) -> Stage:
     if not isinstance(stage, Stage):
         raise JariloTypeError(f"expected a stage, such as Hadamard(), not {stage!r}")
     stage = stage.stage if isinstance(stage, _Stateless) else stage
-    mistakes.check_declarations(stage)
+    declarations.check_declarations(stage)
     return stage
 
 
@@ -45,6 +46,10 @@ class _Stateless(AdaptiveStage):
 
     def __post_init__(self) -> None:
         self._keep("name", self.stage.name)
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.stage)
 
     def __str__(self) -> str:
         return str(self.stage)

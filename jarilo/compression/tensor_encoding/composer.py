@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from jarilo.compression.encoders.encoder import Encoder
-from jarilo.compression.encoders.stateless import unwrapped
+from jarilo.compression.codec import CodecLike, as_tree
 from jarilo.compression.stage import Stage
+from jarilo.compression.tensor_encoding.encoder import Encoder
+from jarilo.compression.tensor_encoding.stateless import unwrapped
+from jarilo.compression.tree import Tree
 from jarilo.errors import JariloValueError
 
 
@@ -44,6 +46,10 @@ class EncoderComposer:
         children = {key: child.make() for key, child in self.children.items()}
         return Encoder(self.stage, self._given | children)
 
+    @property
+    def tree(self) -> Tree:
+        return self.make().tree
+
     def _attach(self, child: EncoderComposer, key: str) -> None:
         name, keys = self.stage.name, self.stage.compressible_tensors_keys
         if key not in keys:
@@ -52,3 +58,12 @@ class EncoderComposer:
         if key in self.children or key in self._given:
             raise _OutputError(f"{key} of {name} is taken already")
         self.children[key] = child
+
+
+def as_encoder(codec: CodecLike) -> Encoder:
+    """The Encoder of anything that stands for a codec, such as a spec."""
+    if isinstance(codec, Stage):
+        codec = EncoderComposer(codec)
+    if isinstance(codec, EncoderComposer):
+        return codec.make()
+    return codec if isinstance(codec, Encoder) else Encoder.of(as_tree(codec))

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
-from jarilo.compression.encoders.stateless import as_adaptive_encoding_stage, unwrapped
 from jarilo.compression.params import Params
 from jarilo.compression.stage import Stage
 from jarilo.compression.stages.identity import Flatten, Identity
+from jarilo.compression.tensor_encoding.stateless import as_adaptive_encoding_stage, unwrapped
 from jarilo.compression.tree import Tree
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError

@@ -1,38 +1,19 @@
-"""The usual mistakes in a user's stage, each of which is refused with the way to mend it."""
-
-from __future__ import annotations
+"""Checks of what a user's stage declares. Each error says how to mend it."""
 
 import dataclasses
 import inspect
-import re
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING
 
-from jarilo.compression.outputs import Output
+from jarilo.compression.stage import Stage
+from jarilo.compression.wire.outputs import Output
 from jarilo.errors import JariloTypeError, JariloValueError
 
-if TYPE_CHECKING:
-    from jarilo.compression.stage import Stage
-
-_RESERVED = "none", "true", "false", "inf"
 _CALLS = {
     "outputs": ("shape",),
     "encode": ("x", "params"),
     "decode": ("encoded", "params", "num_summands=None", "shape=None"),
 }
-
-
-def check_name(kind: type[Stage], known: Mapping[str, type[Stage]]) -> None:
-    """A user's stage may replace an earlier one of the user's, as a notebook's cell does."""
-    name = kind.name
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        raise JariloValueError(
-            f"the name of {kind.__name__} must be letters, digits and underscores, not {name!r}"
-        )
-    is_ours = name in known and _is_ours(known[name]) and not _is_ours(kind)
-    if is_ours or name in _RESERVED:
-        raise JariloValueError(f"the name {name} is Jarilo's: give {kind.__name__} another")
 
 
 @cache
@@ -71,10 +52,6 @@ def check_declarations(stage: Stage) -> None:
             f"compressible_tensors_keys of {stage.name} must be a tuple of some of its outputs "
             f"({', '.join(outputs)}), not {keys!r}"
         )
-    for claim in "is_biased", "commutes_with_sum", "decode_needs_input_shape":
-        if callable(getattr(stage, claim)):
-            raise JariloTypeError(f"{claim} of {stage.name} must be True, False or a @property")
-
-
-def _is_ours(kind: type[Stage]) -> bool:
-    return kind.__module__.startswith("jarilo.compression.stages.")
+    for flag in "is_biased", "commutes_with_sum", "decode_needs_input_shape":
+        if callable(getattr(stage, flag)):
+            raise JariloTypeError(f"{flag} of {stage.name} must be True, False or a @property")

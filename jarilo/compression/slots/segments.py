@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.compression.wire.sizes import Sizes, spans
 from jarilo.devices import Array, Device, KernelDevice
+from jarilo.devices.chunks import chunks_of
 
 _LEAST_CHUNK = 4096
 # By kernel shape. The largest GPUs run about a thousand groups at once.
@@ -123,14 +124,21 @@ class Segments:
         traits = self.device.traits
         wanted = min(32 * traits.compute_units, _MOST_CHUNKS[traits.kernel_shape])
         length = _LEAST_CHUNK * max(self.size // (wanted * _LEAST_CHUNK), 1)
+        places = [(tensor.offset - self._start) // self.dtype.itemsize for tensor in self.tensors]
         rows = [
-            (
-                span.start + start,
-                min(length, tensor.size - start),
-                (tensor.offset - self._start) // self.dtype.itemsize + start,
-                0 if self.joined else index,
-            )
-            for index, (span, tensor) in enumerate(zip(self._spans, self.tensors, strict=True))
-            for start in range(0, tensor.size, length)
+            (span.start + start, count, place + start, 0 if self.joined else index)
+            for index, (span, place) in enumerate(zip(self._spans, places, strict=True))
+            for start, count in chunks_of(span.stop - span.start, length)
         ]
         return np.array(rows or [(0, 0, 0, 0)], np.int32)  # A launch needs at least one group.
+
+
+class Target(NamedTuple):
+    """Values to which a decoder adds `weight` times its result."""
+
+    values: Segments
+    weight: float = 1.0
+
+
+class Replaced(Target):
+    """Values that become just that, or NaN for a void message. Only a first target may be one."""

@@ -1,65 +1,80 @@
 """Slot: a stage's place in a planned tree, with the Arrays that its kernels read and write."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jarilo.compression import params
-from jarilo.compression.planning.segments import Segments
-from jarilo.compression.stage import AdaptiveStage
+from jarilo.compression.params import Params, first_block
+from jarilo.compression.slots.passes import Passes
+from jarilo.compression.slots.segments import Segments
 from jarilo.compression.wire.elias_fano import EliasFano
-from jarilo.compression.wire.layout import COUNT, Layout, Node
-from jarilo.compression.wire.sections import CodeSection, PositionSection, ValueSection
-from jarilo.devices import Array, Device, KernelDevice, Program
+from jarilo.compression.wire.message import SEED_WORD, SENDER_WORD, STEP_WORD
+from jarilo.compression.wire.sections import CodeSection, PositionSection, Section, ValueSection
+from jarilo.compression.wire.sizes import Sizes
+from jarilo.devices import Array, Device, KernelDevice, Program, Shape
 from jarilo.devices.source import Defines
 from jarilo.random import Purpose
 
-if TYPE_CHECKING:
-    from jarilo.compression.planning.passes import Passes
-
+# The output of a stage that is scaled to contract: <x, C(x)> / |C(x)|^2 for each segment.
+GAIN = "<gain>"
+# The output of a stage whose others vary: their length in each segment.
+COUNT = "<count>"
 # Of every stage's kernels: their random stream, and that no float16 reaches them.
 _DEFINES = {"PURPOSE": int(Purpose.CODEC), "HALF": False}
 
 
-class Target(NamedTuple):
-    """Values to which a decoder adds `weight` times its result."""
+@dataclass
+class Outputs:
+    """A stage's segments and outputs. An output that has no place goes to a further stage."""
 
-    values: Segments
-    weight: float = 1.0
+    index: int  # in the tree, depth first
+    shapes: tuple[Shape, ...]
+    dtype: np.dtype[Any]
+    contracts: bool
+    sections: dict[str, Section] = field(default_factory=dict)
+    places: dict[str, slice] = field(default_factory=dict)  # in words of the message
+    shrinks: bool = False  # its input, if that is near the largest float
 
-
-class Replaced(Target):
-    """Values that become just that, or NaN for a void message. Only a first target may be one."""
+    @cached_property
+    def sizes(self) -> Sizes:
+        return tuple(map(math.prod, self.shapes))
 
 
 class Slot:
     """`state` and `reports` have a flat Array for each name: the segments' parts end to end."""
 
     def __init__(
-        self, node: Node, passes: Passes, device: Device, state: Mapping[str, Array]
+        self, node: Outputs, passes: Passes, device: Device, state: Mapping[str, Array]
     ) -> None:
-        layout, self.passes = passes.layout, passes
-        self.node, self.stage, self.shapes, self.sizes = node, node.stage, node.shapes, node.sizes
-        self.device, self.dtype, self.contracts = device, layout.dtype, layout.contracts
-        self.message = passes.message  # all its words
-        self.first_block = params.first_block(node.index)  # of its random streams
+        self.node, self.shapes, self.sizes = node, node.shapes, node.sizes
+        self.device, self.dtype, self.contracts = device, node.dtype, node.contracts
+        self.passes, self.message = passes, passes.message  # all its words
+        self.first_block = first_block(node.index)  # of its random streams
         prefix = f"{node.index}/"
         self.state = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
         self.reports: dict[str, Array] = {}
-        if isinstance(self.stage, AdaptiveStage):
-            shapes = [self.stage.report_shapes(shape) for shape in self.shapes]
-            for name in shapes[0]:
-                size = sum(math.prod(own[name]) for own in shapes)
-                self.reports[name] = Array.zeros(size, self.dtype)
         self._values = {
             key: self._place_values(key)
             for key, section in node.sections.items()
             if isinstance(section, ValueSection)
         }
+
+    def params(self, tensor: int, own: Mapping[str, Any]) -> Params:
+        """For numpy code, while the message is made or read."""
+        header = self.message.mem[: SENDER_WORD + 1].tolist()
+        return Params(
+            own,
+            seed=header[SEED_WORD + 1] << 32 | header[SEED_WORD],
+            step=header[STEP_WORD],
+            sender=header[SENDER_WORD],
+            tensor=tensor,
+            stage=self.node.index,
+            contracts=self.contracts,
+        )
 
     def values(self, key: str) -> Segments:
         """Values or Integers, without gaps: in the message, or where a further stage reads them."""
@@ -93,20 +108,8 @@ class Slot:
 
     def _place_values(self, key: str) -> Segments:
         sizes, dtype = self.node.sections[key].sizes, self.node.sections[key].dtype
-        if key in self.node.children:
+        if key not in self.node.places:
             return Segments.zeros(sizes, dtype, self.device)
         flat = self.words(key)
         flat.dtype, flat.shape = dtype, (sum(sizes),)
         return Segments.within(flat, sizes, self.device)
-
-
-def initial_state(layout: Layout) -> dict[str, Array]:
-    """The state of all adaptive stages, under names such as "0/level"."""
-    state = {}
-    for node in layout.nodes:
-        if isinstance(node.stage, AdaptiveStage) and node.sections:
-            parts = [node.stage.initial_state(shape) for shape in node.shapes]
-            for name in parts[0]:
-                flat = np.concatenate([np.ravel(part[name]) for part in parts])
-                state[f"{node.index}/{name}"] = Array(flat.astype(layout.dtype))
-    return state

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from jarilo import validation
-from jarilo.compression.codec import CodecLike, as_encoder
-from jarilo.compression.encoders.encoder import (
+from jarilo.compression.codec import CodecLike
+from jarilo.compression.params import Params
+from jarilo.compression.stage import StateAggregationMode
+from jarilo.compression.tensor_encoding.composer import as_encoder
+from jarilo.compression.tensor_encoding.encoder import (
     CHILDREN,
     COMMUTE,
     PARAMS,
@@ -19,8 +22,6 @@ from jarilo.compression.encoders.encoder import (
     TENSORS,
     Record,
 )
-from jarilo.compression.params import Params
-from jarilo.compression.stage import StateAggregationMode
 from jarilo.devices import Shape
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 

@@ -5,15 +5,9 @@ A stage has that library's name without "EncodingStage", and its arguments and d
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from jarilo.compression.codec import CodecLike, as_encoder
-from jarilo.compression.encoders.composer import EncoderComposer
-from jarilo.compression.encoders.encoder import Encoder, EncoderKeys
-from jarilo.compression.encoders.flat_encoders import GatherEncoder, SimpleEncoder, TensorSpec
-from jarilo.compression.encoders.stateless import as_adaptive_encoding_stage
 from jarilo.compression.stage import Stage, StateAggregationMode
 from jarilo.compression.stage_parts.walsh import walsh_hadamard as fast_walsh_hadamard_transform
 from jarilo.compression.stages import bitpack, clip, hadamard, uniform
@@ -21,6 +15,14 @@ from jarilo.compression.stages.identity import Flatten, Identity
 from jarilo.compression.stages.indices import DifferenceBetweenIntegers
 from jarilo.compression.stages.kashin import Kashin as KashinHadamard
 from jarilo.compression.stages.split_small import SplitBySmallValue
+from jarilo.compression.tensor_encoding.composer import EncoderComposer, as_encoder
+from jarilo.compression.tensor_encoding.encoder import Encoder, EncoderKeys
+from jarilo.compression.tensor_encoding.flat_encoders import (
+    GatherEncoder,
+    SimpleEncoder,
+    TensorSpec,
+)
+from jarilo.compression.tensor_encoding.stateless import as_adaptive_encoding_stage
 from jarilo.errors import JariloValueError
 
 __all__ = [
@@ -108,12 +110,7 @@ def hadamard_quantization(bits: int) -> Encoder:
     return _chain(Flatten(), Hadamard(), UniformQuantization(bits), Bitpacking(bits))
 
 
-def as_simple_encoder(encoder: CodecLike, spec: Any) -> SimpleEncoder:
-    return SimpleEncoder(encoder, spec)
-
-
-def as_gather_encoder(encoder: CodecLike, spec: Any) -> GatherEncoder:
-    return GatherEncoder(encoder, spec)
+as_simple_encoder, as_gather_encoder = SimpleEncoder, GatherEncoder
 
 
 def _chain(first: Stage, *others: Stage) -> Encoder:

@@ -1,1 +1,0 @@
-"""The classes behind `tensor_encoding`, which run a tree at once on numpy arrays."""
