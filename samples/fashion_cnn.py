@@ -11,7 +11,7 @@ def workflow(data: str | None = None) -> StandardWorkflow:
         data=fashion_mnist(data),
         epochs=3,
         lr={"adamw": 0.003, "sgd": 0.05},
-        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
+        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "muon": 0.01, "sgd": 0.0001},
     )
     x = Conv(wf, n_kernels=32, kx=3, ky=3, padding=1, activation="relu")(wf.input)
     x = MaxPooling(wf, kx=2, ky=2)(x)

@@ -11,7 +11,7 @@ def workflow(data: str | None = None) -> StandardWorkflow:
         data=fashion_mnist(data),
         epochs=5,
         lr={"adamw": 0.002, "sgd": 0.05},
-        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
+        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "muon": 0.01, "sgd": 0.0001},
     )
     x = All2All(wf, outputs=512, activation="relu")(wf.input)
     x = All2All(wf, outputs=256, activation="relu")(x)

@@ -12,7 +12,7 @@ def workflow(data: str | None = None) -> StandardWorkflow:
         label_smoothing=0.1,
         epochs=15,
         lr={"adamw": 0.005, "sgd": 0.2},
-        weights_decay={"lans": 0.05, "lamb": 0.05, "adamw": 0.05, "sgd": 0.0005},
+        weights_decay={"lans": 0.05, "lamb": 0.05, "adamw": 0.05, "muon": 0.05, "sgd": 0.0005},
     )
 
     def conv(x: Layer, width: int, size: int, stride: int, activation: str | None = None) -> Layer:

@@ -47,7 +47,7 @@ def workflow(
         batch_size=min(max(count // 8, 8), 32),
         optimizer="adamw",
         lr={"adamw": 0.001, "sgd": 0.02},
-        weights_decay={"adamw": 0.01, "lans": 0.01, "lamb": 0.01, "sgd": 0.0001},
+        weights_decay={"adamw": 0.01, "lans": 0.01, "lamb": 0.01, "muon": 0.01, "sgd": 0.0001},
     )
     resnet18(wf, images.outputs)
     wf.load_pytorch(download() if weights is None else weights, leave_out="fc")

@@ -37,7 +37,7 @@ def workflow(
         epochs=min(max(200_000 // count, 5), 20),
         batch_size=min(max(count // 16, 8), 64),
         lr={"adamw": 0.002, "sgd": 0.01},
-        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
+        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "muon": 0.01, "sgd": 0.0001},
     )
     x: Layer = wf.input
     for stage in range(max(side.bit_length() - 3, 1)):  # Each halves the image, down to 4 to 8.

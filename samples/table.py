@@ -28,7 +28,7 @@ def workflow(
         data=table,
         batch_size=min(max(rows // 32, 16), 256),
         lr={"adamw": 0.002, "sgd": 0.01},
-        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "sgd": 0.0001},
+        weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "muon": 0.01, "sgd": 0.0001},
     )
     x = All2All(wf, outputs=hidden, activation="relu")(wf.input)
     x = All2All(wf, outputs=hidden, activation="relu")(x)

@@ -39,6 +39,7 @@ from jarilo.units.updates import (
     GradientClipper,
     LAMBUpdate,
     LANSUpdate,
+    MuonUpdate,
     SGDUpdate,
 )
 
@@ -91,6 +92,7 @@ __all__ = [
     "MaxPooling",
     "Minibatch",
     "Multiply",
+    "MuonUpdate",
     "SGDUpdate",
     "Snapshotter",
     "StochasticPooling",

@@ -7,8 +7,6 @@ from jarilo import validation
 from jarilo.units.rates import Schedule, WarmupConstantDecay
 from jarilo.units.updates import Update
 
-RATES = {"sgd": 0.01, "adamw": 0.001}
-NORM_DECAY = 0.99
 # With `patience`, the length may be a mere limit, of which a tenth would never be reached.
 PATIENT_WARMUP = 1000
 

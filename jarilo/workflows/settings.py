@@ -21,8 +21,7 @@ from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 from jarilo.storage import PathLike
 from jarilo.units.rates import Schedule, WarmupConstantDecay
-from jarilo.units.updates import OPTIMIZERS as OPTIMIZERS
-from jarilo.units.updates import Update
+from jarilo.units.updates import OPTIMIZERS, Update
 from jarilo.units.updates.settings import decay_factor, positive
 from jarilo.workflows import defaults
 
@@ -87,7 +86,7 @@ class Settings:
     lr: float | Mapping[str, float] | None = flag(None, "the peak learning rate", "X", type=float)
     weights_decay: float | Mapping[str, float] = 0.0
     # The optimizer's other settings, such as beta2, which `fit` takes as keywords of their own.
-    hyperparameters: Mapping[str, Any] | None = None
+    hyperparameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     max_grad_norm: float | None = flag(None, "clip the whole gradient's length", "X", type=float)
     schedule: Callable[[int], Schedule] = WarmupConstantDecay  # given the number of steps
     patience: int | None = None  # epochs to wait for a better validation loss
@@ -127,7 +126,7 @@ class Settings:
             )
         rates = {"lr": self.lr, "weights_decay": self.weights_decay}
         given = {name: x for name, x in rates.items() if x is not None}
-        for keyword, value in {**given, **(self.hyperparameters or {})}.items():
+        for keyword, value in {**given, **self.hyperparameters}.items():
             _check_hyperparameter(keyword, value, self.optimizer)
         if self.tensorboard and importlib.util.find_spec("tensorboard") is None:
             raise JariloError(
@@ -140,23 +139,29 @@ class Settings:
         return OPTIMIZERS[self.optimizer]
 
     @property
-    def optimizer_settings(self) -> dict[str, Any]:
-        """Those of the `hyperparameters` that are for this optimizer, by the unit's names."""
-        names, own = self.optimizer_class.keywords(), {}
-        for keyword, value in (self.hyperparameters or {}).items():
-            values = value if isinstance(value, Mapping) else {self.optimizer: value}
-            if keyword in names and self.optimizer in values:
-                setting = self.optimizer_class.hyperparameters[names[keyword]]
-                own[names[keyword]] = setting.read_one(keyword, values[self.optimizer])
+    def own_hyperparameters(self) -> dict[str, Any]:
+        """The values of those that are for this optimizer."""
+        own = {}
+        for keyword, given in self.hyperparameters.items():
+            values = given if isinstance(given, Mapping) else {self.optimizer: given}
+            if keyword in self.optimizer_class.keywords() and self.optimizer in values:
+                own[keyword] = _checked(self.optimizer, keyword, keyword, values[self.optimizer])
         return own
+
+    @property
+    def optimizer_settings(self) -> dict[str, Any]:
+        """All but the rate and the decay, by the names that the unit has for them."""
+        kind = self.optimizer_class
+        given = {kind.keywords()[keyword]: x for keyword, x in self.own_hyperparameters.items()}
+        usual = {name: setting.default for name, setting in kind.hyperparameters.items()}
+        del usual["learning_rate"], usual["weights_decay"]
+        return {**usual, **kind.workflow_defaults, **given}
 
     @property
     def momentum(self) -> float:
         """Beside an optimizer that has none, it is still there for units that are wired by hand."""
-        kind = self.optimizer_class
-        usual = {name: setting.default for name, setting in kind.hyperparameters.items()}
-        values = {**usual, **kind.workflow_defaults, **self.optimizer_settings}
-        return float(values.get(kind.keywords().get("momentum", ""), 0.9))
+        name = self.optimizer_class.keywords().get("momentum")
+        return 0.9 if name is None else float(self.optimizer_settings[name])
 
     @property
     def given_rate(self) -> float | None:
@@ -180,6 +185,23 @@ class Settings:
         given = getattr(self, name)
         value = given.get(self.optimizer) if isinstance(given, Mapping) else given
         return None if value is None else float(value)
+
+    def facts(self) -> dict[str, Any]:
+        """Each setting as it holds for this optimizer, to compare with those of another run."""
+        facts = {name: x for name, x in vars(self).items() if name != "hyperparameters"}
+        schedule = getattr(self.schedule, "__name__", type(self.schedule).__name__)
+        rates = {"lr": self.given_rate, "weights_decay": self.decay, "schedule": schedule}
+        return {**facts, **rates, **self.own_hyperparameters, "momentum": self.momentum}
+
+    def plan(self) -> dict[str, Any]:
+        """Those that a snapshot records, and that a resumed run may change."""
+        others = {k: x for k, x in self.own_hyperparameters.items() if k != "momentum"}
+        return {
+            **{"lr": self.rate, "weights_decay": self.decay, "momentum": self.momentum},
+            "hyperparameters": others or None,
+            "max_grad_norm": self.max_grad_norm,
+            "most_warmup": getattr(self.schedule, "most_warmup", None),
+        }
 
     def steps_for(self, samples: int) -> int:
         """The length of a run on so many training samples."""
@@ -230,24 +252,26 @@ class Settings:
         old, new = self.optimizer_class.keywords(), OPTIMIZERS[optimizer].keywords()
         hyperparameters = {
             keyword: value
-            for keyword, value in (self.hyperparameters or {}).items()
+            for keyword, value in self.hyperparameters.items()
             if isinstance(value, Mapping) or old.get(keyword) in (None, new.get(keyword))
         }
         hyperparameters |= {name: value for name, value in changes.items() if name not in own}
-        return dataclasses.replace(
-            self, **{**length, **own}, hyperparameters=hyperparameters or None
-        )
+        return dataclasses.replace(self, **{**length, **own}, hyperparameters=hyperparameters)
 
 
 def _check_hyperparameter(keyword: str, value: Any, optimizer: str) -> None:
     """One that the optimizer lacks is refused only by a fit, which may choose another."""
-    is_by_optimizer = isinstance(value, Mapping)
     takers = [name for name, kind in OPTIMIZERS.items() if keyword in kind.keywords()]
-    for name, own in value.items() if is_by_optimizer else [(optimizer, value)]:
-        if is_by_optimizer:
+    if isinstance(value, Mapping):
+        for name, own in value.items():
             validation.choice(f"a key of {keyword}", name, takers)
-        label, kind = f"{keyword} for {name}" if is_by_optimizer else keyword, OPTIMIZERS[name]
-        if keyword == "momentum":  # A unit takes 1, as Veles does, with which no run settles.
-            decay_factor(label, own)
-        if name in takers:
-            kind.hyperparameters[kind.keywords()[keyword]].read_one(label, own)
+            _checked(name, keyword, f"{keyword} for {name}", own)
+    else:
+        _checked(optimizer if optimizer in takers else takers[0], keyword, keyword, value)
+
+
+def _checked(optimizer: str, keyword: str, label: str, value: Any) -> Any:
+    if keyword == "momentum":  # SGD's unit takes 1, as Veles does, with which no run settles.
+        return decay_factor(label, value)
+    kind = OPTIMIZERS[optimizer]
+    return kind.hyperparameters[kind.keywords()[keyword]].read_one(label, value)

@@ -112,3 +112,14 @@ def net_rate(steps):
     wf = net()
     wf.build(jarilo.data.Dataset(jarilo.data.Split(*rows())), steps=steps)
     return wf["LANSUpdate"].learning_rate
+
+
+@pytest.mark.parametrize("settings", [{"beta2": 0.9, "lower_bound": 2}, {"optimizer": "muon"}])
+def test_a_run_keeps_the_settings_of_its_optimizer(settings, tmp_path):
+    whole, first, second = net(), net(), net()
+    whole.fit(*rows(), epochs=2, **settings)
+    Spy(first, lambda loader: loader.step == 16 and first.stop())
+    first.fit(*rows(), epochs=2, out=tmp_path, **settings)
+    second.fit(*rows(), out=tmp_path, resume=True, optimizer=first.settings.optimizer)
+    assert first.result["steps"] == 16
+    assert second.result["weights_sha256"] == whole.result["weights_sha256"]

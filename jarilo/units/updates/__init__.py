@@ -6,6 +6,7 @@ import pkgutil
 from jarilo.units.updates.adamw import AdamWUpdate
 from jarilo.units.updates.base import OPTIMIZERS, Update
 from jarilo.units.updates.gradients import GradientAccumulator, GradientClipper
+from jarilo.units.updates.muon import MuonUpdate
 from jarilo.units.updates.sgd import SGDUpdate
 from jarilo.units.updates.trust import LAMBUpdate, LANSUpdate
 
@@ -16,6 +17,7 @@ __all__ = [
     "GradientClipper",
     "LAMBUpdate",
     "LANSUpdate",
+    "MuonUpdate",
     "SGDUpdate",
     "Update",
 ]

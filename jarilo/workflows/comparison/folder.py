@@ -90,9 +90,7 @@ class Folder:
         """This is more than a lone run is held to, which may resume at another length or rate."""
         settings = self._settings
         return {
-            **{name: value for name, value in vars(settings).items() if name not in _UNSHARED},
-            "lr": settings.given_rate,
-            "weights_decay": settings.decay,
+            **{name: value for name, value in settings.facts().items() if name not in _UNSHARED},
             "workers": self._workers,
             "backend": str(open_device(settings.backend)),
         }

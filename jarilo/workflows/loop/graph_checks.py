@@ -11,7 +11,6 @@ from jarilo.units import (
 )
 from jarilo.units.updates import GradientAccumulator, GradientClipper
 from jarilo.workflows.loop.training_graph import TrainingGraph
-from jarilo.workflows.settings import OPTIMIZERS
 
 
 def check(workflow: TrainingGraph) -> None:
@@ -32,7 +31,7 @@ def _check_units(workflow: TrainingGraph) -> None:
         "max_grad_norm": settings.max_grad_norm is None or workflow.units_of(GradientClipper),
         "out": settings.out is None or workflow.units_of(Snapshotter),
         "optimizer": (has_own_rule and settings.optimizer == "sgd")
-        or workflow.units_of(OPTIMIZERS[settings.optimizer]),
+        or workflow.units_of(settings.optimizer_class),
     }
     for name, served in is_served.items():
         if not served:

@@ -14,8 +14,8 @@ from jarilo.workflows.loop.training_graph import TrainingGraph
 def check(workflow: TrainingGraph) -> None:
     settings, given = workflow.settings, workflow.given_defaults | workflow.given_keywords
     names = settings.optimizer_class.keywords()
-    for keyword, value in (settings.hyperparameters or {}).items():
-        if keyword in given and keyword not in names and not isinstance(value, Mapping):
+    for keyword, value in settings.hyperparameters.items():
+        if keyword not in names and not isinstance(value, Mapping):
             takers = sorted(name for name, kind in OPTIMIZERS.items() if keyword in kind.keywords())
             raise JariloValueError(
                 f"{keyword} is a setting of {' or '.join(takers)}, and {settings.optimizer} has "

@@ -46,8 +46,7 @@ class UpdateWiring:
     ) -> Update:
         settings, layers = self.settings, self.workflow.units_of(Layer)
         kind, declared, heads = settings.optimizer_class, weights.roles(layers), _heads(layers)
-        own = {**kind.workflow_defaults, **settings.optimizer_settings}
-        update = kind(self.workflow, learning_rate=settings.rate, **own)
+        update = kind(self.workflow, learning_rate=settings.rate, **settings.optimizer_settings)
         update.weights, update.gradients = list(gradients), list(gradients.values())
         names = {array: name for name, array in parameters.items()}
         update.tensor_names = [names.get(array, "weights") for array in gradients]

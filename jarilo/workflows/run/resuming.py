@@ -7,7 +7,7 @@ from typing import Any
 from jarilo.storage import unnest
 from jarilo.units import GradientCompressor
 from jarilo.units.rates import WarmupConstantDecay
-from jarilo.units.updates.trust import LANSUpdate, TrustUpdate
+from jarilo.units.updates import Update
 from jarilo.workflows import defaults
 from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.settings import Settings
@@ -19,7 +19,12 @@ _RATE_MARGIN = 1.6
 def settings_for(
     settings: Settings, plan: Mapping[str, Any], samples: int, usual: Callable[[Settings], float]
 ) -> Settings:
-    """The saved length, warmup and rate, unless the run has been made too long for that rate."""
+    """The saved length, warmup and optimizer's settings. The rate too, unless the run has been
+    made too long for it.
+    """
+    saved = {"momentum": plan["momentum"], **(plan.get("hyperparameters") or {})}
+    kept = {name: x for name, x in saved.items() if name in settings.optimizer_class.keywords()}
+    settings = settings.override(kept | settings.own_hyperparameters)
     if settings.schedule is WarmupConstantDecay:
         schedule = defaults.LimitedWarmup(plan.get("most_warmup"))
         settings = dataclasses.replace(settings, schedule=schedule)
@@ -28,25 +33,25 @@ def settings_for(
     if settings.given_rate is not None:
         return settings
     is_longer = settings.steps_for(samples) > plan["steps"]
-    is_by_length = settings.optimizer not in defaults.RATES
+    is_by_length = settings.optimizer_class.normalizes_steps
     if is_longer and is_by_length and plan["lr"] > _RATE_MARGIN * usual(settings):
         return settings
     return dataclasses.replace(settings, lr=plan["lr"])
 
 
 def keep_rule(workflow: TrainingGraph, saved: Mapping[str, Any]) -> None:
-    """Runs of release 0.1 had no automatic bounds and no `norm_decay`, and go on without."""
-    for update in workflow.units_of(TrustUpdate):
+    """A run goes on with the defaults that it began with, such as the bounds of release 0.1."""
+    for update in workflow.units_of(Update):
         former = unnest(rank_states.path(update), saved).get("settings", {})
-        if update.lower_bound == "auto" and former.get("lower_bound") == 2:
-            # Its sample fashion_resnet20 set this bound, and these rates, which were not saved.
-            rate, names = workflow.settings.rate, update.tensor_names or ()
-            update.learning_rate = [rate if x.endswith("weights") else rate / 4 for x in names]
-        for name in ("lower_bound", "upper_bound"):
-            if getattr(update, name) == "auto":
+        if former.get("lower_bound") == 2 and getattr(update, "lower_bound", None) == "auto":
+            # That release's fashion_resnet20 set this bound, and these rates, which were not saved.
+            roles = zip(update.weights, update.roles or (), strict=False)
+            vectors = {array for array, role in roles if role in ("bias", "scale")}
+            update.set_group(vectors, learning_rate=workflow.settings.rate / 4)
+        for name, usual in update.workflow_defaults.items():
+            is_usual = getattr(update, name) == usual and name not in workflow.given_keywords
+            if is_usual and update.hyperparameters[name].saved:
                 setattr(update, name, former.get(name))
-        if isinstance(update, LANSUpdate) and update.norm_decay == defaults.NORM_DECAY:
-            update.norm_decay = former.get("norm_decay")
 
 
 def keep_stages(workflow: TrainingGraph, saved: Mapping[str, Any]) -> None:

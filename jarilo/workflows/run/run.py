@@ -92,13 +92,10 @@ class Run:
         frozen = [layer.label for layer in self._workflow.units_of(Layer) if layer.frozen]
         return {"parameters": list(self._workflow.parameters()), "frozen_layers": frozen}
 
-    def _plan(self) -> dict[str, float | str | None]:
+    def _plan(self) -> dict[str, Any]:
         """What a resumed run may change."""
-        settings = self._workflow.settings
-        rates = {"lr": settings.rate, "weights_decay": settings.decay}
-        others = {"momentum": settings.momentum, "max_grad_norm": settings.max_grad_norm}
-        others["most_warmup"] = getattr(settings.schedule, "most_warmup", None)
-        return {"steps": self._workflow.total_steps, **rates, **others, "tuning": self._tuning}
+        workflow = self._workflow
+        return {"steps": workflow.total_steps, **workflow.settings.plan(), "tuning": self._tuning}
 
     # The stages
 

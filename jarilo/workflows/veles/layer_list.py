@@ -30,7 +30,7 @@ AnyLayer = TypeVar("AnyLayer", bound=Layer)
 # The default rate of sgd is Veles' too.
 VELES_DEFAULTS: dict[str, Any] = {
     "optimizer": "sgd",
-    "momentum": 0.0,
+    "momentum": {"sgd": 0.0},
     "weights_decay": {"sgd": 0.00005},
     "schedule": lambda steps: Fixed(),
     "batch_size": 100,

@@ -1,6 +1,5 @@
 """Finding a run's workers, and making sure that they mean the same run."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -71,14 +70,7 @@ def describe(group: Group, device: str) -> str:
 
 
 def terms(settings: Settings) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(settings)]
-    agreed = {name: getattr(settings, name) for name in names if name not in _OWN_SETTINGS}
-    schedule = getattr(settings.schedule, "__name__", type(settings.schedule).__name__)
-    return agreed | {
-        "lr": settings.given_rate,
-        "weights_decay": settings.decay,
-        "schedule": schedule,
-    }
+    return {name: x for name, x in settings.facts().items() if name not in _OWN_SETTINGS}
 
 
 def graph_terms(workflow: TrainingGraph) -> dict[str, Any]:

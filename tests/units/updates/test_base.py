@@ -11,14 +11,11 @@ from jarilo.errors import DivergenceError, JariloValueError
 from jarilo.graph import Unit
 from jarilo.storage import read_snapshot, write_snapshot
 from jarilo.units.rates import LearningRateAdjust, WarmupConstantDecay
-from jarilo.units.updates import AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
+from jarilo.units.updates import OPTIMIZERS, AdamWUpdate, LAMBUpdate, LANSUpdate, SGDUpdate
 
-MAKERS = {
-    "sgd": partial(SGDUpdate, None, gradient_moment=0.9),
-    "adamw": partial(AdamWUpdate, None),
-    "lamb": partial(LAMBUpdate, None),
-    "lans": partial(LANSUpdate, None),
-}
+MAKERS = {name: partial(kind, None) for name, kind in OPTIMIZERS.items()}
+MAKERS["sgd"] = partial(SGDUpdate, None, gradient_moment=0.9)
+MAKERS["muon"] = partial(MAKERS["muon"], adamw_rate_share=1)
 CONVERGING = {
     "sgd": {"learning_rate": 0.002},
     "adamw": {"learning_rate": 0.2},
@@ -52,7 +49,7 @@ def rosenbrock(w):
 
 
 @pytest.mark.parametrize(("slope", "best"), [(parabola, [3, -2]), (rosenbrock, [1, 1])])
-@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("name", CONVERGING)
 @pytest.mark.parametrize("device", ["numpy", "ocl"], indirect=True)
 def test_converges(name, slope, best, device, start, step):
     update, weights = MAKERS[name](**CONVERGING[name]), [np.float32([-1.2, 1])]
