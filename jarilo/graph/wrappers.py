@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from jarilo.devices import Device
@@ -75,3 +75,14 @@ def _check_arguments(method: Callable[..., Any], device: object, settings: dict[
         inspect.signature(method).bind(None, device=device, **settings)
     except TypeError as error:
         raise JariloTypeError(f"initialize: {error}") from None
+
+
+def keywords_of(kind: type) -> Iterator[str]:
+    """What a unit's constructor takes but the workflow. Its ** stands for the next base's."""
+    for cls in kind.mro():
+        if constructor := vars(cls).get("__init__"):
+            _, *parameters = inspect.signature(constructor).parameters.values()
+            named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+            yield from (parameter.name for parameter in named if parameter.name != "workflow")
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                return

@@ -1,68 +1,189 @@
-"""Loss: how a StandardWorkflow judges its outputs, and what those then mean."""
+"""Loss: what trains each of a model's outputs, as it was asked for and as it is saved."""
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jarilo import validation
+from jarilo.data.dataset import OUTPUT
 from jarilo.data.preprocessing import Preprocessing
-from jarilo.errors import JariloValueError
+from jarilo.data.transforms import Labels
+from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
-from jarilo.ops.activations import ACTIVATIONS
-from jarilo.units import EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax, FullBatchLoader, Layer
-from jarilo.units.losses.evaluator import Evaluator, checked_smoothing, log_softmax
+from jarilo.graph.wrappers import keywords_of
+from jarilo.model.matching import Target
+from jarilo.units import FullBatchLoader, Layer
+from jarilo.units.losses import LOSSES, Evaluator
+from jarilo.units.losses.evaluator import checked_label, checked_smoothing
 
-LOSSES = ("auto", "binary_cross_entropy")
+Choice = str | Evaluator | type[Evaluator]
+
+# What "auto" picks for each kind of target. They also predict for a saved loss that is unknown.
+_USUAL = {"labels": "cross_entropy", "binary": "binary_cross_entropy", "values": "mse"}
+_ALL = ""  # in place of an output's name
 
 
-@dataclass(frozen=True)
 class Loss:
-    """With "auto", labels get softmax cross-entropy, and other targets the squared error."""
+    """`loss` is a name, a class or a unit, or a dict of those by the outputs' names.
 
-    name: str = "auto"
-    label_smoothing: float = 0.0
+    "auto" is cross-entropy for labels, and otherwise the squared error. `label_smoothing` and
+    `ignore_label` go to the losses that have them, and `loss_weights` are by the outputs' names.
+    """
 
-    def __post_init__(self) -> None:
-        validation.choice("loss", self.name, LOSSES)
-        object.__setattr__(self, "label_smoothing", checked_smoothing(self.label_smoothing))
+    def __init__(
+        self,
+        loss: Choice | Mapping[str, Choice] = "auto",
+        label_smoothing: float = 0.0,
+        ignore_label: int | None = None,
+        loss_weights: Mapping[str, float] | None = None,
+    ) -> None:
+        given = loss if isinstance(loss, Mapping) else {_ALL: loss}
+        self._units = {name: _as_unit(each) for name, each in given.items()}
+        self._shared: dict[str, Any] = {}
+        if smoothing := checked_smoothing(label_smoothing):
+            self._shared["label_smoothing"] = smoothing
+        if ignore_label is not None:
+            self._shared["ignore_label"] = checked_label(ignore_label)
+        if not isinstance(loss_weights, Mapping | None):
+            raise JariloTypeError("loss_weights must be a dict, by the names of the outputs")
+        self._weights = {
+            name: validation.number(f"the loss weight of {name}", weight, least=0)
+            for name, weight in (loss_weights or {}).items()
+        }
+        self._unknown: dict[str, Any] = {}  # the saved state, if it names a class that is not there
 
-    @property
-    def is_binary(self) -> bool:
-        return self.name == "binary_cross_entropy"
+    def targets(self, outputs: Mapping[str, Layer]) -> dict[str, Target]:
+        """What each output's loss takes."""
+        for keyword, names in (("loss", self._units), ("loss_weights", self._weights)):
+            if others := names.keys() - {_ALL, *outputs}:
+                raise JariloValueError(
+                    f"{keyword} names {others.pop()!r}, but the net's outputs are {list(outputs)}"
+                )
+        return {name: self._target(name, layer) for name, layer in outputs.items()}
 
-    def keywords(self) -> dict[str, Any]:
-        """As StandardWorkflow takes them."""
-        return {"loss": self.name, "label_smoothing": self.label_smoothing}
+    def of(self, name: str, encoding: Preprocessing) -> Evaluator:
+        """A new unit for this output, which is in no workflow."""
+        takes = "labels" if isinstance(encoding.targets[name], Labels) else "values"
+        unit = copy.deepcopy(self._given(name)) or LOSSES[_USUAL[takes]]()
+        unit.weight = self._weights.get(name, 1.0)
+        for setting in self._shared.keys() & vars(unit):
+            setattr(unit, setting, self._shared[setting])
+        return unit
 
-    def evaluator(self, workflow: Workflow, loader: FullBatchLoader, last: Layer) -> Evaluator:
-        """One that judges the output of `last` by the loader's labels or targets."""
-        labelled = loader.encoding.classes is not None
-        goal = ("labels", "minibatch_labels") if labelled else ("target", "minibatch_targets")
-        evaluator: Evaluator
-        if self.is_binary and last.activation == "sigmoid":
+    def evaluator(
+        self, workflow: Workflow, loader: FullBatchLoader, layer: Layer, name: str = OUTPUT
+    ) -> Evaluator:
+        """One that compares the output of `layer` with the loader's targets of this `name`."""
+        self.check_known()
+        units = {each: self.of(each, loader.encoding) for each in loader.targets}
+        for setting in self._shared:
+            if not any(setting in vars(unit) for unit in units.values()):
+                kinds = " or ".join({unit.kind: 0 for unit in units.values()})
+                raise JariloValueError(f"{setting} needs labels and a cross-entropy, not {kinds}")
+        unit = units[name]
+        if layer.activation == unit.link:
             raise JariloValueError(
-                f"binary_cross_entropy takes the sigmoid itself: make {last.label} linear"
+                f"{unit.kind} takes the {unit.link} itself: make {layer.label} linear"
             )
-        if self.is_binary or labelled:
-            kind = EvaluatorBCE if self.is_binary else EvaluatorSoftmax
-            evaluator = kind(workflow, label_smoothing=self.label_smoothing)
-        elif self.label_smoothing:
-            raise JariloValueError("label_smoothing needs labels, but these targets are values")
+        unit.workflow = workflow
+        workflow.units.append(unit)
+        are_labels = isinstance(loader.encoding.targets[name], Labels)
+        ours, first = (
+            ("labels", "minibatch_labels") if are_labels else ("target", "minibatch_targets")
+        )
+        if loader.targets[name] is getattr(loader, first):
+            unit.link_attrs(loader, (ours, first))
         else:
-            evaluator = EvaluatorMSE(workflow).link_attrs(loader, "target_units")
-        evaluator.link_attrs(loader, goal, "valid_rows", "global_rows")
-        return evaluator.link_from(last).link_attrs(last, "output")
+            setattr(unit, ours, loader.targets[name])
+        unit.read_from(loader)
+        return unit.link_from(layer).link_attrs(layer, "output")
 
-    def predictions(self, outputs: NDArray[Any], encoding: Preprocessing) -> NDArray[Any]:
-        """A probability for each class or each binary target, or values in the targets' units."""
-        sigmoid = ACTIVATIONS["sigmoid"].apply
-        if encoding.target_normalizer is not None:
-            return (
-                sigmoid(outputs) if self.is_binary else encoding.target_normalizer.invert(outputs)
+    def check_known(self) -> None:
+        if self._unknown:
+            raise JariloValueError(
+                f"the model has the loss {self._unknown['loss']}: "
+                "import the module that defines it before you load the model"
             )
-        logits = outputs.reshape(len(outputs), np.prod(outputs.shape[1:], dtype=int))
-        if self.is_binary:
-            return sigmoid(np.hstack([-logits, logits]))
-        return np.exp(log_softmax(logits))
+
+    def summary(self, outputs: Mapping[str, Layer], encoding: Preprocessing | None) -> str:
+        """A line for each loss that is settled."""
+        lines = ""
+        for name in outputs:
+            given = self._given(name)
+            if (unit := given if encoding is None else self.of(name, encoding)) is not None:
+                output = f" of {name}" * (len(outputs) > 1)
+                weight = f"{self._weights[name]:g} x " if name in self._weights else ""
+                kind = self._unknown["loss"] if self._unknown else unit.kind
+                lines += f"\nLoss{output}: {weight}{kind}{' (chosen by the targets)' * (not given)}"
+        return lines
+
+    def state(self) -> dict[str, Any]:
+        if self._unknown:
+            return self._unknown
+        kinds = {name: "auto" if x is None else x.kind for name, x in self._units.items()}
+        own = {
+            name: {"takes": unit.takes, "settings": _settings_of(unit)}
+            for name, unit in self._units.items()
+            if unit is not None and not _is_usual(unit)
+        }
+        return {
+            "loss": kinds.get(_ALL, kinds),
+            "label_smoothing": self._shared.get("label_smoothing", 0.0),
+            "ignore_label": self._shared.get("ignore_label"),
+            "loss_weights": self._weights or None,
+            "loss_units": own or None,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Loss":
+        """A model whose loss nothing has defined can still predict."""
+        kinds = state["loss"] if isinstance(state["loss"], dict) else {_ALL: state["loss"]}
+        given, own = dict(kinds), state.get("loss_units") or {}
+        for name, saved in own.items():
+            is_known = kinds[name] in LOSSES
+            given[name] = (
+                LOSSES[kinds[name]](**saved["settings"]) if is_known else _USUAL[saved["takes"]]
+            )
+        shared = state["label_smoothing"], state.get("ignore_label"), state.get("loss_weights")
+        losses = cls(given, *shared)
+        if any(kinds[name] not in LOSSES for name in own):
+            losses._unknown = {key: state[key] for key in losses.state()}
+        return losses
+
+    def _given(self, name: str) -> Evaluator | None:
+        return self._units.get(name, self._units.get(_ALL))
+
+    def _target(self, name: str, layer: Layer) -> Target:
+        unit, ignore = self._given(name), self._shared.get("ignore_label")
+        if unit is None:
+            return Target(layer, "auto", ignore)
+        ignore = ignore if ignore is not None and unit.takes == "labels" else unit.ignore_label
+        if not 0 < abs(unit.class_axis) < len(layer.output.shape):
+            raise JariloValueError(f"{layer.label} has no axis {unit.class_axis} for the classes")
+        return Target(layer, unit.takes, ignore, unit.class_axis, unit.scales_targets)
+
+
+def _as_unit(loss: Choice) -> Evaluator | None:
+    """None for "auto"."""
+    if isinstance(loss, type) and issubclass(loss, Evaluator):
+        return loss()
+    if not isinstance(loss, Evaluator):
+        name = validation.choice("loss", loss, ["auto", *LOSSES])
+        return None if name == "auto" else LOSSES[name]()
+    if loss.workflow is not None or loss.device is not None:
+        raise JariloValueError(f"loss takes a new unit that is in no workflow, unlike {loss.label}")
+    return copy.deepcopy(loss)
+
+
+def _settings_of(unit: Evaluator) -> dict[str, Any]:
+    """Those of its constructor's keywords that it keeps as plain values."""
+    found = {name: getattr(unit, name, None) for name in keywords_of(type(unit)) if name != "name"}
+    found = {name: x.item() if isinstance(x, np.generic) else x for name, x in found.items()}
+    return {name: x for name, x in found.items() if isinstance(x, int | float | str)}
+
+
+def _is_usual(unit: Evaluator) -> bool:
+    """Whether its name says all."""
+    return unit.kind in _USUAL.values() and _settings_of(unit) == _settings_of(type(unit)())

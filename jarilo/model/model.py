@@ -106,8 +106,9 @@ class Model:
         return weights.by_name(self.layers)
 
     def summary(self) -> str:
-        """A table of the layers, with their shapes and parameter counts, and unused columns."""
-        return Text(net.summarize(self.whole()) + user_data.left_out(self.encoding))
+        """A table of the layers, with their shapes and parameter counts; losses; unused columns."""
+        table, losses = net.summarize(self.whole()), self.loss.summary(self.outputs, self.encoding)
+        return Text(table + losses + user_data.left_out(self.encoding))
 
     # Data and weights
 
@@ -117,8 +118,7 @@ class Model:
 
     @property
     def targets(self) -> dict[str, matching.Target]:
-        kind = "binary" if self.loss.is_binary else "auto"
-        return {name: matching.Target(layer, kind) for name, layer in self.outputs.items()}
+        return self.loss.targets(self.outputs)
 
     def adapt(self, data: Dataset) -> Dataset:
         """`data` in the net's shapes. The first ones choose the encoding, which later ones keep."""
@@ -193,7 +193,9 @@ class Model:
             order = self._binder.in_turn(layers)
             parts.append(prediction.run(columns, self.inputs, order, outputs, encoding))
         results = np.concatenate([part[OUTPUT] for part in parts])
-        return results if encoding is None else self.loss.predictions(results, encoding)
+        if encoding is None:
+            return results
+        return self.loss.of(OUTPUT, encoding).predictions(results, encoding.targets[OUTPUT])
 
     def _bind(self, samples: int, batch_size: int, device: Device, fuse: bool) -> None:
         """Layers that are bound well enough stay so, be it for training."""
@@ -231,7 +233,7 @@ class Model:
         return state
 
     def keywords(self) -> dict[str, Any]:
-        return {"normalization": self.normalization.mode, **self.loss.keywords()}
+        return {"normalization": self.normalization.mode, **self.loss.state()}
 
     def adopt(self, state: Mapping[str, Any]) -> None:
         """Take a saved model's encoding and its counts."""
@@ -262,7 +264,7 @@ class Model:
                 {name: x["shape"] for name, x in given.items()},
                 input_dtype={name: "int32" for name, x in given.items() if x["integers"]},
                 normalization=saved["normalization"],
-                loss=Loss(saved["loss"], saved["label_smoothing"]),
+                loss=Loss.from_state(saved),
                 dtype=validation.real_dtype("dtype", saved["dtype"]).name,
             )
             layers = saving.rebuild(model.workflow, model.inputs.values(), saved["layers"])

@@ -61,7 +61,7 @@ def output_names(last: Layer, encoding: Preprocessing | None, loss: Loss) -> lis
     if encoding is not None:
         if encoding.classes is not None:
             return [f"p_{label}" for label in encoding.classes.tolist()]
-        if loss.is_binary:
+        if loss.of(next(iter(encoding.targets)), encoding).link == "sigmoid":
             return [f"p_{index}" for index in range(count)]
         if encoding.schema is not None and count == 1:
             return [encoding.schema.label]

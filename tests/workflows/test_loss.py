@@ -45,6 +45,22 @@ def test_smoothing_caps_the_confidence_and_stays_with_the_model(tmp_path):
     assert model.predict(blobs()[0]).max(1).mean() == pytest.approx(0.8, abs=0.01)
 
 
+def test_the_summary_says_which_loss_the_targets_chose():
+    workflow = dense(outputs=1)
+    assert "Loss" not in workflow.summary()
+    workflow.fit(blobs()[0], blobs()[0][:, 0], steps=1)
+    assert workflow.summary().endswith("\nLoss: mse (chosen by the targets)")
+    assert dense(loss="cross_entropy").summary().endswith("\nLoss: cross_entropy")
+
+
+def test_a_named_loss_is_not_replaced_by_a_guess():
+    inputs, labels = blobs()
+    with pytest.raises(JariloError, match="must match the train targets"):
+        dense(loss="mse").fit(inputs, labels)
+    with pytest.raises(JariloError, match="Cross-entropy takes a label for each sample"):
+        dense(loss="cross_entropy").fit(inputs, inputs[:, :3])
+
+
 def test_a_run_is_not_resumed_with_another_loss(tmp_path):
     dense().fit(*blobs(), out=tmp_path)
     with pytest.raises(JariloError, match="label_smoothing"):

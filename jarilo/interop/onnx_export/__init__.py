@@ -46,9 +46,10 @@ def serialize(layers: Sequence[Layer], encoding: Preprocessing | None, loss: Los
     graph.scope = name = "output"
     result, shape = graph.channels_last(graph.values[last], last), last.output.shape[1:]
     if encoding is not None:
-        result = _predictions(graph, result, encoding, loss)
+        link = loss.of(next(iter(encoding.targets)), encoding).link
+        result = _predictions(graph, result, encoding, link)
         shape = shape if encoding.classes is None else encoding.classes.shape
-        name = "probabilities" if encoding.classes is not None or loss.is_binary else name
+        name = name if link == "identity" else "probabilities"
     graph.finish(result, name)
     output_type = _type_for(None if encoding is None else encoding.target_normalizer)
     ends = {_INPUT: (input_type(encoding), start.output.shape[1:]), name: (output_type, shape)}
@@ -103,10 +104,10 @@ def _normalized(graph: Graph, encoding: Preprocessing, shape: Shape) -> str:
     return graph.add("Div", graph.add("Sub", x, mean - mean.astype(np.float32)), deviation)
 
 
-def _predictions(graph: Graph, outputs: str, encoding: Preprocessing, loss: Loss) -> str:
-    """As `Loss.predictions`."""
+def _predictions(graph: Graph, outputs: str, encoding: Preprocessing, link: str) -> str:
+    """As `Evaluator.predictions`."""
     if (targets := encoding.target_normalizer) is not None:
-        if loss.is_binary:
+        if link == "sigmoid":
             return graph.add("Sigmoid", outputs)
         if _type_for(targets) == "float64":
             scaled = graph.add(
@@ -115,7 +116,7 @@ def _predictions(graph: Graph, outputs: str, encoding: Preprocessing, loss: Loss
             return graph.add("Add", scaled, graph.exact(targets.mean))
         return graph.add("Add", graph.add("Mul", outputs, targets.deviation), targets.mean)
     logits = graph.add("Flatten", outputs)
-    if loss.is_binary:
+    if link == "sigmoid":
         return graph.add("Sigmoid", graph.add("Mul", logits, [-1.0, 1.0]))
     return graph.add("Softmax", logits, axis=1)
 

@@ -11,7 +11,7 @@ from jarilo.devices import Array
 from jarilo.ops.activations import ACTIVATIONS
 from jarilo.report.observing.pictures import picture_shape, png
 from jarilo.report.overview import Json
-from jarilo.units import Decision, EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
+from jarilo.units import Decision
 from jarilo.units.losses.evaluator import log_softmax
 
 _WORST, _RECONSTRUCTIONS, _POINTS, _COLUMNS = 16, 12, 400, 12
@@ -25,9 +25,8 @@ class Examiner:
         self._group, self._data = decision.group, loader.data
         *others, (self.split, _) = loader.class_lengths.items()
         self._first_index = sum(length for _, length in others)
-        is_known = isinstance(evaluator, EvaluatorSoftmax | EvaluatorBCE | EvaluatorMSE)
         has_rows = evaluator.output.shape[0] == loader.max_minibatch_size
-        self.can_examine = bool(others) and is_known and has_rows
+        self.can_examine = bool(others) and has_rows and evaluator.labels_each == 1
         self._labels: Array | None = getattr(evaluator, "labels", None)
         self._target_shape = None
         if self.can_examine and self._labels is None:
@@ -129,7 +128,7 @@ class Examiner:
     def _in_units(self, targets: NDArray[Any], outputs: NDArray[Any]) -> list[NDArray[Any]]:
         """Those of the data, if the targets are the loader's own."""
         loader, target = self._loader, self._target()
-        if isinstance(self._evaluator, EvaluatorBCE):
+        if self._evaluator.link == "sigmoid":
             outputs = ACTIVATIONS["sigmoid"].apply(outputs)
         pair = [targets, outputs.reshape(targets.shape)]
         if target is loader.minibatch_data:

@@ -9,7 +9,13 @@ from jarilo import validation
 from jarilo.data.transforms import Labels, Transform
 from jarilo.devices import Array
 from jarilo.graph import Workflow
-from jarilo.units.losses.evaluator import Evaluator, Values, checked_smoothing, log_softmax
+from jarilo.units.losses.evaluator import (
+    Evaluator,
+    Values,
+    checked_label,
+    checked_smoothing,
+    log_softmax,
+)
 from jarilo.units.losses.tally import ClassTally, Tally
 
 _MANY_CLASSES = 64  # From here on, they are work enough for a group.
@@ -44,8 +50,7 @@ class EvaluatorSoftmax(Evaluator):
         super().__init__(workflow, **settings)
         self.label_smoothing = checked_smoothing(label_smoothing)
         self.class_axis = validation.integer("class_axis", class_axis, least=-31)
-        if ignore_label is not None:
-            self.ignore_label = validation.integer("ignore_label", ignore_label, least=-(2**31))
+        self.ignore_label = None if ignore_label is None else checked_label(ignore_label)
         self.demand("labels")
 
     @property
@@ -58,12 +63,12 @@ class EvaluatorSoftmax(Evaluator):
         axis = self.class_axis + len(shape) * (self.class_axis < 0)
         each_position = [shape[:axis] + shape[axis + 1 :]] if 0 < axis < len(shape) else []
         self._check_labels(shape[:1], *each_position)
-        self._labels_each = self.labels.size // self._rows
-        self._classes = self._width // self._labels_each
-        self._stride = 1 if self._labels_each == 1 else math.prod(shape[axis + 1 :])
+        self.labels_each = self.labels.size // self._rows
+        self._classes = self._width // self.labels_each
+        self._stride = 1 if self.labels_each == 1 else math.prod(shape[axis + 1 :])
         self._check_reals("class_weights", self._classes)
         are_many = self._classes >= _MANY_CLASSES and self._stride == 1
-        return self._labels_each, 1 if self._labels_each == 1 or are_many else _POSITIONS
+        return self.labels_each, 1 if self.labels_each == 1 or are_many else _POSITIONS
 
     def logits(self, outputs: Values) -> Values:
         """With a row for each label, and a column for each class."""
@@ -88,7 +93,7 @@ class EvaluatorSoftmax(Evaluator):
 
     def kernel_init(self) -> None:
         kernel = "across_classes" if self._span == 1 else "across_positions"
-        sizes = self._labels_each, self._classes, self._stride
+        sizes = self.labels_each, self._classes, self._stride
         operands = self.labels, self.label_smoothing, *sizes, self.class_weights
         self._plan("cross_entropy", kernel, *operands)
 
@@ -100,7 +105,7 @@ class EvaluatorSoftmax(Evaluator):
         shares = np.bincount(labels, weights, self._classes) / (weights.sum() or 1)
         shares = shares * (1 - self.label_smoothing) + self.label_smoothing / self._classes
         logs = np.log(np.maximum(shares, np.finfo(np.float64).tiny))
-        return self._as_outputs(np.tile(logs, (self._labels_each, 1)))
+        return self._as_outputs(np.tile(logs, (self.labels_each, 1)))
 
     def predictions(self, outputs: Values, transform: Transform) -> Values:
         assert isinstance(transform, Labels)

@@ -53,14 +53,15 @@ class ElementwiseEvaluator(Evaluator):
     def read_from(self, loader: FullBatchLoader) -> None:
         """A target that is yet to be linked counts as the loader's first."""
         super().read_from(loader)
-        encoding, name = loader.encoding, self.column_in(loader)
-        restores_inputs = encoding.target_normalizer is encoding.input_normalizer
         if self.target_units is not None or self.link != "identity":
             return
-        if name in loader.target_scales:
-            self.target_units = loader.target_scales[name]
-        elif self.target is None or (self.target is loader.minibatch_data and restores_inputs):
+        encoding, name = loader.encoding, self.column_in(loader)
+        restores_inputs = encoding.target_normalizer is encoding.input_normalizer
+        firsts = None, loader.minibatch_targets, loader.minibatch_data if restores_inputs else None
+        if self.target in firsts:
             self.link_attrs(loader, "target_units")
+        elif name in loader.target_scales:
+            self.target_units = loader.target_scales[name]
 
     def _check_targets(self) -> None:
         target, output = self.require_array("target", like=self.output), self.output

@@ -47,6 +47,9 @@ class Evaluator(AcceleratedUnit):
     takes: ClassVar[str]  # as targets: "labels", "values", or "binary" for either from 0 to 1
     link: ClassVar[str]  # from outputs to predictions: "softmax", "sigmoid" or "identity"
     metric: ClassVar[str]  # the one that its kernel keeps
+    # Whether values are standardized for it. "robust" does so by their median.
+    scales_targets: ClassVar[bool | str] = False
+    class_axis = -1
     ignore_label: int | None = None
     output: Array
 
@@ -61,6 +64,7 @@ class Evaluator(AcceleratedUnit):
         self.count: Array | None = None
         self.sample_weights: Array | None = None
         self.class_weights: Array | None = None
+        self.labels_each = 1  # how many labels a sample has, over which the mean goes
         self.err_output = Array()
         self.totals = Array()  # for each part of each row, as loss.inc describes them
         self.demand("output")
@@ -148,7 +152,6 @@ class Evaluator(AcceleratedUnit):
             raise GraphError(f"it divides by a step's {self.counts}: set count to their sum")
         self._check_reals("count", 1)
         self._check_reals("sample_weights", self._rows)
-        self._labels_each = 1  # in a sample
         items, self._span = self._prepare_targets()
         self._parts = -(-items // self._span)
         self.err_output.allocate(output.shape, dtype)
@@ -182,7 +185,7 @@ class Evaluator(AcceleratedUnit):
     @property
     def _counts_unlabelled(self) -> bool:
         """Whether a label that is none of the classes is a miss, or is left out."""
-        return self.ignore_label is None and self._labels_each == 1
+        return self.ignore_label is None and self.labels_each == 1
 
     def numpy_run(self) -> None:
         assert self.targets is not None
@@ -192,7 +195,7 @@ class Evaluator(AcceleratedUnit):
             weights = None if self.sample_weights is None else self.sample_weights.mem[:size]
             outputs, targets = self.output.mem[:size], self.targets.mem[:size]
             gradient, totals = self.measure(outputs, targets, weights)
-            count = self._global_rows.mem.item() * self._labels_each
+            count = self._global_rows.mem.item() * self.labels_each
             count = count if self.count is None else self.count.mem.item()
             divisor = count if self.mean and count > 0 else 1
             self.err_output.mem[:size] = (gradient * self.weight / divisor).reshape(outputs.shape)
@@ -254,6 +257,10 @@ class Evaluator(AcceleratedUnit):
 
 def checked_smoothing(value: Any) -> float:
     return validation.number("label_smoothing", value, least=0, below=1)
+
+
+def checked_label(value: Any) -> int:
+    return validation.integer("ignore_label", value, least=-(2**31))
 
 
 def log_softmax(logits: Values, axis: int = 1) -> Values:

@@ -9,7 +9,7 @@ from jarilo.units.losses.evaluator import Values
 class EvaluatorMSE(ElementwiseEvaluator):
     """Half the sum of a sample's squared differences from `target`."""
 
-    kind = "mse"
+    kind, scales_targets = "mse", True
 
     def formula(self, y: Values, t: Values) -> Values:
         return np.square(y - t) / 2
