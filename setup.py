@@ -33,7 +33,7 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "chardet>=7.8",
-        "filelock>=3.16",
+        "filelock>=3.25",
         "matplotlib>=3.8.4",
         "numpy>=2",  # Before that, float32 scalars turn into float64.
         "pillow>=11",

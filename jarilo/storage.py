@@ -7,7 +7,6 @@ object under the metadata key "jarilo". A checksum covers both. Reading one runs
 import json
 import os
 import re
-import sys
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -36,13 +36,8 @@ State = dict[str, Any]
 
 def cache_directory() -> Path:
     """Where built kernels and downloads are kept. It may not exist yet, or be unwritable."""
-    if chosen := os.environ.get("JARILO_CACHE"):
-        return Path(chosen)
-    if base := os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"):
-        return Path(base, "jarilo")
-    inside_home = "Library/Caches" if sys.platform == "darwin" else ".cache"
-    # Unlike Path.home(), this does not raise for a user who has no home.
-    return Path(os.path.expanduser("~"), inside_home, "jarilo")  # noqa: PTH111
+    usual = platformdirs.user_cache_path("jarilo", appauthor=False, opinion=False)
+    return Path(os.environ.get("JARILO_CACHE") or usual)
 
 
 def write_atomically(path: PathLike, contents: bytes, *, durable: bool = True) -> None:

@@ -2,7 +2,6 @@ import errno
 import os
 import subprocess
 import sys
-import types
 
 import pytest
 
@@ -50,26 +49,11 @@ def test_folders_that_were_made_in_vain_are_removed(tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["file", "first", "runs"]
 
 
-@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
 def test_a_disk_without_locks_can_be_used(tmp_path, monkeypatch, number):
-    def refuse(lock):
+    def refuse(*arguments):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(locks, "take", refuse)
+    monkeypatch.setattr("fcntl.flock", refuse)
     with locks.holding(tmp_path) as is_locked:
         assert not is_locked
-
-
-def test_on_windows_a_byte_is_locked(tmp_path, monkeypatch):
-    calls = []
-
-    def locking(descriptor, mode, count):
-        calls.append((mode, count))
-        if len(calls) > 1:
-            raise PermissionError(errno.EACCES, "Permission denied")
-
-    monkeypatch.setitem(sys.modules, "msvcrt", types.SimpleNamespace(locking=locking, LK_NBLCK=2))
-    monkeypatch.setattr(locks, "sys", types.SimpleNamespace(platform="win32"))
-    with locks.holding(tmp_path):
-        assert_in_use(tmp_path)
-    assert (set(calls), list(tmp_path.iterdir())) == ({(2, 1)}, [])

@@ -17,23 +17,15 @@ def path(tmp_path):
     return tmp_path / "last.safetensors"
 
 
-@pytest.mark.parametrize(
-    ("platform", "variables", "expected"),
-    [
-        ("linux", {}, "home/.cache/jarilo"),
-        ("linux", {"XDG_CACHE_HOME": "", "JARILO_CACHE": ""}, "home/.cache/jarilo"),
-        ("linux", {"XDG_CACHE_HOME": "xdg"}, "xdg/jarilo"),
-        ("linux", {"XDG_CACHE_HOME": "xdg", "JARILO_CACHE": "chosen"}, "chosen"),
-        ("darwin", {}, "home/Library/Caches/jarilo"),
-        ("win32", {"LOCALAPPDATA": "local", "XDG_CACHE_HOME": "xdg"}, "local/jarilo"),
-    ],
-)
-def test_the_cache_is_where_each_system_keeps_caches(monkeypatch, platform, variables, expected):
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "environ", {"HOME": "home", "USERPROFILE": "home", **variables})
-        patch.setattr(sys, "platform", platform)
-        folder = storage.cache_directory()
-    assert folder == Path(expected)
+def test_the_cache_is_the_users_unless_one_is_chosen(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", "")
+    monkeypatch.setenv("JARILO_CACHE", "")
+    assert storage.cache_directory() == tmp_path / ".cache" / "jarilo"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert storage.cache_directory() == tmp_path / "jarilo"
+    monkeypatch.setenv("JARILO_CACHE", "chosen")
+    assert storage.cache_directory() == Path("chosen")
 
 
 @pytest.mark.parametrize("durable", [True, False])

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
         except JariloError as error:
             problems = [str(error)]
         failures += bool(problems)
-        verdict = f"{'FAILED' if problems else 'ok':<6} {case.name} {dtype}"
-        print(verdict, *problems, sep="\n       ", flush=True)
+        line = f"{'FAILED' if problems else 'ok':<6} {case.name} {dtype}"
+        print(line, *problems, sep="\n       ", flush=True)
     print(f"{len(trials) - failures} of {len(trials)} cases agree with numpy on {device}.")
     return 1 if failures else 0

@@ -10,7 +10,7 @@ from jarilo import validation
 from jarilo.cluster import collectives, values
 from jarilo.cluster.collectives import OPERATIONS, Rounds
 from jarilo.cluster.transport import Bytes, RankError, Transport, as_bytes
-from jarilo.cluster.watch import Watch, verdict
+from jarilo.cluster.watch import Watch, listed
 from jarilo.errors import JariloError, JariloValueError
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Transfer(Generic[T]):
 
     def __init__(self, group: "Group", rounds: Rounds[T]) -> None:
         if group.watch.is_broken:
-            raise RankError(f"the job cannot go on after {verdict(group.watch.causes())}")
+            raise RankError(f"the job cannot go on after {listed(group.watch.causes())}")
         self._group, self._operation = group, group.watch.engine.start(rounds)
 
     @property

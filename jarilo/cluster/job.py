@@ -11,7 +11,7 @@ from jarilo.cluster.group import DEFAULT_DEADLINE, Group, describe
 from jarilo.cluster.launcher import own_name
 from jarilo.cluster.mpi import MPITransport, unlink_shared_memory
 from jarilo.cluster.placement import Placement, placement
-from jarilo.cluster.watch import ANSWER_SECONDS, verdict
+from jarilo.cluster.watch import ANSWER_SECONDS, listed
 
 # The launcher forwards what ranks print, and stops doing so when the job is aborted.
 _FORWARDING_SECONDS = 0.2
@@ -52,7 +52,7 @@ class Job(Group):
             supervisor.dismiss()
             time.sleep(2 * ANSWER_SECONDS)  # The rank that reports ends this one.
         is_everyones = len(causes) == self.size and len(set(watch.last_causes.values())) == 1
-        print(f"jarilo: {cause if is_everyones else verdict(causes) or cause}", file=sys.stderr)
+        print(f"jarilo: {cause if is_everyones else listed(causes) or cause}", file=sys.stderr)
         if watch.is_broken:
             self._abort(status)
 

@@ -74,8 +74,8 @@ def launch(ranks: int, command: Sequence[str]) -> int:
 
         names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
         numbers = [getattr(signal, name) for name in names]
-        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-        former = {number: signal.signal(number, pass_on) for number in heeded}
+        handled = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+        former = {number: signal.signal(number, pass_on) for number in handled}
         try:
             status = job.wait()
         finally:

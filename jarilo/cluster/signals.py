@@ -59,8 +59,8 @@ def deferred() -> Iterator[Callable[[], int] | None]:
         elif time.monotonic() - since > echo:
             raise Interrupted(number)
 
-    heeded = (x for x in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(x) != signal.SIG_IGN)
-    former = {number: signal.signal(number, note) for number in heeded}
+    handled = (x for x in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(x) != signal.SIG_IGN)
+    former = {number: signal.signal(number, note) for number in handled}
     try:
         yield lambda: waiting
     finally:

@@ -12,13 +12,13 @@ T = TypeVar("T")
 
 
 class ThreadTransport:
-    """A send is a copy into the peer's mailbox, which is filed by tag."""
+    """A send is a copy into the peer's inbox, which is filed by tag."""
 
-    def __init__(self, rank: int, mailboxes: Sequence[dict[Any, deque[Bytes]]]) -> None:
-        self.rank, self.size, self._mailboxes = rank, len(mailboxes), mailboxes
+    def __init__(self, rank: int, inboxes: Sequence[dict[Any, deque[Bytes]]]) -> None:
+        self.rank, self.size, self._inboxes = rank, len(inboxes), inboxes
 
     def send(self, peer: int, tag: int, message: Bytes) -> Request:
-        self._mailboxes[peer].setdefault((self.rank, tag), deque()).append(message.copy())
+        self._inboxes[peer].setdefault((self.rank, tag), deque()).append(message.copy())
         return None
 
     def receive(self, peer: int | None, tag: int, into: Bytes) -> Request:
@@ -33,7 +33,7 @@ class ThreadTransport:
 
     def _take(self, senders: Sequence[int], tag: int, into: Bytes) -> int | None:
         for sender in senders:
-            if waiting := self._mailboxes[self.rank].get((sender, tag)):
+            if waiting := self._inboxes[self.rank].get((sender, tag)):
                 message = waiting.popleft()
                 if message.size > into.size:
                     raise RankError(f"rank {sender} is out of step: its message is too long")
@@ -49,8 +49,8 @@ def alone() -> Group:
 
 def run_in_threads(size: int, work: Callable[[Group], T], *, deadline: float = 30.0) -> list[T]:
     """Each rank's result of `work`. If a rank fails, this raises its error."""
-    mailboxes: list[dict[Any, deque[Bytes]]] = [{} for _ in range(size)]
-    groups = [Group(ThreadTransport(rank, mailboxes), deadline=deadline) for rank in range(size)]
+    inboxes: list[dict[Any, deque[Bytes]]] = [{} for _ in range(size)]
+    groups = [Group(ThreadTransport(rank, inboxes), deadline=deadline) for rank in range(size)]
     results: dict[int, T] = {}
     errors: list[BaseException] = []
 

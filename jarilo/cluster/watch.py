@@ -54,7 +54,7 @@ class Watch:
             raise engine.error
         self._is_follower = True
         engine.wait(lambda: bool(self.causes()), ANSWER_SECONDS)
-        raise RankError(verdict(self.causes()) or f"{named(self._deserters(operation))} left")
+        raise RankError(listed(self.causes()) or f"{named(self._deserters(operation))} left")
 
     def depart(self, cause: str) -> None:
         """Tell the others that this rank stops, so that none of them waits for it."""
@@ -112,7 +112,7 @@ class Watch:
             self.engine.notify(rank, {"rank": self._rank, "present": self.engine.started})
 
 
-def verdict(causes: Mapping[int, str]) -> str:
+def listed(causes: Mapping[int, str]) -> str:
     """Each cause once, with its ranks."""
     return "; ".join(f"{named(ranks)}: {cause}" for cause, ranks in by_value(causes).items())
 

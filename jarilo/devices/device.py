@@ -1,4 +1,7 @@
-"""What every device offers, and the few things that a backend with kernels has to supply."""
+"""What every device offers, and the few things that a backend with kernels has to supply.
+
+Arrays and programs are built on these, so their types appear here as Any.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import host_memory
+from jarilo.devices.source import Source
 from jarilo.errors import DeviceError
-
-if TYPE_CHECKING:
-    from jarilo.devices.array import Array, Storage
-    from jarilo.devices.program import Bound
-    from jarilo.devices.source import Source
 
 KERNEL_SHAPES = ("cpu", "gpu")
 
@@ -43,7 +42,7 @@ class Device:
     def check_room(self, nbytes: int, advice: str) -> None:
         """Refuse a net that needs so many bytes in all, if the device lacks them."""
         own = self.own_memory
-        if nbytes > (room := own or host_memory.available() or nbytes):
+        if nbytes > (room := own or host_memory.available()):
             where = f"{self} has {room:,}" if own else f"this machine has {room:,} available"
             raise DeviceError(f"the net needs at least {nbytes:,} bytes, and {where}: {advice}")
 
@@ -125,11 +124,11 @@ class KernelDevice(Device, ABC):
 
     def __init__(self) -> None:
         # Storages whose fresh copy is on the host. They return before the next launch.
-        self.lent: list[Storage] = []
+        self.lent: list[Any] = []
         # Held while one returns, since another thread's launch would return it too.
         self.returning = threading.RLock()
-        # While set, it is handed each launch to make, and nothing is replayed.
-        self.watcher: Callable[[Bound, Callable[[], Any]], None] | None = None
+        # While set, it is handed each Bound and its launch to make, and nothing is replayed.
+        self.watcher: Callable[[Any, Callable[[], Any]], None] | None = None
 
     def reclaim(self) -> None:
         """Take back the values that host code has borrowed."""
@@ -167,9 +166,9 @@ class KernelDevice(Device, ABC):
 
     def vendor_matmul(
         self,
-        a: Array,
-        b: Array,
-        out: Array,
+        a: Any,
+        b: Any,
+        out: Any,
         *,
         transpose_a: bool = False,
         transpose_b: bool = False,

@@ -1,17 +1,12 @@
 """Recordings of launches, which are made again without the host code that chose them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from jarilo.devices.program import Bound
-
-# Where this thread's launches are noted. Threads may share a device.
-tape: ContextVar[list[Bound] | None] = ContextVar("tape", default=None)
+# Where this thread's launches are noted, each a Bound. Threads may share a device.
+tape: ContextVar[list[Any] | None] = ContextVar("tape", default=None)
 # A recording holds for as long as this is the object that it was made under.
 edition = object()
 
@@ -23,7 +18,7 @@ def outdate() -> None:
 
 
 @contextmanager
-def noting(launches: list[Bound]) -> Iterator[None]:
+def noting(launches: list[Any]) -> Iterator[None]:
     """The launches within are made as ever, and are also added to `launches`."""
     token = tape.set(launches)
     try:

@@ -13,9 +13,9 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
-from jarilo import locks
+from filelock import BaseFileLock, FileLock
+
 from jarilo.errors import DeviceError
 
 _PREFIX = "jarilo-scratch-"
@@ -33,11 +33,11 @@ def private_folder(parent: Path) -> Path:
             if place is not None:
                 place.mkdir(parents=True, exist_ok=True)
             folder = Path(tempfile.mkdtemp(prefix=ours, dir=place)).absolute()
-            lock = (folder / "lock").open("wb")
         except OSError:
             continue
+        lock = FileLock(folder / "lock", timeout=0, thread_local=False)
         with suppress(OSError):  # Where locks do not work, no sweep gets one either.
-            locks.take(lock)
+            lock.acquire()
         atexit.register(_remove, folder, lock, os.getpid())
         for other in folder.parent.glob(f"{_PREFIX}*"):
             is_local = other.name.startswith(ours)
@@ -49,12 +49,11 @@ def private_folder(parent: Path) -> Path:
 def _sweep(folder: Path, grace_seconds: float) -> None:
     with suppress(OSError):
         if time.time() - folder.stat().st_mtime > grace_seconds:
-            with (folder / "lock").open("r+b") as lock:
-                locks.take(lock)
+            FileLock(folder / "lock", timeout=0).acquire().lock.release()
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _remove(folder: Path, lock: IO[bytes], owner: int) -> None:
+def _remove(folder: Path, lock: BaseFileLock, owner: int) -> None:
     if os.getpid() == owner:  # A forked child inherits this call.
-        lock.close()
+        lock.release()
         shutil.rmtree(folder, ignore_errors=True)

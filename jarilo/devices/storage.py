@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 
 from jarilo.devices.device import KernelDevice, Pointer
 from jarilo.errors import DeviceError, JariloValueError
-
-if TYPE_CHECKING:
-    from jarilo.devices.program import Bound
 
 _defers: ContextVar[Callable[[Storage], bool] | None] = ContextVar("defers", default=None)
 
@@ -33,7 +30,7 @@ class Storage:
         self.buffer: Any = None
         self.start = 0  # in `buffer`, which others have parts of if there is a `refusal`
         self.refusal: str | None = None
-        self.kernels: WeakSet[Bound] = WeakSet()
+        self.kernels: WeakSet[Any] = WeakSet()  # each Bound that points here
 
     @property
     def is_blank(self) -> bool:

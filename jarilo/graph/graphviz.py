@@ -1,14 +1,8 @@
 """A workflow in Graphviz's DOT language."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypeGuard
 
-from jarilo.graph.unit import Unit
-
-if TYPE_CHECKING:
-    from jarilo.graph.workflow import Workflow
+from jarilo.graph.unit import Container, Unit
 
 _COLOURS = {
     "LOADER": "cyan",
@@ -21,12 +15,12 @@ _COLOURS = {
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "&": "&amp;"})
 
 
-def describe(workflow: Workflow, with_data_links: bool) -> str:
+def describe(workflow: Container, with_data_links: bool) -> str:
     """Control links are thick, data links are thin and grey, and an inner workflow is a box."""
     ids = {unit: f"unit{index}" for index, unit in enumerate(workflow.walk())}
 
     def node(unit: Unit, point: str) -> str:
-        return ids[getattr(unit, point) if _is_workflow(unit) else unit]
+        return ids[getattr(unit, point) if isinstance(unit, Container) else unit]
 
     lines = ["node [shape=box, style=filled];", *_nodes(workflow, ids)]
     for unit in ids:
@@ -46,9 +40,9 @@ def describe(workflow: Workflow, with_data_links: bool) -> str:
     return "\n    ".join([f"digraph {_quote(workflow.name)} {{", *lines]) + "\n}\n"
 
 
-def _nodes(workflow: Workflow, ids: dict[Unit, str]) -> Iterator[str]:
+def _nodes(workflow: Container, ids: dict[Unit, str]) -> Iterator[str]:
     for unit in workflow.units:
-        if _is_workflow(unit):
+        if isinstance(unit, Container):
             yield f"subgraph cluster_{ids[unit]} {{"
             yield from (
                 f"    {line}" for line in (f"label={_quote(unit.label)};", *_nodes(unit, ids))
@@ -57,10 +51,6 @@ def _nodes(workflow: Workflow, ids: dict[Unit, str]) -> Iterator[str]:
         else:
             colour = _COLOURS.get(unit.view_group, "white")
             yield f"{ids[unit]} [label={_quote(unit.label)}, fillcolor={colour}];"
-
-
-def _is_workflow(unit: Unit) -> TypeGuard[Workflow]:
-    return hasattr(unit, "start_point")
 
 
 def _quote(text: str) -> str:

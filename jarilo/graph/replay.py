@@ -14,11 +14,11 @@ import numpy as np
 from jarilo.devices import Array, KernelDevice, recording
 from jarilo.devices.program import Bound
 from jarilo.graph import gates
-from jarilo.graph.schedule import Turn
+from jarilo.graph.schedule import Cursor
 from jarilo.graph.unit import GATES, Unit
 
-# Runs a turn's unit unless it is skipped, and gives the next turn.
-TakeTurn = Callable[[Turn], Turn | None]
+# Runs a cursor's unit unless it is skipped, and gives the next cursor.
+Advance = Callable[[Cursor], Cursor | None]
 
 # Beyond so many states of one stretch's gates, looking for a recording costs what it saves.
 _MAX_RECORDINGS = 16
@@ -27,42 +27,42 @@ _MAX_RECORDINGS = 16
 class Player:
     """Serves one run of one workflow."""
 
-    def __init__(self, device: KernelDevice, take_turn: TakeTurn) -> None:
-        self._device, self._take_turn = device, take_turn
+    def __init__(self, device: KernelDevice, advance: Advance) -> None:
+        self._device, self._advance = device, advance
         self._edition = recording.edition
-        self._recordings: dict[Turn, list[_Stretch]] = {}
-        self._verdicts: dict[Unit, bool] = {}
+        self._recordings: dict[Cursor, list[_Stretch]] = {}
+        self._replayable: dict[Unit, bool] = {}
 
-    def take_turns(self, turn: Turn) -> Turn | None:
+    def advance_far(self, cursor: Cursor) -> Cursor | None:
         """Take this turn, or all from here to the next host unit's."""
         if self._edition is not recording.edition:
-            self._edition, self._recordings, self._verdicts = recording.edition, {}, {}
-        if not self._may_replay(turn.unit) or self._device.watcher is not None:
-            return self._take_turn(turn)
-        known = self._recordings.get(turn)
+            self._edition, self._recordings, self._replayable = recording.edition, {}, {}
+        if not self._may_replay(cursor.unit) or self._device.watcher is not None:
+            return self._advance(cursor)
+        known = self._recordings.get(cursor)
         for stretch in known or ():
             if stretch.holds():
                 return stretch.replay()
         if known is None or len(known) == _MAX_RECORDINGS:
-            self._recordings.setdefault(turn, [])
-            return self._take_stretch(turn, self._take_turn)
+            self._recordings.setdefault(cursor, [])
+            return self._take_stretch(cursor, self._advance)
         stretch = _Stretch(self._device)
         with gates.noting(stretch.readings):
-            following = self._take_stretch(turn, lambda t: stretch.record(t, self._take_turn))
+            following = self._take_stretch(cursor, lambda t: stretch.record(t, self._advance))
         stretch.close(following)
         known.append(stretch)
         return following
 
-    def _take_stretch(self, turn: Turn | None, take_turn: TakeTurn) -> Turn | None:
-        while turn is not None and self._may_replay(turn.unit):
-            turn = take_turn(turn)
-        return turn
+    def _take_stretch(self, cursor: Cursor | None, advance: Advance) -> Cursor | None:
+        while cursor is not None and self._may_replay(cursor.unit):
+            cursor = advance(cursor)
+        return cursor
 
     def _may_replay(self, unit: Unit) -> bool:
-        if unit not in self._verdicts:
+        if unit not in self._replayable:
             is_within = unit.device is self._device and not unit.ignores_gate  # A head flushes.
-            self._verdicts[unit] = is_within and unit._may_replay()
-        return self._verdicts[unit]
+            self._replayable[unit] = is_within and unit._may_replay()
+        return self._replayable[unit]
 
 
 class _Stretch:
@@ -77,10 +77,10 @@ class _Stretch:
         # What can change without an assignment that a unit would notice.
         self._fingerprints: dict[tuple[Unit, str], Any] = {}
 
-    def record(self, turn: Turn, take_turn: TakeTurn) -> Turn | None:
-        unit, runs, launches = turn.unit, turn.unit.run_count, len(self._launches)
+    def record(self, cursor: Cursor, advance: Advance) -> Cursor | None:
+        unit, runs, launches = cursor.unit, cursor.unit.run_count, len(self._launches)
         with recording.noting(self._launches):
-            following = take_turn(turn)
+            following = advance(cursor)
         if unit.run_count > runs:
             self._runs.append((vars(unit), len(self._launches) - launches))
         for name in (*unit.data_links, *unit.demanded, *getattr(unit, "compiled_in", ())):
@@ -93,7 +93,7 @@ class _Stretch:
                 self._rest_on(successor, name)
         return following
 
-    def close(self, following: Turn | None) -> None:
+    def close(self, following: Cursor | None) -> None:
         self._following = following
         self._launch_all = self._device.series([launch.bare() for launch in self._launches])
 
@@ -102,7 +102,7 @@ class _Stretch:
             fingerprint(getattr(*place)) == known for place, known in self._fingerprints.items()
         )
 
-    def replay(self) -> Turn | None:
+    def replay(self) -> Cursor | None:
         started = time.perf_counter()
         if self._device.lent:
             self._device.reclaim()

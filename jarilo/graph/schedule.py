@@ -7,7 +7,7 @@ from jarilo.errors import GraphError
 from jarilo.graph.unit import Unit
 
 
-class Turn(NamedTuple):
+class Cursor(NamedTuple):
     """The unit whose turn has come, and all the other signals that are under way."""
 
     unit: Unit
@@ -27,7 +27,7 @@ class Schedule:
     def __init__(self, units: Sequence[Unit], start: Unit, end: Unit) -> None:
         self._start, self._end = start, end
         self._successors = {
-            unit: sorted(unit.links_to, key=lambda successor: successor.name) for unit in units
+            unit: sorted(unit.links_to, key=lambda x: (not x.runs_first, x.name)) for unit in units
         }
         # The units in the order of their first turns if no gate blocks. All must get one.
         self.first_turns = self._order()
@@ -38,20 +38,20 @@ class Schedule:
             for unit in self._reach(head, avoid=self.first_turns[:place])
             if unit in head.links_from
         }
-        self._following: dict[tuple[Turn, tuple[bool | None, ...]], Turn | None] = {}
+        self._following: dict[tuple[Cursor, tuple[bool | None, ...]], Cursor | None] = {}
 
-    def following(self, turn: Turn) -> Turn | None:
+    def following(self, cursor: Cursor) -> Cursor | None:
         """The next turn, if any. It reads the gates, so ask after the unit has run."""
-        key = turn, tuple(map(_opening, self._successors[turn.unit]))
+        key = cursor, tuple(map(_opening, self._successors[cursor.unit]))
         try:
             return self._following[key]
         except KeyError:
             return self._following.setdefault(key, self._pass_signals(*key))
 
-    def _pass_signals(self, turn: Turn, openings: tuple[bool | None, ...]) -> Turn | None:
-        unit, ready, next_round = turn.unit, list(turn.ready), list(turn.next_round)
-        arrived, blocked = set(turn.arrived), dict.fromkeys(turn.blocked)
-        has_ended = turn.has_ended or unit is self._end
+    def _pass_signals(self, cursor: Cursor, openings: tuple[bool | None, ...]) -> Cursor | None:
+        unit, ready, next_round = cursor.unit, list(cursor.ready), list(cursor.next_round)
+        arrived, blocked = set(cursor.arrived), dict.fromkeys(cursor.blocked)
+        has_ended = cursor.has_ended or unit is self._end
         for successor, opening in zip(self._successors[unit], openings, strict=True):
             if opening is None:
                 blocked[successor] = None
@@ -68,7 +68,7 @@ class Schedule:
             ready, next_round = next_round, ready
         if ready:
             queues = tuple(ready[1:]), tuple(next_round)
-            return Turn(ready[0], *queues, frozenset(arrived), tuple(blocked), has_ended)
+            return Cursor(ready[0], *queues, frozenset(arrived), tuple(blocked), has_ended)
         if has_ended:
             return None
         heard = {x: {sender for sender, to in arrived if to is x} for x in self._successors}

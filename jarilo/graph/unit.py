@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from jarilo.devices import Array, Device, recording
+from jarilo.devices.workspace import Workspace
 from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import wrappers
 from jarilo.graph.gates import Bool
 from jarilo.storage import State
-
-if TYPE_CHECKING:
-    from jarilo.graph.workflow import Workflow
 
 AnyUnit = TypeVar("AnyUnit", bound="Unit")
 
@@ -46,11 +44,12 @@ class Unit:
     result_attrs: ClassVar[tuple[str, ...] | None] = None
     # One that learns, and so must not run in evaluation, runs at each "minibatch" or each "step".
     learns_each: ClassVar[str | None] = None
+    runs_first: ClassVar[bool] = False  # among its siblings, which otherwise go by name
     _given_settings: set[str]  # the keywords that its constructors got
 
     @wrappers.constructor
     def __init__(
-        self, workflow: Workflow | None, *, name: str | None = None, ignore_gate: bool = False
+        self, workflow: Container | None, *, name: str | None = None, ignore_gate: bool = False
     ) -> None:
         self.data_links: dict[str, DataLink] = {}
         self._recorded_names: set[str] = set()  # the attributes that a replay rests on
@@ -62,9 +61,9 @@ class Unit:
         self._initializing = False
         self.device: Device | None = None
         self.run_count, self.total_run_time = 0, 0.0
-        if workflow is not None and not hasattr(workflow, "units"):
+        if workflow is not None and not isinstance(workflow, Container):
             raise JariloTypeError(f"{self.name} takes its workflow first, not {workflow!r}")
-        self.workflow = workflow
+        self.workflow: Any = workflow  # a Workflow, or None
         if workflow is not None:
             workflow.units.append(self)
 
@@ -250,7 +249,7 @@ class Unit:
         return self.name if place == 1 else f"{self.name}#{place}"
 
     @property
-    def root(self) -> Workflow:
+    def root(self) -> Container:
         """The outermost workflow around this unit."""
         if self.workflow is None:
             raise GraphError(f"{self.label} is in no workflow")
@@ -277,12 +276,41 @@ class Unit:
         return f"<{self.label}>"
 
 
+class Container(Unit):
+    """A unit that holds others between two points. A Workflow is one that can run them."""
+
+    def __init__(self, workflow: Container | None = None, *, name: str | None = None) -> None:
+        super().__init__(workflow, name=name)
+        self.units: list[Unit] = []
+        self.start_point = Unit(self, name="start_point")
+        self.end_point = Unit(self, name="end_point")
+        self.workspace = Workspace()
+
+    def remove(self, unit: Unit) -> None:
+        """Take a unit out, with its control links."""
+        if unit not in self.units or unit in (self.start_point, self.end_point):
+            raise GraphError(f"{unit!r} is not a unit that {self.label} can remove")
+        unit.unlink_all()
+        self.units.remove(unit)
+        unit.workflow = None
+
+    def walk(self) -> Iterator[Unit]:
+        """All units, with those of inner workflows."""
+        for unit in self.units:
+            yield unit
+            if isinstance(unit, Container):
+                yield from unit.walk()
+
+    def units_of(self, kind: type[AnyUnit]) -> list[AnyUnit]:
+        return [unit for unit in self.walk() if isinstance(unit, kind)]
+
+
 class Repeater(Unit):
     """The head of a loop: it joins the way in and the way back, and either starts it."""
 
     view_group = "SERVICE"
 
-    def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
+    def __init__(self, workflow: Container | None, *, name: str | None = None) -> None:
         super().__init__(workflow, name=name, ignore_gate=True)
 
 

@@ -7,22 +7,19 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from jarilo import validation
 from jarilo.devices import Device, KernelDevice
-from jarilo.devices.workspace import Workspace
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import data_flow, graphviz
-from jarilo.graph.replay import Player, TakeTurn
-from jarilo.graph.schedule import Schedule, Turn
-from jarilo.graph.unit import Unit
+from jarilo.graph.replay import Advance, Player
+from jarilo.graph.schedule import Cursor, Schedule
+from jarilo.graph.unit import Container, Unit
 from jarilo.storage import PathLike, State, nest, unnest, write_atomically
 
-AnyUnit = TypeVar("AnyUnit", bound=Unit)
 
-
-class Workflow(Unit):
+class Workflow(Container):
     """Units between a `start_point` and an `end_point`, run in one fixed order on one thread.
 
     A workflow that is given a parent runs whole as one step of it. Devices work in the background,
@@ -31,13 +28,9 @@ class Workflow(Unit):
 
     def __init__(self, workflow: Workflow | None = None, *, name: str | None = None) -> None:
         super().__init__(workflow, name=name)
-        self.units: list[Unit] = []
-        self.start_point = Unit(self, name="start_point")
-        self.end_point = Unit(self, name="end_point")
         self.sync_run = False
         # While set, it runs each unit, as a profiler does, and nothing is replayed.
         self.runner: Callable[[Unit], None] | None = None
-        self.workspace = Workspace()
         self._stopping = False
         self._running: Unit | None = None  # within `run`, the latest unit that was not replayed
 
@@ -63,13 +56,13 @@ class Workflow(Unit):
             raise GraphError(f"{late[0].label} was run before it was initialized")
         assert device is not None
         lineage = self._lineage()
-        take_turns = self._turn_taker(device, lineage)
+        advance_far = self._advancer(device, lineage)
         self._stopping, self._running = False, self.start_point
         started = time.perf_counter()
-        turn: Turn | None = Turn(self.start_point)
+        cursor: Cursor | None = Cursor(self.start_point)
         try:
-            while turn is not None and not self._ends_before(turn.unit):
-                turn = take_turns(turn)
+            while cursor is not None and not self._ends_before(cursor.unit):
+                cursor = advance_far(cursor)
                 if _is_stopping(lineage):
                     break
         finally:
@@ -83,12 +76,12 @@ class Workflow(Unit):
                 if not isinstance(unit, Workflow):
                     unit.stop()
 
-    def _turn_taker(self, device: Device, lineage: list[Workflow]) -> TakeTurn:
+    def _advancer(self, device: Device, lineage: list[Workflow]) -> Advance:
         schedule = self._schedule()
         synchronous = any(workflow.sync_run for workflow in lineage)
 
-        def take_turn(turn: Turn) -> Turn | None:
-            unit = vars(self)["_running"] = turn.unit
+        def advance(cursor: Cursor) -> Cursor | None:
+            unit = vars(self)["_running"] = cursor.unit
             if unit.ignores_gate:
                 device.flush()  # A loop starts over, so a device can replay the turn as a whole.
             if not unit.gate_skip:
@@ -99,12 +92,12 @@ class Workflow(Unit):
                 attributes = vars(unit)  # An assignment would count as a change to the unit.
                 attributes["total_run_time"] += time.perf_counter() - started
                 attributes["run_count"] += 1
-            return None if _is_stopping(lineage) else schedule.following(turn)
+            return None if _is_stopping(lineage) else schedule.following(cursor)
 
         if synchronous or not isinstance(device, KernelDevice):
-            return take_turn
-        player = Player(device, take_turn)
-        return lambda turn: take_turn(turn) if _runner(lineage) else player.take_turns(turn)
+            return advance
+        player = Player(device, advance)
+        return lambda cursor: advance(cursor) if _runner(lineage) else player.advance_far(cursor)
 
     def stop(self) -> None:
         """End the present run when the unit that is running returns."""
@@ -113,24 +106,6 @@ class Workflow(Unit):
     def _ends_before(self, unit: Unit) -> bool:
         """For a subclass whose run may end only before certain host units."""
         return False
-
-    def remove(self, unit: Unit) -> None:
-        """Take a unit out, with its control links."""
-        if unit not in self.units or unit in (self.start_point, self.end_point):
-            raise GraphError(f"{unit!r} is not a unit that {self.label} can remove")
-        unit.unlink_all()
-        self.units.remove(unit)
-        unit.workflow = None
-
-    def walk(self) -> Iterator[Unit]:
-        """All units, with those of inner workflows."""
-        for unit in self.units:
-            yield unit
-            if isinstance(unit, Workflow):
-                yield from unit.walk()
-
-    def units_of(self, kind: type[AnyUnit]) -> list[AnyUnit]:
-        return [unit for unit in self.walk() if isinstance(unit, kind)]
 
     def state(self) -> State:
         state: State = {}
@@ -174,7 +149,7 @@ class Workflow(Unit):
 
     def _lineage(self) -> list[Workflow]:
         """This workflow and those around it."""
-        return [self] if self.workflow is None else [self, *self.workflow._lineage()]
+        return [self, *self.workflow._lineage()] if isinstance(self.workflow, Workflow) else [self]
 
     def __len__(self) -> int:
         return len(self.units)

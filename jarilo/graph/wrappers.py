@@ -1,17 +1,12 @@
 """What happens around the constructor and the `initialize` of every unit, a user's included."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from jarilo.devices import Device
 from jarilo.errors import JariloTypeError
-
-if TYPE_CHECKING:
-    from jarilo.graph.unit import Unit
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -20,7 +15,7 @@ def constructor(method: Method) -> Method:
     """Make a constructor's errors name the unit, and keep a refused unit out of its workflow."""
 
     @functools.wraps(method)
-    def construct(self: Unit, *arguments: Any, **settings: Any) -> None:
+    def construct(self: Any, *arguments: Any, **settings: Any) -> None:
         vars(self).setdefault("_given_settings", set()).update(settings)
         try:
             with self.blamed():
@@ -46,7 +41,7 @@ def initializer(method: Method) -> Method:
     """
 
     @functools.wraps(method)
-    def initialize(self: Unit, device: Device | None = None, **settings: Any) -> bool | None:
+    def initialize(self: Any, device: Device | None = None, **settings: Any) -> bool | None:
         if self._initializing:  # This is an override's call of `super`.
             _check_arguments(method, device, settings)
             return method(self, device=device, **settings)

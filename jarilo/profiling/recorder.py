@@ -29,7 +29,7 @@ class Moment(NamedTuple):
 
 
 @dataclass
-class _Turn:
+class _Call:
     """One run of a unit."""
 
     unit: Unit
@@ -52,7 +52,7 @@ class _Tally:
 class Recorder:
     """The device is waited for before each unit that works on the host, whose time is then its own.
 
-    `moment` says where the run stands, once the given unit has had its turn.
+    `moment` says where the run stands, once the given unit has run.
     """
 
     def __init__(self, workflow: Workflow, moment: Callable[[Unit], Moment], trace: Trace) -> None:
@@ -60,8 +60,8 @@ class Recorder:
         self._workflow, self._device = workflow, workflow.device
         self._moment, self._trace, self._clock = moment, trace, clock_of(self._device)
         self._tallies: dict[tuple[str, bool], _Tally] = {}
-        self._turns: list[tuple[_Turn, Moment]] = []
-        self._running: _Turn | None = None
+        self._calls: list[tuple[_Call, Moment]] = []
+        self._running: _Call | None = None
         self._thread = threading.get_ident()
 
     @contextmanager
@@ -95,14 +95,14 @@ class Recorder:
             return
         if not isinstance(unit, AcceleratedUnit) or unit.force_numpy:
             self._settle()
-        self._running = turn = _Turn(unit)
-        token, started = work.on_host.set(turn.multiply_adds), time.perf_counter()
+        self._running = call = _Call(unit)
+        token, started = work.on_host.set(call.multiply_adds), time.perf_counter()
         try:
             unit.run()
         finally:
-            turn.span, self._running = (started, time.perf_counter()), None
+            call.span, self._running = (started, time.perf_counter()), None
             work.on_host.reset(token)
-        self._turns.append((turn, self._moment(unit)))
+        self._calls.append((call, self._moment(unit)))
 
     def _launch(self, bound: Bound, launch: Callable[[], Any]) -> None:
         if self._running is None or threading.get_ident() != self._thread:
@@ -112,28 +112,28 @@ class Recorder:
             self._running.launches.append(bound)
 
     def _settle(self) -> None:
-        """Wait for the device, and book the turns since the last time."""
-        spans, turns, self._turns = self._clock.read(), self._turns, []
-        if not turns:
+        """Wait for the device, and book the calls since the last time."""
+        spans, calls, self._calls = self._clock.read(), self._calls, []
+        if not calls:
             return
-        whole = turns[0][0].span[0], max(span[1] for span in (turns[-1][0].span, *spans[-1:]))
+        whole = calls[0][0].span[0], max(span[1] for span in (calls[-1][0].span, *spans[-1:]))
         idle, remaining = _free_seconds(whole, spans), iter(spans)
-        for turn, moment in turns:
-            host = _free_seconds(turn.span, spans)
+        for call, moment in calls:
+            host = _free_seconds(call.span, spans)
             idle -= host
-            tally = self._book(turn, moment, host, [next(remaining) for _ in turn.launches])
+            tally = self._book(call, moment, host, [next(remaining) for _ in call.launches])
         tally.idle_ms += 1000 * max(idle, 0)
 
-    def _book(self, turn: _Turn, moment: Moment, host: float, spans: Sequence[Span]) -> _Tally:
-        tally, unit = self._tallies.setdefault((moment.phase, moment.is_warm), _Tally()), turn.unit
+    def _book(self, call: _Call, moment: Moment, host: float, spans: Sequence[Span]) -> _Tally:
+        tally, unit = self._tallies.setdefault((moment.phase, moment.is_warm), _Tally()), call.unit
         if moment.number != tally.latest:
             tally.count, tally.latest = tally.count + 1, moment.number
         if unit not in tally.units:
             tally.units[unit] = UnitCost(unit.label, type(unit).__name__)
         cost, kernels = tally.units[unit], []
         cost.host_ms += 1000 * host
-        cost.host_multiply_adds += sum(turn.multiply_adds)
-        for bound, (start, end) in zip(turn.launches, spans, strict=True):
+        cost.host_multiply_adds += sum(call.multiply_adds)
+        for bound, (start, end) in zip(call.launches, spans, strict=True):
             made, (name, program) = work.work_of(bound), _names(bound)
             key = unit, made, name, program
             if key not in tally.kernels:
@@ -146,7 +146,7 @@ class Recorder:
             kernel.multiply_adds += made.multiply_adds / made.launches if made else 0
         if tally.count <= TRACED:
             place = {"phase": moment.phase, "number": moment.number, "warm-up": not moment.is_warm}
-            self._trace.add(cost.name, place, turn.span, list(zip(kernels, spans, strict=True)))
+            self._trace.add(cost.name, place, call.span, list(zip(kernels, spans, strict=True)))
         return tally
 
 

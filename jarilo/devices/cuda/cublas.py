@@ -1,21 +1,17 @@
 """Matrix products by cuBLAS, called through ctypes."""
 
-from __future__ import annotations
-
 from ctypes import byref, c_char_p, c_double, c_float, c_size_t, c_void_p
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jarilo.devices.array import Array
 from jarilo.devices.cuda import libraries
+from jarilo.devices.cuda.queue import CUDAQueue
 from jarilo.devices.cuda.stream import Command
 from jarilo.devices.program import Bound, Launch
 from jarilo.errors import DeviceError, JariloValueError
-
-if TYPE_CHECKING:
-    from jarilo.devices.cuda.device import CUDADevice
 
 # What NVIDIA recommends for Hopper and later. Without a workspace of ours, cuBLAS would allocate
 # one inside each graph.
@@ -30,7 +26,7 @@ _GEMMS: dict[Any, tuple[str, Any]] = {
 class CuBLAS:
     """A handle that works on the device's stream."""
 
-    def __init__(self, device: CUDADevice, *, tf32: bool) -> None:
+    def __init__(self, device: CUDAQueue, *, tf32: bool) -> None:
         self._device, self._library = device, libraries.load_library("cublas")
         self._library.cublasGetStatusName.restype = c_char_p
         self._handle = handle = c_void_p()
@@ -85,7 +81,7 @@ class CuBLAS:
 class _Product(Bound):
     command: Command
 
-    def __init__(self, device: CUDADevice) -> None:
+    def __init__(self, device: CUDAQueue) -> None:
         super().__init__(device, "a cuBLAS product")
         self._enqueue = device.enqueue
 

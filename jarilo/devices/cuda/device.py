@@ -1,23 +1,16 @@
-"""CUDADevice: one NVIDIA GPU, with its memory and its queue."""
+"""CUDADevice: one NVIDIA GPU, and what is compiled for it."""
 
-import gc
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from jarilo.devices.array import Array
 from jarilo.devices.cuda import libraries
 from jarilo.devices.cuda.compiler import OLDER_PACKAGES_ADVICE, load_compiler
 from jarilo.devices.cuda.cublas import CuBLAS
-from jarilo.devices.cuda.driver import Context, Driver, DriverError
+from jarilo.devices.cuda.driver import Driver, DriverError
 from jarilo.devices.cuda.module import CUDAModule
-from jarilo.devices.cuda.stream import Command, Stream
-from jarilo.devices.device import KernelDevice, Module, Pointer, Traits
+from jarilo.devices.cuda.queue import CUDAQueue
+from jarilo.devices.device import Module, Traits
 from jarilo.devices.program import Launch
 from jarilo.devices.source import Source
 from jarilo.errors import DeviceError, JariloValueError
@@ -29,19 +22,7 @@ _DRIVER_RELEASES = {12: 525, 13: 580}
 logger = logging.getLogger("jarilo")
 
 
-class _Buffer:
-    """Device memory. Python may drop it on any thread, and in the middle of a capture, where
-    freeing is forbidden. So it only joins the `garbage`, which the device frees when it can."""
-
-    def __init__(self, allocation: Any, garbage: list[Any]) -> None:
-        self.address = int(allocation)
-        self._allocation, self._garbage = allocation, garbage
-
-    def __del__(self) -> None:
-        self._garbage.append(self._allocation)
-
-
-class CUDADevice(KernelDevice):
+class CUDADevice(CUDAQueue):
     backend = "cuda"
     source_folder = "cuda"
     source_suffix = ".cu"
@@ -76,7 +57,6 @@ class CUDADevice(KernelDevice):
         vendor_libraries: bool = True,
         replay: bool = True,
     ) -> None:
-        super().__init__()
         if kernel_shape == "cpu":
             raise JariloValueError("CUDA runs only GPU-shaped kernels: kernel_shape cannot be cpu")
         driver = _matching_driver()
@@ -102,48 +82,7 @@ class CUDADevice(KernelDevice):
             max_allocation=self.own_memory,
             float64=True,
         )
-        self._garbage: list[Any] = []
-        self.context = driver.open(index)
-        with self.working("opening the device"):
-            self.stream = Stream(self.context, replay=replay)
-
-    def allocate(self, nbytes: int) -> Any:
-        with self.working(f"allocating {nbytes:,} bytes") as context:
-            if self._garbage:
-                self._finish()
-            try:
-                return _Buffer(context.allocate(nbytes), self._garbage)
-            except DriverError as error:
-                if error.code != "OUT_OF_MEMORY":
-                    raise
-            # Units refer to each other, so a dropped workflow's Arrays wait for the collector.
-            self.stream.flush()
-            gc.collect()
-            self._finish()
-            return _Buffer(context.allocate(nbytes), self._garbage)
-
-    def upload(self, target: Pointer, values: NDArray[np.uint8]) -> None:
-        with self.working(f"uploading {values.size:,} bytes"):
-            self.stream.upload(target.buffer.address + target.offset, values)
-
-    def download(self, source: Pointer, values: NDArray[np.uint8]) -> None:
-        with self.working(f"downloading {values.size:,} bytes"):
-            self.stream.download(source.buffer.address + source.offset, values)
-
-    def enqueue(self, command: Command) -> None:
-        with self.context.lock:
-            if self.stream.add(command):
-                self.flush()
-
-    def flush(self) -> None:
-        if self.stream.pending:
-            with self.working("running the queue"):
-                self.stream.flush()
-
-    def sync(self) -> None:
-        with self.working("running the queue"):
-            self.stream.flush()
-            self._finish()
+        super().__init__(driver.open(index), replay=replay)
 
     def compile(self, source: Source) -> Module:
         return CUDAModule(self, load_compiler().build(source, self.target), source)
@@ -163,15 +102,6 @@ class CUDADevice(KernelDevice):
             return None
         return self._cublas.matmul(a, b, out, transpose_a, transpose_b, alpha, beta)
 
-    @contextmanager
-    def working(self, action: str) -> Iterator[Context]:
-        """The context, current on this thread and for it alone. Errors name the `action`."""
-        try:
-            with self.context.current():
-                yield self.context
-        except DeviceError as error:
-            raise DeviceError(f"{self} failed while {action}: {error}") from error
-
     @cached_property
     def _cublas(self) -> CuBLAS | None:
         if not self._vendor_libraries:
@@ -181,12 +111,6 @@ class CUDADevice(KernelDevice):
         except DeviceError as error:
             logger.warning("dense layers will use Jarilo's own kernel, and not cuBLAS: %s", error)
             return None
-
-    def _finish(self) -> None:
-        """Wait for the GPU, and free what has been dropped. No pending launch can use that."""
-        self.context.synchronize()
-        while self._garbage:
-            self.context.free(self._garbage.pop())
 
 
 def _matching_driver() -> Driver:

@@ -1,5 +1,6 @@
 """The little that the backend needs of NVIDIA's driver API, whichever package supplies it."""
 
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from jarilo.errors import DeviceError
 
+DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 Dimensions = tuple[int, int, int]
 
 _UPDATE = "update the NVIDIA driver"

@@ -2,15 +2,13 @@
 
 import ctypes
 import os
-import sys
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
-from jarilo.devices.cuda.driver import Driver
+from jarilo.devices.cuda.driver import DRIVER_LIBRARY, Driver
 from jarilo.errors import DeviceError
 
-DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 INSTALL_ADVICE = "in Jarilo's checkout, run pip install '.[{}]'"
 
 # The values of $JARILO_CUDA_DRIVER, the default first: each one's package, and Jarilo's extra.

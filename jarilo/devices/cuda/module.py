@@ -1,22 +1,18 @@
 """A loaded CUDA program, and how OpenCL's sizes become a grid of blocks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jarilo.devices.cuda.driver import Dimensions, DriverError
+from jarilo.devices.cuda.queue import CUDAQueue
 from jarilo.devices.cuda.stream import Command
 from jarilo.devices.device import Argument, Module, Pointer
 from jarilo.devices.source import Source
 from jarilo.errors import DeviceError, JariloTypeError
-
-if TYPE_CHECKING:
-    from jarilo.devices.cuda.device import CUDADevice
 
 _DEFAULT_BLOCK = 256
 # The same for every compute capability.
@@ -25,7 +21,7 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 
 
 class CUDAModule(Module):
-    def __init__(self, device: CUDADevice, image: bytes, source: Source) -> None:
+    def __init__(self, device: CUDAQueue, image: bytes, source: Source) -> None:
         self._device = device
         self._signatures = {signature.name: signature for signature in source.signatures}
         self._functions: dict[str, Any] = {}

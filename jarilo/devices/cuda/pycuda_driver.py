@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.devices.cuda.driver import (
+    DRIVER_LIBRARY,
     Context,
     Dimensions,
     Driver,
@@ -16,7 +17,6 @@ from jarilo.devices.cuda.driver import (
     pack_parameters,
     split_version,
 )
-from jarilo.devices.cuda.libraries import DRIVER_LIBRARY
 
 cu: Any = import_module("pycuda.driver")
 

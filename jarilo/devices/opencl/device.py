@@ -1,39 +1,29 @@
 """The OpenCL backend."""
 
-import atexit
 import platform
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, cast
 
-import numpy as np
-from numpy.typing import NDArray
-
-from jarilo.devices import build_pool, cache
-from jarilo.devices.device import KernelDevice, Module, Pointer, Traits
-from jarilo.devices.opencl import runtime
+from jarilo.devices import cache
+from jarilo.devices.device import Module, Traits
+from jarilo.devices.opencl import build_pool, runtime
 from jarilo.devices.opencl.module import OpenCLLaunch, OpenCLModule
-from jarilo.devices.opencl.runtime import explained
+from jarilo.devices.opencl.queue import OpenCLQueue
 from jarilo.devices.source import Source
 from jarilo.errors import DeviceError
 
-# The host waits when it is this many commands ahead, so that progress and Ctrl-C stay prompt.
-_MAX_IN_FLIGHT = 512
-# Larger uploads block, so that their host copies are not kept waiting in the queue.
-_MAX_QUEUED_UPLOAD = 1 << 20
 # Child processes build for us if each gets this many programs: a compiler is slow to start.
 _PROGRAMS_PER_CHILD, _PROGRAMS_PER_CHILD_ONCE_COMPILING = 3, 16
 _MAX_CHILDREN = 8
-_QUEUE_ROW = 32  # as in affinity.cl
 
 # The programs whose builds this thread has put off.
 _put_off: ContextVar[list[OpenCLModule] | None] = ContextVar("put_off", default=None)
 
 
-class OpenCLDevice(KernelDevice):
+class OpenCLDevice(OpenCLQueue):
     backend = "ocl"
     source_folder = "ocl"
     source_suffix = ".cl"
@@ -48,24 +38,14 @@ class OpenCLDevice(KernelDevice):
         ]
 
     def __init__(self, platform_index: int, index: int, *, kernel_shape: str | None = None) -> None:
-        super().__init__()
-        self.cl, devices = runtime.load()
+        cl, devices = runtime.load()
         if (platform_index, index) not in devices:
             raise DeviceError(f"there is no device ocl:{platform_index}:{index}")
-        self.handle = handle = devices[platform_index, index]
-        self.name = handle.name.strip()
-        self.driver = f"{handle.version}; {handle.driver_version}; {handle.platform.version}"
-        with self.reporting("opening the device"):
-            self.context = self.cl.Context([handle])
-            self.queue = self.cl.CommandQueue(self.context)
-        self._in_flight: list[Any] = []
-        # A runtime's threads may crash if the process ends under them.
-        atexit.register(self._drain)
-
+        super().__init__(cl, handle := devices[platform_index, index])
         is_cpu = _kind(self.cl, handle) == "CPU"
         self.is_pocl = is_cpu and "pocl" in handle.platform.version.lower()
         self.own_memory = None if is_cpu else handle.global_mem_size
-        self.has_compiled, self._address = False, f"ocl:{platform_index}:{index}"
+        self._indices = platform_index, index
         vector_bytes = 4 * min(max(handle.native_vector_width_float, 4), 16)
         is_narrow_x86 = vector_bytes < 64 and re.match("x86|amd64|i.86", platform.machine().lower())
         self.traits = Traits(
@@ -78,40 +58,6 @@ class OpenCLDevice(KernelDevice):
             max_allocation=handle.max_mem_alloc_size,
             float64="cl_khr_fp64" in handle.extensions,
         )
-
-    @cached_property
-    def queues(self) -> Any:
-        """The buffer in which PoCL's threads take their groups, as affinity.cl lays it out."""
-        threads, flags = self.traits.compute_units, self.cl.mem_flags
-        values = np.zeros((2 + threads) * _QUEUE_ROW + threads, np.int32)
-        values[0] = threads
-        return self.cl.Buffer(self.context, flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=values)
-
-    def allocate(self, nbytes: int) -> Any:
-        with self.reporting(f"allocating {nbytes:,} bytes"):
-            return self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, nbytes)
-
-    def upload(self, target: Pointer, values: NDArray[np.uint8]) -> None:
-        blocking = values.size > _MAX_QUEUED_UPLOAD
-        with self.reporting(f"uploading {values.size:,} bytes"):
-            event = self.cl.enqueue_copy(
-                self.queue, target.buffer, values, dst_offset=target.offset, is_blocking=blocking
-            )
-            if not blocking:
-                self.track(event)
-
-    def download(self, source: Pointer, values: NDArray[np.uint8]) -> None:
-        with self.reporting(f"downloading {values.size:,} bytes"):
-            self.cl.enqueue_copy(self.queue, values, source.buffer, src_offset=source.offset)
-
-    def flush(self) -> None:
-        with self.reporting("starting the queue"):
-            self.queue.flush()
-
-    def sync(self) -> None:
-        with self.reporting("running the queue"):
-            self.queue.finish()
-        self._in_flight.clear()
 
     def compile(self, source: Source) -> Module:
         module, put_off = OpenCLModule(self, source), _put_off.get()
@@ -134,7 +80,7 @@ class OpenCLDevice(KernelDevice):
         share = _PROGRAMS_PER_CHILD_ONCE_COMPILING if self.has_compiled else _PROGRAMS_PER_CHILD
         children = min(len(sources) // share, self.traits.compute_units, _MAX_CHILDREN)
         if children > 1 and cache.is_writable():
-            build_pool.fill_cache(self._address, sources, children)
+            build_pool.fill_cache(_build_in_child, self._indices, sources, children)
         for module in modules:
             module.build()
 
@@ -152,23 +98,9 @@ class OpenCLDevice(KernelDevice):
 
         return launch_all if ours else super().series(())
 
-    def track(self, event: Any, commands: int = 1) -> None:
-        """Keep the latest command's event, and with it its host memory, until that is done."""
-        self._in_flight += [event] * commands
-        while len(self._in_flight) >= _MAX_IN_FLIGHT:
-            self._in_flight[_MAX_IN_FLIGHT // 2].wait()
-            del self._in_flight[: _MAX_IN_FLIGHT // 2]
 
-    @contextmanager
-    def reporting(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except self.cl.Error as error:
-            raise DeviceError(f"{self} failed while {action}: {explained(error)}") from error
-
-    def _drain(self) -> None:
-        with suppress(DeviceError):
-            self.sync()
+def _build_in_child(request: str) -> None:
+    build_pool.serve(request, OpenCLDevice)
 
 
 def _kind(cl: Any, device: Any) -> str:

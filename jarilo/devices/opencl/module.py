@@ -1,7 +1,5 @@
 """An OpenCL program: how it is built or taken from the cache, and how its kernels are launched."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -9,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +15,10 @@ from jarilo.devices import cache
 from jarilo.devices.device import Argument, Module, Pointer
 from jarilo.devices.opencl import pocl_header
 from jarilo.devices.opencl import text as opencl_text
+from jarilo.devices.opencl.queue import OpenCLQueue
 from jarilo.devices.opencl.runtime import explained
 from jarilo.devices.source import Source
 from jarilo.errors import BuildError, DeviceError
-
-if TYPE_CHECKING:
-    from jarilo.devices.opencl.device import OpenCLDevice
 
 # pyopencl generates Python code for each new Kernel, which two threads cannot do at once.
 _making_kernels = threading.Lock()
@@ -33,7 +29,7 @@ _NULL = np.uintp(0)
 class OpenCLModule(Module):
     """It `is_built` after `build`, or after a `load` that has found it in the cache."""
 
-    def __init__(self, device: OpenCLDevice, source: Source) -> None:
+    def __init__(self, device: OpenCLQueue, source: Source) -> None:
         self._device, self.source = device, source
         self._signatures = {signature.name: signature for signature in source.signatures}
         self._program: Any = None
@@ -143,7 +139,7 @@ class OpenCLLaunch:
     """A call that enqueues a kernel and gives its event. It keeps the `buffers` alive."""
 
     def __init__(
-        self, device: OpenCLDevice, name: str, request: tuple[Any, Any, Any], buffers: object
+        self, device: OpenCLQueue, name: str, request: tuple[Any, Any, Any], buffers: object
     ) -> None:
         self._device, self._name, self._buffers = device, name, buffers
         self.request = request  # the kernel, the global size and the local size
