@@ -111,7 +111,9 @@ class Preprocessing:
             for place, transform in enumerate(transforms.values()):
                 saved = _saved(side, transform)
                 state |= nest(str(place), saved) if place else saved
-        state |= {"crop": self.crop, "levels": self.levels, "white": self.white}
+        state |= {"levels": self.levels, "white": self.white} | (
+            {"crop": True} if self.crop else {}
+        )
         return state if self.schema is None else {**state, "schema": self.schema.state()}
 
     @classmethod
@@ -170,7 +172,8 @@ def _usual_transform(targets: Samples) -> Transform:
 
 def _saved(side: str, transform: Transform) -> State:
     if isinstance(transform, Labels):
-        return {"classes": transform.classes.tolist(), "ignore": transform.ignore}
+        ignored = {} if transform.ignore is None else {"ignore": transform.ignore}
+        return {"classes": transform.classes.tolist(), **ignored}
     return {"ids": True} if isinstance(transform, Ids) else nest(side, vars(transform))
 
 
@@ -178,7 +181,7 @@ def _restored(side: str, state: Mapping[str, Any]) -> Transform:
     if side == "inputs" and state.get("ids"):
         return Ids()
     if side == "targets" and state.get("classes") is not None:
-        ignore = None if state.get("ignore") is None else int(state["ignore"])
+        ignore = int(state["ignore"]) if "ignore" in state else None
         return Labels(as_array("the saved classes", state["classes"], text=True), ignore)
     pair = np.array([state[f"{side}/mean"], state[f"{side}/deviation"]], np.float64)
     if pair.ndim != 2 or not np.isfinite(pair).all() or (pair[1] <= 0).any():
