@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 
 def replaced(instance: object, names: Iterable[str], *, since: Iterable[str]) -> list[str]:
-    """The methods among `names` that a user has replaced after the last of `since` was written.
+    """The methods among `names` that were replaced after the last of `since` was written.
 
     Kernels mirror the numpy code that their class has, and know nothing of a later one.
     """
@@ -13,7 +13,7 @@ def replaced(instance: object, names: Iterable[str], *, since: Iterable[str]) ->
     if twins & vars(instance).keys():
         return []
     writer = next((cls for cls in kind.mro() if twins & vars(cls).keys()), object)
-    later = [cls for cls in kind.mro()[: kind.mro().index(writer)] if not _is_ours(cls)]
+    later = kind.mro()[: kind.mro().index(writer)]
     own = {name for owner in (instance, *later) for name in _methods(owner)}
     return [name for name in names if name in own and hasattr(writer, name)]
 
@@ -29,7 +29,3 @@ def patched(instance: object) -> list[str]:
 
 def _methods(owner: object) -> Iterator[str]:
     return (name for name, x in vars(owner).items() if callable(x) or inspect.isroutine(x))
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("jarilo.")

@@ -67,7 +67,7 @@ def keywords(thing):
         chain, is_run = [thing, *constructors], issubclass(thing, TrainingWorkflow)
     else:
         chain, is_run = [thing], True
-    found = set(getattr(thing, "hyperparameters", ()))
+    found = {*getattr(thing, "hyperparameters", ()), *getattr(thing, "declarations", ())}
     with contextlib.suppress(TypeError, ValueError):  # It cannot be called, or is built in.
         for function in chain:
             parameters = inspect.signature(function).parameters

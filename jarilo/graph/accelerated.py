@@ -1,6 +1,6 @@
 """AcceleratedUnit: a unit with code for each backend, one of which it binds at `initialize`."""
 
-import sys
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -36,11 +36,11 @@ class AcceleratedUnit(Unit):
     compiled_in: ClassVar[tuple[str, ...]] = ()
     # The methods that only the numpy code calls, besides those with its prefix.
     numpy_helpers: ClassVar[tuple[str, ...]] = ()
+    # The attributes by which a subclass gives the kernels that it inherits its own code.
+    kernel_helpers: ClassVar[tuple[str, ...]] = ()
     # Whether a run only launches kernels, which its attributes and Bools choose. A workflow then
     # makes those launches without calling it. A class with code of its own must say so again.
     replayable = True
-    # Where units share memory, this refuses a run that is out of turn.
-    _check_turn: Callable[[Unit], None] | None = None
 
     def __init__(
         self, workflow: Workflow | None, *, name: str | None = None, force_numpy: bool = False
@@ -71,8 +71,11 @@ class AcceleratedUnit(Unit):
             prefix = self.kernel_device.backend
             raise DeviceError(f"nothing launches kernel {self._kernel.name}: write {prefix}_run")
         inputs = [name for name in self.demanded if arrays_in(getattr(self, name))]
-        watched = (*inputs, *self.compiled_in)
+        watched = (*inputs, *self._compiled_names())
         self._bound = [(name, fingerprint(getattr(self, name))) for name in watched]
+
+    def _compiled_names(self) -> tuple[str, ...]:
+        return self.compiled_in
 
     def _backend_methods(self) -> tuple[Launch | None, Launch]:
         on_host = self.force_numpy or not isinstance(self.device, KernelDevice)
@@ -91,6 +94,7 @@ class AcceleratedUnit(Unit):
     def _check_kernels_mirror_numpy(self, backend: str) -> None:
         own = [name for name in dir(type(self)) if name.lstrip("_").startswith("numpy_")]
         kernel_code = [f"{p}_{step}" for p in (backend, "kernel") for step in ("init", "run")]
+        kernel_code += self.kernel_helpers
         if stale := overrides.replaced(self, [*own, *self.numpy_helpers], since=kernel_code):
             raise DeviceError(
                 f"it overrides {stale[0]}, which the {backend} kernels that it inherits would "
@@ -106,18 +110,26 @@ class AcceleratedUnit(Unit):
                     f"{self.label}.{name} has changed since initialize: call that again "
                     "(to give an Array new values, use its assign method)"
                 )
-        if self._check_turn is not None:
-            self._check_turn(self)
         self._run()
 
     def kernel_run(self) -> None:
-        for launch in self.launches:
+        for launch in self._due_launches():
             launch()
 
+    def _due_launches(self) -> list[Launch]:
+        return self.launches
+
     def _may_replay(self) -> bool:
-        has_own_code = self.force_numpy or vars(self).keys() & _RUNS
-        is_plain = not has_own_code and all(isinstance(launch, Bound) for launch in self.launches)
-        return is_plain and self.replayable and _allows_replay(type(self))
+        """A class's `replayable` speaks for its own code and that of its bases, not of subclasses.
+
+        New kernels alone change nothing, so long as the default `kernel_run` launches them.
+        """
+        code = _RUNS if _is_default(self._run) else _RUNS | _INITS
+        if self.force_numpy or vars(self).keys() & _RUNS:
+            return False
+        speaker = next(cls for cls in type(self).mro() if vars(cls).keys() & {"replayable", *code})
+        is_bound = all(isinstance(launch, Bound) for launch in self.launches)
+        return is_bound and self.replayable and "replayable" in vars(speaker)
 
     def require_array(self, name: str, *, like: Array | None = None) -> Array:
         """The attribute `name`, which must be a filled Array, of the type of `like` if given."""
@@ -149,14 +161,10 @@ class AcceleratedUnit(Unit):
         A file is looked for beside the Python file of the unit's class, in `ocl/` or `cuda/`
         there, and then among Jarilo's own kernels.
         """
-        files = (
-            getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in type(self).mro()
-        )
-        folders = [Path(file).parent if file else Path.cwd() for file in files]
-        ours = Path(__file__).parents[1]
-        theirs = [f for f in folders[:-1] if not f.is_relative_to(ours) or f == ours / "samples"]
+        files = (getattr(inspect.getmodule(cls), "__file__", None) for cls in type(self).mro()[:-1])
+        folders = list(dict.fromkeys(Path(file).parent if file else Path.cwd() for file in files))
         self._program = Program(
-            self.kernel_device, self.sources_, defines, dtype, lanes=lanes, folders=theirs
+            self.kernel_device, self.sources_, defines, dtype, lanes=lanes, folders=folders
         )
         return self._program
 
@@ -192,14 +200,3 @@ class AcceleratedUnit(Unit):
 
 def _is_default(run: Launch) -> bool:
     return getattr(run, "__func__", None) is AcceleratedUnit.kernel_run
-
-
-def _allows_replay(kind: type[AcceleratedUnit]) -> bool:
-    """A class's `replayable` speaks for its own code and that of its bases, not of subclasses."""
-    for cls in kind.mro():
-        if "replayable" in vars(cls):
-            return True
-        is_ours = cls.__module__.startswith("jarilo.")
-        if vars(cls).keys() & (_RUNS if is_ours else _RUNS | _INITS):
-            break
-    return False

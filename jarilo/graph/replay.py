@@ -83,7 +83,7 @@ class _Stretch:
             following = advance(cursor)
         if unit.run_count > runs:
             self._runs.append((vars(unit), len(self._launches) - launches))
-        for name in (*unit.data_links, *unit.demanded, *getattr(unit, "compiled_in", ())):
+        for name in (*unit.data_links, *unit.demanded, *getattr(unit, "_compiled_names", tuple)()):
             self._rest_on(unit, name)
         unit._recorded_names |= set(dir(unit))
         if not unit._may_replay():  # It has changed before anything watched it.

@@ -14,7 +14,7 @@ from jarilo.units import Layer
 Shapes = int | Shape | Mapping[str, int | Shape]
 
 
-class Input(Layer):
+class Input(Layer, saved_as="Input"):
     """Where samples enter. The loader, or `predict`, writes its `output`.
 
     One of `integers`, such as tokens, is never scaled and has no gradient.

@@ -15,7 +15,7 @@ import numpy as np
 
 from jarilo.checks import table
 from jarilo.checks.case import Case
-from jarilo.checks.layers import LayerCase
+from jarilo.checks.layers import row
 from jarilo.devices import source
 from jarilo.devices.device import Pointer
 from jarilo.devices.opencl import runtime
@@ -40,7 +40,7 @@ def compress_and_update(trial):
 # A lone value, one more than a full group, and a prime.
 ODD_LENGTHS = [
     Case("topk and lans on odd lengths", compress_and_update),
-    *(Case(f"add {n}", LayerCase("add", Add, (1, n), {}, inputs=2)) for n in LENGTHS),
+    *(row(f"add {n}", Add, (1, n), (1, n)) for n in LENGTHS),
 ]
 # The names of the files that only CPU-shaped programs are made of.
 FOR_CPUS = (

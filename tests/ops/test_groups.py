@@ -3,7 +3,7 @@
 import pytest
 
 from jarilo.checks.case import Trial
-from jarilo.checks.layers import LayerCase
+from jarilo.checks.layers import row
 from jarilo.devices import open_device
 from jarilo.units import Conv
 
@@ -19,7 +19,7 @@ FIRST_LAYER = {"need_err_input": False, "apply_gradient": False}
     ],
 )
 def test_sliced_weight_gradients_agree_with_numpy(shape, settings, kernels):
-    case, device = LayerCase("", Conv, shape, SHARED | settings, FIRST_LAYER), open_device("ocl")
-    _, unit = case.wire(Trial("", device, "float32"))
+    case = row("", Conv, shape, **SHARED | settings, gradient=FIRST_LAYER)
+    _, unit = case.run.wire(Trial("", device := open_device("ocl"), "float32"))
     assert [launch.name for launch in unit.launches] == kernels
-    assert case.row().mismatches(device, "float32") == []
+    assert case.mismatches(device, "float32") == []

@@ -57,7 +57,7 @@ KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* 
 
 // `kept` is the output, or the slopes.
 KERNEL void backward(GLOBAL const real* err_output, GLOBAL const real* kept, GLOBAL real* err_input,
-                     int count, real alpha, real beta) {
+                     real alpha, real beta, int count) {
     FOR_SHARE(i, count, VECTOR) {
         const realv slope = derivative(load(kept + i, count - i));
         store_error(load(err_output + i, count - i) * slope, err_input + i, count - i, alpha, beta);

@@ -48,9 +48,9 @@ FUNCTION int area(int i, int j) {
     for (int y = 0; y < (window).height; y++) \
         for (int x = 0, tap = y * SX; x < (window).width; x++, tap++)
 
-FUNCTION realv merit(realv value) { return BY_MAGNITUDE ? fabs(value) : value; }
+FUNCTION realv score(realv value) { return BY_MAGNITUDE ? fabs(value) : value; }
 // The first of equals wins, and so does the first NaN.
-#define BEATS(value, best) (!(merit(value) <= merit(best)) && (best) == (best))
+#define BEATS(value, best) (!(score(value) <= score(best)) && (best) == (best))
 
 #if !STOCHASTIC
 KERNEL void pool(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winners) {
@@ -84,7 +84,7 @@ KERNEL void pool(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winn
 
 #define SAMPLE_SIZE (OY * OX * N_CHANNELS)
 
-FUNCTION realv chance(realv value) { return merit(value) < ZERO ? ZERO : merit(value); }
+FUNCTION realv chance(realv value) { return score(value) < ZERO ? ZERO : score(value); }
 
 // With a `row_step` of 0, every sample has the first one's random numbers.
 KERNEL void draw(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winners,

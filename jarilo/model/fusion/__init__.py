@@ -1,7 +1,7 @@
 """The pass that saves a net passes over memory, and memory itself, before its units bind kernels.
 
-A rule is a function of a Fusion. It tells a unit to do its neighbours' work, and those go idle. All
-stay in the graph, with their state. Then Arrays share memory by their lifetimes.
+A rule finds units by the `Fuses` that they declare. It tells one to do its neighbours' work, and
+those go idle. All stay in the graph, with their state. Then Arrays share memory by their lifetimes.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,17 +9,16 @@ from contextlib import contextmanager
 
 from jarilo.devices import Device, KernelDevice
 from jarilo.graph import Unit, Workflow
-from jarilo.model.fusion import endings, memory, normalization, pooling
-from jarilo.model.fusion.turns import Turns
+from jarilo.model.fusion import memory, normalization, pooling, post_ops
+from jarilo.model.fusion.order import OrderGuard
 from jarilo.model.fusion.wiring import Fusion
 from jarilo.units import Layer
 
 RULES: tuple[Callable[[Fusion], None], ...] = (
-    endings.end_layers,
+    post_ops.fuse_layers,
     pooling.pool_convolutions,
     normalization.fuse_batch_norms,
-    endings.end_gradient_units,
-    endings.work_in_place,
+    post_ops.fuse_gradient_units,
 )
 
 
@@ -41,16 +40,16 @@ class Binder:
             return
         made = [*layers, *self.derived]
         self._fusion = fusion = Fusion(self._workflow, device, order, made, layers[-1].output)
-        for array in memory.passing_arrays(fusion).keys() - fusion.held:
+        for array in memory.transient_arrays(fusion).keys() - fusion.held:
             memory.make_blank(array)
         try:
             for rule in RULES:
                 rule(fusion)
             with memory.sharing(fusion):
                 yield
-            turns = Turns(self._workflow, fusion.ours)
-            for unit in fusion.ours:
-                fusion.set(unit, _check_turn=turns.check)
+            guard = OrderGuard(self._workflow, fusion.units)
+            for unit in fusion.units:
+                fusion.set(unit, check_order=guard.check)
         except BaseException:
             self.undo()
             raise
@@ -64,12 +63,14 @@ class Binder:
         return fuse and self._fusion.serves(layers)
 
     def in_turn(self, layers: Sequence[Layer]) -> Sequence[Layer]:
-        return layers if self._fusion is None else sorted(layers, key=self._fusion.turn.__getitem__)
+        return (
+            layers if self._fusion is None else sorted(layers, key=self._fusion.order.__getitem__)
+        )
 
     def undo(self) -> None:
         """Give the units their own work back, and the Arrays that were withheld new memory."""
         if self._fusion is not None:
-            for array in memory.passing_arrays(self._fusion):
+            for array in memory.transient_arrays(self._fusion):
                 if array and array.storage.refusal is not None:
                     memory.make_blank(array)
             self._fusion.undo()

@@ -17,9 +17,8 @@ from jarilo.errors import GraphError
 from jarilo.graph.unit import arrays_in
 from jarilo.model import footprint
 from jarilo.model.fusion.wiring import Fusion
+from jarilo.units.layers.declarations import Buffer
 
-# In each step, our units write all of these before anything reads them.
-_PASSING = ("output", "slopes", "mask", "input_offset", "delta", "err_input", "err_inputs")
 _ALIGNMENT = 256
 _ARENA_BYTES = 1 << 30
 _WORTH_COLLECTING = 1 << 26  # bytes
@@ -28,7 +27,7 @@ _ADVICE = "to keep it, pass fuse=False to fit or predict, or link a unit of your
 
 @dataclass(eq=False)
 class Block:
-    """Memory that is in use from the turn `first` to the turn `last`, both included."""
+    """Memory that is in use from the `first` unit in the order to the `last`, both included."""
 
     storages: list[Storage]
     first: int
@@ -41,12 +40,13 @@ class Block:
         return -(-self.storages[0].nbytes // _ALIGNMENT) * _ALIGNMENT
 
 
-def passing_arrays(fusion: Fusion) -> dict[Array, str]:
+def transient_arrays(fusion: Fusion) -> dict[Array, str]:
     """The Arrays whose values matter only within a step, with their names."""
     names = dict.fromkeys(fusion.temporaries, "this Array")
-    for unit in fusion.ours:
-        for name in (name for name in _PASSING if name not in unit.data_links):
-            for array in arrays_in(getattr(unit, name, None)):
+    for unit in fusion.units:
+        buffers = (name for name, x in unit.declared(Buffer).items() if not x.lasting)
+        for name in (x for x in (*unit.transient_attrs, *buffers) if x not in unit.data_links):
+            for array in arrays_in(getattr(unit, name)):
                 names.setdefault(array, f"{unit.label}.{name}")
     return names
 
@@ -61,34 +61,34 @@ def make_blank(array: Array) -> None:
 @contextmanager
 def sharing(fusion: Fusion) -> Iterator[None]:
     """Note what the units that are initialized within use, and then give it its memory."""
-    turns: dict[Storage, list[int]] = {}
+    uses: dict[Storage, list[int]] = {}
     used: WeakSet[Storage] = WeakSet()  # by any unit
 
     def note(storage: Storage) -> bool:
         used.add(storage)
-        unit = next((unit for unit in fusion.ours if unit._initializing), None)
+        unit = next((unit for unit in fusion.units if unit._initializing), None)
         if unit is not None:
-            turns.setdefault(storage, []).append(fusion.turn[unit])
+            uses.setdefault(storage, []).append(fusion.order[unit])
         return unit is not None
 
     with deferring(note):
         yield
-    _share(fusion, turns, set(used))
-    for storage in (storage for storage in turns if storage.device is None):
+    _share(fusion, uses, set(used))
+    for storage in (storage for storage in uses if storage.device is None):
         storage.move_to(fusion.device)
 
 
-def _share(fusion: Fusion, turns: dict[Storage, list[int]], used: set[Storage]) -> None:
+def _share(fusion: Fusion, uses: dict[Storage, list[int]], used: set[Storage]) -> None:
     device, held = fusion.device, {array.storage for array in fusion.find_held() if array}
-    names = {x.storage: name for x, name in reversed(passing_arrays(fusion).items()) if x}
+    names = {x.storage: name for x, name in reversed(transient_arrays(fusion).items()) if x}
     for storage in (array.storage for array in fusion.removed if array):
-        if storage in turns or storage in held:
+        if storage in uses or storage in held:
             raise GraphError(f"{names.get(storage)} is in use, but was fused away: {_ADVICE}")
     free = [storage for storage in names if storage.is_blank and storage not in held]
-    for storage in (storage for storage in free if storage not in turns):
+    for storage in (storage for storage in free if storage not in uses):
         storage.withhold(f"{names[storage]} is fused away, and never made: {_ADVICE}", device)
 
-    blocks = _blocks(fusion, {storage: turns[storage] for storage in free if storage in turns})
+    blocks = _blocks(fusion, {storage: uses[storage] for storage in free if storage in uses})
     sizes = lay_out(blocks, min(device.traits.max_allocation, _ARENA_BYTES))
     apart = sum(storage.nbytes for storage in used.difference(free))
     fewer_rows = footprint.SMALLER_BATCH if fusion.trains else footprint.SMALLER_PREDICTIONS
@@ -105,9 +105,9 @@ def _share(fusion: Fusion, turns: dict[Storage, list[int]], used: set[Storage]) 
 
 
 def lay_out(blocks: Sequence[Block], most: int) -> list[int]:
-    """Give the blocks, the largest first, the lowest places that are free for all their turns.
+    """Give the blocks, the largest first, the lowest places that are free for all their lives.
 
-    It returns the sizes of the arenas. Only one with a single block is larger than `most` bytes.
+    It reuses the sizes of the arenas. Only one with a single block is larger than `most` bytes.
     """
     arenas: list[list[Block]] = []
     for block in sorted(blocks, key=lambda block: -block.nbytes):
@@ -122,22 +122,27 @@ def lay_out(blocks: Sequence[Block], most: int) -> list[int]:
 
 
 def _lowest_gap(block: Block, placed: Sequence[Block]) -> int:
-    rivals = (other for other in placed if other.first <= block.last and block.first <= other.last)
+    neighbours = (
+        other for other in placed if other.first <= block.last and block.first <= other.last
+    )
     offset = 0
-    for rival in sorted(rivals, key=lambda rival: rival.offset):
-        if offset + block.nbytes <= rival.offset:
+    for other in sorted(neighbours, key=lambda other: other.offset):
+        if offset + block.nbytes <= other.offset:
             break
-        offset = max(offset, rival.offset + rival.nbytes)
+        offset = max(offset, other.offset + other.nbytes)
     return offset
 
 
-def _blocks(fusion: Fusion, turns: dict[Storage, list[int]]) -> list[Block]:
-    blocks = {storage: Block([storage], min(own), max(own)) for storage, own in turns.items()}
-    for result, source, besides in fusion.overwrites:
+def _blocks(fusion: Fusion, uses: dict[Storage, list[int]]) -> list[Block]:
+    blocks = {storage: Block([storage], min(own), max(own)) for storage, own in uses.items()}
+    pairs = (
+        pair for unit in fusion.units if unit.fused_plans is None for pair in unit.overwrites()
+    )
+    for result, source, besides in pairs:
         if not (result and source and {result.storage, source.storage} <= blocks.keys()):
             continue
         earlier, later = blocks[source.storage], blocks[result.storage]
-        takes_over = earlier.last == later.first == max(turns[source.storage])
+        takes_over = earlier.last == later.first == max(uses[source.storage])
         is_read = any(array and array.storage is source.storage for array in besides)
         if takes_over and not is_read and earlier is not later and earlier.nbytes == later.nbytes:
             earlier.storages += later.storages

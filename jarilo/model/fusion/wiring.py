@@ -1,34 +1,31 @@
 """Fusion: what the rules know of a workflow, and the changes that they may make to it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
 from jarilo.devices import Array, KernelDevice, Launch, Shape
 from jarilo.graph import Unit, Workflow
 from jarilo.graph.unit import arrays_in
-from jarilo.units import GradientUnit, Layer
-from jarilo.units.layers.fusable import Ending, Fusable, Plan
-from jarilo.units.layers.layer import array_in
+from jarilo.units.layers.fusing import Fuses, Plan, PostOps
+from jarilo.units.layers.gradient import GradientUnit
+from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.net_unit import NetUnit
+
+AnyUnit = TypeVar("AnyUnit", bound=NetUnit)
 
 # These lead to other units without any use of their Arrays.
 _LINKS = ("workflow", "links_from", "links_to", "data_links", "sources")
 _ABSENT = object()
 
 
-class Overwrite(NamedTuple):
-    result: Array
-    source: Array
-    besides: Sequence[Array]
-
-
 class Fusion:
     """The units of one binding, which have no kernels yet. The layers have their shapes.
 
     `order` has all units that will run, in their order, and `made` the net's layers and the units
-    that were derived from them. `ours` are those in both that do just what Jarilo wrote. An Array
-    is `held` if it is the net's output, or if any other unit links to it or holds it.
+    that were derived from them. `units` are those in both that do just what their class declares.
+    An Array is `held` if it is the net's output, or if any other unit links to it or holds it.
     """
 
     def __init__(
@@ -40,18 +37,16 @@ class Fusion:
         output: Array,
     ) -> None:
         self.device, self._workflow, self._output = device, workflow, output
-        self.turn = {unit: index for index, unit in enumerate(order)}
+        self.order = {unit: index for index, unit in enumerate(order)}
         self._plain = {unit for unit in made if _is_plain(unit)}
-        self.ours = [unit for unit in order if unit in self._plain and isinstance(unit, Fusable)]
+        self.units = [unit for unit in order if unit in self._plain and isinstance(unit, NetUnit)]
         self.held = self.find_held()
-        self._readers: dict[Array, list[Fusable]] = {}
-        for unit in self.ours:
-            for array in _inputs(unit):
+        self._readers: dict[Array, list[NetUnit]] = {}
+        for unit in self.units:
+            for array in arrays_in(getattr(unit, unit.input_attr)):
                 self._readers.setdefault(array, []).append(unit)
         self.removed: list[Array] = []
         self.temporaries: list[Array] = []
-        self.overwrites: list[Overwrite] = []
-        self._without_ending: set[Unit] = set()
         self._former: list[tuple[Unit, str, Any]] = []
 
     # Questions
@@ -62,50 +57,44 @@ class Fusion:
 
     def serves(self, layers: Sequence[Layer]) -> bool:
         """Whether it was made for these layers, and keeps all that units hold by now."""
-        is_same = layers[-1].output is self._output and all(x in self.turn for x in layers)
+        is_same = layers[-1].output is self._output and all(x in self.order for x in layers)
         return is_same and not any(x and x.storage.refusal for x in self.find_held())
 
-    def readers(self, array: Array) -> list[Fusable]:
-        """Our layers that take it as an input, or our gradient units that take it as an error."""
-        return self._readers.get(array, [])
+    def units_of(self, kind: type[AnyUnit]) -> list[AnyUnit]:
+        return [unit for unit in self.units if isinstance(unit, kind)]
 
-    def sole_reader(self, array: Array) -> Fusable | None:
-        """The one reader, if no unit holds the Array and that one still does just its own work."""
-        readers = self.readers(array)
-        if array in self.held or len(readers) != 1 or not self.is_untouched(readers[0]):
-            return None
-        return readers[0]
+    def only_reader(self, array: Array) -> NetUnit | None:
+        """The one unit that takes it as an input or as an error, if no other holds it."""
+        readers = self._readers.get(array, [])
+        return readers[0] if len(readers) == 1 and array not in self.held else None
 
-    def maker(self, array: Array) -> Fusable | None:
-        """The first of our units whose `result` it is: one with an ending, before the idle ones."""
-        return next((unit for unit in self.ours if self.result(unit) is array), None)
+    def free_reader(self, array: Array) -> NetUnit | None:
+        """The same, if it still does just its own work."""
+        reader = self.only_reader(array)
+        return reader if reader is not None and self.is_untouched(reader) else None
 
-    def result(self, unit: Fusable) -> Array:
-        """Where its output or its err_input goes by now."""
-        if unit.fused_ending is not None:
-            return unit.fused_ending.out
-        return array_in(unit, "err_input" if isinstance(unit, GradientUnit) else "output")
+    def maker(self, array: Array) -> NetUnit | None:
+        """The first unit whose result it is: one with post-ops comes before the idle ones."""
+        return next((unit for unit in self.units if _result(unit) is array), None)
 
     def gradient(self, layer: Layer) -> GradientUnit | None:
-        """The layer's gradient unit, if that runs and is ours. Any other holds what it needs."""
-        for unit in self.ours:
-            sources = (link.source for link in unit.data_links.values())
-            if isinstance(unit, GradientUnit) and layer in sources:
+        """The layer's gradient unit, if that is among `units`. Any other holds what it needs."""
+        for unit in self.units_of(GradientUnit):
+            if any(link.source is layer for link in unit.data_links.values()):
                 return unit
         return None
 
-    def is_untouched(self, unit: Fusable) -> bool:
-        return unit.fused_plans is None and unit.fused_ending is None
+    def is_untouched(self, unit: NetUnit) -> bool:
+        return unit.fused_plans is None and unit.post_ops is None
 
-    def can_end(self, unit: Fusable) -> bool:
-        if unit.fused_plans is None:
-            return unit.takes_ending
-        return unit not in self._without_ending
+    def takes_post_ops(self, unit: NetUnit) -> bool:
+        plans = (unit.fused_plans or {}).values()
+        return unit.can_fuse(Fuses.POST_OPS) and all(plan is not _nothing for plan in plans)
 
     @property
     def trains(self) -> bool:
         """False in `predict`, where the layers run alone."""
-        return not all(isinstance(unit, Layer) for unit in self.turn)
+        return not all(isinstance(unit, Layer) for unit in self.order)
 
     # Changes
 
@@ -115,51 +104,31 @@ class Fusion:
             self._former.append((unit, name, vars(unit).get(name, _ABSENT)))
             setattr(unit, name, value)
 
-    def replace(
-        self,
-        unit: Fusable,
-        plan: Plan,
-        *,
-        when: Literal["always", "training", "evaluation"] = "always",
-        takes_ending: bool = False,
-    ) -> None:
-        """Have the unit launch what `plan` returns, in place of all its own work.
+    def replace(self, unit: NetUnit, plan: Plan, modes: Sequence[bool] = (True, False)) -> None:
+        """Have the unit launch what `plan` returns, in these modes: True for training.
 
-        `plan` is called after all rules and after the unit's `prepare`. With `takes_ending`, it
-        heeds a `fused_ending` that a later rule may give the unit.
+        `plan` is called after all rules and after the unit's `prepare`, so a later rule may still
+        give the unit post-ops.
         """
-        if when == "training" and not self.trains:
-            return
-        modes = (True, False) if when == "always" or not self.trains else (when == "training",)
-        self.set(unit, fused_plans={**(unit.fused_plans or {}), **dict.fromkeys(modes, plan)})
-        if not takes_ending:
-            self._without_ending.add(unit)
+        plans = dict.fromkeys(modes if self.trains else (True, False), plan)
+        self.set(unit, fused_plans={**(unit.fused_plans or {}), **plans})
 
-    def idle(
-        self, unit: Fusable, *, when: Literal["always", "training", "evaluation"] = "always"
-    ) -> None:
-        self.replace(unit, _nothing, when=when)
+    def idle(self, unit: NetUnit, modes: Sequence[bool] = (True, False)) -> None:
+        self.replace(unit, _nothing, modes)
 
-    def end(self, unit: Fusable, ending: Ending) -> None:
-        """Have a unit that `can_end` write to `ending.out`, and no longer to its `result`."""
-        self.remove(self.result(unit))
-        self.set(unit, fused_ending=ending)
+    def give(self, unit: NetUnit, post_ops: PostOps) -> None:
+        """Have the unit write to `post_ops.out`, and no longer to its former result."""
+        self.remove(_result(unit))
+        self.set(unit, post_ops=post_ops)
 
     def remove(self, *arrays: Array) -> None:
         """Say that nothing writes these any more, so that a kernel which takes one is an error."""
         self.removed += arrays
 
     def temporary(self, shape: int | Shape, dtype: DTypeLike) -> Array:
-        """An Array with any contents, which last from its first user's turn to its last one's."""
+        """An Array with any contents, which last from its first user to its last."""
         self.temporaries.append(Array.zeros(shape, dtype))
         return self.temporaries[-1]
-
-    def may_overwrite(self, result: Array, source: Array, *, besides: Sequence[Array] = ()) -> None:
-        """Let the maker of `result` work in place, if it is the last user of `source`.
-
-        It reads the Arrays `besides` in other ways, so none of them may lie where `source` does.
-        """
-        self.overwrites.append(Overwrite(result, source, besides))
 
     def undo(self) -> None:
         while self._former:
@@ -168,28 +137,27 @@ class Fusion:
                 delattr(unit, name)
             else:
                 setattr(unit, name, value)
-        for unit in self.ours:
+        for unit in self.units:
             unit.drop_kernels()
 
 
-def _nothing(device: KernelDevice) -> list[Launch]:
+def _nothing() -> list[Launch]:
     return []
 
 
-def _inputs(unit: Unit) -> list[Array]:
-    names = ("err_output",) if isinstance(unit, GradientUnit) else ("input", "inputs")
-    return [array for name in names for array in arrays_in(getattr(unit, name, None))]
+def _result(unit: NetUnit) -> Array:
+    """Where its output or its err_input goes by now."""
+    return getattr(unit, unit.transient_attrs[0]) if unit.post_ops is None else unit.post_ops.out
 
 
 def _is_plain(unit: Unit) -> bool:
-    kind = type(unit)
-    if not isinstance(unit, Fusable) or unit.force_numpy:
+    if not isinstance(unit, NetUnit) or unit.fuses is None or unit.force_numpy:
         return False
     if unit.gate_skip is not unit.usual_gate:  # While it is skipped, its last results must stay.
         return False
-    is_patched = any(callable(getattr(kind, name, None)) for name in vars(unit))
+    is_patched = any(callable(getattr(type(unit), name, None)) for name in vars(unit))
     blends = isinstance(unit, GradientUnit) and (unit.err_input_alpha != 1 or unit.err_input_beta)
-    return kind.__module__.startswith("jarilo.units.") and not is_patched and not blends
+    return not is_patched and not blends
 
 
 def _held_by(unit: Unit) -> Iterator[Array]:
@@ -201,7 +169,7 @@ def _held_by(unit: Unit) -> Iterator[Array]:
         seen.add(id(value))
         if isinstance(value, Array):
             yield value
-        elif isinstance(value, Fusable):
+        elif isinstance(value, NetUnit):
             pending += _attributes(value)
         elif isinstance(value, dict):
             pending += [*value, *value.values()]

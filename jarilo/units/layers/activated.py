@@ -1,18 +1,38 @@
-"""ActivatedLayer: a layer that ends in one of the activations."""
+"""A layer that ends in one of the activations."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from jarilo import validation
 from jarilo.devices import Array, Launch
 from jarilo.graph import Workflow
 from jarilo.ops.activations import ACTIVATIONS, Activate
-from jarilo.units.layers.layer import Layer, array_in
+from jarilo.units.layers.declarations import buffer, setting
+from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.net_unit import NetUnit
 
 
-class ActivatedLayer(Layer):
+def activation_name(name: str, value: Any) -> str:
+    return "linear" if value is None else str(validation.choice(name, value, ACTIVATIONS))
+
+
+class Activated(NetUnit):
+    activation: str = setting(activation_name, default="linear")
+    slopes: Array = buffer(when="is_late")
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the output does not tell the activation's derivative, so that it is kept."""
+        return ACTIVATIONS[self.checked("activation")].is_late
+
+    def kept(self) -> Array:
+        """For a gradient unit, the Array from which the activation's derivative follows."""
+        error = self.require_array("err_output")
+        return self.require_shape("slopes" if self.is_late else "output", error.shape, error.dtype)
+
+
+class ActivatedLayer(Activated, Layer, abstract=True):
     """Its own code applies the `activation`, unless that is late: then a step follows each run."""
 
-    compiled_in: ClassVar[tuple[str, ...]] = (*Layer.compiled_in, "activation")
     replayable = True
 
     def __init__(
@@ -23,38 +43,21 @@ class ActivatedLayer(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(workflow, name=name)
-        self.activation = activation_name(activation)
-        self.slopes = Array()  # the activation's, if its output does not tell them
+        self.keep_settings(activation=activation)
         self._late_steps: list[Launch] = []
 
     def late_steps(self) -> list[Launch]:
-        """What finishes an activation whose derivative needs its input."""
-        if not ACTIVATIONS[self.activation].is_late:
+        if not self.is_late:
             return []
         step = Activate(self.activation, self.output, self.output, self.slopes)
         return step.launches(None if self.force_numpy else self.device)
 
     def run(self) -> None:
         super().run()
-        if self._late_steps and self._does_own_work(self._is_training()):
+        if self._late_steps and bool(self.minibatch.training) not in (self.fused_plans or ()):
             for step in self._late_steps:
                 step()
 
-    def _allocate_output(self) -> None:
-        curve = ACTIVATIONS[checked_activation("activation", self.activation)]
-        super()._allocate_output()
-        if curve.is_late:
-            array_in(self, "slopes").allocate(self.output.shape, self.output.dtype)
-
     def _bind_backend(self) -> None:
         super()._bind_backend()
-        works = self._does_own_work(True) or self._does_own_work(False)
-        self._late_steps = self.late_steps() if works else []
-
-
-def checked_activation(name: str, value: Any) -> str:
-    return str(validation.choice(name, value, ACTIVATIONS))
-
-
-def activation_name(given: str | None) -> str:
-    return "linear" if given is None else checked_activation("activation", given)
+        self._late_steps = self.late_steps() if len(self.fused_plans or ()) < 2 else []

@@ -1,26 +1,42 @@
 """An activation as a layer of its own."""
 
-from typing import Any
-
 from jarilo import validation
-from jarilo.devices import Array, Launch, Shape
+from jarilo.devices import Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.ops.activations import WITH_FACTOR, Activate, curve_for, program_for
-from jarilo.units.layers.activated import ActivatedLayer, activation_name, checked_activation
+from jarilo.units.layers.activated import Activated, activation_name
+from jarilo.units.layers.declarations import setting
+from jarilo.units.layers.fusing import Fuses, InPlace
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer, shaped_array
+from jarilo.units.layers.layer import Layer
 
 _MAX_FACTOR = 1e30  # It becomes a literal in float32.
 
 
-class Activation(ActivatedLayer):
+class _Activating(Activated):
+    activation: str = setting(activation_name)
+    factor: float | None = setting(
+        validation.number, optional=True, default=None, least=-_MAX_FACTOR, most=_MAX_FACTOR
+    )
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        if self.factor is not None and self.activation not in WITH_FACTOR:
+            takers = " and ".join(WITH_FACTOR)
+            raise JariloValueError(f"{takers} take a factor, but not {self.activation}")
+        if self.factor is not None and self.activation == "leaky_relu":
+            validation.number("factor", self.factor, least=0)  # The output's sign tells the side.
+
+    def can_fuse(self, ability: Fuses) -> bool:
+        return super().can_fuse(ability) and self.factor is None
+
+
+class Activation(_Activating, Layer, saved_as="Activation", fuses=Fuses.ACTIVATION):
     """output = activation(input)
 
     `factor` is the slope of "linear", which makes it Veles' mul, or of "leaky_relu" below zero.
     """
-
-    compiled_in = (*ActivatedLayer.compiled_in, "factor")
 
     def __init__(
         self,
@@ -30,15 +46,12 @@ class Activation(ActivatedLayer):
         factor: float | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(workflow, activation=activation, name=name)
-        self.factor = _checked_factor(self.activation, factor)
+        super().__init__(workflow, name=name)
+        self.keep_settings(activation=activation, factor=factor)
+        self.check_settings()
 
-    def output_shape(self) -> Shape:
-        _checked_factor(self.activation, self.factor)
-        return self.input.shape
-
-    def late_steps(self) -> list[Launch]:
-        return []  # Its own step does all.
+    def overwrites(self) -> list[InPlace]:
+        return [InPlace(self.output, self.input)]
 
     def numpy_run(self) -> None:
         self._step().compute()
@@ -50,58 +63,21 @@ class Activation(ActivatedLayer):
         return Activate(self.activation, self.input, self.output, self.slopes, self.factor)
 
 
-class GDActivation(GradientUnit, of=Activation):
-    from_forward = (*GradientUnit.from_forward, "slopes", "activation", "factor")
-    compiled_in = (*GradientUnit.compiled_in, "output", "slopes", "activation", "factor")
+class GDActivation(_Activating, GradientUnit, of=Activation, fuses=Fuses.ACTIVATION):
+    def output_shape(self) -> Shape:
+        return self.input.shape
 
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        forward: Layer | None = None,
-        *,
-        activation: str | None = None,
-        factor: float | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(workflow, forward, **settings)
-        self.take_given(checked_activation, activation=activation)
-        self.take_given(validation.number, factor=factor)
-
-    def declare(self) -> None:
-        super().declare()
-        self.demand("activation")
-        self.activation: str
-        self.factor: float | None = None
-        self.slopes = Array()
-
-    def prepare(self) -> None:
-        self._check_input()
-        self.match_forward("activation", "factor")
-        self.check_err_output(shape := self.input.shape)
-        activation = activation_name(self.activation)
-        self._curve = curve_for(activation, _checked_factor(activation, self.factor))
-        self._kept = shaped_array(self, self._curve.derived_from, shape, like=self.input)
-        self.allocate_err_input()
+    def overwrites(self) -> list[InPlace]:
+        return [InPlace(self.err_input, self.err_output)]
 
     def numpy_run(self) -> None:
         if self.need_err_input:
-            self.blend_err_input(self.err_output.mem * self._curve.derivative(self._kept.mem))
+            slopes = curve_for(self.activation, self.factor).derivative(self.kept().mem)
+            self.blend_err_input(self.err_output.mem * slopes)
 
     def kernel_init(self) -> None:
         if self.need_err_input:
-            activation, size = activation_name(self.activation), self.input.size
-            program = program_for(activation, self.factor, self.kernel_device, self.input)
-            arguments = self.err_output, self._kept, self.err_input, size
-            factors = self.err_input_alpha, self.err_input_beta
-            groups = program.groups_for(size)
-            self.launches = [program.plan("backward", *arguments, *factors, groups=groups)]
-
-
-def _checked_factor(activation: str, factor: Any) -> float | None:
-    if factor is None:
-        return None
-    if activation not in WITH_FACTOR:
-        raise JariloValueError(f"{' and '.join(WITH_FACTOR)} take a factor, but not {activation}")
-    # The output's sign tells the side of a leaky ReLU only if its slopes are not negative.
-    least = -_MAX_FACTOR if activation == "linear" else 0
-    return validation.number("factor", factor, least=least, most=_MAX_FACTOR)
+            program = program_for(self.activation, self.factor, self.kernel_device, self.input)
+            arguments = self.err_output, self.kept(), *self.blend_arguments(), self.input.size
+            groups = program.groups_for(self.input.size)
+            self.launches = [program.plan("backward", *arguments, groups=groups)]

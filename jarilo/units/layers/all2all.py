@@ -9,83 +9,101 @@ from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
 from jarilo.ops import Epilogue, Matmul, Product
 from jarilo.units.layers.activation import GDActivation
-from jarilo.units.layers.dropout import Dropout
+from jarilo.units.layers.declarations import setting
+from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.layer import Layer
-from jarilo.units.layers.pooling import ChoosingPooling
-from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.units.layers.net_unit import viewed
+from jarilo.units.layers.weighted import Weighted, WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 
 
-class All2All(WeightedLayer):
+class _Dense(Weighted):
+    flatten: bool = setting(validation.switch, default=True)
+
+    def rows(self) -> Shape:
+        """The axes of the input that the product leaves as they are."""
+        return self.input.shape[: 1 if self.flatten else -1]
+
+    def bias_size(self) -> int:
+        return math.prod(self.output_shape()) // math.prod(self.rows())
+
+    def weights_shape(self) -> Shape:
+        shape = self.bias_size(), self.input.size // math.prod(self.rows())
+        return shape[::-1] if self.weights_transposed else shape
+
+    def as_rows(self, array: Array) -> Array:
+        """A product takes the first axis for the rows."""
+        return array if self.flatten else viewed(array, (math.prod(self.rows()), array.shape[-1]))
+
+
+class All2All(_Dense, WeightedLayer, saved_as="All2All", fuses=Fuses.POST_OPS | Fuses.FOLDING):
     """Every input reaches every output. `weights` is (outputs, inputs), over the flat sample.
 
-    `outputs` is a count, or the shape of an output sample.
+    `outputs` is a count, or the shape of an output sample. Without `flatten`, it maps the last axis
+    alone, with the same weights at each place: (batch, T, D) becomes (batch, T, outputs).
     """
 
-    compiled_in = (*WeightedLayer.compiled_in, "outputs")
+    outputs: Shape = setting(validation.integers)
 
     def __init__(
-        self, workflow: Workflow | None, *, outputs: int | Shape | None = None, **settings: Any
+        self,
+        workflow: Workflow | None,
+        *,
+        outputs: int | Shape | None = None,
+        flatten: bool = True,
+        **more: Any,
     ) -> None:
-        if outputs is None or "output_sample_shape" in settings:
+        if outputs is None or "output_sample_shape" in more:
             raise JariloTypeError(
                 "give it outputs, a count or a shape, which replaces Veles' output_sample_shape"
             )
-        super().__init__(workflow, **settings)
-        self.outputs = validation.integers("outputs", outputs)
+        super().__init__(workflow, **more)
+        self.keep_settings(outputs=outputs, flatten=flatten)
 
     def output_shape(self) -> Shape:
-        return self.input.shape[0], *validation.integers("outputs", self.outputs)
-
-    def bias_size(self) -> int:
-        return _width(self.output_shape())
-
-    def weights_shape(self) -> Shape:
-        shape = self.bias_size(), _width(self.input.shape)
-        return shape[::-1] if self.weights_transposed else shape
+        if len(outputs := self.checked("outputs")) > 1 and not self.flatten:
+            raise JariloValueError(f"without flatten, outputs must be a count, not {outputs}")
+        return *self.rows(), *outputs
 
     def product(self) -> Product:
-        arrays, transpose = (self.input, self.weights, self.output), not self.weights_transposed
-        return Matmul(*arrays, self.epilogue(), transpose_b=transpose, sparse_a=_follows_relu(self))
+        operands = (
+            self.as_rows(self.input),
+            self.weights,
+            self.as_rows(self.output),
+            self.epilogue(),
+        )
+        return Matmul(
+            *operands, transpose_b=not self.weights_transposed, sparse_a=_follows_relu(self)
+        )
 
 
-class GDAll2All(WeightedGradient, of=All2All):
-    def shapes(self) -> tuple[Shape, Shape]:
-        batch, *sample = self.require_array("err_output").shape or (0,)
-        if batch != self.input.shape[0]:
-            raise JariloValueError(f"err_output has {batch} rows, and input {self.input.shape[0]}")
-        shape = self.bias_size(), _width(self.input.shape)
-        return (batch, *sample), shape[::-1] if self.weights_transposed else shape
-
-    def bias_size(self) -> int:
-        return _width(self.err_output.shape)
+class GDAll2All(_Dense, WeightedGradient, of=All2All, fuses=Fuses.POST_OPS | Fuses.DERIVATIVE):
+    def output_shape(self) -> Shape:
+        shape = self.require_array("err_output").shape
+        return *self.rows(), *(shape[1:] if self.flatten else shape[-1:])
 
     def input_product(self, delta: Array, epilogue: Epilogue) -> Product:
-        arrays, transpose = (delta, self.weights, self.err_input), self.weights_transposed
-        return Matmul(*arrays, epilogue, transpose_b=transpose, sparse_a=self._ends_in_relu())
+        operands = self.as_rows(delta), self.weights, self.as_rows(self.err_input), epilogue
+        return Matmul(*operands, transpose_b=self.weights_transposed, sparse_a=self._has_relu())
 
     def weights_product(self, delta: Array) -> Product:
-        a, b, sparse = delta, self.input, self._ends_in_relu()
+        a, b, sparse = self.as_rows(delta), self.as_rows(self.input), self._has_relu()
         if self.weights_transposed:
             a, b, sparse = b, a, _follows_relu(self)
         return Matmul(a, b, self.gradient_weights, Epilogue(), transpose_a=True, sparse_a=sparse)
 
-    def _ends_in_relu(self) -> bool:
-        """If so, its delta is zero wherever the ReLU was off."""
+    def _has_relu(self) -> bool:
+        """If the layer ends in one, its delta is zero wherever that was off."""
         link = self.data_links.get("err_output")
         later = link.source if link and isinstance(link.source, GDActivation) else self
         return "relu" in (self.activation, later.activation)
 
 
 def _follows_relu(unit: Unit) -> bool:
-    """Whether its input has the zeros of a ReLU, which dropout and a choosing pooling pass on."""
-    if (link := unit.data_links.get("input")) is None:
+    """Whether its input has the zeros of a ReLU."""
+    if (link := unit.data_links.get("input")) is None or not isinstance(link.source, Layer):
         return False
     # A gradient unit links the input of its layer.
-    if link.attribute == "input" or isinstance(link.source, Dropout | ChoosingPooling):
+    if link.attribute == "input" or link.source.keeps_zeros:
         return _follows_relu(link.source)
-    return isinstance(link.source, Layer) and link.source.activation == "relu"
-
-
-def _width(shape: Shape) -> int:
-    return math.prod(shape[1:])
+    return link.source.activation == "relu"

@@ -4,34 +4,38 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.graph.unit import arrays_in
-from jarilo.ops import (
-    Divisor,
-    Epilogue,
-    Forward,
-    Geometry,
-    InputGradient,
-    Product,
-    WeightGradient,
-)
-from jarilo.units.layers.conv import (
-    CONV_ATTRS,
-    Conv,
-    Convolutional,
-    ConvolutionalGradient,
-    checked_geometry,
-)
-from jarilo.units.layers.layer import Layer, array_in, image_shape
+from jarilo.ops import Divisor, Epilogue, Forward, Geometry, InputGradient, Product, WeightGradient
+from jarilo.units.layers.conv import Conv, Convolutional
+from jarilo.units.layers.declarations import buffer, setting
+from jarilo.units.layers.fusing import Fuses
+from jarilo.units.layers.net_unit import image_shape
 from jarilo.units.layers.weighted import WeightedLayer
+from jarilo.units.layers.weighted_gradient import WeightedGradient
 
-_SHAPE_ATTRS = ("output_shape_source", "output_sample_shape", "n_channels")
+
+class _Deconvolving(Convolutional):
+    average: bool = setting(validation.switch, default=True)
+    hits: Array = buffer(dtype=np.int32, when="counts_hits", lasting=True)
+
+    def output_shape(self) -> Shape:
+        return self.geometry().image_shape
+
+    def divisor(self) -> Divisor:
+        if self.hits:
+            return Divisor(hits=self.hits)
+        if not self.average:
+            return Divisor()
+        return _safe_divisor(self.geometry(), "link the Deconv's hits")
 
 
-class Deconv(Convolutional, WeightedLayer):
+class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_OPS):
     """The transpose of the Conv with the same settings, so `n_kernels` is the input's channels.
 
     The output has the shape of `output_shape_source` (an Array), or else `output_sample_shape`, or
@@ -42,7 +46,10 @@ class Deconv(Convolutional, WeightedLayer):
     then holds the counts. Without a `padding`, it takes the safe one if that fits, and else none.
     """
 
-    compiled_in = (*WeightedLayer.compiled_in, *CONV_ATTRS, *_SHAPE_ATTRS, "average", "hits")
+    compiled_in = (*WeightedLayer.compiled_in, "output_shape_source")
+    n_channels: int | None = setting(validation.integer, optional=True)
+    output_sample_shape: Shape | None = setting(validation.integers, optional=True, count=3)
+    unsafe_padding: bool = setting(validation.switch)
 
     def __init__(
         self,
@@ -58,28 +65,26 @@ class Deconv(Convolutional, WeightedLayer):
         average: bool = True,
         unsafe_padding: bool = False,
         include_bias: bool = False,
-        **settings: Any,
+        **more: Any,
     ) -> None:
-        super().__init__(workflow, include_bias=include_bias, **settings)
-        given = checked_geometry(
-            n_kernels=n_kernels, kx=kx, ky=ky, padding=padding, sliding=sliding
-        )
-        vars(self).update(given)
-        self.n_channels, self.output_sample_shape = n_channels, output_sample_shape
-        self.average, self.unsafe_padding = average, unsafe_padding
+        super().__init__(workflow, include_bias=include_bias, **more)
+        self.keep_settings(n_kernels=n_kernels, kx=kx, ky=ky, padding=padding, sliding=sliding)
+        self.keep_settings(n_channels=n_channels, output_sample_shape=output_sample_shape)
+        self.keep_settings(average=average, unsafe_padding=unsafe_padding)
         self.output_shape_source: Array | None = None
-        self.hits = Array()
         self._inferred: dict[str, Any] = {}
-        self._check_own_settings()
-        self.demand("kx", "ky", "sliding")
+        self.demand("kx", "ky")
+
+    @property
+    def counts_hits(self) -> bool:
+        return self.average and self.geometry().padding != self.geometry().safe_padding
 
     def tie(self, conv: Conv) -> Deconv:
         """Share the weights and the geometry of `conv`, and restore the shape of its input."""
         if not isinstance(conv, Conv):
             raise JariloTypeError(f"{self.label} can be tied to a Conv, not to {conv!r}")
-        return self.link_conv_attrs(conv).link_attrs(
-            conv, "weights", ("output_shape_source", "input")
-        )
+        self.link_conv_attrs(conv)
+        return self.link_attrs(conv, "weights", ("output_shape_source", "input"))
 
     def empty_inputs(self) -> list[str]:
         # Tied weights are drawn by the layer that owns them.
@@ -90,13 +95,15 @@ class Deconv(Convolutional, WeightedLayer):
 
     def geometry(self) -> Geometry:
         code = image_shape("the input", self.input)
-        self._check_own_settings()
-        given = checked_geometry(**{name: self._given(name) for name in CONV_ATTRS})
-        if given["n_kernels"] is None:
+        if self._given("n_kernels") is None:
             self._infer("n_kernels", code[3])
-        image = self._image_shape(code, given)
-        if given["padding"] is None:
-            safe = self.geometry_for(image, padding=max(self.kx, self.ky)).safe_padding
+        image = self._image_shape(code)
+        if self.n_channels not in (None, image[3]):
+            raise JariloValueError(
+                f"n_channels is {self.n_channels}, but the output has {image[3]}"
+            )
+        if self._given("padding") is None:
+            safe = self.geometry_for(image, padding=(max(self.kx, self.ky),) * 4).safe_padding
             fits = safe and self.geometry_for(image, padding=safe).code_shape == code
             self._infer("padding", safe if fits and self.average else (0, 0, 0, 0))
         geometry = self.geometry_for(image)
@@ -108,44 +115,22 @@ class Deconv(Convolutional, WeightedLayer):
             _safe_divisor(geometry, "pass unsafe_padding=True, or average=False")
         return geometry
 
-    def output_shape(self) -> Shape:
-        return self.geometry().image_shape
-
-    def weights_shape(self) -> Shape:
-        return self.geometry().weights_shape
-
     def fan_in(self) -> float:
         slide_x, slide_y = self.geometry().sliding
         return self.n_kernels * max(self.kx / slide_x, 1) * max(self.ky / slide_y, 1)
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {
-            "output_sample_shape": self.output.shape[1:],
-            "n_channels": None,
-            "average": bool(self.average),
-            "unsafe_padding": bool(self.unsafe_padding),
-        }
+        shape = self.output.shape[1:]
+        return super().settings() | {"output_sample_shape": shape, "n_channels": None}
 
     def prepare(self) -> None:
         super().prepare()
-        geometry = self.geometry()
-        if self.average and geometry.padding != geometry.safe_padding:
-            array_in(self, "hits").allocate(geometry.image_shape, "int32").assign(geometry.hits())
-        else:
-            array_in(self, "hits").clear()
+        if self.hits:
+            self.hits.assign(self.geometry().hits())
 
     def product(self) -> Product:
-        geometry = self.geometry()
-        epilogue = self.epilogue(_divisor(geometry, self.average, self.hits))
-        return InputGradient(self.input, self.weights, self.output, epilogue, geometry)
-
-    def _check_own_settings(self) -> None:
-        validation.switch("average", self.average)
-        validation.switch("unsafe_padding", self.unsafe_padding)
-        if self.n_channels is not None:
-            validation.integer("n_channels", self.n_channels)
-        if self.output_sample_shape is not None:
-            validation.integers("output_sample_shape", self.output_sample_shape, 3)
+        operands = self.input, self.weights, self.output
+        return InputGradient(*operands, self.epilogue(), self.geometry())
 
     def _infer(self, name: str, value: Any) -> None:
         """Fill a setting in for the gradient unit to link, until the shapes change."""
@@ -154,31 +139,20 @@ class Deconv(Convolutional, WeightedLayer):
         self._inferred[name] = getattr(self, name)
 
     def _given(self, name: str) -> Any:
-        value = getattr(self, name)
-        return None if value is self._inferred.get(name) else value
+        return None if getattr(self, name) is self._inferred.get(name) else self.checked(name)
 
-    def _image_shape(self, code: Shape, given: dict[str, Any]) -> Shape:
+    def _image_shape(self, code: Shape) -> Shape:
         if self.output_shape_source is not None:
-            image = image_shape("output_shape_source", self.require_array("output_shape_source"))
-        elif self.output_sample_shape is not None:
-            image = (
-                code[0],
-                *validation.integers("output_sample_shape", self.output_sample_shape, 3),
-            )
-        else:
-            left, top, right, bottom = given["padding"] or (0, 0, 0, 0)
-            slide_x, slide_y = given["sliding"]
-            height = (code[1] - 1) * slide_y + self.ky - top - bottom
-            width = (code[2] - 1) * slide_x + self.kx - left - right
-            if min(height, width) < 1:
-                raise JariloValueError(f"padding {self.padding} leaves nothing of the output")
-            channels = self.n_channels or self._channels_of_weights()
-            image = (code[0], int(height), int(width), int(channels))
-        if self.n_channels not in (None, image[3]):
-            raise JariloValueError(
-                f"n_channels is {self.n_channels}, but the output has {image[3]}"
-            )
-        return image
+            return image_shape("output_shape_source", self.require_array("output_shape_source"))
+        if self.output_sample_shape is not None:
+            return code[0], *self.checked("output_sample_shape")
+        left, top, right, bottom = self._given("padding") or (0, 0, 0, 0)
+        slide_x, slide_y = self.checked("sliding")
+        height = (code[1] - 1) * slide_y + self.ky - top - bottom
+        width = (code[2] - 1) * slide_x + self.kx - left - right
+        if min(height, width) < 1:
+            raise JariloValueError(f"padding {self.padding} leaves nothing of the output")
+        return code[0], int(height), int(width), int(self.n_channels or self._channels_of_weights())
 
     def _channels_of_weights(self) -> int:
         if not isinstance(self.weights, Array) or not self.weights:
@@ -186,61 +160,26 @@ class Deconv(Convolutional, WeightedLayer):
         return max(self.weights.size // (self.n_kernels * self.kx * self.ky), 1)
 
 
-class GDDeconv(ConvolutionalGradient, of=Deconv):
-    """If `hits` is linked and has values it divides by them, and else as `average` says.
+class GDDeconv(_Deconvolving, WeightedGradient, of=Deconv, fuses=Fuses.POST_OPS | Fuses.DERIVATIVE):
+    """If `hits` is linked and has values it divides by them, and else as `average` says."""
 
-    `unsafe_padding` is taken so that a Deconv's keywords serve here too. It changes nothing.
-    """
-
-    from_forward = (*ConvolutionalGradient.from_forward, "average", "hits")
-    must_match = (*ConvolutionalGradient.must_match, "average")
-    compiled_in = (*ConvolutionalGradient.compiled_in, "average", "hits")
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        forward: Layer | None = None,
-        *,
-        average: bool | None = None,
-        unsafe_padding: bool = False,
-        **settings: Any,
-    ) -> None:
-        super().__init__(workflow, forward, **settings)
-        self.take_given(validation.switch, average=average)
-        validation.switch("unsafe_padding", unsafe_padding)
-
-    def declare(self) -> None:
-        super().declare()
-        self.average, self.hits = True, Array()
+    # It is taken so that a Deconv's keywords serve here too, and changes nothing.
+    unsafe_padding: bool = setting(validation.switch, default=False)
 
     def geometry(self) -> Geometry:
-        return self.geometry_for(image_shape("err_output", self.require_array("err_output")))
-
-    def shapes(self) -> tuple[Shape, Shape]:
-        geometry = self.geometry()
+        geometry = self.geometry_for(image_shape("err_output", self.require_array("err_output")))
         if geometry.code_shape != self.input.shape:
             raise JariloValueError(
                 f"an err_output of shape {geometry.image_shape} belongs to an input of "
                 f"{geometry.code_shape}, not {self.input.shape}"
             )
-        if self.hits is not None and array_in(self, "hits"):
-            self.check_indices("hits", geometry.image_shape)
-        return geometry.image_shape, geometry.weights_shape
-
-    def divisor(self) -> Divisor:
-        return _divisor(self.geometry(), validation.switch("average", self.average), self.hits)
+        return geometry
 
     def input_product(self, delta: Array, epilogue: Epilogue) -> Product:
         return Forward(delta, self.weights, self.err_input, epilogue, self.geometry())
 
     def weights_product(self, delta: Array) -> Product:
         return WeightGradient(delta, self.input, self.gradient_weights, Epilogue(), self.geometry())
-
-
-def _divisor(geometry: Geometry, average: bool, hits: Array) -> Divisor:
-    if hits:
-        return Divisor(hits=hits)
-    return _safe_divisor(geometry, "link the Deconv's hits") if average else Divisor()
 
 
 def _safe_divisor(geometry: Geometry, remedy: str) -> Divisor:

@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.ops import Epilogue
+from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer
-from jarilo.units.layers.pooling import ChoosingPooling
+from jarilo.units.layers.pooling import ChoosingPooling, Windowed
 from jarilo.units.layers.windows import WINDOW_ATTRS, Windows
 
-_FROM_POOLING = ("input_offset", *WINDOW_ATTRS)
+
+class _Depooling(Windowed):
+    input_offset: Array
+
+    def images(self) -> Array:
+        """An Array of the shape of the pooling's input."""
+        raise NotImplementedError
+
+    def windows(self) -> Windows:
+        return self.windows_on(self.images())
+
+    def output_shape(self) -> Shape:
+        if (pooled := super().output_shape()) != self.input.shape:
+            raise JariloValueError(
+                f"its input must have the shape of the pooling's output, {pooled}, "
+                f"not {self.input.shape}"
+            )
+        return self.images().shape
 
 
-class Depooling(Layer):
+class Depooling(_Depooling, Layer, saved_as="Depooling", fuses=Fuses.MEMORY):
     """Adds each value to the pixel that won its window in a pooling. All other pixels are zero.
 
     Call it with its input and that pooling, or with the pooling alone if it is the input too.
     """
 
-    input_offset: Array
-    output_shape_source: Array
-
     def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
         super().__init__(workflow, name=name)
-        self.demand("output_shape_source", *_FROM_POOLING)
+        self.demand("output_shape_source", "input_offset", *WINDOW_ATTRS)
 
     def tie(self, pooling: Layer) -> Depooling:
         """Take the windows and the winners of `pooling`, and restore the shape of its input."""
@@ -33,23 +50,16 @@ class Depooling(Layer):
             raise JariloTypeError(
                 f"{self.label} undoes a max or a stochastic pooling, but was given {pooling!r}"
             )
-        return self.link_attrs(pooling, *_FROM_POOLING, ("output_shape_source", "input"))
+        self.link_attrs(pooling, ("output_shape_source", "input"))
+        return self.link_attrs(pooling, "input_offset", *WINDOW_ATTRS)
 
     def link_inputs(self, sources: tuple[Layer, ...]) -> None:
         if len(sources) not in (1, 2):
             raise GraphError(f"it takes an input and a pooling, not {len(sources)} layers")
         self.tie(sources[-1]).link_attrs(sources[0], ("input", "output"))
 
-    def windows(self) -> Windows:
-        return Windows.of(self, self.require_array("output_shape_source"))
-
-    def output_shape(self) -> Shape:
-        if (pooled := self.windows().pooled_shape) != self.input.shape:
-            raise JariloValueError(
-                f"its input must have the shape of the pooling's output, {pooled}, "
-                f"not {self.input.shape}"
-            )
-        return self.output_shape_source.shape
+    def images(self) -> Array:
+        return self.require_array("output_shape_source")
 
     def numpy_run(self) -> None:
         self.output.assign(self.windows().spread_to(self.input_offset.mem, self.input.mem))
@@ -59,29 +69,22 @@ class Depooling(Layer):
         self.launches = [self.windows().plan_spreading(self.kernel_device, *arrays, Epilogue())]
 
 
-class GDDepooling(GradientUnit, of=Depooling):
-    from_forward = (*GradientUnit.from_forward, *_FROM_POOLING)
-    input_offset: Array
+class GDDepooling(_Depooling, GradientUnit, of=Depooling, fuses=Fuses.MEMORY):
+    from_forward = ("input", "output", "input_offset")
 
     def declare(self) -> None:
         super().declare()
-        self.demand(*_FROM_POOLING)
+        self.demand("input_offset")
+
+    def images(self) -> Array:
+        return self.require_array("err_output")
 
     def err_input_for(self, source: int) -> Array | None:
         return None if source else self.err_input  # The pooling only lends its winners.
 
     def prepare(self) -> None:
-        self._check_input()
-        self._windows = Windows.of(self, self.require_array("err_output", like=self.input))
-        if (forward := self.match_forward(*WINDOW_ATTRS)) is not None and forward.output:
-            self.check_err_output(forward.output.shape)
-        if self._windows.pooled_shape != self.input.shape:
-            raise JariloValueError(
-                f"an err_output of shape {self.err_output.shape} belongs to an input of "
-                f"{self._windows.pooled_shape}, not {self.input.shape}"
-            )
-        self.check_indices("input_offset", self.input.shape)
-        self.allocate_err_input()
+        super().prepare()
+        self.require_shape("input_offset", self.input.shape, np.int32)
 
     def numpy_run(self) -> None:
         if self.need_err_input:
@@ -89,7 +92,7 @@ class GDDepooling(GradientUnit, of=Depooling):
 
     def kernel_init(self) -> None:
         if self.need_err_input:
-            program = self._windows.program(self.kernel_device, self.input.dtype)
-            arrays = self.err_output, self.input_offset, self.err_input
-            factors = self.err_input_alpha, self.err_input_beta
-            self.launches = [self._windows.plan_pooling(program, "pick", *arrays, *factors)]
+            windows = self.windows()
+            program = windows.program(self.kernel_device, self.input)
+            arguments = self.err_output, self.input_offset, *self.blend_arguments()
+            self.launches = [windows.plan_pooling(program, "pick", *arguments)]

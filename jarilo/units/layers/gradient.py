@@ -1,9 +1,7 @@
 """GradientUnit: the backward pass of one layer."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import validation
@@ -11,11 +9,12 @@ from jarilo.devices import Array, Shape
 from jarilo.devices.storage import Storage
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
-from jarilo.units.layers import wiring
-from jarilo.units.layers.fusable import Fusable
-from jarilo.units.layers.layer import Layer, array_in, shaped_array
+from jarilo.units.layers.declarations import Buffer, Parameter, Role, Setting, setting
+from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.net_unit import NetUnit, array_in
+from jarilo.units.layers.wiring import neighbours, overlap
 
-_FACTORS = ("err_input_alpha", "err_input_beta")
+_MODES = {"minibatch", "frozen"}  # Every layer has these, and some gradient units need them.
 
 
 class _ErrInput(Array):
@@ -37,23 +36,26 @@ class _ErrInput(Array):
         return super().storage
 
 
-class GradientUnit(Fusable):
+class GradientUnit(NetUnit):
     """Makes `err_input`, and the gradients of the layer's parameters, from `err_output`.
 
-    Given the `forward` layer, it links the attributes in `from_forward` itself. The gradient of a
-    parameter `x` is `gradient_x`, summed over the batch. `err_output` is never written.
+    Given the `forward` layer, it links the attributes in `from_forward` itself. Those include the
+    layer's parameters and buffers, and the settings that both inherit. The gradient of a parameter
+    `x` is `gradient_x`, summed over the batch. `err_output` is never written.
     """
 
-    view_group = "TRAINER"
-    layer: ClassVar[type[Layer]]
+    view_group, input_attr = "TRAINER", "err_output"
+    layer: ClassVar[type[Layer]] = Layer
     from_forward: ClassVar[tuple[str, ...]] = ("input", "output")
     # The Arrays by which a unit that is wired by hand knows its forward layer.
     identified_by: ClassVar[tuple[str, ...]] = ("input",)
-    compiled_in: ClassVar[tuple[str, ...]] = ("need_err_input", "err_input", *_FACTORS)
+    compiled_in: ClassVar[tuple[str, ...]] = ("err_input",)
     numpy_helpers: ClassVar[tuple[str, ...]] = ("blend_err_input",)
     result_attrs: ClassVar[tuple[str, ...]] = ("err_input",)
-    input: Array
-    output: Array | None
+    transient_attrs: ClassVar[tuple[str, ...]] = ("err_input",)
+    need_err_input: bool = setting(validation.switch)
+    err_input_alpha: float = setting(validation.number)
+    err_input_beta: float = setting(validation.number)
     err_output: Array
 
     def __init__(
@@ -65,26 +67,52 @@ class GradientUnit(Fusable):
         err_input_alpha: float = 1.0,
         err_input_beta: float = 0.0,
         name: str | None = None,
+        **settings: Any,
     ) -> None:
-        """err_input becomes alpha times the gradient, plus beta times what it held."""
-        super().__init__(workflow, name=name)
-        self.need_err_input = validation.switch("need_err_input", need_err_input)
-        self.err_input_alpha = validation.number("err_input_alpha", err_input_alpha)
-        self.err_input_beta = validation.number("err_input_beta", err_input_beta)
-        self.err_input: Array = _ErrInput(self)
-        self.output = None
-        self._allocated: Array | None = None
-        self.declare()
-        if forward is not None:
-            if not isinstance(forward, self.layer):
-                raise JariloTypeError(f"it serves a {self.layer.__name__}, not {forward!r}")
-            self.link_attrs(forward, *self.from_forward)
+        """err_input becomes alpha times the gradient, plus beta times what it held.
 
-    def __init_subclass__(cls, *, of: type[Layer] | None = None) -> None:
+        `settings` are those of the layer, for wiring by hand. They must agree with the layer's.
+        """
+        super().__init__(workflow, name=name)
+        if forward is not None and not isinstance(forward, self.layer):
+            raise JariloTypeError(f"it serves a {self.layer.__name__}, not {forward!r}")
+        if unknown := settings.keys() - self.declared(Setting):
+            raise JariloTypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        self.keep_settings(need_err_input=need_err_input, err_input_alpha=err_input_alpha)
+        self.keep_settings(err_input_beta=err_input_beta)
+        self.err_input: Array = _ErrInput(self)
+        self.output = Array()
+        self._allocated: Array | None = None
+        self.trained: list[str] = []  # the parameters whose gradients it makes, once prepared
+        for attribute, declared in self.declarations.items():
+            if isinstance(declared, Setting) and declared.default is not ...:
+                setattr(self, attribute, declared.default)
+            elif not isinstance(declared, Setting) and declared.when is not None:
+                setattr(self, attribute, Array())
+            elif attribute in self.from_forward:
+                self.demand(attribute)
+        names = [*self._parameter_names(), *(forward.parameter_names() if forward else ())]
+        self.gradient_attrs = [f"gradient_{name}" for name in dict.fromkeys(names)]
+        vars(self).update({attribute: Array() for attribute in self.gradient_attrs})
+        self.declare()
+        given = {name: value for name, value in settings.items() if value is not None}
+        if forward is not None:
+            self.link_attrs(forward, *(name for name in self.from_forward if name not in given))
+        self.keep_settings(**given)
+
+    def __init_subclass__(cls, *, of: type[Layer] | None = None, **more: Any) -> None:
         """`class GDConv(GradientUnit, of=Conv)` makes it the gradient unit of Conv."""
-        super().__init_subclass__()
+        super().__init_subclass__(**more)
         if of is not None:
             cls.layer, of.gradient_unit = of, cls
+        layer = cls.layer
+        shared = [name for name in layer.declared(Setting) if name in cls.declarations]
+        names = *cls.from_forward, *shared, *layer.declared(Parameter), *layer.declared(Buffer)
+        cls.from_forward = tuple(dict.fromkeys(names))
+        linked = {name: x for name, x in layer.declarations.items() if name in names}
+        cls.declarations = linked | cls.declarations
+        gradients = (f"gradient_{name}" for name in cls._parameter_names())
+        cls.result_attrs = tuple(dict.fromkeys((*cls.result_attrs, *gradients)))
 
     @classmethod
     def derive(cls, workflow: Workflow, forward: Layer, *, need_err_input: bool) -> "GradientUnit":
@@ -93,7 +121,7 @@ class GradientUnit(Fusable):
 
     def declare(self) -> None:
         """Demand attributes, and give defaults to those that a forward layer may replace."""
-        self.demand("input", "err_output")
+        self.demand(*self.identified_by, "err_output", *_MODES.intersection(self.from_forward))
 
     def check_demands(self) -> None:
         super().check_demands()
@@ -104,41 +132,50 @@ class GradientUnit(Fusable):
         """The error of the layer's source of this index, or None if it gets none."""
         return self.err_input
 
-    def take_given(self, check: Callable[[str, Any], Any], **settings: Any) -> None:
-        """Keep the settings that are not None, for `match_forward` to compare with the layer's."""
-        for name, value in settings.items():
-            if value is not None:
-                self.data_links.pop(name, None)
-                setattr(self, name, check(name, value))
+    def gradient_of(self, parameter: str) -> Array:
+        return array_in(self, f"gradient_{parameter}")
 
-    def _check_input(self) -> None:
-        validation.real_dtype("the input", self.require_array("input").dtype)
+    def output_shape(self) -> Shape:
+        """The shape of the layer's output, and so of `err_output`."""
+        return (self.output or self.first_input()).shape
 
-    def check_err_output(self, shape: Shape, *, like: str = "input") -> None:
-        shaped_array(self, "err_output", shape, like=self.require_array(like))
+    def trained_names(self, forward: Layer | None) -> list[str]:
+        if forward is not None and forward.frozen:
+            return []
+        return [name for name in self._parameter_names() if getattr(self, name)]
 
-    def check_indices(self, name: str, shape: Shape) -> None:
-        if (array := self.require_array(name)).dtype != np.int32:
-            raise JariloTypeError(f"{name} must hold int32, not {array.dtype}")
-        shaped_array(self, name, shape)
+    def prepare(self) -> None:
+        """Check `err_output`, and allocate `err_input` and the declared parameters' gradients."""
+        self.check_settings()
+        forward, first = self.match_forward(), self.first_input()
+        real = first if first.dtype.kind == "f" else self.require_array("output")
+        dtype = validation.real_dtype("the input", real.dtype)
+        if forward is not None and forward.output:
+            self.require_shape("err_output", forward.output.shape, dtype)
+        self.require_shape("err_output", shape := self.output_shape(), dtype)
+        for name, x in self.declared(Buffer).items():
+            if x.shape is None and getattr(self, name) is not None and array_in(self, name):
+                self.require_shape(name, shape, x.dtype or dtype)
+        self.allocate_err_input()
+        self.trained = self.trained_names(forward)
+        for name in self.trained:
+            self._allocate_gradient(name)
 
     def allocate_err_input(self) -> None:
-        if not validation.switch("need_err_input", self.need_err_input):
+        if not self.checked("need_err_input") or self.input.dtype.kind != "f":
             return
-        for name in _FACTORS:
-            validation.number(name, getattr(self, name))
         err_input, shape, dtype = array_in(self, "err_input"), self.input.shape, self.input.dtype
         # Allocating would wipe out the values that the user has brought to be added to.
         brought = err_input and err_input is not self._allocated
         if brought and (err_input.shape, err_input.dtype) != (shape, dtype):
             raise JariloValueError(f"err_input must be {dtype} of {shape}, but is {err_input}")
         for name in ("err_output", "input", "output"):
-            if wiring.overlap(err_input, getattr(self, name)):
+            if overlap(err_input, getattr(self, name)):
                 raise GraphError(f"its err_input would overwrite its {name}")
-        for unit in wiring.neighbours(self, GradientUnit):
+        for unit in neighbours(self, GradientUnit):
             writes = unit.need_err_input and getattr(unit, "input", None) is self.input
             adds = self.err_input_beta or unit.err_input_beta
-            if writes and not adds and wiring.overlap(err_input, unit.err_input):
+            if writes and not adds and overlap(err_input, unit.err_input):
                 raise GraphError(
                     f"it shares its err_input with {unit.label}, and one would overwrite the "
                     "other: give the later one err_input_beta=1"
@@ -152,20 +189,26 @@ class GradientUnit(Fusable):
             blend = blend + self.err_input_beta * self.err_input.mem
         self.err_input.assign(blend)
 
-    def match_forward(self, *settings: str) -> Layer | None:
-        """The forward layer, if it can be found. It must agree with this unit in `settings`."""
+    def blend_arguments(self) -> tuple[Array, float, float]:
+        """The same for a kernel: what `store_error` in err_input.inc takes."""
+        return self.err_input, self.err_input_alpha, self.err_input_beta
+
+    def match_forward(self) -> Layer | None:
+        """The forward layer, if it can be found. It must agree with this unit in their settings."""
         layers = [
             layer
-            for layer in wiring.neighbours(self, self.layer)
+            for layer in neighbours(self, self.layer)
             if all(getattr(layer, name) is getattr(self, name) for name in self.identified_by)
         ]
         # Several layers may read one input.
         layers = [layer for layer in layers if layer.output is self.output] or layers
+        shared = [
+            x for x, own in self.declared(Setting).items() if own is self.layer.declarations.get(x)
+        ]
         complaint = None
         for layer in layers:
-            for name in settings:
-                mine, theirs = getattr(self, name), getattr(layer, name)
-                if not np.array_equiv(mine, theirs):
+            for name in shared:
+                if (mine := self.checked(name)) != (theirs := layer.checked(name)):
                     complaint = f"its {name} is {mine!r}, but {layer.label}'s is {theirs!r}"
                     break
             else:
@@ -173,3 +216,21 @@ class GradientUnit(Fusable):
         if complaint:
             raise GraphError(f"{complaint}: give both the same, or link it with link_attrs")
         return None
+
+    @classmethod
+    def _parameter_names(cls) -> list[str]:
+        return [name for name, x in cls.declared(Parameter).items() if x.role != Role.STATISTIC]
+
+    def _allocate_gradient(self, name: str) -> None:
+        gradient, attribute = self.gradient_of(name), f"gradient_{name}"
+        for unit in neighbours(self, GradientUnit):
+            if name in unit.trained and overlap(gradient, unit.gradient_of(name)):
+                raise GraphError(
+                    f"it shares its {attribute} with {unit.label}, and one would overwrite the "
+                    "other: give each its own, and sum them with an Add"
+                )
+        gradient.allocate(self.require_array(name).shape, self.err_output.dtype)
+
+    def _compiled_names(self) -> tuple[str, ...]:
+        gradients = (f"gradient_{name}" for name in self.trained)
+        return *super()._compiled_names(), *gradients, *_MODES.intersection(self.demanded)

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 
 from jarilo import validation
-from jarilo.devices import Device
+from jarilo.devices import Array, Device
+from jarilo.errors import GraphError
 from jarilo.graph import Unit
-from jarilo.units.layers.layer import array_in
-from jarilo.units.updates import SGDUpdate
+from jarilo.graph.unit import arrays_in
+from jarilo.units.compressor import GradientCompressor
+from jarilo.units.layers.gradient import GradientUnit
+from jarilo.units.layers.net_unit import array_in
+from jarilo.units.layers.wiring import neighbours, overlap
+from jarilo.units.updates import SGDUpdate, Update
 
 SWITCHES = ("apply_gradient", "accumulate_gradient")
 FACTORS = ("factor_ortho", "acc_alpha", "acc_beta", "gd_alpha", "gd_beta")
@@ -57,3 +62,29 @@ class InPlaceUpdate(SGDUpdate):
 
     def _is_scheduled(self) -> bool:
         return bool(self.owner.links_from)
+
+
+def check_sole_writer(unit: GradientUnit) -> None:
+    """A unit that changes its own weights must be the only one that has a say in them."""
+    weights = {name: getattr(unit, name) for name in unit.trained}
+    gradients = {f"gradient_{name}": unit.gradient_of(name) for name in unit.trained}
+
+    def refuse(other: Unit, reason: str, mine: dict[str, Array], theirs: list[Array]) -> None:
+        for name in (name for name in mine if any(overlap(mine[name], x) for x in theirs)):
+            raise GraphError(
+                f"it cannot apply its own gradient, since {other.label} {reason.format(name)}: "
+                "pass apply_gradient=False, and leave the weights to an update unit"
+            )
+
+    for other in neighbours(unit, Unit):
+        if isinstance(other, GradientCompressor):
+            if theirs := arrays_in(other.gradients):
+                refuse(other, "would come too late to compress its {}", gradients, theirs)
+            else:
+                reason = "has no gradients yet, and may be meant for this one"
+                refuse(other, reason, gradients, list(gradients.values()))
+        elif isinstance(other, GradientUnit):
+            theirs = arrays_in([getattr(other, name, None) for name in weights])
+            refuse(other, "works with the same {}", weights, theirs)
+        elif isinstance(other, Update):
+            refuse(other, "would change the {} again", weights, arrays_in(other.weights))

@@ -5,24 +5,25 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
-from jarilo.graph import Unit, Workflow
-from jarilo.units.layers.declarations import Role
-from jarilo.units.layers.fusable import Fusable
+from jarilo.graph import Workflow
+from jarilo.random import MAX_SEED, Purpose, Stream
+from jarilo.units.layers.declarations import Buffer, Filling, Parameter, Role, Setting
 from jarilo.units.layers.minibatch import Minibatch
-
-if TYPE_CHECKING:
-    from jarilo.units.layers.gradient import GradientUnit
+from jarilo.units.layers.net_unit import NetUnit, array_in
 
 # Kernels index with 32-bit integers, and a bordered copy may be a few times its source.
 MAX_VALUES = 2**29
 
 
-class Layer(Fusable):
+class Layer(NetUnit):
     """Makes `output` from `input`. Calling it with earlier layers links it and infers its shape.
 
     Each keyword of a layer's constructor is kept in the attribute of that name, which is how the
@@ -32,21 +33,35 @@ class Layer(Fusable):
 
     compiled_in: ClassVar[tuple[str, ...]] = ("output", "minibatch")
     result_attrs: ClassVar[tuple[str, ...]] = ("output",)
-    gradient_unit: type[GradientUnit]
-    input: Array
-    classes: ClassVar[dict[str, type[Layer]]] = {}
+    transient_attrs = ("output",)
+    classes: ClassVar[dict[str, type[Layer]]] = {}  # by their saved names
+    keeps_zeros: ClassVar[bool] = False  # whether the zeros of a ReLU before it stay as many
+    _saved_name: ClassVar[str]
+    _draws: ClassVar[bool] = False  # whether a parameter may be filled at random
+    gradient_unit: Any
+    seed: int
 
     def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
         super().__init__(workflow, name=name)
-        self.output = Array()
+        for attribute in ("output", *self.declared(Parameter), *self.declared(Buffer)):
+            setattr(self, attribute, Array())
         self.activation = "linear"  # It only describes the layer, unless that is an ActivatedLayer.
         self.sources: tuple[Layer, ...] = ()
         self.minibatch, self.frozen = Minibatch(), False
+        self._real_type: DTypeLike = np.float32
+        if self._draws:
+            self.seed = 0
         self.demand("input")
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        Layer.classes[cls.saved_name()] = cls
+    def __init_subclass__(
+        cls, *, saved_as: str | None = None, abstract: bool = False, **more: Any
+    ) -> None:
+        """A class that gives no name to be saved as cannot take the place of one that does."""
+        super().__init_subclass__(**more)
+        cls._draws = any(callable(x.fill) for x in cls.declared(Parameter).values())
+        cls._saved_name = saved_as or f"user.{cls.__name__}"
+        if not abstract:
+            Layer.classes[cls._saved_name] = cls
 
     def __call__(self, *sources: Layer) -> Layer:
         with self.blamed():
@@ -78,64 +93,37 @@ class Layer(Fusable):
             raise GraphError(f"it takes one input, not {len(sources)}")
         self.link_attrs(sources[0], ("input", "output"))
 
-    def first_input(self) -> Array:
-        return self.require_array("input")
-
     def output_shape(self) -> Shape:
         """The shape of `output` for the present input, or an error if that does not fit."""
         return self.first_input().shape
 
-    def parameter_names(self) -> tuple[str, ...]:
-        """The attributes, each an Array, that training changes."""
-        return ()
+    def id_count(self) -> int | None:
+        """If the input holds ids in int32, which have no gradient, this is how many there are."""
+        return None
 
-    def parameter_roles(self) -> dict[str, Role]:
-        return {x: Role.MATRIX if x == "weights" else Role.BIAS for x in self.parameter_names()}
-
-    def statistic_names(self) -> tuple[str, ...]:
-        """The attributes, each an Array, that the layer itself changes while it trains.
-
-        They are part of the model as parameters are, but have no gradients. Ranks average them.
-        """
-        return ()
-
-    def parameter_shapes(self) -> dict[str, Shape]:
-        """The shapes that the parameters must have for the present input."""
-        return {}
-
-    def create_parameters(self) -> None:
-        """Fill the parameters and statistics that are empty, and check the others."""
+    def check_values(self, inputs: NDArray[Any]) -> None:
+        """Refuse ids that it does not know. This is for the host, since a kernel cannot raise."""
+        if (count := self.id_count()) is not None and inputs.size:
+            for extreme in (inputs.min(), inputs.max()):
+                if not 0 <= extreme < count:
+                    raise JariloValueError(
+                        f"{self.label} takes ids from 0 to {count - 1}, but is given {extreme}"
+                    )
 
     def prepare(self) -> None:
         self._allocate_output()
         self.create_parameters()
 
-    def _is_training(self) -> bool:
-        return bool(self.minibatch.training)
-
-    def state(self) -> dict[str, Any]:
-        names = *self.parameter_names(), *self.statistic_names()
-        return {name: getattr(self, name) for name in names}
-
-    def settings(self) -> dict[str, Any]:
-        """The keywords that construct this layer again."""
-        names = list(_keywords(type(self)))
-        if missing := [name for name in names if not hasattr(self, name)]:
-            raise JariloValueError(
-                f"{self.label} cannot be saved: keep each keyword in the attribute of its name, "
-                f"as in self.{missing[0]} = {missing[0]}"
-            )
-        return {name: getattr(self, name) for name in names}
-
-    @classmethod
-    def saved_name(cls) -> str:
-        """The name in a saved model. A user's class cannot take the place of one of ours."""
-        is_ours = cls.__module__.startswith(("jarilo.units.", "jarilo.model."))
-        return cls.__name__ if is_ours else f"user.{cls.__name__}"
-
     def _allocate_output(self) -> None:
+        self.check_settings()
         source = self.first_input()
-        dtype = validation.real_dtype("the input", source.dtype)
+        if self.id_count() is None:
+            dtype: DTypeLike = validation.real_dtype("the input", source.dtype)
+        elif source.dtype == np.int32:
+            given = (array_in(self, name) for name in self.parameter_names())
+            dtype = next((array.dtype for array in given if array), self._real_type)
+        else:
+            raise JariloTypeError(f"the input must hold ids in int32, not {source.dtype}")
         if not source.shape or not source.size:
             raise JariloValueError(f"the input has shape {source.shape}, and so no samples")
         shape = self.output_shape()
@@ -144,6 +132,85 @@ class Layer(Fusable):
             if math.prod(checked) > MAX_VALUES:
                 raise JariloValueError(f"{name} of shape {checked} has over {MAX_VALUES:,} values")
         array_in(self, "output").allocate(shape, dtype)
+        for name, x in self.declared(Buffer).items():
+            if self._is_on(x):
+                array_in(self, name).allocate(x.shape(self) if x.shape else shape, x.dtype or dtype)
+            else:
+                array_in(self, name).clear()
+
+    # Parameters. A layer declares them, or else overrides the first four of these methods.
+
+    def parameter_names(self) -> tuple[str, ...]:
+        """The attributes, each an Array, that training changes."""
+        return tuple(name for name, x in self._parameters().items() if x.role != Role.STATISTIC)
+
+    def statistic_names(self) -> tuple[str, ...]:
+        """The attributes, each an Array, that the layer itself changes while it trains."""
+        return tuple(name for name, x in self._parameters().items() if x.role == Role.STATISTIC)
+
+    def parameter_shapes(self) -> dict[str, Shape]:
+        """The shapes that the parameters must have for the present input."""
+        declared = self._parameters()
+        return {
+            name: declared[name].shape(self) for name in self.parameter_names() if name in declared
+        }
+
+    def create_parameters(self) -> None:
+        """Fill the parameters and statistics that are empty, and check the others."""
+        for index, (name, x) in enumerate(self._parameters().items()):
+            if not (array := array_in(self, name)):
+                fill = x.fill(self) if callable(x.fill) else x.fill
+                if isinstance(fill, Filling):
+                    array.assign(fill.draw(x.shape(self), self.output.dtype, self._stream(index)))
+                else:
+                    array.assign(np.full(x.shape(self), fill, self.output.dtype))
+            self.require_shape(name, x.shape(self), self.output.dtype)
+
+    def parameter_roles(self) -> dict[str, Role]:
+        """Of those that are not declared, only one that is named `weights` is a matrix."""
+        roles = {"weights": Role.MATRIX} | {name: x.role for name, x in self._parameters().items()}
+        return {name: roles.get(name, Role.BIAS) for name in self.parameter_names()}
+
+    def configure_run(self, *, seed: int, dtype: DTypeLike) -> None:
+        """Take a run's seed, for parameters that are yet to be drawn, and its type, for all."""
+        self._real_type = dtype
+        if self._draws:
+            self.seed = seed
+        for name in (*self.parameter_names(), *self.statistic_names()):
+            if (array := array_in(self, name)) and array.dtype != dtype:
+                array.share(Array(array.numpy().astype(dtype)))
+
+    def _parameters(self) -> dict[str, Parameter]:
+        return {name: x for name, x in self.declared(Parameter).items() if self._is_on(x)}
+
+    def _is_on(self, declared: Parameter | Buffer) -> bool:
+        return declared.when is None or bool(getattr(self, declared.when))
+
+    def _stream(self, index: int) -> Stream:
+        """Unlike `place`, it stays when a layer that draws nothing joins the net."""
+        layers = [self] if self.workflow is None else self.root.units_of(Layer)
+        seed = validation.integer("seed", self.seed, least=0, most=MAX_SEED)
+        return Stream(seed, Purpose.WEIGHTS, index, [x for x in layers if x._draws].index(self))
+
+    # Saving
+
+    @classmethod
+    def saved_name(cls) -> str:
+        return cls._saved_name
+
+    def state(self) -> dict[str, Any]:
+        names = *self.parameter_names(), *self.statistic_names()
+        return {name: getattr(self, name) for name in names}
+
+    def settings(self) -> dict[str, Any]:
+        """The keywords that construct this layer again."""
+        names, declared = list(_keywords(type(self))), self.declared(Setting)
+        if missing := [name for name in names if not hasattr(self, name)]:
+            raise JariloValueError(
+                f"{self.label} cannot be saved: keep each keyword in the attribute of its name, "
+                f"as in self.{missing[0]} = {missing[0]}"
+            )
+        return {x: self.checked(x) if x in declared else getattr(self, x) for x in names}
 
 
 def _keywords(kind: type[Layer]) -> Iterator[str]:
@@ -155,25 +222,3 @@ def _keywords(kind: type[Layer]) -> Iterator[str]:
             yield from (parameter.name for parameter in named)
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 return
-
-
-def array_in(unit: Unit, name: str) -> Array:
-    """The attribute `name`, which must be an Array, though it may be empty."""
-    if not isinstance(array := getattr(unit, name), Array):
-        raise JariloTypeError(f"{name} must be an Array, not {type(array).__name__}")
-    return array
-
-
-def shaped_array(unit: Fusable, name: str, shape: Shape, *, like: Array | None = None) -> Array:
-    """As `require_array`, and it must have this shape."""
-    if (array := unit.require_array(name, like=like)).shape != shape:
-        raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
-    return array
-
-
-def image_shape(name: str, array: Array) -> Shape:
-    if len(array.shape) != 4:
-        raise JariloValueError(
-            f"{name} must be images of (height, width, channels), not samples of {array.shape[1:]}"
-        )
-    return array.shape

@@ -5,64 +5,57 @@ from typing import Any
 import numpy as np
 
 from jarilo.devices import Array, Launch
-from jarilo.graph import Workflow
 from jarilo.units.layers.columns import Columns
-from jarilo.units.layers.normalization import Normalization, NormalizationGradient, as_rows
+from jarilo.units.layers.declarations import buffer
+from jarilo.units.layers.fusing import Fuses
+from jarilo.units.layers.normalization import Normalization, NormalizationGradient, Scaling, as_rows
 
 _MIN_LANES, _MAX_LANES = 32, 256
 
 
-class LayerNorm(Normalization):
+class LayerNorm(Normalization, saved_as="LayerNorm", fuses=Fuses.MEMORY):
     """Standardizes over the last axis: a vector's features, or the channels of each pixel."""
 
-    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
-        super().__init__(workflow, **settings)
-        self.moments = Array()  # for each row: the mean, and 1 / deviation
-
-    def prepare(self) -> None:
-        super().prepare()
-        self.moments.allocate((self.input.size // self.scale.size, 2), self.input.dtype)
+    # For each row: the mean, and 1 / deviation.
+    moments: Array = buffer(lambda layer: (layer.input.size // layer.input.shape[-1], 2))
 
     def numpy_run(self) -> None:
         values = as_rows(self.input)
         inverse = 1 / np.sqrt(values.var(1, dtype=float) + self.epsilon)
         self.moments.assign(np.stack([values.mean(1, dtype=float), inverse], axis=1))
         moments = self.moments.mem
-        as_rows(self.output)[:] = self.finish((values - moments[:, :1]) * moments[:, 1:])
+        as_rows(self.output)[:] = self.numpy_finish((values - moments[:, :1]) * moments[:, 1:])
 
     def kernel_init(self) -> None:
         arguments = self.input, self.scale, self.shift, self.moments, self.output, self.epsilon
         self.launches = [_by_rows(_columns(self), "normalize_rows", *arguments)]
 
 
-class GDLayerNorm(NormalizationGradient, of=LayerNorm):
-    from_forward = (*NormalizationGradient.from_forward, "moments")
+class GDLayerNorm(NormalizationGradient, of=LayerNorm, fuses=Fuses.MEMORY):
     moments: Array
 
     def numpy_run(self) -> None:
         mean, inverse = self.moments.mem[:, :1], self.moments.mem[:, 1:]
         standard = (as_rows(self.input) - mean) * inverse
-        error = self.pass_back(standard)
+        error = self.numpy_pass_back(standard)
         if self.need_err_input:
             # Each input has also moved its row's mean and variance.
             level, slope = (x.mean(1, keepdims=True) for x in (error, error * standard))
             self.blend_err_input((error - level - standard * slope) * inverse)
 
     def kernel_init(self) -> None:
-        columns = _columns(self)
-        line = self.scale, self.shift, self.moments
-        sources = self.input, *line, self.err_output, self.slopes or None
-        if not self.frozen:
+        columns, line = _columns(self), (self.scale, self.shift, self.moments)
+        sources = self.input, *line, self.err_output, self.late_slopes()
+        if self.trained:
             self.launches = [
                 columns.by_chunks("sum_errors", *sources, columns.sums, columns.rows),
                 columns.add_chunks(self.gradient_scale, self.gradient_shift),
             ]
         if self.need_err_input:
-            result = self.err_input, self.err_input_alpha, self.err_input_beta
-            self.launches.append(_by_rows(columns, "pass_errors", *sources, *result))
+            self.launches += [_by_rows(columns, "pass_errors", *sources, *self.blend_arguments())]
 
 
-def _columns(unit: LayerNorm | GDLayerNorm) -> Columns:
+def _columns(unit: Scaling) -> Columns:
     # A group takes a row, of which each lane should have a few values.
     lanes = min(max(unit.scale.size // 4, _MIN_LANES), _MAX_LANES)
     defines = {"ACTIVATION": unit.activation.upper(), "COLUMNS": unit.scale.size}

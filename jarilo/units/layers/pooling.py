@@ -1,7 +1,7 @@
 """Pooling: one value of each window, or their mean."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +10,42 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.graph import Workflow
 from jarilo.ops import Epilogue
+from jarilo.units.layers.declarations import buffer, setting
+from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer, array_in, image_shape
-from jarilo.units.layers.windows import WINDOW_ATTRS, Windows, checked_window_setting
+from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.net_unit import NetUnit, image_shape
+from jarilo.units.layers.windows import WINDOW_ATTRS, Windows
 
 
-class Pooling(Layer):
+class Windowed(NetUnit):
     """`sliding` is (x, y), by default (kx, ky), and `padding` is (left, top, right, bottom).
 
     With `ceil_mode`, as in Veles, a last window that overhangs is kept, and cut off.
     """
 
-    compiled_in = (*Layer.compiled_in, *WINDOW_ATTRS)
+    kx: int = setting(validation.integer)
+    ky: int = setting(validation.integer)
+    sliding: Any = setting(validation.integers, optional=True, default=None, count=2)
+    padding: Any = setting(validation.integers, default=0, count=4, least=0)
+    ceil_mode: bool = setting(validation.switch, default=True)
 
+    def check_settings(self) -> None:
+        super().check_settings()
+        if self.sliding is None:
+            self.keep_settings(sliding=(self.kx, self.ky))
+
+    def windows_on(self, images: Array) -> Windows:
+        return Windows(image_shape("the input", images), *map(self.checked, WINDOW_ATTRS))
+
+    def windows(self) -> Windows:
+        return self.windows_on(self.input)
+
+    def output_shape(self) -> Shape:
+        return self.windows().pooled_shape
+
+
+class Pooling(Windowed, Layer, abstract=True):
     def __init__(
         self,
         workflow: Workflow | None,
@@ -35,67 +58,62 @@ class Pooling(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(workflow, name=name)
-        self.kx, self.ky = validation.integer("kx", kx), validation.integer("ky", ky)
-        self.sliding = validation.integers("sliding", (kx, ky) if sliding is None else sliding, 2)
-        self.padding = validation.integers("padding", padding, 4, least=0)
-        self.ceil_mode = validation.switch("ceil_mode", ceil_mode)
-
-    def windows(self) -> Windows:
-        return Windows.of(self, self.input)
-
-    def output_shape(self) -> Shape:
-        return self.windows().pooled_shape
+        sliding = (kx, ky) if sliding is None else sliding
+        self.keep_settings(kx=kx, ky=ky, sliding=sliding, padding=padding, ceil_mode=ceil_mode)
 
 
-class ChoosingPooling(Pooling):
+class ChoosingPooling(Pooling, abstract=True):
     """Takes one value of each window. `input_offset` gets its flat index in the input."""
 
-    compiled_in = (*Pooling.compiled_in, "input_offset")
-    numpy_helpers: ClassVar[tuple[str, ...]] = ("choose",)
-    by_magnitude = False
+    keeps_zeros, by_magnitude = True, False
+    input_offset: Array = buffer(dtype=np.int32)
 
-    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
-        super().__init__(workflow, **settings)
-        self.input_offset = Array()
-
-    def choose(self, windows: Windows, merits: NDArray[Any]) -> NDArray[Any]:
-        """For images of merits, the flat index of each window's winner."""
-        raise NotImplementedError
-
-    def prepare(self) -> None:
-        super().prepare()
-        array_in(self, "input_offset").allocate(self.output.shape, np.int32)
+    def numpy_choose(self, windows: Windows, scores: NDArray[Any]) -> NDArray[Any]:
+        """For images of scores, the flat index of each window's winner."""
+        return windows.largest(scores)
 
     def numpy_init(self) -> None:
         self._windows = self.windows()
 
     def numpy_run(self) -> None:
         values = self.input.mem
-        winners = self.choose(self._windows, np.abs(values) if self.by_magnitude else values)
+        winners = self.numpy_choose(self._windows, np.abs(values) if self.by_magnitude else values)
         self.input_offset.assign(winners.reshape(self.output.shape))
         self.output.assign(values.take(self.input_offset.mem))
 
-
-class MaxPooling(ChoosingPooling):
-    """The largest value in each window."""
-
-    def choose(self, windows: Windows, merits: NDArray[Any]) -> NDArray[Any]:
-        return windows.largest(merits)
-
     def kernel_init(self) -> None:
         windows, arrays = self.windows(), (self.input, self.output, self.input_offset)
-        device, dtype = self.kernel_device, self.input.dtype
-        program = windows.program(device, dtype, by_magnitude=self.by_magnitude)
+        program = windows.program(self.kernel_device, self.input, by_magnitude=self.by_magnitude)
         self.launches = [windows.plan_pooling(program, "pool", *arrays)]
 
 
-class MaxAbsPooling(MaxPooling):
+class MaxPooling(ChoosingPooling, saved_as="MaxPooling", fuses=Fuses.MAX_POOLING):
+    """The largest value in each window."""
+
+
+class MaxAbsPooling(MaxPooling, saved_as="MaxAbsPooling", fuses=Fuses.MEMORY):
     """The value of the largest magnitude in each window, with its sign."""
 
     by_magnitude = True
 
 
-class _Averaging(Layer):
+class _Averaging(Windowed):
+    count_padding: bool = setting(validation.switch, default=False)
+
+    def windows(self) -> Windows:
+        return replace(super().windows(), count_padding=self.count_padding)
+
+
+class _WholeImages(NetUnit):
+    def windows(self) -> Windows:
+        _, height, width, _ = image_shape("the input", self.input)
+        return Windows(self.input.shape, width, height, (width, height))
+
+    def output_shape(self) -> Shape:
+        return self.windows().pooled_shape[::3]
+
+
+class _Mean(Layer, abstract=True):
     def windows(self) -> Windows:
         raise NotImplementedError
 
@@ -104,54 +122,32 @@ class _Averaging(Layer):
 
     def kernel_init(self) -> None:
         windows = self.windows()
-        program = windows.program(self.kernel_device, self.input.dtype, average=True)
+        program = windows.program(self.kernel_device, self.input, average=True)
         self.launches = [windows.plan_pooling(program, "pool", self.input, self.output, None)]
 
 
-class AvgPooling(Pooling, _Averaging):
+class AvgPooling(_Averaging, Pooling, _Mean, saved_as="AvgPooling", fuses=Fuses.MEMORY):
     """The mean of the part of each window inside the image, or with `count_padding` its padding."""
 
-    compiled_in = (*Pooling.compiled_in, "count_padding")
-
     def __init__(
-        self, workflow: Workflow | None, *, count_padding: bool = False, **settings: Any
+        self, workflow: Workflow | None, *, count_padding: bool = False, **more: Any
     ) -> None:
-        super().__init__(workflow, **settings)
-        self.count_padding = validation.switch("count_padding", count_padding)
-
-    def windows(self) -> Windows:
-        counts = validation.switch("count_padding", self.count_padding)
-        return Windows.of(self, self.input, count_padding=counts)
+        super().__init__(workflow, **more)
+        self.keep_settings(count_padding=count_padding)
 
 
-class GlobalAvgPooling(_Averaging):
+class GlobalAvgPooling(_WholeImages, _Mean, saved_as="GlobalAvgPooling", fuses=Fuses.MEMORY):
     """The mean of each channel: from (batch, height, width, channels) to (batch, channels)."""
-
-    def windows(self) -> Windows:
-        return _whole_images(self.input)
-
-    def output_shape(self) -> Shape:
-        return self.windows().pooled_shape[::3]
 
 
 class _Spreading(GradientUnit):
     """Hands each window's error to its winner, or shares it out evenly."""
 
-    takes_ending = True
-
     def windows(self) -> Windows:
         raise NotImplementedError
 
-    def pooled_shape(self) -> Shape:
-        return self.windows().pooled_shape
-
     def winners(self) -> Array | None:
         return None
-
-    def prepare(self) -> None:
-        self._check_input()
-        self.check_err_output(self.pooled_shape())
-        self.allocate_err_input()
 
     def numpy_run(self) -> None:
         if self.need_err_input:
@@ -166,92 +162,26 @@ class _Spreading(GradientUnit):
             return
         out, pooled_gate = self.err_input, False
         epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)
-        if (ending := self.fused_ending) is not None:
+        if (post_ops := self.post_ops) is not None:
             # Only winners get an error, and the output has their values in less memory.
-            is_gate_alone = ending.addend is None and ending.gate is self.input
+            is_gate_alone = post_ops.addend is None and post_ops.gate is self.input
             if pooled_gate := is_gate_alone and self.winners() is not None:
-                ending = replace(ending, gate=self.output)
-            out, epilogue = ending.out, ending.after(epilogue)
+                post_ops = replace(post_ops, gate=self.output)
+            out, epilogue = post_ops.out, post_ops.after(epilogue)
         arguments = self.kernel_device, self.err_output, self.winners(), out, epilogue
         self.launches = [self.windows().plan_spreading(*arguments, pooled_gate=pooled_gate)]
 
 
-class _GDPooling(_Spreading):
-    from_forward: ClassVar[tuple[str, ...]] = ("input", *WINDOW_ATTRS)
-    must_match: ClassVar[tuple[str, ...]] = WINDOW_ATTRS
-    compiled_in = (*GradientUnit.compiled_in, *WINDOW_ATTRS)
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        forward: Layer | None = None,
-        *,
-        kx: int | None = None,
-        ky: int | None = None,
-        sliding: int | tuple[int, ...] | None = None,
-        padding: int | tuple[int, ...] | None = None,
-        ceil_mode: bool | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(workflow, forward, **settings)
-        given = dict(zip(WINDOW_ATTRS, (kx, ky, sliding, padding, ceil_mode), strict=True))
-        self.take_given(checked_window_setting, **given)
-        if forward is None and sliding is None and kx and ky:
-            self.take_given(checked_window_setting, sliding=(kx, ky))
-
-    def declare(self) -> None:
-        super().declare()
-        self.padding, self.ceil_mode = (0, 0, 0, 0), True
-        self.demand(*WINDOW_ATTRS)
-
-    def windows(self) -> Windows:
-        return Windows.of(self, self.input)
-
-    def prepare(self) -> None:
-        self.match_forward(*self.must_match)
-        super().prepare()
-
-
-class GDMaxPooling(_GDPooling, of=ChoosingPooling):
+class GDMaxPooling(Windowed, _Spreading, of=ChoosingPooling, fuses=Fuses.POST_OPS):
     """It serves every pooling that has an `input_offset`."""
 
-    from_forward = (*_GDPooling.from_forward, "output", "input_offset")
-    input_offset: Array
-
-    def declare(self) -> None:
-        super().declare()
-        self.demand("input_offset")
-
     def winners(self) -> Array:
-        return self.input_offset
-
-    def prepare(self) -> None:
-        super().prepare()
-        self.check_indices("input_offset", self.pooled_shape())
+        return self.require_array("input_offset")
 
 
-class GDAvgPooling(_GDPooling, of=AvgPooling):
-    from_forward = (*_GDPooling.from_forward, "count_padding")
-    must_match = (*_GDPooling.must_match, "count_padding")
-    compiled_in = (*_GDPooling.compiled_in, "count_padding")
-
-    def declare(self) -> None:
-        super().declare()
-        self.count_padding = False
-
-    def windows(self) -> Windows:
-        counts = validation.switch("count_padding", self.count_padding)
-        return Windows.of(self, self.input, count_padding=counts)
+class GDAvgPooling(_Averaging, _Spreading, of=AvgPooling, fuses=Fuses.POST_OPS):
+    pass
 
 
-class GDGlobalAvgPooling(_Spreading, of=GlobalAvgPooling):
-    def windows(self) -> Windows:
-        return _whole_images(self.input)
-
-    def pooled_shape(self) -> Shape:
-        return super().pooled_shape()[::3]
-
-
-def _whole_images(images: Array) -> Windows:
-    _, height, width, _ = image_shape("the input", images)
-    return Windows(images.shape, width, height, (width, height))
+class GDGlobalAvgPooling(_WholeImages, _Spreading, of=GlobalAvgPooling, fuses=Fuses.POST_OPS):
+    pass

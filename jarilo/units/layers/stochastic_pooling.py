@@ -9,30 +9,31 @@ from jarilo import validation
 from jarilo.devices import Launch
 from jarilo.graph import Workflow
 from jarilo.random import Purpose
+from jarilo.units.layers.declarations import setting
+from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.pooling import ChoosingPooling
 from jarilo.units.layers.windows import Windows
 
 
-class StochasticPooling(ChoosingPooling):
+class StochasticPooling(ChoosingPooling, saved_as="StochasticPooling", fuses=Fuses.MEMORY):
     """Draws a value of each window, in proportion to its positive part or `by_magnitude`.
 
     If all those are zero, all values have the same chance. As in Veles, it draws outside of
     training too. There every sample has the same random numbers, so predictions repeat.
     """
 
-    compiled_in = (*ChoosingPooling.compiled_in, "by_magnitude")
-    numpy_helpers = (*ChoosingPooling.numpy_helpers, "uniforms")
-    replayable = True
+    numpy_helpers = ("uniforms",)
+    by_magnitude: bool = setting(validation.switch)
 
     def __init__(
-        self, workflow: Workflow | None, *, by_magnitude: bool = False, **settings: Any
+        self, workflow: Workflow | None, *, by_magnitude: bool = False, **more: Any
     ) -> None:
-        super().__init__(workflow, **settings)
-        self.by_magnitude = validation.switch("by_magnitude", by_magnitude)
+        super().__init__(workflow, **more)
+        self.keep_settings(by_magnitude=by_magnitude)
 
-    def choose(self, windows: Windows, merits: NDArray[Any]) -> NDArray[Any]:
-        chances, inside = np.maximum(windows.gather(merits), 0), windows.places >= 0
+    def numpy_choose(self, windows: Windows, scores: NDArray[Any]) -> NDArray[Any]:
+        chances, inside = np.maximum(windows.gather(scores), 0), windows.places >= 0
         chances += inside & (chances.sum(1, keepdims=True) == 0)
         # The chances lie end to end. The last that starts by the mark wins, or one not finite.
         ends = chances.cumsum(1)
@@ -56,14 +57,12 @@ class StochasticPooling(ChoosingPooling):
     def kernel_init(self) -> None:
         windows, arrays = self.windows(), (self.input, self.output, self.input_offset)
         program = windows.program(
-            self.kernel_device, self.input.dtype, by_magnitude=self.by_magnitude, stochastic=True
+            self.kernel_device, self.input, by_magnitude=self.by_magnitude, stochastic=True
         )
 
         def plan(minibatch: Minibatch, place: int, row_step: int) -> Launch:
             stream = minibatch.position, minibatch.seed, int(Purpose.POOLING), place, row_step
             return windows.plan_pooling(program, "draw", *arrays, *stream)
 
-        self._draws = {True: plan(self.minibatch, self.place, 1), False: plan(Minibatch(), 0, 0)}
-
-    def kernel_run(self) -> None:
-        self._draws[bool(self.minibatch.training)]()
+        self.launches = [plan(self.minibatch, self.place, 1)]
+        self.evaluation_launches = [plan(Minibatch(), 0, 0)]

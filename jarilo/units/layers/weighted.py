@@ -5,21 +5,41 @@ import zlib
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
 from jarilo.graph import Workflow
 from jarilo.ops import Divisor, Epilogue, Product
-from jarilo.random import MAX_SEED, Purpose, Stream
-from jarilo.units.layers.activated import ActivatedLayer
-from jarilo.units.layers.layer import array_in, shaped_array
+from jarilo.units.layers.activated import Activated, ActivatedLayer
+from jarilo.units.layers.declarations import FILLINGS, Filling, Role, parameter, setting
+from jarilo.units.layers.fusing import InPlace
+from jarilo.units.layers.net_unit import array_in
 
-FILLINGS = ("uniform", "gaussian", "constant")
+
+class Weighted(Activated):
+    weights_transposed: bool = setting(validation.switch, default=False)
+    weights: Array = parameter(
+        Role.MATRIX, lambda unit: unit.weights_shape(), fill=lambda x: x.filling("weights")
+    )
+    bias: Array = parameter(
+        Role.BIAS, lambda x: (x.bias_size(),), fill=lambda x: x.filling("bias"), when="include_bias"
+    )
+
+    def output_shape(self) -> Shape:
+        raise NotImplementedError
+
+    def weights_shape(self) -> Shape:
+        raise NotImplementedError
+
+    def bias_size(self) -> int:
+        return self.output_shape()[-1]
+
+    def divisor(self) -> Divisor:
+        return Divisor()
 
 
-class WeightedLayer(ActivatedLayer):
+class WeightedLayer(Weighted, ActivatedLayer, abstract=True):
     """output = activation(product(input, weights) + bias)
 
     Weights and a bias that are still empty at `initialize` are drawn from `seed`: uniform within
@@ -27,39 +47,26 @@ class WeightedLayer(ActivatedLayer):
     are random have the variance 1 / (3 * fan-in).
     """
 
-    compiled_in = (
-        *ActivatedLayer.compiled_in,
-        *("weights", "bias", "include_bias", "weights_transposed"),
-    )
-    takes_ending = True
+    include_bias: bool = setting(validation.switch)
 
     def __init__(
         self,
         workflow: Workflow | None,
         *,
-        activation: str | None = "linear",
         include_bias: bool = True,
         weights_transposed: bool = False,
         weights_filling: str = "uniform",
         weights_stddev: float | None = None,
         bias_filling: str = "uniform",
         bias_stddev: float | None = None,
-        name: str | None = None,
+        **more: Any,
     ) -> None:
-        super().__init__(workflow, activation=activation, name=name)
-        self.include_bias, self.weights_transposed = include_bias, weights_transposed
+        super().__init__(workflow, **more)
+        self.keep_settings(include_bias=include_bias, weights_transposed=weights_transposed)
         self.weights_filling, self.weights_stddev = weights_filling, weights_stddev
         self.bias_filling, self.bias_stddev = bias_filling, bias_stddev
-        self.weights, self.bias = Array(), Array()
-        self.seed = 0
         self.drawn_crc: int | None = None  # tells its own draw from weights that were given
-        self._check_settings()
-
-    def weights_shape(self) -> Shape:
-        raise NotImplementedError
-
-    def bias_size(self) -> int:
-        return self.output_shape()[-1]
+        self._check_fillings()
 
     def fan_in(self) -> float:
         """How many inputs reach one output."""
@@ -68,32 +75,32 @@ class WeightedLayer(ActivatedLayer):
     def product(self) -> Product:
         raise NotImplementedError
 
-    def epilogue(self, divisor: Divisor | None = None) -> Epilogue:
-        bias = self.bias if self.include_bias else None
-        return Epilogue(divisor or Divisor(), bias, self.activation)
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self.divisor(), self.bias if self.include_bias else None, self.activation)
 
-    def parameter_names(self) -> tuple[str, ...]:
-        return ("weights", "bias") if self.include_bias else ("weights",)
-
-    def parameter_shapes(self) -> dict[str, Shape]:
-        shapes = self.weights_shape(), (self.bias_size(),)
-        return dict(zip(self.parameter_names(), shapes, strict=False))
+    def filling(self, part: str) -> Filling:
+        kind = getattr(self, f"{part}_filling")
+        usual = 1 / math.sqrt(self.fan_in() * (3 if kind == "gaussian" else 1))
+        spreads = getattr(self, f"{part}_stddev"), self.weights_stddev, usual
+        return Filling(kind, next(x for x in spreads if x is not None), self.weights_transposed)
 
     def create_parameters(self) -> None:
-        self._check_settings()
+        self._check_fillings()
         if not self.include_bias and self.bias is not None and array_in(self, "bias"):
             raise JariloValueError("it has a bias that it would not use: set include_bias")
-        for index, (name, shape) in enumerate(self.parameter_shapes().items()):
-            if not (array := array_in(self, name)):
-                array.assign(self._draw(name, index, shape).astype(self.output.dtype))
-                if name == "weights":
-                    self.drawn_crc = self.weights_crc()
-            shaped_array(self, name, shape, like=self.output)
+        is_drawn = not array_in(self, "weights")
+        super().create_parameters()
+        if is_drawn:
+            self.drawn_crc = self.weights_crc()
 
     def weights_crc(self) -> int:
         """The same in either type."""
         with np.errstate(over="ignore"):
             return zlib.crc32(self.weights.numpy().astype(np.float32, copy=False).tobytes())
+
+    def overwrites(self) -> list[InPlace]:
+        post_ops = self.post_ops
+        return [InPlace(post_ops.out, post_ops.addend, besides=[self.input])] if post_ops else []
 
     def numpy_init(self) -> None:
         self._product = self.product()
@@ -102,37 +109,11 @@ class WeightedLayer(ActivatedLayer):
         self._product.compute()
 
     def kernel_init(self) -> None:
-        self.launches = self.ended(self.product()).plan(self.kernel_device)
+        self.launches = self.with_post_ops(self.product()).plan(self.kernel_device)
 
-    def _check_settings(self) -> None:
-        for name in ("include_bias", "weights_transposed"):
-            if getattr(self, name) is not (checked := validation.switch(name, getattr(self, name))):
-                setattr(self, name, checked)
+    def _check_fillings(self) -> None:
         for part in ("weights", "bias"):
-            filling = validation.choice(
-                f"{part}_filling", getattr(self, f"{part}_filling"), FILLINGS
-            )
+            kind = validation.choice(f"{part}_filling", getattr(self, f"{part}_filling"), FILLINGS)
             if (spread := getattr(self, name := f"{part}_stddev")) is not None:
-                least = None if filling == "constant" else 0
+                least = None if kind == "constant" else 0
                 setattr(self, name, validation.number(name, spread, least=least))
-
-    def _draw(self, name: str, index: int, shape: Shape) -> NDArray[Any]:
-        filling, spread = getattr(self, f"{name}_filling"), getattr(self, f"{name}_stddev")
-        if spread is None:
-            spread = self.weights_stddev
-        if spread is None:
-            spread = 1 / math.sqrt(self.fan_in() * (3 if filling == "gaussian" else 1))
-        if filling == "constant":
-            return np.full(shape, spread)
-        seed = validation.integer("seed", self.seed, least=0, most=MAX_SEED)
-        stream = Stream(seed, Purpose.WEIGHTS, index, self._place_among_weighted())
-        count = math.prod(shape)
-        values = stream.normal(count) if filling == "gaussian" else 2.0 * stream.uniform(count) - 1
-        values = spread * values.astype(np.float64)
-        # Drawn kernel by kernel, so that the layout does not change the net.
-        transposed = self.weights_transposed and name == "weights"
-        return values.reshape(shape[::-1]).T if transposed else values.reshape(shape)
-
-    def _place_among_weighted(self) -> int:
-        """Unlike `place`, it stays when a layer without weights joins the net."""
-        return 0 if self.workflow is None else self.root.units_of(WeightedLayer).index(self)

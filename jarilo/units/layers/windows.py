@@ -8,20 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo import validation
 from jarilo.devices import Array, KernelDevice, Launch, Program, Shape
 from jarilo.errors import JariloValueError
-from jarilo.graph import Unit
 from jarilo.ops import Epilogue, Geometry
-from jarilo.units.layers.conv import checked_setting
-from jarilo.units.layers.layer import image_shape
 
 WINDOW_ATTRS = ("kx", "ky", "sliding", "padding", "ceil_mode")
-
-
-def checked_window_setting(name: str, value: Any) -> Any:
-    """One of WINDOW_ATTRS in its full form."""
-    return validation.switch(name, value) if name == "ceil_mode" else checked_setting(name, value)
+_SWITCHES = ("average", "by_magnitude", "stochastic", "pooled_gate")
 
 
 @dataclass(frozen=True)
@@ -35,12 +27,6 @@ class Windows:
     padding: tuple[int, ...] = (0, 0, 0, 0)
     ceil_mode: bool = True
     count_padding: bool = False
-
-    @classmethod
-    def of(cls, unit: Unit, images: Array, *, count_padding: bool = False) -> "Windows":
-        """The windows that the unit's WINDOW_ATTRS lay over `images`."""
-        settings = (checked_window_setting(name, getattr(unit, name)) for name in WINDOW_ATTRS)
-        return cls(image_shape("the input", images), *settings, count_padding=count_padding)  # type: ignore[misc]
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -81,9 +67,9 @@ class Windows:
         counted = np.arange(1, np.prod(self.image_shape) + 1, dtype=np.int32)
         return self.gather(counted.reshape(self.image_shape)) - 1
 
-    def largest(self, merits: NDArray[Any]) -> NDArray[np.int32]:
-        """The flat index of each window's largest merit: the first of equals, or the first NaN."""
-        taps = [tap for row in self.geometry.taps(merits, -np.inf) for tap in row]
+    def largest(self, scores: NDArray[Any]) -> NDArray[np.int32]:
+        """The flat index of each window's largest score: the first of equals, or the first NaN."""
+        taps = [tap for row in self.geometry.taps(scores, -np.inf) for tap in row]
         best = reduce(np.maximum, taps)
         # Counting the taps before the winner needs no branches, unlike argmax.
         before = np.zeros(best.shape, np.min_scalar_type(len(taps)))
@@ -136,30 +122,16 @@ class Windows:
     # Kernels
 
     def program(
-        self,
-        device: KernelDevice,
-        dtype: np.dtype[Any],
-        *,
-        average: bool = False,
-        by_magnitude: bool = False,
-        stochastic: bool = False,
-        activation: str = "linear",
-        pooled_gate: bool = False,
+        self, device: KernelDevice, like: Array, activation: str = "linear", **switches: bool
     ) -> Program:
+        """The `switches` are those of pooling.cl, in lower case."""
         names = ("BATCH", "SY", "SX", "N_CHANNELS", "OY", "OX", "SLIDE_X", "SLIDE_Y")
         sides = ("PAD_LEFT", "PAD_TOP", "PAD_RIGHT", "PAD_BOTTOM")
         sizes = *self.image_shape, *self.pooled_shape[1:3], *self.sliding, *self.padding
-        defines = dict(zip((*names, *sides), sizes, strict=True)) | {
-            "KX": self.kx,
-            "KY": self.ky,
-            "AVERAGE": average,
-            "COUNT_PADDING": self.count_padding,
-            "BY_MAGNITUDE": by_magnitude,
-            "STOCHASTIC": stochastic,
-            "ACTIVATION": activation.upper(),
-            "POOLED_GATE": pooled_gate,
-        }
-        return Program(device, "pooling", defines, dtype)
+        defines: dict[str, Any] = dict(zip((*names, *sides), sizes, strict=True))
+        defines |= {name.upper(): switches.get(name, False) for name in _SWITCHES}
+        defines |= {"KX": self.kx, "KY": self.ky, "COUNT_PADDING": self.count_padding}
+        return Program(device, "pooling", defines | {"ACTIVATION": activation.upper()}, like.dtype)
 
     def plan_pooling(self, program: Program, kernel: str, *arguments: Any) -> Launch:
         groups = program.groups_for(int(np.prod(self.pooled_shape)), cost=self.kx * self.ky)
@@ -179,13 +151,8 @@ class Windows:
 
         With `pooled_gate`, the gate has only the winners' values.
         """
-        program = self.program(
-            device,
-            images.dtype,
-            average=winners is None,
-            activation=epilogue.activation,
-            pooled_gate=pooled_gate,
-        )
+        switches = {"average": winners is None, "pooled_gate": pooled_gate}
+        program = self.program(device, images, epilogue.activation, **switches)
         arrays = pooled, winners, epilogue.addend or images, epilogue.gate, images
         groups = program.groups_for(images.size)
         return program.plan("unpool", *arrays, epilogue.alpha, epilogue.beta, groups=groups)

@@ -17,7 +17,7 @@ from jarilo.errors import DivergenceError, JariloError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.graph.unit import arrays_in
 from jarilo.model import weights
-from jarilo.units import Layer, Snapshotter
+from jarilo.units import GradientUnit, Layer, Snapshotter
 from jarilo.units.losses.evaluator import Evaluator
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.training_graph import TrainingGraph
@@ -191,7 +191,8 @@ class _Probe:
 def _results(unit: Unit) -> dict[Array, str]:
     """The Arrays of real numbers that a unit has just written, with their names."""
     names = [*(unit.result_attrs or ["output"])]
-    names += [name for name in vars(unit) if name.startswith("gradient_")]
+    if isinstance(unit, GradientUnit):
+        names += unit.gradient_attrs
     if isinstance(unit, Layer):
         names += unit.statistic_names()
     if isinstance(unit, Evaluator):

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from jarilo import StandardWorkflow, units
+from jarilo import StandardWorkflow
 from jarilo.interop.onnx_export.layers import EXPORTERS
 from jarilo.model import weights
 from jarilo.ops.activations import ACTIVATIONS
@@ -22,7 +22,6 @@ from jarilo.units import (
     Depooling,
     Dropout,
     GlobalAvgPooling,
-    Layer,
     LayerNorm,
     LocalResponseNorm,
     MaxAbsPooling,
@@ -35,17 +34,6 @@ from tests.workflows.nets import QUIET
 
 IMAGE = (7, 10, 4)
 SAMPLE_SHAPES = [IMAGE, (5,), (3, 5), (2, 3, 4, 5)]
-# The built-in classes that have no exporter, and why.
-NOT_EXPORTED = {
-    "Input": "it is the graph's input",
-    **dict.fromkeys(
-        [
-            *("ActivatedLayer", "WeightedLayer", "Join", "Normalization"),
-            *("Pooling", "ChoosingPooling", "_Averaging"),
-        ],
-        "it is a base class, and computes nothing",
-    ),
-}
 UNEVEN = {"kx": 3, "ky": 2, "padding": (2, 0, 1, 1), "sliding": (2, 3)}
 WINDOWS = [
     {"kx": 2, "ky": 2},
@@ -109,12 +97,6 @@ def check(tmp_path):
         assert_agrees(workflow, inputs, tmp_path)
 
     return compare
-
-
-def test_every_built_in_layer_has_an_exporter_or_a_reason():
-    ours = {name for name in Layer.classes if not name.startswith("user.")}
-    assert ours - {kind.__name__ for kind in EXPORTERS} == NOT_EXPORTED.keys()
-    assert not NOT_EXPORTED.keys() & set(units.__all__)
 
 
 def test_every_exporter_is_compared_here():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jarilo import StandardWorkflow, Unit, units
-from jarilo.checks.fusion import CASES
+from jarilo.checks.nets import CASES
 from jarilo.cluster import run_in_threads
 from jarilo.devices import open_device
 from jarilo.devices.device import Pointer
@@ -311,7 +311,7 @@ def test_blocks_that_live_together_do_not_overlap():
 
 
 def test_the_table_catches_lifetimes_that_leave_out_the_backward_pass(device, monkeypatch):
-    (row,), lay_out = CASES, memory.lay_out
+    row, lay_out = next(x for x in CASES if "shared memory" in x.name), memory.lay_out
 
     def too_tightly(blocks, most):
         for block in blocks:

@@ -57,7 +57,7 @@ def torch_pooling(kind, x, settings):
     size, planes = (settings["ky"], settings["kx"]), x.permute(0, 3, 1, 2)
     windows = {
         "stride": spread(settings.get("sliding", size[::-1]), 2)[::-1],
-        "padding": spread(settings["padding"], 4)[1::-1],
+        "padding": spread(settings.get("padding", 0), 4)[1::-1],
         "ceil_mode": settings.get("ceil_mode", True),
     }
     if kind == "AvgPooling":
@@ -70,43 +70,58 @@ def torch_pooling(kind, x, settings):
     return y.permute(0, 2, 3, 1)
 
 
-def torch_output(kind, settings, inputs, parameters, output_shape):
-    """The output of the layer whose class is named `kind`."""
-    x, kx, ky = inputs[0], settings.get("kx"), settings.get("ky")
-    w = parameters.get("weights")
+def torch_activation(x, s):
+    if (factor := s.get("factor")) is None:
+        return x
+    is_leaky = s.pop("activation") == "leaky_relu"
+    return functional.leaky_relu(x, factor) if is_leaky else factor * x
+
+
+def torch_cutter(x, s):
+    left, top, right, bottom = spread(s["padding"], 4)
+    return functional.pad(x, (0, 0, -left, -right, -top, -bottom))
+
+
+def windows_of(s):
+    return s["kx"], s["ky"], spread(s.get("padding", 0), 4), spread(s.get("sliding", 1), 2)
+
+
+def averaged_deconv(x, w, s, shape):
+    y = torch_deconv(x, w, *windows_of(s), *shape[1:3])
+    if not s.get("average", True):
+        return y
+    ones = torch.ones_like(x[..., :1]), torch.ones_like(w[:1])
+    return y / torch_deconv(*ones, *windows_of(s), *shape[1:3]).clamp(min=1)
+
+
+# By the name of a layer's class, its output before any bias and activation. Each is given the first
+# input x, all inputs xs, the weights w, the settings s and the output's shape.
+LAYERS = {
+    "Activation": lambda x, s, **_: torch_activation(x, s),
+    "Add": lambda xs, **_: sum(xs),
+    "All2All": lambda x, w, s, **_: (x.flatten(1) if s.get("flatten", True) else x) @ w.T,
+    "Concat": lambda xs, s, **_: torch.cat(xs, s.get("axis", -1)),
+    "Conv": lambda x, w, s, **_: torch_conv(
+        x, w, *windows_of(s), s.get("groups", 1), spread(s.get("dilation", 1), 2)
+    ),
+    "Cutter": lambda x, s, **_: torch_cutter(x, s),
+    "Deconv": lambda x, w, s, shape, **_: averaged_deconv(x, w, s, shape),
+    "Multiply": lambda xs, **_: xs[0] * xs[1],
+    **{
+        kind: lambda x, s, kind=kind, **_: torch_pooling(kind, x, s)
+        for kind in ("AvgPooling", "GlobalAvgPooling", "MaxAbsPooling", "MaxPooling")
+    },
+}
+
+
+def torch_output(kind, settings, inputs, parameters, shape):
+    settings, w = dict(settings), parameters.get("weights")
     w = w.T if settings.get("weights_transposed") else w
-    if kind == "Add":
-        y = sum(inputs)
-    elif kind == "Multiply":
-        y = x * inputs[1]
-    elif kind == "Concat":
-        y = torch.cat(inputs, settings.get("axis", -1))
-    elif kind == "Cutter":
-        left, top, right, bottom = spread(settings["padding"], 4)
-        y = functional.pad(x, (0, 0, -left, -right, -top, -bottom))
-    elif kind == "Activation":
-        if (factor := settings.get("factor")) is not None:
-            is_leaky = settings["activation"] == "leaky_relu"
-            return functional.leaky_relu(x, factor) if is_leaky else factor * x
-        y = x
-    elif kind == "All2All":
-        y = functional.linear(x.flatten(1), w)
-    elif kind.endswith("Pooling"):
-        y = torch_pooling(kind, x, settings)
-    else:
-        windows = kx, ky, spread(settings["padding"], 4), spread(settings.get("sliding", 1), 2)
-        if kind == "Conv":
-            taps = settings.get("groups", 1), spread(settings.get("dilation", 1), 2)
-            y = torch_conv(x, w, *windows, *taps)
-        else:
-            y = torch_deconv(x, w, *windows, *output_shape[1:3])
-            if settings.get("average", True):
-                ones = torch.ones_like(x[..., :1]), torch.ones_like(w[:1])
-                y = y / torch_deconv(*ones, *windows, *output_shape[1:3]).clamp(min=1)
-    if "bias" in parameters:
-        y = y + parameters["bias"]
-    y = ACTIVATIONS[settings.get("activation", "linear")](y)
-    return y.reshape(len(y), *np.atleast_1d(settings["outputs"])) if kind == "All2All" else y
+    y = LAYERS[kind](x=inputs[0], xs=inputs, w=w, s=settings, shape=shape, p=parameters)
+    y = ACTIVATIONS[settings.get("activation", "linear")](y + parameters.get("bias", 0))
+    if kind == "All2All" and settings.get("flatten", True):
+        return y.reshape(len(y), *np.atleast_1d(settings["outputs"]))
+    return y
 
 
 # Naive loops

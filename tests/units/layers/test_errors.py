@@ -171,9 +171,9 @@ def test_an_err_output_that_does_not_fit(kind):
         (Conv, "bias", np.ones(4), "bias must be an Array"),
         (Conv, "rate_scale", normal(2), "rate_scale"),
         (Deconv, "hits", np.ones((2, 6, 8, 2)), "hits must be an Array"),
-        (Deconv, "hits", normal(2, 6, 8, 2), "hits must hold int32"),
+        (Deconv, "hits", normal(2, 6, 8, 2), "hits holds float64, where int32"),
         (Deconv, "hits", Array(np.ones(3, np.int32)), "hits must have shape"),
-        (MaxPooling, "input_offset", normal(2, 3, 3, 3), "input_offset must hold int32"),
+        (MaxPooling, "input_offset", normal(2, 3, 3, 3), "input_offset holds float64"),
         (Add, "err_input_beta", 1, "no alpha or beta"),
     ],
 )

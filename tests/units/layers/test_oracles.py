@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from jarilo.checks.branches import BRANCH_CASES
+from jarilo.checks import layers
 from jarilo.checks.case import Trial
-from jarilo.checks.layers import LAYER_CASES, LayerCase
-from jarilo.checks.poolings import POOLING_CASES
+from jarilo.checks.layer_case import LayerCase, variables
 from jarilo.units import (
     Activation,
     Add,
@@ -17,94 +16,64 @@ from jarilo.units import (
     AvgPooling,
     Conv,
     Deconv,
+    Layer,
     MaxAbsPooling,
     MaxPooling,
 )
 from tests.units.layers import oracles
 from tests.units.layers.rig import NUMPY, close, forward
 
-every_case = pytest.mark.parametrize(
-    "case", [*LAYER_CASES, *POOLING_CASES, *BRANCH_CASES], ids=lambda case: case.name
-)
-# The table leaves this one for the Deconv to infer.
-INFERRED_PADDING = {"deconv, safe padding": (2, 3, 3, 5)}
+ROWS = {case.name: case.run for case in layers.CASES}
+every_row = pytest.mark.parametrize("name", ROWS)
 
 
-def wired(case):
-    return replace(case, gradient={}).wire(Trial(case.name, NUMPY, "float64"))
-
-
-def variables(layer, unit):
-    """Each Array that the output depends on, with the one that holds its gradient."""
-    inputs = layer.inputs if hasattr(layer, "inputs") else [layer.input]
-    parameters = {
-        name: (getattr(layer, name), getattr(unit, f"gradient_{name}"))
-        for name in layer.parameter_names()
-    }
-    return {
-        index: (array, unit.err_input_for(index)) for index, array in enumerate(inputs)
-    } | parameters
-
-
-def check_with_pytorch(case):
-    layer, unit = wired(case)
+def check_with_pytorch(kind, *shapes, **settings):
+    layer, unit = LayerCase(kind, shapes, settings).wire()
     error, pairs = unit.err_output.numpy(), variables(layer, unit)
-    tensors = {name: torch.tensor(x.numpy(), requires_grad=True) for name, (x, _) in pairs.items()}
+    arrays = [source.output for source in layer.sources], layer.state().values()
+    inputs, parameters = (
+        {x: torch.tensor(x.numpy(), requires_grad=x.dtype.kind == "f") for x in each}
+        for each in arrays
+    )
     layer.run()
     unit.run()
 
-    settings = {"padding": INFERRED_PADDING.get(case.name, 0), **case.settings}
-    inputs = [tensors[index] for index in pairs if isinstance(index, int)]
-    expected = oracles.torch_output(
-        case.layer.__name__, settings, inputs, tensors, layer.output.shape
-    )
+    named = dict(zip(layer.state(), parameters.values(), strict=True))
+    if kind is Deconv:  # It may have inferred one.
+        settings = {"padding": layer.padding} | settings
+    operands = settings, list(inputs.values()), named, layer.output.shape
+    expected = oracles.torch_output(kind.__name__, *operands)
     expected.backward(torch.tensor(error))
     close(layer.output, expected.detach().numpy())
-    for name, (array, gradient) in pairs.items():
-        close(gradient, tensors[name].grad.numpy())
-        assert np.array_equal(array.numpy(), tensors[name].detach().numpy())
-    assert np.array_equal(unit.err_output.numpy(), error)
-    return layer, unit
+    for array, gradient in pairs.values():
+        close(gradient, (inputs | parameters)[array].grad.numpy())
+        assert np.array_equal(array.numpy(), (inputs | parameters)[array].detach().numpy())
 
 
-@every_case
-def test_outputs_and_gradients_match_pytorch(case):
-    check_with_pytorch(case)
+def test_every_layer_has_a_row():
+    ours = {x for name, x in Layer.classes.items() if not name.startswith("user.")}
+    with_gradients = {x for x in ours if hasattr(x, "gradient_unit")}
+    assert with_gradients - {case.kind for case in ROWS.values()} == set()
 
 
-@every_case
-def test_gradients_match_finite_differences(case):
-    layer, unit = wired(case)
-    layer.run()
-    unit.run()
-    random, step = np.random.default_rng(0), 1e-6
-    for array, gradient in variables(layer, unit).values():
-        start, direction = array.numpy(), random.standard_normal(array.shape)
-        losses = []
-        for sign in (1, -1):
-            array.assign(start + sign * step * direction)
-            layer.run()
-            losses.append(np.vdot(layer.output.numpy(), unit.err_output.numpy()))
-        array.assign(start)
-        slope = (losses[0] - losses[1]) / (2 * step)
-        assert np.vdot(gradient.numpy(), direction) == pytest.approx(slope, rel=1e-6)
+@pytest.mark.parametrize("name", [x for x in ROWS if ROWS[x].kind.__name__ in oracles.LAYERS])
+def test_outputs_and_gradients_match_pytorch(name):
+    case = ROWS[name]
+    check_with_pytorch(case.kind, *case.shapes, **case.settings)
 
 
-@every_case
-def test_float32_stays_float32_and_near_float64(case):
-    single, double = (case(Trial(case.name, NUMPY, dtype)) for dtype in ("float32", "float64"))
-    for name, expected in double.items():
-        assert single[name].dtype == (np.int32 if expected.dtype == np.int32 else np.float32)
-        assert np.abs(single[name] - expected).max() <= 2e-5 * np.abs(expected).max(), name
+@every_row
+def test_finite_differences_spare_rows_and_saving(name):
+    case = replace(ROWS[name], gradient={})
+    assert [*case.gradient_faults(1e-6), *case.spare_row_faults(), *case.saving_faults()] == []
 
 
-@every_case
-def test_err_output_is_never_written(case):
-    layer, unit = case.wire(Trial(case.name, NUMPY, "float64"))
-    error = unit.err_output.numpy()
-    layer.run()
-    unit.run()
-    assert np.array_equal(unit.err_output.numpy(), error)
+@every_row
+def test_float32_stays_float32_and_near_float64(name):
+    single, double = (ROWS[name](Trial(name, NUMPY, dtype)) for dtype in ("float32", "float64"))
+    for key, expected in double.items():
+        assert single[key].dtype == (np.int32 if expected.dtype == np.int32 else np.float32)
+        assert np.abs(single[key] - expected).max() <= 2e-5 * np.abs(expected).max(), key
 
 
 def random_geometries(count):
@@ -131,11 +100,11 @@ def test_random_geometries_match_naive_loops(kind):
         transposed = bool(index % 2)
         settings = {**windows, "include_bias": False, "weights_transposed": transposed}
         if kind is Conv:
-            case = LayerCase(str(index), Conv, image, settings | {"n_kernels": code[3]})
+            case = LayerCase(Conv, [image], settings | {"n_kernels": code[3]})
         else:
             settings |= {"output_sample_shape": image[1:], "unsafe_padding": True}
-            case = LayerCase(str(index), Deconv, code, settings)
-        layer, unit = wired(case)
+            case = LayerCase(Deconv, [code], settings)
+        layer, unit = case.wire()
         layer.run()
         unit.run()
         assert layer.output.shape == (code if kind is Conv else image)
@@ -171,7 +140,7 @@ def test_random_geometries_match_pytorch(kind):
         if kind is Deconv:
             settings |= {"output_sample_shape": image[1:], "unsafe_padding": True}
             settings["average"], shape = index % 11 < 6, code
-        check_with_pytorch(LayerCase(str(index), kind, shape, settings))
+        check_with_pytorch(kind, shape, **settings)
 
 
 def grouped_cases(count):
@@ -183,29 +152,26 @@ def grouped_cases(count):
         width = image[2] + (settings["kx"] - 1) * (dilation[0] - 1)
         settings |= {"n_kernels": groups * kernels, "groups": groups, "dilation": dilation}
         settings["weights_transposed"] = index % 11 < 5
-        yield LayerCase(str(index), Conv, (image[0], height, width, groups * channels), settings)
+        yield (image[0], height, width, groups * channels), settings
 
 
 def test_groups_and_dilation_match_pytorch():
-    for case in grouped_cases(150):
-        check_with_pytorch(case)
+    for shape, settings in grouped_cases(150):
+        check_with_pytorch(Conv, shape, **settings)
 
 
 @pytest.mark.parametrize("name", oracles.ACTIVATIONS)
 def test_every_activation_matches_pytorch_fused_and_alone(name):
-    fused = {"activation": name}
-    check_with_pytorch(LayerCase(name, Activation, (3, 999), fused))
-    check_with_pytorch(
-        LayerCase(name, All2All, (3, 9), fused | {"outputs": 7, "weights_stddev": 1})
-    )
-    check_with_pytorch(LayerCase(name, Add, (3, 5, 7), fused, inputs=3))
+    check_with_pytorch(Activation, (3, 999), activation=name)
+    check_with_pytorch(All2All, (3, 9), activation=name, outputs=7, weights_stddev=1)
+    check_with_pytorch(Add, *[(3, 5, 7)] * 3, activation=name)
 
 
 @pytest.mark.parametrize(
     ("name", "factor"), [("linear", -1.5), ("leaky_relu", 0), ("leaky_relu", 3)]
 )
 def test_factors_match_pytorch(name, factor):
-    check_with_pytorch(LayerCase(name, Activation, (3, 9), {"activation": name, "factor": factor}))
+    check_with_pytorch(Activation, (3, 9), activation=name, factor=factor)
 
 
 def test_gelu_is_pytorchs_exact_one():

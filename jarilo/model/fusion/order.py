@@ -5,16 +5,14 @@ from itertools import pairwise
 
 from jarilo.errors import GraphError
 from jarilo.graph import Unit, Workflow
-from jarilo.model.net import Input
 
 
-class Turns:
-    """Outside of the workflow's own run, `units` may only run from the first on, in turn."""
+class OrderGuard:
+    """Outside of the workflow's own run, `units` may only run in order, from the first on."""
 
     def __init__(self, workflow: Workflow, units: Sequence[Unit]) -> None:
-        working = [unit for unit in units if not isinstance(unit, Input)]
         self._workflow = workflow
-        self._before = {unit: earlier for earlier, unit in pairwise(working)}
+        self._before = {unit: earlier for earlier, unit in pairwise(units)}
         self._latest: Unit | None = None
 
     def check(self, unit: Unit) -> None:

@@ -1,0 +1,158 @@
+"""NetUnit: what layers and gradient units have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jarilo.devices import Array, Launch, Shape
+from jarilo.devices.program import Bound
+from jarilo.errors import JariloTypeError, JariloValueError
+from jarilo.graph import AcceleratedUnit, Unit, Workflow
+from jarilo.ops import Product
+from jarilo.units.layers.declarations import Declaration, Setting
+from jarilo.units.layers.fusing import Fuses, InPlace, Plan, PostOps
+from jarilo.units.layers.minibatch import Minibatch
+
+AnyDeclaration = TypeVar("AnyDeclaration", bound=Declaration)
+AnyProduct = TypeVar("AnyProduct", bound=Product)
+
+
+class NetUnit(AcceleratedUnit):
+    """It has the settings, parameters and buffers that its classes declare, and may be fused.
+
+    Where a layer and its gradient unit need the same settings and methods, both inherit them from
+    a subclass of this.
+    """
+
+    declarations: ClassVar[dict[str, Declaration]] = {}
+    _own_declarations: ClassVar[dict[str, Declaration]] = {}
+    fuses: ClassVar[Fuses | None] = None
+    # Besides its buffers, the Arrays that each run writes whole, and that may share memory.
+    transient_attrs: ClassVar[tuple[str, ...]] = ()
+    input_attr: ClassVar[str] = "input"  # what it takes from the unit before it
+    replayable = True
+    input: Array
+    output: Array
+    activation: str
+    minibatch: Minibatch
+    # What it launches outside of training, if that is not `launches`.
+    evaluation_launches: list[Launch] | None = None
+    # Only the pass in model/fusion sets these. A plan takes the place of the unit's own kernels:
+    # that under True in training, and that under False otherwise.
+    post_ops: PostOps | None = None
+    fused_plans: Mapping[bool, Plan] | None = None
+    check_order: Callable[[Unit], None] | None = None
+
+    def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
+        super().__init__(workflow, name=name)
+        self.usual_gate = self.gate_skip  # One that a user has given another gate is never fused.
+
+    def __init_subclass__(cls, *, fuses: Fuses | None = None) -> None:
+        super().__init_subclass__()
+        own = {name: x for name, x in vars(cls).items() if isinstance(x, Declaration)}
+        for name in own:  # The name is for the value that each unit has, or links.
+            delattr(cls, name)
+        cls.fuses, cls._own_declarations, cls.declarations = fuses, own, {}
+        for base in reversed(cls.mro()):
+            cls.declarations |= vars(base).get("_own_declarations", {})
+
+    @classmethod
+    def declared(cls, kind: type[AnyDeclaration]) -> dict[str, AnyDeclaration]:
+        return {name: x for name, x in cls.declarations.items() if isinstance(x, kind)}
+
+    def keep_settings(self, **settings: Any) -> None:
+        """Check declared settings, and keep each in the attribute of its name."""
+        for name, value in settings.items():
+            setattr(self, name, self.declared(Setting)[name].check(name, value))
+
+    def checked(self, name: str) -> Any:
+        """A declared setting in its full form, which one that was assigned or linked may lack."""
+        return self.declared(Setting)[name].check(name, getattr(self, name))
+
+    def check_settings(self) -> None:
+        for name in self.declared(Setting):
+            self.checked(name)
+
+    def first_input(self) -> Array:
+        return self.require_array("input")
+
+    def require_shape(self, name: str, shape: Shape, dtype: DTypeLike) -> Array:
+        if (array := self.require_array(name)).dtype != dtype:
+            expected = np.dtype(dtype)
+            raise JariloTypeError(f"{name} holds {array.dtype}, where {expected} is expected")
+        if array.shape != shape:
+            raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
+        return array
+
+    def run(self) -> None:
+        if self.check_order is not None:
+            self.check_order(self)
+        super().run()
+
+    def _due_launches(self) -> list[Launch]:
+        if self.evaluation_launches is None or self.minibatch.training:
+            return self.launches
+        return self.evaluation_launches
+
+    def _may_replay(self) -> bool:
+        others = self.evaluation_launches or ()
+        return super()._may_replay() and all(isinstance(launch, Bound) for launch in others)
+
+    def _compiled_names(self) -> tuple[str, ...]:
+        return *self.compiled_in, *self.declarations
+
+    # Fusion
+
+    def can_fuse(self, ability: Fuses) -> bool:
+        return self.fuses is not None and ability in self.fuses
+
+    def overwrites(self) -> list[InPlace]:
+        return []
+
+    def with_post_ops(self, product: AnyProduct) -> AnyProduct:
+        if (post_ops := self.post_ops) is None:
+            return product
+        out = viewed(post_ops.out, product.out.shape)
+        return replace(product, out=out, epilogue=post_ops.after(product.epilogue))
+
+    def drop_kernels(self) -> None:
+        """Let go of the memory that they point into. The unit must be initialized again."""
+        self.device, self.launches, self.evaluation_launches = None, [], None
+
+    def _backend_methods(self) -> tuple[Launch | None, Launch]:
+        own_init, run = super()._backend_methods()
+        if (plans := self.fused_plans) is None:
+            return own_init, run
+
+        def init() -> None:
+            planned = {plan: plan() for plan in dict.fromkeys(plans.values())}
+            if len(plans) < 2 and own_init is not None:
+                own_init()
+            own = {True: self.launches, False: self.evaluation_launches or self.launches}
+            both = own | {training: planned[plan] for training, plan in plans.items()}
+            self.launches = both[True]
+            self.evaluation_launches = None if both[False] is both[True] else both[False]
+
+        return init, run
+
+
+def array_in(unit: Unit, name: str) -> Array:
+    """The attribute `name`, which must be an Array, though it may be empty."""
+    if not isinstance(array := getattr(unit, name), Array):
+        raise JariloTypeError(f"{name} must be an Array, not {type(array).__name__}")
+    return array
+
+
+def viewed(array: Array, shape: Shape) -> Array:
+    return array if array.shape == shape else array.view(0, shape)
+
+
+def image_shape(name: str, array: Array) -> Shape:
+    if len(array.shape) != 4:
+        raise JariloValueError(
+            f"{name} must be images of (height, width, channels), not samples of {array.shape[1:]}"
+        )
+    return array.shape
