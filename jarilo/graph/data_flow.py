@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping
 
 from jarilo.devices import Array
 from jarilo.errors import GraphError
-from jarilo.graph.schedule import Schedule
+from jarilo.graph.run_order import RunOrder
 from jarilo.graph.unit import Unit, arrays_in
 
 
-def check_order(schedule: Schedule) -> None:
+def check_order(order: RunOrder) -> None:
     """A unit that demands another's result must come after it, unless the two feed each other."""
     makers: dict[Array, dict[Unit, str]] = {}
-    for unit in schedule.first_turns:
+    for unit in order.units:
         for name in unit.result_attrs or ():
             for array in arrays_in(getattr(unit, name, None)):
                 makers.setdefault(array, {})[unit] = name
-    later = {unit: schedule.after(unit) for unit in schedule.first_turns}
-    for reader in (unit for unit in schedule.first_turns if unit.result_attrs is not None):
+    later = {unit: order.after(unit) for unit in order.units}
+    for reader in (unit for unit in order.units if unit.result_attrs is not None):
         for mine, maker, theirs in _reads(reader, makers):
             if reader not in later[maker] and reader not in _feeders(maker, makers):
                 raise GraphError(

@@ -14,7 +14,7 @@ import numpy as np
 from jarilo.devices import Array, KernelDevice, recording
 from jarilo.devices.program import Bound
 from jarilo.graph import gates
-from jarilo.graph.schedule import Cursor
+from jarilo.graph.run_order import Cursor
 from jarilo.graph.unit import GATES, Unit
 
 # Runs a cursor's unit unless it is skipped, and gives the next cursor.

@@ -14,7 +14,7 @@ from jarilo.devices import Device, KernelDevice
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import data_flow, graphviz
 from jarilo.graph.replay import Advance, Player
-from jarilo.graph.schedule import Cursor, Schedule
+from jarilo.graph.run_order import Cursor, RunOrder
 from jarilo.graph.unit import Container, Unit
 from jarilo.storage import PathLike, State, nest, unnest, write_atomically
 
@@ -36,8 +36,8 @@ class Workflow(Container):
 
     def _initialize(self, device: Device) -> None:
         self.prepare()
-        schedule = self._schedule()
-        waiting = schedule.first_turns.copy()
+        order = self.run_order()
+        waiting = order.units.copy()
         with device.building_together():
             while waiting:
                 # Data may flow against the control links, so a unit waits for its inputs.
@@ -47,7 +47,7 @@ class Workflow(Container):
                         break
                 else:
                     _refuse_to_wait(waiting)
-            data_flow.check_order(schedule)
+            data_flow.check_order(order)
 
     def run(self) -> None:
         """Run from `start_point` until `end_point` is reached or `stop` is called."""
@@ -77,7 +77,7 @@ class Workflow(Container):
                     unit.stop()
 
     def _advancer(self, device: Device, lineage: list[Workflow]) -> Advance:
-        schedule = self._schedule()
+        order = self.run_order()
         synchronous = any(workflow.sync_run for workflow in lineage)
 
         def advance(cursor: Cursor) -> Cursor | None:
@@ -92,7 +92,7 @@ class Workflow(Container):
                 attributes = vars(unit)  # An assignment would count as a change to the unit.
                 attributes["total_run_time"] += time.perf_counter() - started
                 attributes["run_count"] += 1
-            return None if _is_stopping(lineage) else schedule.following(cursor)
+            return None if _is_stopping(lineage) else order.following(cursor)
 
         if synchronous or not isinstance(device, KernelDevice):
             return advance
@@ -144,8 +144,8 @@ class Workflow(Container):
             print(f"{name:<24} {spent:9.3f} s {spent / (total or 1):6.1%}")
         print(f"All units took {total:.3f} s of {self.total_run_time:.3f} s.")
 
-    def _schedule(self) -> Schedule:
-        return Schedule(self.units, self.start_point, self.end_point)
+    def run_order(self) -> RunOrder:
+        return RunOrder(self.units, self.start_point, self.end_point)
 
     def _lineage(self) -> list[Workflow]:
         """This workflow and those around it."""

@@ -217,7 +217,7 @@ class StandardWorkflow(TrainingWorkflow):
         if settings.out is not None:
             model.description()  # A net that cannot be saved is refused before it trains.
         self._backward.pack()
-        order = self._schedule().first_turns
+        order = self.run_order().units
         with model.binding(device, settings.fuse, order, self._backward.units):
             super()._initialize(device)
 
@@ -225,7 +225,7 @@ class StandardWorkflow(TrainingWorkflow):
         """`predict` uses the Arrays of the step."""
         if (caller := self._running) is None:
             return
-        order = self._schedule().first_turns
+        order = self.run_order().units
         end = max(map(order.index, self._backward.units))
         if caller in order[order.index(self.loader) : end + 1]:
             raise GraphError(

@@ -1,7 +1,6 @@
 """A run's graph as JSON values."""
 
 from jarilo.graph import Unit, Workflow
-from jarilo.graph.schedule import Schedule
 from jarilo.report.overview import Json
 from jarilo.units import Layer
 from jarilo.units.control.progress import Progress
@@ -10,7 +9,7 @@ from jarilo.units.layers.weighted import WeightedLayer
 
 def graph(workflow: Workflow) -> list[Json]:
     """The units in the order in which they run. An inner workflow is one of them."""
-    shown = (unit for unit in _in_order(workflow) if not isinstance(unit, Progress))
+    shown = (unit for unit in workflow.run_order().units if not isinstance(unit, Progress))
     places = {unit: place for place, unit in enumerate(shown)}
     return [
         {
@@ -25,15 +24,11 @@ def graph(workflow: Workflow) -> list[Json]:
 
 def first_weighted(workflow: Workflow) -> WeightedLayer | None:
     """The first to run, which need not be the first that was made."""
-    for unit in _in_order(workflow):
+    for unit in workflow.run_order().units:
         found = first_weighted(unit) if isinstance(unit, Workflow) else unit
         if isinstance(found, WeightedLayer):
             return found
     return None
-
-
-def _in_order(workflow: Workflow) -> list[Unit]:
-    return Schedule(workflow.units, workflow.start_point, workflow.end_point).first_turns
 
 
 def _shape(unit: Unit) -> list[int]:

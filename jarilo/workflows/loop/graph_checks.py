@@ -3,7 +3,7 @@
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.graph import Unit
 from jarilo.graph.gates import assuming
-from jarilo.graph.schedule import Schedule
+from jarilo.graph.run_order import RunOrder
 from jarilo.units import (
     Decision,
     GradientCompressor,
@@ -15,7 +15,7 @@ from jarilo.workflows.loop.training_graph import TrainingGraph
 
 def check(workflow: TrainingGraph) -> None:
     _check_units(workflow)
-    _check_ending(workflow._schedule(), workflow.decision)
+    _check_ending(workflow.run_order(), workflow.decision)
     _check_learning(workflow)
 
 
@@ -44,13 +44,13 @@ def _check_units(workflow: TrainingGraph) -> None:
             raise JariloValueError(f"{name} {value} needs a codec: set compress")
 
 
-def _check_ending(schedule: Schedule, decision: Decision) -> None:
+def _check_ending(order: RunOrder, decision: Decision) -> None:
     """The loop must go on until the decision is complete, and then reach the end."""
     with assuming(decision.loader.epoch_ended, True):
         with assuming(decision.complete, False):
-            ends_early, goes_on = schedule.foresee(decision)
+            ends_early, goes_on = order.foresee(decision)
         with assuming(decision.complete, True):
-            ends, _ = schedule.foresee(decision)
+            ends, _ = order.foresee(decision)
     if ends_early or not ends:
         fault = "is reached before" if ends_early else "is not reached when"
         raise GraphError(

@@ -134,3 +134,10 @@ def test_a_run_that_stalls_says_where(wf, wire, run):
     wf["b"].gate_block <<= True
     with pytest.raises(GraphError, match=r"^Workflow stalled.*stopped b; j still waits for b"):
         run()
+
+
+def test_a_unit_may_run_before_its_siblings_whatever_its_name(wf, wire, run):
+    log = wire("SaE SzE")
+    wf["z"].runs_first = True
+    run()
+    assert "".join(log) == "za"

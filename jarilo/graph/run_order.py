@@ -18,7 +18,7 @@ class Cursor(NamedTuple):
     has_ended: bool = False
 
 
-class Schedule:
+class RunOrder:
     """Passes signals along control links: breadth first, and among siblings by name.
 
     A loop starts over only when all other units have had their turns, and never past the end.
@@ -30,12 +30,12 @@ class Schedule:
             unit: sorted(unit.links_to, key=lambda x: (not x.runs_first, x.name)) for unit in units
         }
         # The units in the order of their first turns if no gate blocks. All must get one.
-        self.first_turns = self._order()
+        self.units = self._order()
         self._ways_back = {
             (unit, head)
-            for place, head in enumerate(self.first_turns)
+            for place, head in enumerate(self.units)
             if head.ignores_gate or head is start
-            for unit in self._reach(head, avoid=self.first_turns[:place])
+            for unit in self._reach(head, avoid=self.units[:place])
             if unit in head.links_from
         }
         self._following: dict[tuple[Cursor, tuple[bool | None, ...]], Cursor | None] = {}
@@ -89,8 +89,8 @@ class Schedule:
     def foresee(self, origin: Unit) -> tuple[bool, bool]:
         """With the gates as they are once `origin` has run: is the end reached, and is a loop?"""
         to_come = self.after(origin) | {self._end}
-        reached = {unit for unit in self.first_turns if unit not in to_come}
-        for unit in (unit for unit in self.first_turns if unit in to_come):
+        reached = {unit for unit in self.units if unit not in to_come}
+        for unit in (unit for unit in self.units if unit in to_come):
             arrived = reached.intersection(unit.links_from)
             if arrived and _is_ready(unit, arrived) and not unit.gate_block:
                 reached.add(unit)
