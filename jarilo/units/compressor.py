@@ -13,10 +13,10 @@ from jarilo.compression.aggregation.counters import Counters
 from jarilo.compression.aggregation.scheme import Scheme
 from jarilo.compression.codec import CodecLike
 from jarilo.devices import Array, Device, open_device
-from jarilo.devices.array import first_overlap
-from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
+from jarilo.errors import GraphError, JariloError, JariloTypeError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.storage import State
+from jarilo.units.updates.tensors import check_lists
 
 # A bucket costs some dozens of launches, so there are few, and none is small but the last.
 _LEAST_BUCKET, _MOST_BUCKETS = 2**17, 8
@@ -83,7 +83,7 @@ class GradientCompressor(AcceleratedUnit, Counters):
 
     def prepare(self) -> None:
         self._scheme = self._check_settings()
-        _check_gradients(self.gradients)
+        check_lists(gradients=self.gradients)
         staging.message_dtype(self.gradients)
 
     def numpy_init(self) -> None:
@@ -212,13 +212,3 @@ class BucketStarter(Unit):
 
     def run(self) -> None:
         self._compressor._start_early(self._gradients)
-
-
-def _check_gradients(gradients: Any) -> None:
-    if not isinstance(gradients, list | tuple) or not gradients:
-        raise JariloTypeError(f"gradients must be a list of one or more Arrays, not {gradients!r}")
-    for index, gradient in enumerate(gradients):
-        if not isinstance(gradient, Array):
-            raise JariloTypeError(f"gradient {index} is a {type(gradient).__name__}, not an Array")
-    if pair := first_overlap(gradients):
-        raise JariloValueError(f"gradients {pair[0]} and {pair[1]} share values: list each once")

@@ -5,7 +5,8 @@ A schedule is any callable from the step, which is 1 for the first update, to a 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -69,11 +70,9 @@ class LearningRateAdjust(AcceleratedUnit):
     def _refill(self) -> None:
         _checked_schedule(self.schedule)
         factors = [self._factor(self._steps + 1)]
-        try:
+        with suppress(Exception):  # It may end with its run, and fails again if that gets so far.
             while len(factors) < _WINDOW:
                 factors.append(self._factor(self._steps + 1 + len(factors)))
-        except Exception:
-            pass  # A schedule may end with its run. It fails again if the run gets that far.
         self._window.assign(np.pad(factors, (0, _WINDOW - len(factors))))
         self._position.assign(0)
         self._window_schedule, self._window_end = self.schedule, self._steps + len(factors)
@@ -109,60 +108,54 @@ def _checked_schedule(schedule: Any) -> Schedule:
     return schedule
 
 
-def _warmup_steps(steps: int, share: float) -> int:
-    """Warmup ends on the full rate. With one step at least, the shortest run learns too."""
-    return max(round(share * steps), 1) if share or steps == 1 else 0
-
-
 @dataclass(frozen=True)
-class WarmupConstantDecay:
-    """The LANS paper's schedule: a line up to 1, a level stretch, and a line down to 0.
+class _Warmup:
+    """A line up to 1 over a share of the `steps`, rounded to whole ones.
 
-    It reaches 0 one step after `steps`, where the paper's wastes the last step. `warmup` and
-    `constant` are shares of `steps`, rounded to whole steps. A warmup takes at least one, as does
-    a run of a single step, so runs of 1 and 2 steps start at the full rate.
+    It takes at least one, as does a run of a single step, so that the shortest runs learn too.
     """
 
     steps: int
     warmup: float = 0.1
-    constant: float = 0.0
 
     def __post_init__(self) -> None:
         validation.integer("steps", self.steps)
-        validation.number("warmup", self.warmup, least=0, most=1)
-        validation.number("constant", self.constant, least=0, most=1)
-        validation.number("warmup + constant", round(self.warmup + self.constant, 12), most=1)
+        for share in fields(self)[1:]:
+            validation.number(share.name, getattr(self, share.name), least=0, most=1)
 
     def __call__(self, step: int) -> float:
-        warmup = _warmup_steps(self.steps, self.warmup)
-        level_end = warmup + round(self.constant * self.steps)
-        if step > self.steps:
-            return 0.0
-        if step <= warmup:
-            return step / warmup
-        end = self.steps + 1
-        return 1.0 if step <= level_end else (end - step) / (end - level_end)
+        warmup = max(round(self.warmup * self.steps), 1) if self.warmup or self.steps == 1 else 0
+        return step / warmup if step <= warmup else self._after(warmup, min(step, self.steps + 1))
+
+    def _after(self, warmup: int, step: int) -> float:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class WarmupCosine:
-    """The same warmup, then half a cosine wave down to `final`, one step after `steps`."""
+class WarmupConstantDecay(_Warmup):
+    """The LANS paper's schedule: a warmup, a level share of the steps, and a line down to 0.
 
-    steps: int
-    warmup: float = 0.1
-    final: float = 0.0
+    It reaches 0 one step after `steps`, where the paper's wastes the last step.
+    """
+
+    constant: float = 0.0
 
     def __post_init__(self) -> None:
-        validation.integer("steps", self.steps)
-        validation.number("warmup", self.warmup, least=0, most=1)
-        validation.number("final", self.final, least=0, most=1)
+        super().__post_init__()
+        validation.number("warmup + constant", round(self.warmup + self.constant, 12), most=1)
 
-    def __call__(self, step: int) -> float:
-        warmup = _warmup_steps(self.steps, self.warmup)
-        if step <= warmup:
-            return step / warmup
-        if step > self.steps:
-            return self.final
+    def _after(self, warmup: int, step: int) -> float:
+        level_end, end = min(warmup + round(self.constant * self.steps), self.steps), self.steps + 1
+        return min((end - step) / (end - level_end), 1.0)
+
+
+@dataclass(frozen=True)
+class WarmupCosine(_Warmup):
+    """A warmup, then half a cosine wave down to `final`, one step after `steps`."""
+
+    final: float = 0.0
+
+    def _after(self, warmup: int, step: int) -> float:
         height = (1 + math.cos(math.pi * (step - warmup) / (self.steps + 1 - warmup))) / 2
         return self.final + (1 - self.final) * height
 

@@ -227,13 +227,13 @@ ONES = Array(np.ones(4))
     ("gradients", "cause"),
     [
         (None, "gradients must be set"),
-        ([], "one or more Arrays"),
+        ([], "an empty list"),
         (ONES, "a list"),
-        ([np.ones(4)], "not an Array"),
+        ([np.ones(4)], "must be an Array"),
         ([Array()], "still empty"),
-        ([Array([1, 2])], "must hold floats"),
-        ([ONES, Array.zeros(2, np.float32)], "one type"),
-        ([ONES, ONES.view(3, (1,))], "0 and 1 share values"),
+        ([Array([1, 2])], "must hold float"),
+        ([ONES, Array.zeros(2, np.float32)], "does not mix"),
+        ([ONES, ONES.view(3, (1,))], r"gradients.0. and gradients.1. share memory"),
     ],
 )
 def test_wrong_gradients_are_refused(gradients, cause):

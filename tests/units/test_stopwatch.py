@@ -28,7 +28,7 @@ def train(watch, device, seconds_of_steps):
         device.pending += seconds
         watch.count_step(device)
     watch.stop(device)
-    device.pending += 1000  # judging, which is not training
+    device.pending += 1000  # evaluation, which is not training
 
 
 def test_the_mean_leaves_out_the_first_five_steps_of_each_process(slow):

@@ -153,7 +153,7 @@ def test_a_classifier_that_is_right_but_too_sure_goes_on():
 
     def link(*arguments):
         decision = link_decision(*arguments)
-        decision.before_judging = sharpen
+        decision.before_evaluation = sharpen
         return decision
 
     wf.link_decision = link

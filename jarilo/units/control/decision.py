@@ -45,16 +45,14 @@ class Decision(Unit):
         if not isinstance(loader, FullBatchLoader) or not isinstance(evaluator, Evaluator):
             raise JariloTypeError(f"it takes a loader and an evaluator, not {loader}, {evaluator}")
         self.loader, self.evaluator, self.group = loader, evaluator, group
-        self.before_judging: Callable[[], None] | None = None  # after each training pass
+        self.before_evaluation: Callable[[], None] | None = None  # after each training pass
         self.observer: Callable[[], None] | None = None  # after each minibatch is scored
         self.has_diverged = False  # as all ranks have found together
         self.link_attrs(evaluator, "totals").demand("totals")
-        self.max_epochs = (
-            None if max_epochs is None else validation.integer("max_epochs", max_epochs)
-        )
-        self.fail_iterations = fail_iterations
-        if fail_iterations is not None:
-            self.fail_iterations = validation.integer("fail_iterations", fail_iterations, least=0)
+        self.max_epochs, self.fail_iterations = max_epochs, fail_iterations
+        for limit, least in (("max_epochs", 1), ("fail_iterations", 0)):
+            if getattr(self, limit) is not None:
+                validation.integer(limit, getattr(self, limit), least=least)
         self.complete, self.improved, self.gd_skip = Bool(), Bool(), ~loader.training
         self.history: list[dict[str, Any]] = []
         self.stopwatch = Stopwatch()
@@ -72,12 +70,12 @@ class Decision(Unit):
         return bool(self.history) and self.history[-1]["step"] == self.loader.step
 
     def prepare(self) -> None:
-        can_give_up = self.fail_iterations is not None
-        if can_give_up and "validation" not in self.loader.class_lengths:
+        stops_early = self.fail_iterations is not None
+        if stops_early and "validation" not in self.loader.class_lengths:
             raise GraphError(
                 "to stop early it needs a validation set: the test set decides nothing"
             )
-        if self.max_epochs is None and self.loader.max_steps is None and not can_give_up:
+        if self.max_epochs is None and self.loader.max_steps is None and not stops_early:
             raise GraphError("training cannot end: give it max_epochs, or the loader max_steps")
 
     def run(self) -> None:
@@ -92,7 +90,7 @@ class Decision(Unit):
         self._keep_score()
 
     def cut_short(self) -> None:
-        """Between two minibatches, end the training pass. The epoch is still to be judged."""
+        """Between two minibatches, end the training pass. The epoch is still to be evaluated."""
         self.loader.cut_short()
         if self._minibatches:
             self._keep_score()
@@ -107,8 +105,8 @@ class Decision(Unit):
             if loader.training:
                 self.collapse.take(self._samples, scores)
             self._samples, self._minibatches = 0, 0
-            if loader.training and self.before_judging is not None:
-                self.before_judging()
+            if loader.training and self.before_evaluation is not None:
+                self.before_evaluation()
         elif loader.step_ended and self.collapse.is_due(self._samples):
             self.collapse.take(self._samples, self.scores())
         if loader.epoch_ended:
@@ -139,8 +137,8 @@ class Decision(Unit):
             )
         return scores
 
-    def glance(self) -> None:
-        """Before a snapshot, on all ranks: a run that has diverged must not replace a good one."""
+    def check_before_saving(self) -> None:
+        """All ranks call it. A run that has diverged must not replace a good one."""
         if self.loader.epoch_ended:
             self.collapse.glance()
         else:
@@ -155,7 +153,6 @@ class Decision(Unit):
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        state = {"collapse": None, **state}  # Release 0.1 saved none.
         super().restore(state)
         self.history, self._record = [_numbers(record) for record in state["history"]], {}
         self._samples, self._minibatches = (

@@ -58,39 +58,38 @@ class Snapshotter(Unit):
         decision = self.decision
         if self.folder is None:
             return
+        # A run may collapse within its first epoch, and would then have no good snapshot.
+        is_early = decision.collapse.first_fall == decision.loader.step and not decision.history
         if self.is_due:
             self.save()
-        elif decision.collapse.first_fall == decision.loader.step and not decision.history:
-            self._save_early()
+        elif is_early and self.can_save:
+            self._write_with(self._write_early)
 
     def save(self) -> None:
-        """Whichever file a kill falls after, a resumed run makes the following ones again."""
-        decision, loader = self.decision, self.decision.loader
+        self.decision.check_before_saving()
+        self._write_with(self._write_all)
+
+    def _write_with(self, write: Callable[[Path, State], None]) -> None:
+        decision = self.decision
         assert self.device is not None and self.folder is not None
         decision.stopwatch.stop(self.device)
-        decision.glance()
         state = self.collect()
-        if not loader.rank:
-            if decision.improved:
-                write_snapshot(self.folder / BEST, state)
-            write_snapshot(self.folder / LAST, state)
-            self.keep_fallback()
-            self.write_metrics()
+        if not decision.loader.rank:
+            write(self.folder, state)
         if decision.group is not None:
             decision.group.broadcast(None)  # A rank that ran ahead and failed would end the write.
 
-    def _save_early(self) -> None:
-        """A run may collapse within its first epoch, and would then have no good snapshot."""
-        decision, loader = self.decision, self.decision.loader
-        assert self.device is not None and self.folder is not None
-        if not self.can_save:
-            return
-        decision.stopwatch.stop(self.device)
-        state = self.collect()
-        if not loader.rank and not (self.folder / LAST).exists():
-            write_snapshot(fallback.file(self.folder, loader.step), state)
-        if decision.group is not None:
-            decision.group.broadcast(None)
+    def _write_all(self, folder: Path, state: State) -> None:
+        """Whichever file a kill falls after, a resumed run makes the following ones again."""
+        if self.decision.improved:
+            write_snapshot(folder / BEST, state)
+        write_snapshot(folder / LAST, state)
+        self.keep_fallback()
+        self.write_metrics()
+
+    def _write_early(self, folder: Path, state: State) -> None:
+        if not (folder / LAST).exists():
+            write_snapshot(fallback.file(folder, self.decision.loader.step), state)
 
     def keep_fallback(self) -> None:
         """Until the run is complete, it may have to go back to a snapshot before the last."""

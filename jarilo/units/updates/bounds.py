@@ -24,20 +24,15 @@ def checked(name: str, value: Any) -> Bound:
 
 def for_tensor(shape: Shape, role: str, lower: Bound, upper: Bound) -> tuple[float, float]:
     """A bound that is a number holds, and an automatic one gives way to it."""
-    least, most = _automatic(shape, role)
+    size = math.prod(shape)
+    if role in ("matrix", "head") and size:
+        # Fresh weights have the variance 1 / (3 fan-in). The longer side stands for the fan-in, so
+        # that the layout does not matter.
+        least, most = (x * math.sqrt(min(shape[0], size // shape[0]) / 3) for x in MATRIX_LENGTHS)
+    else:
+        least, most = (x * math.sqrt(size) for x in VECTOR_SIZES)
     low, high = (None if isinstance(x, str) else x for x in (lower, upper))
     return (
         min(least, high or math.inf) if lower == "auto" else low or 0,
         max(most, low or 0) if upper == "auto" else high or math.inf,
     )
-
-
-def _automatic(shape: Shape, role: str) -> tuple[float, float]:
-    size = math.prod(shape)
-    if role not in ("matrix", "head") or not size:
-        unit, (least, most) = math.sqrt(size), VECTOR_SIZES
-    else:
-        # Fresh weights have the variance 1 / (3 fan-in). The longer side stands for the fan-in, so
-        # that the layout does not matter.
-        unit, (least, most) = math.sqrt(min(shape[0], size // shape[0]) / 3), MATRIX_LENGTHS
-    return least * unit, most * unit

@@ -15,36 +15,30 @@ _RUN = 256
 
 
 def norm(values: Values) -> float:
-    values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-    if (length := _moderate_norm(values)) is not None:
-        return length
-    peak = np.abs(values).max(initial=0)
-    return float(peak) * _plain_norm(values / peak) if peak else 0.0
+    return math.prod(_factors(values.astype(np.promote_types(values.dtype, "f4"), copy=False)))
 
 
 def log_norm(values: Values) -> float:
     """Minus infinity if all are zero."""
-    if (length := _moderate_norm(values)) is not None:
-        return math.log(length)
-    peak = np.abs(values).max(initial=0)
-    return math.log(peak) + math.log(_plain_norm(values / peak)) if peak else -math.inf
+    peak, rest = _factors(values)
+    return math.log(peak) + math.log(rest) if rest else -math.inf
 
 
 def scaled_to(values: Values, length: float) -> Values:
     """Give `values` this length, in place, unless all are zero."""
-    if (own := _moderate_norm(values)) is None:
-        if (peak := np.abs(values).max(initial=0)) == 0:
-            return values
-        values /= peak
-        own = _plain_norm(values)
-    values /= own
+    for factor in _factors(values):
+        if factor not in (0, 1):
+            values /= factor
     values *= length
     return values
 
 
-def _moderate_norm(values: Values) -> float | None:
+def _factors(values: Values) -> tuple[float, float]:
+    """Two whose product is the length, which itself might not fit the type."""
     length, limit = _plain_norm(values), _MODERATE[values.dtype.name]
-    return length if 1 / limit < length < limit else None
+    if 1 / limit < length < limit or not (peak := np.abs(values).max(initial=0)):
+        return 1.0, length
+    return float(peak), _plain_norm(values / peak)
 
 
 def _plain_norm(values: Values) -> float:

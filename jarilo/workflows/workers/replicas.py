@@ -35,7 +35,7 @@ class Replicas:
         agreement.check_agreed(self._group, shapes)
         if not is_resumed:
             self._repair(arrays, "At the start")
-        workflow.decision.before_judging = self._end_pass
+        workflow.decision.before_evaluation = self._end_pass
         for snapshotter in workflow.units_of(Snapshotter):
             snapshotter.collect = self._collect
 
