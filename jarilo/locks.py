@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from jarilo.errors import JariloValueError
 from jarilo.storage import writing
 
@@ -20,6 +18,8 @@ def holding(folder: Path) -> Iterator[bool]:
 
     The folder is made if need be, and then removed again if it stays empty.
     """
+    from filelock import FileLock, Timeout
+
     made = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     path, is_locked = folder / LOCK, False
     with ExitStack() as stack:

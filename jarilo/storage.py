@@ -7,7 +7,6 @@ object under the metadata key "jarilo". A checksum covers both. Reading one runs
 import json
 import os
 import re
-import uuid
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -50,7 +49,7 @@ def write_atomically(path: PathLike, contents: bytes, *, durable: bool = True) -
     if path.name in ("", ".."):
         raise JariloValueError(f"cannot write {path}: it is a folder")
     # Not made from the file's name, which may be as long as a name can be.
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -41,10 +41,13 @@ class Stage(ABC):
     """
 
     name: ClassVar[str]
+    is_built_in: ClassVar[bool]  # Its kernels, inherited ones too, mirror its numpy code.
     legend: ClassVar[str]  # in a plot, if that is not the name with a capital
     # Harsh settings that are in use, which the tests hold to `check_stage`, and a benchmark trains
     # with in a chain with every other stage. By default there is just the name.
     examples: ClassVar[tuple[str, ...]]
+
+    # A subclass may give any of the following as a property.
     # Whether it is given tensors in their own shape, if only to pass that on. Others are flat.
     sees_shape: ClassVar[bool] = False
     # Whether it never amplifies when `params.contracts`. Otherwise its result is scaled to fit.
@@ -64,6 +67,25 @@ class Stage(ABC):
     # Whether what it removes is meant to be lost. At a codec's start it then precedes feedback.
     # Further on, its result is scaled to fit, or a residual would grow without end.
     clips: ClassVar[bool] = False
+    # The outputs that a further stage may take. In a spec, the next stage takes the last.
+    compressible_tensors_keys: ClassVar[tuple[str, ...]] = ()
+    # Whether it saves nothing on a flat tensor.
+    needs_matrices: ClassVar[bool] = False
+    # Whether its arguments set a limit to the values, in their own units.
+    has_fixed_range: ClassVar[bool] = False
+    # Whether the values that it leaves are of like size, whatever its input's are.
+    evens_values: ClassVar[bool] = False
+    # Whether a net trains with it only if they are. Gradients are then rotated first.
+    needs_even_values: ClassVar[bool] = False
+    # If it mixes values only within blocks, and between the last two, the length of those.
+    reach: ClassVar[int | None] = None
+    # Whether senders with the same seed may add their outputs, and decode only the sum.
+    commutes_with_sum: ClassVar[bool] = False
+    decode_needs_input_shape: ClassVar[bool] = True
+    is_biased: ClassVar[bool] = True
+    # An output of Values in which its kernels leave a NaN or an infinity if they read one.
+    # That is then inspected in place of the input, which saves a pass over memory.
+    inspected_output: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -96,16 +118,11 @@ class Stage(ABC):
             raise JariloValueError(f"{self.name} needs the shape of its input to decode")
         return shape
 
-    # What it is. A subclass may give any of these properties as a plain class attribute.
+    # What it is
 
     @abstractmethod
     def outputs(self, shape: Shape) -> Mapping[str, Output]:
         """What `encode` returns for a tensor of this shape, which may be empty."""
-
-    @property
-    def compressible_tensors_keys(self) -> tuple[str, ...]:
-        """The outputs that a further stage may take. In a spec, the next stage takes the last."""
-        return ()
 
     @property
     def branches(self) -> Mapping[str, Any]:
@@ -114,28 +131,8 @@ class Stage(ABC):
 
     @property
     def uses_shape(self) -> bool:
-        """Whether the values that it outputs depend on that shape."""
+        """Whether the values that it outputs depend on the shape that it sees."""
         return self.sees_shape
-
-    @property
-    def needs_matrices(self) -> bool:
-        """Whether it saves nothing on a flat tensor."""
-        return False
-
-    @property
-    def has_fixed_range(self) -> bool:
-        """Whether its arguments set a limit to the values, in their own units."""
-        return False
-
-    @property
-    def evens_values(self) -> bool:
-        """Whether the values that it leaves are of like size, whatever its input's are."""
-        return False
-
-    @property
-    def needs_even_values(self) -> bool:
-        """Whether a net trains with it only if they are. Gradients are then rotated first."""
-        return False
 
     def for_training(self) -> Stage:
         """Itself, with what suits gradients in place of any argument that the spec leaves open."""
@@ -147,24 +144,6 @@ class Stage(ABC):
     def is_idle_after(self, stage: Stage, codes: Codes) -> bool:
         """Whether it would at most pack those, which a message does by itself."""
         return False
-
-    @property
-    def reach(self) -> int | None:
-        """If it mixes values only within blocks, and between the last two, the length of those."""
-        return None
-
-    @property
-    def commutes_with_sum(self) -> bool:
-        """Whether senders with the same seed may add their outputs, and decode only the sum."""
-        return False
-
-    @property
-    def decode_needs_input_shape(self) -> bool:
-        return True
-
-    @property
-    def is_biased(self) -> bool:
-        return True
 
     def error_bound(self, size: int) -> float:
         """A bound on E|C(x) - x|^2 / |x|^2: omega if unbiased, else 1 - alpha. Size is above 0."""
@@ -217,14 +196,6 @@ class Stage(ABC):
         raise NotImplementedError
 
     @property
-    def inspected_output(self) -> str | None:
-        """An output of Values in which its kernels leave a NaN or an infinity if they read one.
-
-        That is then inspected in place of the input, which saves a pass over memory.
-        """
-        return None
-
-    @property
     def has_kernels(self) -> bool:
         return type(self).plan_encode is not Stage.plan_encode and not self.has_own_numpy_code
 
@@ -237,7 +208,10 @@ class Stage(ABC):
             "plan_decode": ["decode"],
             "plan_update": ["update_state"],
         }
-        return any(overrides.replaced(self, code, since=[plan]) for plan, code in mirrored.items())
+        return any(
+            overrides.replaced(self, code, since=[plan, "is_built_in"])
+            for plan, code in mirrored.items()
+        )
 
 
 class StateAggregationMode(IntEnum):
@@ -253,7 +227,6 @@ class StateAggregationMode(IntEnum):
         return stacked if self.name == "STACK" else getattr(stacked, self.name.lower())(axis=0)
 
 
-@dataclass(frozen=True)
 class AdaptiveStage(Stage):
     """A stage with a state for each tensor, which reaches `encode` in its params.
 

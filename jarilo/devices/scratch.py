@@ -13,8 +13,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-
-from filelock import BaseFileLock, FileLock
+from typing import Any
 
 from jarilo.errors import DeviceError
 
@@ -35,7 +34,7 @@ def private_folder(parent: Path) -> Path:
             folder = Path(tempfile.mkdtemp(prefix=ours, dir=place)).absolute()
         except OSError:
             continue
-        lock = FileLock(folder / "lock", timeout=0, thread_local=False)
+        lock = _lock_of(folder)
         with suppress(OSError):  # Where locks do not work, no sweep gets one either.
             lock.acquire()
         atexit.register(_remove, folder, lock, os.getpid())
@@ -46,14 +45,21 @@ def private_folder(parent: Path) -> Path:
     raise DeviceError(f"neither {parent} nor the temporary folder can be written")
 
 
+def _lock_of(folder: Path) -> Any:
+    from filelock import FileLock
+
+    return FileLock(folder / "lock", timeout=0, thread_local=False)
+
+
 def _sweep(folder: Path, grace_seconds: float) -> None:
     with suppress(OSError):
         if time.time() - folder.stat().st_mtime > grace_seconds:
-            FileLock(folder / "lock", timeout=0).acquire().lock.release()
+            with _lock_of(folder):
+                pass
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _remove(folder: Path, lock: BaseFileLock, owner: int) -> None:
+def _remove(folder: Path, lock: Any, owner: int) -> None:
     if os.getpid() == owner:  # A forked child inherits this call.
         lock.release()
         shutil.rmtree(folder, ignore_errors=True)

@@ -249,8 +249,8 @@ class Unit:
         return self.name if place == 1 else f"{self.name}#{place}"
 
     @property
-    def root(self) -> Container:
-        """The outermost workflow around this unit."""
+    def root(self) -> Any:
+        """The outermost Workflow around this unit."""
         if self.workflow is None:
             raise GraphError(f"{self.label} is in no workflow")
         return self.workflow if self.workflow.workflow is None else self.workflow.root

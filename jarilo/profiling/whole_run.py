@@ -2,8 +2,8 @@
 
 import dataclasses
 import logging
+import os
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -78,7 +78,7 @@ def _write(profile: Profile, timeline: bytes, out: PathLike | None) -> None:
     """A file that cannot be written must not cost the run its result."""
     try:
         if out is None:
-            path = Path(tempfile.gettempdir(), f"jarilo-{uuid.uuid4().hex[:8]}-{TRACE}")
+            path = Path(tempfile.gettempdir(), f"jarilo-{os.urandom(4).hex()}-{TRACE}")
         else:
             path = Path(out, TRACE)
             write_atomically(Path(out, PROFILE), profile.to_json().encode())

@@ -130,7 +130,7 @@ def test_kernels_that_differ_from_numpy_are_reported(broken, report):
         check_stage(lazy(), device, trials=100)
 
 
-MISTAKES = {
+MISUSES = {
     'needs a name for specs: add name = "mine"': {"name": None},
     "the name topk is Jarilo's": {"name": "topk"},
     "the name none is Jarilo's": {"name": "none"},
@@ -152,10 +152,10 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("advice", MISTAKES)
-def test_a_mistake_is_refused_with_advice(advice):
+@pytest.mark.parametrize("advice", MISUSES)
+def test_a_misuse_is_refused_with_advice(advice):
     with pytest.raises(JariloError, match=advice):
-        kind = half_at_random(**MISTAKES[advice])
+        kind = half_at_random(**MISUSES[advice])
         Codec(getattr(kind, "name", None) or kind())([1.0, 2.0, 3.0])
 
 

@@ -160,7 +160,7 @@ X = np.ones(3)
 
 
 @pytest.mark.parametrize(
-    ("mistake", "cause"),
+    ("misuse", "cause"),
     [
         (lambda: Exchange("topk(1)", feedback="marina"), r"marina needs an unbiased.*is biased"),
         (lambda: Exchange("clip_norm(1) | randk(1)", feedback="marina"), "cannot clip"),
@@ -177,6 +177,6 @@ X = np.ones(3)
         (lambda: Exchange("randk(1)", feedback="marina").step([X], previous=[X[:2]]), "previous"),
     ],
 )
-def test_mistakes_are_refused(mistake, cause):
+def test_misuses_are_refused(misuse, cause):
     with pytest.raises(JariloError, match=cause):
-        mistake()
+        misuse()

@@ -5,6 +5,7 @@ import pytest
 
 from jarilo.compression import Codec, Exchange, stage
 from jarilo.compression.spec import parse
+from jarilo.compression.stages import EXAMPLES
 
 X = np.random.default_rng(0).normal(size=(12, 10)).astype(np.float32)
 
@@ -47,6 +48,12 @@ def test_in_a_sum_that_need_not_decode_each_message(spec, method):
         Exchange(x, feedback="none", workers=2).step([X, X]) for x in (spec, halving(spec, method))
     )
     assert np.linalg.norm(own) < 0.75 * np.linalg.norm(plain)
+
+
+@pytest.mark.parametrize("spec", EXAMPLES)
+def test_every_stage_of_ours_has_kernels(spec):
+    follows = "split_small[indices: {}]" if spec in ("difference", "pack_indices") else "{}"
+    assert all(each.has_kernels for each in parse(follows.format(spec)).stages())
 
 
 def test_a_subclass_that_overrides_no_code_keeps_its_kernels():

@@ -125,7 +125,7 @@ def test_an_empty_or_replaced_input_is_refused(unit, host):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "message"),
+    ("misuse", "message"),
     [
         (lambda u: u.assign_kernel("afine"), "affine.cl has no kernel afine; it has affine"),
         (lambda u: u.set_args(u.input), r"takes \(x, shifts, scale, y\), not 1"),
@@ -142,7 +142,7 @@ def test_an_empty_or_replaced_input_is_refused(unit, host):
         (lambda u: Affine(None).build_program(), "has no device that runs kernels"),
     ],
 )
-def test_mistakes_with_kernels_are_explained(unit, ocl, mistake, message):
+def test_misuses_with_kernels_are_explained(unit, ocl, misuse, message):
     unit.initialize(ocl)
     with pytest.raises(JariloError, match=message):
-        mistake(unit)
+        misuse(unit)

@@ -59,7 +59,7 @@ def test_only_a_two_way_link_writes_through(abc):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "error", "message"),
+    ("misuse", "error", "message"),
     [
         (lambda a, b: b.link_from("a"), JariloTypeError, "b: link_from takes units"),
         (lambda a, b: b.link_from(Unit(Workflow())), GraphError, "b and Unit are in different"),
@@ -79,10 +79,10 @@ def test_only_a_two_way_link_writes_through(abc):
         (lambda a, b: Unit(None, nmae="x"), JariloTypeError, "Unit got an unexpected keyword"),
     ],
 )
-def test_mistakes_name_the_unit(abc, mistake, error, message):
+def test_misuses_name_the_unit(abc, misuse, error, message):
     abc[0].x = 1
     with pytest.raises(error) as caught:
-        mistake(*abc[:2])
+        misuse(*abc[:2])
     assert str(caught.value).startswith(message)
 
 

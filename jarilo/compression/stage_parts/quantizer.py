@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -49,7 +49,7 @@ class Quantizer(Stage):
     """A stage that measures each segment, and then gives each of its values a code."""
 
     any_length = can_replace = True
-    compressible_tensors_keys: tuple[str, ...] = (CODES,)
+    compressible_tensors_keys: ClassVar[tuple[str, ...]] = (CODES,)
     decode_needs_input_shape = False
 
     @abstractmethod

@@ -40,7 +40,6 @@ class Sparsifier(Stage):
         return min(max(count, 1), size)
 
 
-@dataclass(frozen=True)
 class Selector(Stage):
     """A stage that keeps values as they are, and sends their "indices"."""
 

@@ -1,7 +1,6 @@
 """Unchanged: the base of the stages whose one output is decoded as it is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,7 +13,6 @@ from jarilo.compression.wire.outputs import Output, Values
 from jarilo.devices import Launch, Shape
 
 
-@dataclass(frozen=True)
 class Unchanged(Stage):
     sees_shape = commutes_with_sum = contracts_unaided = any_length = can_replace = True
     uses_shape = decode_needs_input_shape = False

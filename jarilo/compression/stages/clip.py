@@ -19,7 +19,6 @@ from jarilo.devices import Array, Launch, Shape
 KEY = "clipped_values"
 
 
-@dataclass(frozen=True)
 class _Clip(Unchanged):
     compressible_tensors_keys = (KEY,)
     clips = True

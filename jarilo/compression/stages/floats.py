@@ -5,7 +5,6 @@ So nothing overflows, and only values far below the peak can underflow.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -85,7 +84,6 @@ class _ShortFloat(Quantizer):
         return measures.plan_norms(program, source, math.inf, slot.values(PEAK).buffer)
 
 
-@dataclass(frozen=True)
 class FP16(_ShortFloat):
     """IEEE 754's binary16."""
 
@@ -93,7 +91,6 @@ class FP16(_ShortFloat):
     _mantissa = 10
 
 
-@dataclass(frozen=True)
 class BF16(_ShortFloat):
     """bfloat16: the upper half of a float32."""
 

@@ -51,7 +51,7 @@ class Hadamard(Stage):
         return {KEY: Values((rows, self._padded(size)))}
 
     @property
-    def reach(self) -> int:
+    def reach(self) -> int:  # type: ignore[override]
         return int(min(self.block, MAX_VALUES))
 
     def error_bound(self, size: int) -> float:

@@ -1,7 +1,6 @@
 """identity: leaves every value as it is. flatten: likewise, along one axis."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,7 +14,6 @@ from jarilo.compression.wire.outputs import Codes, Output, Values
 from jarilo.devices import Launch, Shape
 
 
-@dataclass(frozen=True)
 class Identity(Unchanged):
     name, legend = "identity", "Identical"
     compressible_tensors_keys = ("identity_values",)
@@ -34,7 +32,6 @@ class Identity(Unchanged):
         return slot.passes.join(source, slot.values(self.key))
 
 
-@dataclass(frozen=True)
 class Flatten(Identity):
     name = "flatten"
     compressible_tensors_keys = ("flattened_values",)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ DIFFERENCES, PACKED = "difference_between_integers", "packed_indices"
 _HEAD = 2  # words: the count, and the last index plus 1
 
 
-@dataclass(frozen=True)
 class _OnIntegers(Stage):
     takes_integers = any_length = contracts_unaided = True
     is_biased = False
@@ -38,7 +36,6 @@ class _OnIntegers(Stage):
         return x
 
 
-@dataclass(frozen=True)
 class DifferenceBetweenIntegers(_OnIntegers):
     name = "difference"
     compressible_tensors_keys = (DIFFERENCES,)
@@ -73,7 +70,6 @@ class DifferenceBetweenIntegers(_OnIntegers):
         ]
 
 
-@dataclass(frozen=True)
 class PackIndices(_OnIntegers):
     """Rising indices, however many, in the code of Elias and Fano."""
 

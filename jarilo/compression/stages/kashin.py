@@ -57,7 +57,7 @@ class Kashin(Stage):
         return {KEY: Values((rows, size and self._padded(size)))}
 
     @property
-    def is_biased(self) -> bool:
+    def is_biased(self) -> bool:  # type: ignore[override]
         return self.last_iter_clip
 
     def error_bound(self, size: int) -> float:

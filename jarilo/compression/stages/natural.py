@@ -1,6 +1,5 @@
 """natural: each value is rounded at random to a power of two (Horváth et al., 2019)."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ from jarilo.devices import Shape
 from jarilo.random import Stream
 
 
-@dataclass(frozen=True)
 class Natural(Quantizer):
     """It sends the sign and the exponent. Subnormal values round to 0 or the least normal one."""
 

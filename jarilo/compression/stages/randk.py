@@ -6,7 +6,6 @@ first k images of a keyed permutation, which costs time in proportion to k and n
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,6 @@ _ROUNDS = 8
 _LEAST_BITS = 8  # A Feistel network with narrower halves mixes badly.
 
 
-@dataclass(frozen=True)
 class RandK(Sparsifier):
     name, legend = "randk", "Rand-K"
     examples = ("randk(0.1)",)

@@ -42,7 +42,7 @@ class Sign(Quantizer):
         self._keep("rotate", validation.switch("rotate", self.rotate))
 
     @property
-    def needs_even_values(self) -> bool:
+    def needs_even_values(self) -> bool:  # type: ignore[override]
         return self.rotate
 
     def error_bound(self, size: int) -> float:

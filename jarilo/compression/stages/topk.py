@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,7 +26,6 @@ _BINS = 256
 _FEW_VALUES, _SMALL_SHARE = 1000, 0.1  # The top of a tensor is of like size this far down.
 
 
-@dataclass(frozen=True)
 class TopK(Sparsifier, Selector):
     name, legend = "topk", "Top-K"
     examples = ("topk(0.1)",)
@@ -35,7 +33,7 @@ class TopK(Sparsifier, Selector):
     inspected_output: ClassVar[str | None] = VALUES
 
     @property
-    def evens_values(self) -> bool:
+    def evens_values(self) -> bool:  # type: ignore[override]
         return self.k <= (_FEW_VALUES if isinstance(self.k, int) else _SMALL_SHARE)
 
     def error_bound(self, size: int) -> float:

@@ -47,7 +47,7 @@ class _Ranged(Quantizer):
         return self.per_channel
 
     @property
-    def needs_matrices(self) -> bool:
+    def needs_matrices(self) -> bool:  # type: ignore[override]
         return self.per_channel
 
     @property
@@ -59,7 +59,7 @@ class _Ranged(Quantizer):
         return not self.per_channel
 
     @property
-    def inspected_output(self) -> str | None:
+    def inspected_output(self) -> str | None:  # type: ignore[override]
         return RANGE if not self.per_channel and RANGE in self.outputs((1,)) else None
 
     @property
@@ -144,20 +144,20 @@ class Uniform(_Ranged):
         self._keep("hi", validation.number("hi", self.hi, above=self.lo) + 0)
 
     @property
-    def has_fixed_range(self) -> bool:
+    def has_fixed_range(self) -> bool:  # type: ignore[override]
         return self.lo is not None
 
     @property
-    def needs_even_values(self) -> bool:
+    def needs_even_values(self) -> bool:  # type: ignore[override]
         is_plain = not (self.stochastic or self.has_fixed_range or self.per_channel)
         return self.rotate and is_plain and self.bits <= _FEW_BITS
 
     @property
-    def commutes_with_sum(self) -> bool:
+    def commutes_with_sum(self) -> bool:  # type: ignore[override]
         return self.has_fixed_range
 
     @property
-    def is_biased(self) -> bool:
+    def is_biased(self) -> bool:  # type: ignore[override]
         return self.has_fixed_range or not self.stochastic
 
     def error_bound(self, size: int) -> float:

@@ -23,12 +23,10 @@ class Output:
         return math.prod(self.dimensions)
 
 
-@dataclass(frozen=True)
 class Values(Output):
     """Floats of the input's type. They go to a further stage, or are sent as they are."""
 
 
-@dataclass(frozen=True)
 class Integers(Output):
     """Values of int32. They go to a stage that takes integers, or are sent as they are."""
 
@@ -44,6 +42,5 @@ class Codes(Output):
         validation.integer("the bits of a code", self.bits, least=1, most=32)
 
 
-@dataclass(frozen=True)
 class Positions(Output):
     """Rising indices into the flat input, which are sent in little more than their entropy."""

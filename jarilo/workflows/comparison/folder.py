@@ -51,7 +51,7 @@ class Folder:
         if changes:
             raise JariloValueError(f"cannot resume {path}: {'; '.join(changes)}")
 
-    def claim(self) -> None:
+    def begin(self) -> None:
         path = self._path
         if path is not None and not ((path / SETTINGS).exists() and self._snapshots()):
             _write(path, SETTINGS, f"{json.dumps(self._shared(), indent=2)}\n")

@@ -88,7 +88,7 @@ class _Runner:
         for row in rows:
             self._say(f"Preparing {row.label}.")
             self._rehearse(row)
-        self._folder.claim()
+        self._folder.begin()
         # Seed by seed, so that a machine's changing load falls on all codecs alike.
         runs = [(row, seed) for seed in seeds for row in rows]
         for number, (row, seed) in enumerate(runs, start=1):

@@ -21,9 +21,8 @@ from jarilo.units import Layer, Snapshotter
 from jarilo.units.control.progress import Progress
 from jarilo.workflows.loop import graph_checks, unused_settings
 from jarilo.workflows.loop.training_graph import TrainingGraph
-from jarilo.workflows.overview import observed
 from jarilo.workflows.run import divergence, former_data, identity, result, resuming, run_folder
-from jarilo.workflows.run.profiled import profiled
+from jarilo.workflows.run.reporting import observed, profiled
 from jarilo.workflows.run.stopping import Stopping
 from jarilo.workflows.run.tuned import initialize_tuned
 from jarilo.workflows.settings import Settings

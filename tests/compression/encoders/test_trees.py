@@ -18,7 +18,7 @@ def test_a_composer_returns_the_new_node_and_makes_from_it_down():
         "hadamard(block=inf) | uniform(3)",
         "clip_norm(2.0) | hadamard(block=inf) | uniform(3)",
     ]
-    for error, cause, mistake in [
+    for error, cause, misuse in [
         (KeyError, "taken", lambda: middle.add_child(te.Identity(), "hadamard_values")),
         (KeyError, "not 'min_max'", lambda: leaf.add_child(te.Identity(), "min_max")),
         (KeyError, "no output", lambda: leaf.add_parent(te.Bitpacking(3), "bitpacked_values")),
@@ -28,7 +28,7 @@ def test_a_composer_returns_the_new_node_and_makes_from_it_down():
         (ValueError, "bits", lambda: te.uniform_quantization(17)),
     ]:
         with pytest.raises(error, match=cause) as caught:
-            mistake()
+            misuse()
         assert isinstance(caught.value, JariloError)
 
 
@@ -113,7 +113,7 @@ def test_bad_input_is_refused():
     encoder = te.as_encoder("randk(2) | uniform(4)")
     encoding, decoding = encoder.get_params(encoder.initial_state())
     encoded, _, shapes = encoder.encode(X, encoding)
-    for cause, mistake in {
+    for cause, misuse in {
         "NaN": lambda: encoder.encode([1, 2, np.nan], encoding),
         "cannot encode int": lambda: encoder.encode([1, 2, 7], encoding),
         "record of params": lambda: encoder.encode(X, (encoding, decoding)),
@@ -122,4 +122,4 @@ def test_bad_input_is_refused():
         "num_summands": lambda: encoder.decode_after_sum(encoded, decoding, 0, shapes),
     }.items():
         with pytest.raises(JariloError, match=cause):
-            mistake()
+            misuse()

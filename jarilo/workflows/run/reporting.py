@@ -1,12 +1,14 @@
-"""What a run's settings ask it to note for a report."""
+"""What a run's settings ask it to note: its overview for a report, and its profile."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
+from jarilo.profiling import Profile, whole_run
 from jarilo.report.observing.observer import Observer
 from jarilo.report.overview import Json
 from jarilo.units import GradientCompressor
+from jarilo.units.control.stopwatch import WARMUP_STEPS
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.training_graph import TrainingGraph
 
@@ -17,6 +19,15 @@ def observed(workflow: TrainingGraph) -> AbstractContextManager[None]:
         return nullcontext()
     folder = Path(settings.out)
     return Observer(workflow, workflow.decision, folder, facts, tensorboard=settings.tensorboard)
+
+
+def profiled(workflow: TrainingGraph) -> AbstractContextManager[Profile | None]:
+    settings, group = workflow.settings, workflow.group
+    if not settings.profile:
+        return nullcontext()
+    moments = whole_run.Moments(workflow.loader, WARMUP_STEPS)
+    gather = None if group is None else group.gather
+    return whole_run.profiled(workflow, moments, settings.dtype, settings.out, gather)
 
 
 def _facts(workflow: TrainingGraph) -> Json:
