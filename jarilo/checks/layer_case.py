@@ -37,7 +37,7 @@ class LayerCase:
     shapes: Sequence[Shape]
     settings: Mapping[str, Any]
     gradient: Mapping[str, Any] = field(default_factory=dict)
-    before: Callable[[Workflow], Layer] | None = None
+    before: Callable[..., Layer] | None = None
     coarse: bool = False
 
     def wire(

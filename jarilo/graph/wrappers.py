@@ -72,12 +72,17 @@ def _check_arguments(method: Callable[..., Any], device: object, settings: dict[
         raise JariloTypeError(f"initialize: {error}") from None
 
 
-def keywords_of(kind: type) -> Iterator[str]:
-    """What a unit's constructor takes but the workflow. Its ** stands for the next base's."""
+def keywords_of(kind: type, *, skip: int = 0) -> Iterator[str]:
+    """What a unit's constructor takes but the workflow and its first `skip` arguments.
+
+    Its ** stands for the next base's.
+    """
     for cls in kind.mro():
         if constructor := vars(cls).get("__init__"):
             _, *parameters = inspect.signature(constructor).parameters.values()
-            named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+            named = (
+                p for p in parameters[skip:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            )
             yield from (parameter.name for parameter in named if parameter.name != "workflow")
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 return

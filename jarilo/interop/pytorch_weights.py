@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jarilo.data.names import listed
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloTypeError, JariloValueError
-from jarilo.model.weights import learnt
+from jarilo.model.weights import state
 from jarilo.units import All2All, AvgPooling, Conv, Deconv, Layer
 from jarilo.units.layers.normalization import Normalization
 from jarilo.units.layers.pooling import Pooling
@@ -74,7 +74,7 @@ def load(
 
     for array, values in loaded.items():
         array.assign(values)
-    return {x for x in layers if loaded.keys() & learnt([x]).values()}
+    return {x for x in layers if loaded.keys() & state([x]).values()}
 
 
 def _unlike_pytorch(layers: Sequence[Layer], names: Collection[str]) -> Iterator[str]:

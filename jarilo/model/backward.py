@@ -82,7 +82,7 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
                 attribute = "err_input" if array is unit.err_input else None
                 errors.setdefault(source, []).append(_Term(unit, attribute, array))
         for name in trained[layer]:
-            term = _Term(unit, f"gradient_{name}", getattr(unit, f"gradient_{name}"))
+            term = _Term(unit, f"gradient_{name}", unit.gradient_of(name))
             parts.setdefault(getattr(layer, name), []).append(term)
 
     # In the forward order, which is that of the weights.

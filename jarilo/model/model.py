@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +26,6 @@ from jarilo.notebook import Text
 from jarilo.storage import State, nest, read_snapshot, unnest, write_snapshot
 from jarilo.units import Layer
 from jarilo.units.control.snapshotter import on_host
-from jarilo.units.layers.weighted import WeightedLayer
 
 # Weights that were trained elsewhere count as having had so many steps.
 PRETRAINED_STEPS = 1000
@@ -124,6 +124,10 @@ class Model:
         """`data` in the net's shapes. The first ones choose the encoding, which later ones keep."""
         sources, targets = self.sources, self.targets
         data = matching.conform(data, sources, targets)
+        for name, source in self.inputs.items():
+            readers = (x for x in self.layers if source in x.sources and x.id_count() is not None)
+            for layer, split in itertools.product(readers, data.splits.values()):
+                layer.check_values(np.asarray(split.named_inputs[name]))
         self.encoding = self.normalization.preprocessing_for(
             data, sources, targets, self.whole(), self.encoding
         )
@@ -140,21 +144,19 @@ class Model:
         """Give every layer its output and its parameters, in the model's type, on the host."""
         layers = self.whole()
         self._binder.undo()
-        for weighted in self.workflow.units_of(WeightedLayer):
-            weighted.seed = self.seed
-        weights.convert(weights.learnt(layers), self.dtype)
         for source in self.inputs.values():
             source.allocate(rows, self.dtype)
         for layer in layers:
             layer.device, layer.minibatch = None, layers[0].minibatch
             with layer.blamed():
+                layer.configure_run(seed=self.seed, dtype=self.dtype)
                 layer.prepare()
 
     def complete(self) -> list[Layer]:
         """The layers, with all their weights. They must still fit the encoding."""
         layers = self.whole()
         self._check_outputs()
-        if not all(weights.learnt(layers).values()):
+        if not all(weights.state(layers).values()):
             self.allocate(1)
         return layers
 
@@ -273,7 +275,7 @@ class Model:
             for layer, label in zip(layers, saved["labels"], strict=True):
                 with layer.blamed():
                     layer.restore(unnest(f"units/{label}", state))
-            if name := weights.first_not_finite(weights.learnt(layers)):
+            if name := weights.first_not_finite(weights.state(layers)):
                 raise JariloValueError(f"the saved {name} is not finite")
             model.normalization.restore(saved, layers)
             model.adopt(state)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from jarilo.devices import Array
 from jarilo.errors import JariloTypeError
@@ -31,7 +31,7 @@ def roles(layers: Iterable[Layer]) -> dict[Array, Role]:
     return dict(reversed(pairs))
 
 
-def learnt(layers: Iterable[Layer]) -> dict[str, Array]:
+def state(layers: Iterable[Layer]) -> dict[str, Array]:
     """The parameters and the statistics."""
     return _named(layers, lambda layer: (*layer.parameter_names(), *layer.statistic_names()))
 
@@ -59,12 +59,6 @@ def put(parameters: Parameters, copies: Copies) -> None:
         array.clear()
         if name in copies:
             array.assign(copies[name])
-
-
-def convert(parameters: Parameters, dtype: DTypeLike) -> None:
-    for array in parameters.values():
-        if array and array.dtype != dtype:
-            array.share(Array(array.numpy().astype(dtype)))
 
 
 def first_not_finite(parameters: Parameters) -> str | None:

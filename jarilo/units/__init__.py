@@ -1,100 +1,62 @@
-"""The units that nets and training loops are made of."""
+"""The units that nets and training loops are made of. One line here makes a unit public."""
 
-from jarilo.ops import compute_padding
-from jarilo.units.compressor import GradientCompressor
-from jarilo.units.control.decision import Decision
-from jarilo.units.control.snapshotter import Snapshotter
-from jarilo.units.layers.activation import Activation, GDActivation
-from jarilo.units.layers.add import Add, GDAdd
-from jarilo.units.layers.all2all import All2All, GDAll2All
-from jarilo.units.layers.batch_norm import BatchNorm, GDBatchNorm
-from jarilo.units.layers.concat import Concat, GDConcat
-from jarilo.units.layers.conv import Conv, GDConv
-from jarilo.units.layers.cutter import Cutter, GDCutter
-from jarilo.units.layers.deconv import Deconv, GDDeconv
-from jarilo.units.layers.depooling import Depooling, GDDepooling
-from jarilo.units.layers.dropout import Dropout, GDDropout
-from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer
-from jarilo.units.layers.layer_norm import GDLayerNorm, LayerNorm
-from jarilo.units.layers.minibatch import Minibatch
-from jarilo.units.layers.multiply import GDMultiply, Multiply
+# Sorting would give each name a line of its own.
+# ruff: noqa: I001
+from jarilo.ops import compute_padding as compute_padding
+from jarilo.units.compressor import GradientCompressor as GradientCompressor
+from jarilo.units.control.decision import Decision as Decision
+from jarilo.units.control.snapshotter import Snapshotter as Snapshotter
+from jarilo.units.layers.activation import Activation as Activation, GDActivation as GDActivation
+from jarilo.units.layers.add import Add as Add, GDAdd as GDAdd
+from jarilo.units.layers.all2all import All2All as All2All, GDAll2All as GDAll2All
+from jarilo.units.layers.batch_norm import BatchNorm as BatchNorm, GDBatchNorm as GDBatchNorm
+from jarilo.units.layers.concat import Concat as Concat, GDConcat as GDConcat
+from jarilo.units.layers.conv import Conv as Conv, GDConv as GDConv
+from jarilo.units.layers.cutter import Cutter as Cutter, GDCutter as GDCutter
+from jarilo.units.layers.declarations import (
+    Filling as Filling,
+    Role as Role,
+    buffer as buffer,
+    parameter as parameter,
+    setting as setting,
+)
+from jarilo.units.layers.deconv import Deconv as Deconv, GDDeconv as GDDeconv
+from jarilo.units.layers.depooling import Depooling as Depooling, GDDepooling as GDDepooling
+from jarilo.units.layers.dropout import Dropout as Dropout, GDDropout as GDDropout
+from jarilo.units.layers.elementwise import Elementwise as Elementwise
+from jarilo.units.layers.fusing import Fuses as Fuses
+from jarilo.units.layers.gradient import GradientUnit as GradientUnit
+from jarilo.units.layers.layer import Layer as Layer
+from jarilo.units.layers.layer_norm import GDLayerNorm as GDLayerNorm, LayerNorm as LayerNorm
+from jarilo.units.layers.minibatch import Minibatch as Minibatch
+from jarilo.units.layers.multiply import GDMultiply as GDMultiply, Multiply as Multiply
 from jarilo.units.layers.pooling import (
-    AvgPooling,
-    GDAvgPooling,
-    GDGlobalAvgPooling,
-    GDMaxPooling,
-    GlobalAvgPooling,
-    MaxAbsPooling,
-    MaxPooling,
+    AvgPooling as AvgPooling,
+    GDAvgPooling as GDAvgPooling,
+    GDGlobalAvgPooling as GDGlobalAvgPooling,
+    GDMaxPooling as GDMaxPooling,
+    GlobalAvgPooling as GlobalAvgPooling,
+    MaxAbsPooling as MaxAbsPooling,
+    MaxPooling as MaxPooling,
 )
-from jarilo.units.layers.response_norm import GDLocalResponseNorm, LocalResponseNorm
-from jarilo.units.layers.stochastic_pooling import StochasticPooling
-from jarilo.units.loaders.full_batch import FullBatchLoader
-from jarilo.units.losses import EvaluatorBCE, EvaluatorMSE, EvaluatorSoftmax
-from jarilo.units.rates import LearningRateAdjust
+from jarilo.units.layers.response_norm import (
+    GDLocalResponseNorm as GDLocalResponseNorm,
+    LocalResponseNorm as LocalResponseNorm,
+)
+from jarilo.units.layers.stochastic_pooling import StochasticPooling as StochasticPooling
+from jarilo.units.loaders.full_batch import FullBatchLoader as FullBatchLoader
+from jarilo.units.losses import (
+    EvaluatorBCE as EvaluatorBCE,
+    EvaluatorMSE as EvaluatorMSE,
+    EvaluatorSoftmax as EvaluatorSoftmax,
+)
+from jarilo.units.rates import LearningRateAdjust as LearningRateAdjust
 from jarilo.units.updates import (
-    AdamWUpdate,
-    GradientAccumulator,
-    GradientClipper,
-    LAMBUpdate,
-    LANSUpdate,
-    MuonUpdate,
-    SGDUpdate,
+    AdamWUpdate as AdamWUpdate,
+    GradientAccumulator as GradientAccumulator,
+    GradientClipper as GradientClipper,
+    LAMBUpdate as LAMBUpdate,
+    LANSUpdate as LANSUpdate,
+    MuonUpdate as MuonUpdate,
+    SGDUpdate as SGDUpdate,
 )
-
-__all__ = [
-    "Activation",
-    "AdamWUpdate",
-    "Add",
-    "All2All",
-    "AvgPooling",
-    "BatchNorm",
-    "Concat",
-    "Conv",
-    "Cutter",
-    "Decision",
-    "Deconv",
-    "Depooling",
-    "Dropout",
-    "EvaluatorBCE",
-    "EvaluatorMSE",
-    "EvaluatorSoftmax",
-    "FullBatchLoader",
-    "GDActivation",
-    "GDAdd",
-    "GDAll2All",
-    "GDAvgPooling",
-    "GDBatchNorm",
-    "GDConcat",
-    "GDConv",
-    "GDCutter",
-    "GDDeconv",
-    "GDDepooling",
-    "GDDropout",
-    "GDGlobalAvgPooling",
-    "GDLayerNorm",
-    "GDLocalResponseNorm",
-    "GDMaxPooling",
-    "GDMultiply",
-    "GlobalAvgPooling",
-    "GradientAccumulator",
-    "GradientClipper",
-    "GradientCompressor",
-    "GradientUnit",
-    "LAMBUpdate",
-    "LANSUpdate",
-    "Layer",
-    "LayerNorm",
-    "LearningRateAdjust",
-    "LocalResponseNorm",
-    "MaxAbsPooling",
-    "MaxPooling",
-    "Minibatch",
-    "Multiply",
-    "MuonUpdate",
-    "SGDUpdate",
-    "Snapshotter",
-    "StochasticPooling",
-    "compute_padding",
-]

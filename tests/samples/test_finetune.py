@@ -90,13 +90,13 @@ def test_the_logits_are_pytorchs(file, backend, shape):
 
 def test_it_trains_the_last_stage_and_a_new_head_and_exports(file, folder):
     workflow = SAMPLE["workflow"](folder, weights=file, size=48, validation=0)
-    before = weights.copy(weights.learnt(workflow.layers))
+    before = weights.copy(weights.state(workflow.layers))
     history = workflow.fit(**QUIET)
     assert history[-1]["train_loss"] < history[0]["train_loss"]
     for split in workflow.data.splits.values():
         found = workflow.classes[workflow.predict(split.inputs).argmax(1)]
         assert found.tolist() == split.targets.tolist()
-    after = weights.copy(weights.learnt(workflow.layers))
+    after = weights.copy(weights.state(workflow.layers))
     changed = {name for name in after if not np.array_equal(after[name], before.get(name))}
     assert changed == {name for name in after if name.startswith(("layer4.", "fc."))}
     np.testing.assert_allclose(workflow.encoding.input_normalizer.mean / 255, [0.485, 0.456, 0.406])

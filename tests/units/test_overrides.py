@@ -68,7 +68,7 @@ def test_kernels_must_be_for_the_backend_and_as_new_as_the_numpy_code():
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_every_unit_with_kernels_notices_each_part_of_its_numpy_code(kind):
-    parts = "numpy_run", "numpy_init", "numpy_update", "measure", "choose", "finish", "pass_back"
+    parts = "numpy_run", "numpy_init", "numpy_update", "measure", "numpy_finish", "uniforms"
     for name in (name for name in (*parts, "blend_err_input") if hasattr(kind, name)):
         unit = object.__new__(type("Own", (kind,), {name: lambda *_: None}))
         AcceleratedUnit.__init__(unit, None)

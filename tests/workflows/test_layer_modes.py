@@ -21,7 +21,7 @@ def normalized(**defaults):
 
 
 def learnt(workflow):
-    return weights.copy(weights.learnt(workflow.layers))
+    return weights.copy(weights.state(workflow.layers))
 
 
 def changed_by_fit(workflow, **settings):

@@ -65,7 +65,7 @@ def random_net(seed, *, without=()):
 
 
 def learnt(wf):
-    return weights.copy(weights.learnt(wf.layers))
+    return weights.copy(weights.state(wf.layers))
 
 
 def torch_logits(layers, tensors, images, *, training):
@@ -93,7 +93,7 @@ def torch_logits(layers, tensors, images, *, training):
 def test_two_fits_with_short_minibatches_follow_pytorch(seed):
     wf = random_net(seed, without=DRAWING)
     wf.predict(IMAGES[:1])  # This draws the weights.
-    arrays = weights.learnt(wf.layers)
+    arrays = weights.state(wf.layers)
     tensors = {array: torch.tensor(array.numpy()) for array in arrays.values()}
     trained = weights.by_name(layer for layer in wf.layers if not layer.frozen).values()
     optimizer = torch.optim.SGD([tensors[array].requires_grad_() for array in trained], RATE)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +12,7 @@ from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
+from jarilo.graph.wrappers import keywords_of
 from jarilo.random import MAX_SEED, Purpose, Stream
 from jarilo.units.layers.declarations import Buffer, Filling, Parameter, Role, Setting
 from jarilo.units.layers.minibatch import Minibatch
@@ -204,21 +203,10 @@ class Layer(NetUnit):
 
     def settings(self) -> dict[str, Any]:
         """The keywords that construct this layer again."""
-        names, declared = list(_keywords(type(self))), self.declared(Setting)
+        names, declared = list(keywords_of(type(self), skip=1)), self.declared(Setting)
         if missing := [name for name in names if not hasattr(self, name)]:
             raise JariloValueError(
                 f"{self.label} cannot be saved: keep each keyword in the attribute of its name, "
                 f"as in self.{missing[0]} = {missing[0]}"
             )
         return {x: self.checked(x) if x in declared else getattr(self, x) for x in names}
-
-
-def _keywords(kind: type[Layer]) -> Iterator[str]:
-    """What the constructor takes after the workflow. Its ** stands for those of the next base."""
-    for cls in kind.mro():
-        if constructor := vars(cls).get("__init__"):
-            _, *parameters = inspect.signature(constructor).parameters.values()
-            named = (p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
-            yield from (parameter.name for parameter in named)
-            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-                return

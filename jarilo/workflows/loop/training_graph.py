@@ -20,7 +20,6 @@ from jarilo.units import (
     Snapshotter,
 )
 from jarilo.units.layers.minibatch import Minibatch
-from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.losses import Evaluator
 from jarilo.units.updates import Update
@@ -66,7 +65,7 @@ class TrainingGraph(Workflow):
 
     def weights(self) -> dict[str, Array]:
         """The parameters, and the layers' running statistics."""
-        return weights.learnt(self.units_of(Layer))
+        return weights.state(self.units_of(Layer))
 
     def self_updating(self) -> list[WeightedGradient]:
         """The gradient units that change their weights themselves, as in Veles."""
@@ -159,13 +158,11 @@ class TrainingGraph(Workflow):
         self._replace_loop()
         made = self._loop_weights()
         weights.put({name: made[name] for name in made.keys() & self._carried}, self._carried)
-        weights.convert(made, settings.dtype)
         loader = self.loader
         minibatch = Minibatch(loader.training, loader.valid_rows, loader.position, self._run_seed())
         for layer in self.units_of(Layer):
             layer.minibatch = minibatch
-        for layer in self.units_of(WeightedLayer):
-            layer.seed = settings.seed
+            layer.configure_run(seed=settings.seed, dtype=settings.dtype)
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that makes the model, the settings and the result what they are now."""
@@ -196,7 +193,7 @@ class TrainingGraph(Workflow):
                 raise GraphError(f"{self.label}: create_workflow must call link_{name}")
 
     def _loop_weights(self) -> dict[str, Array]:
-        return weights.learnt(layer for layer in self.units_of(Layer) if layer in self.loop)
+        return weights.state(layer for layer in self.units_of(Layer) if layer in self.loop)
 
     def _run_seed(self) -> int:
         """A second `fit` must not repeat the first one's order and draws."""

@@ -167,7 +167,7 @@ class _Probe:
         is_backward = loader.training and self._workflow.decision.evaluator.err_output in self._seen
         stage = "backward" if is_backward and not isinstance(unit, Evaluator) else "forward"
         place = "" if unit is loader else f", in the {stage} pass,"
-        advice = self._blame_data() or _LOWER_THE_RATE
+        advice = _blame_ids(unit) or self._blame_data() or _LOWER_THE_RATE
         text = f"{when}, {unit.label}{place} made {what}; {advice}"
         self.finding = _Finding(is_finite, self._moment, text)
 
@@ -186,6 +186,16 @@ class _Probe:
                     f"reaches the net with a value of size {peaks[row]:.3g}"
                 )
         return None
+
+
+def _blame_ids(unit: Unit) -> str | None:
+    """Samples from a stream cannot all be checked beforehand."""
+    try:
+        if isinstance(unit, Layer) and unit.id_count() is not None:
+            unit.check_values(unit.input.numpy())
+    except JariloError as error:
+        return str(error)
+    return None
 
 
 def _results(unit: Unit) -> dict[Array, str]:

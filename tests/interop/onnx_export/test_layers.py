@@ -92,7 +92,7 @@ def check(tmp_path):
         workflow = StandardWorkflow(input_shape=shape, **QUIET)
         build(workflow, workflow.input)
         workflow.predict(inputs)
-        for array in weights.learnt(workflow.layers).values():
+        for array in weights.state(workflow.layers).values():
             array.assign(array.numpy() + random.uniform(-0.2, 0.2, array.shape))
         assert_agrees(workflow, inputs, tmp_path)
 

@@ -104,7 +104,7 @@ def residual(kind=units.Conv, workflow=StandardWorkflow):
 def outcome(wf, **settings):
     history = wf.fit(IMAGES, LABELS, validation=(-IMAGES[:7], LABELS[:7]), **settings)
     losses = {name: history[-1][name] for name in ("train_loss", "validation_loss")}
-    return {**losses, **weights.copy(weights.learnt(wf.layers)), "outputs": wf.predict(IMAGES)}
+    return {**losses, **weights.copy(weights.state(wf.layers)), "outputs": wf.predict(IMAGES)}
 
 
 def assert_alike(ours, theirs):
@@ -170,12 +170,12 @@ def test_a_net_may_grow_after_it_was_fused():
 
 
 def test_an_activation_that_does_nothing_stays_apart():
-    def learnt(**settings):
+    def trained(**settings):
         wf = StandardWorkflow(input_shape=SHAPE, **RUN)
         x = units.Activation(wf, activation=None)(conv(wf, wf.input))
         return outcome(finished(wf, units.Activation(wf, activation="relu")(x)), **settings)
 
-    assert_alike(learnt(), learnt(fuse=False))
+    assert_alike(trained(), trained(fuse=False))
 
 
 def test_by_hand_fused_layers_run_only_in_turn():

@@ -189,23 +189,23 @@ def unit_on_a_view(conv):
 
 @pytest.mark.parametrize("late", [False, True], ids=["before initialize", "after initialize"])
 @pytest.mark.parametrize(
-    "add_rival",
+    "add_other",
     [compressor, update, lambda conv: update(conv, "bias"), second_unit, unit_on_a_view],
 )
-def test_apply_gradient_is_refused_beside_a_rival(add_rival, late):
+def test_apply_gradient_is_refused_beside_a_other(add_other, late):
     conv = a_conv()
     weights, unit = conv.weights.numpy(), gradient_of(conv)
     if late:
         unit.initialize(NUMPY)
-    rival = add_rival(conv)
-    with pytest.raises(GraphError, match=f"^GDConv: .*since {rival.label} .*apply_gradient=False"):
+    other = add_other(conv)
+    with pytest.raises(GraphError, match=f"^GDConv: .*since {other.label} .*apply_gradient=False"):
         unit.run() if late else unit.initialize(NUMPY)
     close(conv.weights, weights)
     unit.apply_gradient = False
     assert ran(unit).gradient_weights.numpy().any()
 
 
-def test_units_on_other_weights_are_no_rivals():
+def test_units_on_other_weights_are_no_others():
     conv = a_conv()
     other = forward(Conv, conv.input, conv.workflow, **GEOMETRY)
     update(other)
@@ -216,7 +216,7 @@ def test_units_on_other_weights_are_no_rivals():
 
 
 @pytest.mark.parametrize("name", ["gradient_weights", "gradient_bias"])
-def test_a_compressor_is_a_rival_only_while_it_has_this_units_gradients(name):
+def test_a_compressor_is_a_other_only_while_it_has_this_units_gradients(name):
     conv = a_conv()
     weights, other = conv.weights.numpy(), compressor(conv)
     other.gradients = [normal(5)]
@@ -228,7 +228,7 @@ def test_a_compressor_is_a_rival_only_while_it_has_this_units_gradients(name):
         unit.run()
 
 
-def test_a_compressor_of_a_gradient_that_is_still_empty_is_a_rival():
+def test_a_compressor_of_a_gradient_that_is_still_empty_is_a_other():
     conv = a_conv()
     unit = gradient_of(conv)
     compressor(conv).gradients = [unit.gradient_weights]
