@@ -62,6 +62,7 @@ CASES = [
         weights_transposed=True, include_bias=True, gradient=_WHOLE_RULE),
     row("deconv, summed", units.Deconv, (2, 3, 4, 3), kx=4, ky=4, padding=1, sliding=2,
         n_channels=9, average=False, activation="relu"),
+    row("embedding", units.Embedding, (5, 7), n_ids=23, outputs=37, primary=True),
 
     row("max pooling", units.MaxPooling, (3, 7, 5, 19), kx=2, ky=2),
     row("max pooling, overlapping", units.MaxPooling, (2, 6, 9, 3), kx=4, ky=3, sliding=(2, 1),

@@ -24,6 +24,7 @@ from jarilo.units.layers.deconv import Deconv as Deconv, GDDeconv as GDDeconv
 from jarilo.units.layers.depooling import Depooling as Depooling, GDDepooling as GDDepooling
 from jarilo.units.layers.dropout import Dropout as Dropout, GDDropout as GDDropout
 from jarilo.units.layers.elementwise import Elementwise as Elementwise
+from jarilo.units.layers.embedding import Embedding as Embedding, GDEmbedding as GDEmbedding
 from jarilo.units.layers.fusing import Fuses as Fuses
 from jarilo.units.layers.gradient import GradientUnit as GradientUnit
 from jarilo.units.layers.layer import Layer as Layer

@@ -1,0 +1,89 @@
+"""A table with a vector for each id."""
+
+import numpy as np
+
+from jarilo import validation
+from jarilo.devices import Array, Launch, Program, Shape
+from jarilo.graph import Workflow
+from jarilo.units.layers.declarations import FILLINGS, Filling, Role, parameter, setting
+from jarilo.units.layers.fusing import Fuses
+from jarilo.units.layers.gradient import GradientUnit
+from jarilo.units.layers.layer import Layer
+
+
+class Embedding(Layer, saved_as="Embedding", fuses=Fuses.MEMORY):
+    """Replaces each id, from 0 to `n_ids` - 1, by its row of `weights`, which is (n_ids, outputs).
+
+    The input is int32 of any shape, and the output has one more axis.
+    """
+
+    replayable = True
+    n_ids: int = setting(validation.integer)
+    outputs: int = setting(validation.integer)
+    weights_filling: str = setting(validation.choice, options=FILLINGS)
+    weights_stddev: float = setting(validation.number, least=0)
+    weights: Array = parameter(
+        Role.TABLE,
+        lambda layer: (layer.n_ids, layer.outputs),
+        fill=lambda layer: Filling(layer.weights_filling, layer.weights_stddev),
+    )
+
+    def __init__(
+        self,
+        workflow: Workflow | None,
+        *,
+        n_ids: int,
+        outputs: int,
+        weights_filling: str = "gaussian",
+        weights_stddev: float = 1.0,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(workflow, name=name)
+        self.keep_settings(n_ids=n_ids, outputs=outputs)
+        self.keep_settings(weights_filling=weights_filling, weights_stddev=weights_stddev)
+
+    def id_count(self) -> int:
+        return self.n_ids
+
+    def output_shape(self) -> Shape:
+        return *self.input.shape, self.outputs
+
+    def run(self) -> None:
+        # A step reads nothing back: a fit has checked its data, and a stray id gives NaN.
+        if self.device is not None and (self.workflow is None or self.root._running is None):
+            self.check_values(self.input.numpy())
+        super().run()
+
+    def numpy_run(self) -> None:
+        self.check_values(self.input.mem)
+        self.output.assign(self.weights.mem[self.input.mem])
+
+    def kernel_init(self) -> None:
+        program = Program(self.kernel_device, "embedding", dtype=self.output.dtype)
+        groups = program.groups_for(self.output.size)
+        self.launches = _plan(program, "look_up", self.input, self.weights, self.output, groups)
+
+
+class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
+    """Ids have no gradient, so it makes only `gradient_weights`."""
+
+    gradient_weights: Array
+
+    def numpy_run(self) -> None:
+        if self.trained:
+            self.gradient_weights.assign(0)
+            np.add.at(self.gradient_weights.mem, self.input.mem, self.err_output.mem)
+
+    def kernel_init(self) -> None:
+        if self.trained:
+            device, table = self.kernel_device, self.gradient_weights
+            program = Program(device, "embedding", dtype=table.dtype)
+            # Every group reads all ids, so there are only enough of them to fill the device.
+            groups = min(table.shape[0], 4 * device.traits.compute_units)
+            self.launches = _plan(program, "sum_by_id", self.input, table, self.err_output, groups)
+
+
+def _plan(
+    program: Program, kernel: str, ids: Array, table: Array, vectors: Array, groups: int
+) -> list[Launch]:
+    return [program.plan(kernel, ids, table, vectors, ids.size, *table.shape, groups=groups)]
