@@ -111,13 +111,13 @@ def conform_inputs(what: str, inputs: Columns, sources: Sources) -> Columns:
 def labels_for(labels: Samples, target: Target) -> Labels:
     """The classes that the training labels show, one for each of the net's outputs."""
     count, found = target.class_count(per_position=labels.ndim > 1), distinct(labels)
-    found, is_binary = found[found != target.ignore], target.kind == "binary"
-    outputs = "one output, for 2 classes" if is_binary else f"{count} outputs"
+    found = found[found != target.ignore]
+    outputs = "one output, for 2 classes" if target.kind == "binary" else f"{count} outputs"
     has = f"{target.layer.label} has {outputs}"
     if found.dtype.kind == "f" and (fractions := found[found % 1 != 0]).size:
         raise JariloValueError(
             f"{has}, so one target for each sample must be a label, not {fractions[0]:g}; "
-            f"for regression, give it one output{' and the squared error' * is_binary}"
+            "for regression, give it one output and the squared error"
         )
     if found.dtype.kind in "iuf" and found.size and found[0] >= 0 and found[-1] < count:
         return Labels(np.arange(count), target.ignore)  # These samples may lack some classes.
