@@ -13,7 +13,7 @@ _UNKNOWN_STEPS = 1000
 
 
 def from_format_1(state: State) -> State:
-    for step in (_count_steps, _name_ends, _complete_encoding, _complete_decision):
+    for step in (_count_steps, _name_ends, _complete_encoding, _complete_decision, _restore_rates):
         step(state)
     return state
 
@@ -29,6 +29,7 @@ def _name_ends(state: State) -> None:
     if "fits" in state and "model" in state:
         usual = {"inputs": ["input"], "loss": "auto", "label_smoothing": 0.0}
         state["model"] = usual | state["model"]
+        state["model"]["outputs"] = {"output": len(state["model"]["layers"]) - 1}
         state["model"]["layers"][0]["settings"]["integers"] = False
 
 
@@ -41,6 +42,12 @@ def _complete_encoding(state: State) -> None:
 def _complete_decision(state: State) -> None:
     for unit in _units_with("stopwatch", state):
         state[f"{unit}/collapse"] = None
+
+
+def _restore_rates(state: State) -> None:
+    """The sample fashion_resnet20 set this bound, and a lower rate for vectors, which was lost."""
+    if "plan" in state and state.get("units/LANSUpdate/settings", {}).get("lower_bound") == 2:
+        state["plan"]["vector_rate"] = 0.25
 
 
 def _units_with(name: str, state: State) -> Iterator[str]:

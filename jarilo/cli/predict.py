@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
         inputs = matching.shaped(
             f"the inputs in {options.input}", samples.inputs, model.input.shape
         )
-        size = options.batch_size or prediction.rows_that_fit(model.layers, _LARGEST_DEFAULT_BATCH)
+        size = options.batch_size or model.model.rows_that_fit(_LARGEST_DEFAULT_BATCH)
         header = [_header(model, samples.name_column)]
         for rows in _batches(model, samples._replace(inputs=inputs), device, size, options.fuse):
             write_csv(table, [*header, *rows])  # A failure of the first batch prints nothing.

@@ -1,6 +1,6 @@
 """Deriving the backward graph from the forward one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,8 +34,10 @@ class Backward:
         pack(list(self.gradients.values()))
 
 
-def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) -> Backward:
-    """Give each of `layers`, which are in order, a gradient unit.
+def derive(
+    workflow: Workflow, layers: Sequence[Layer], evaluators: Mapping[Layer, Evaluator]
+) -> Backward:
+    """Give each of `layers`, which are in order, a gradient unit. Errors start at `evaluators`.
 
     Where the forward graph forks, an Add sums the errors that come back; where layers share
     weights, an Add sums their gradients. Errors stop at the first layers that are trained.
@@ -44,7 +46,7 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
     learns: dict[Layer, bool] = {}
     for layer in layers:
         learns[layer] = bool(trained[layer]) or any(map(learns.get, layer.sources))
-    if not learns[layers[-1]]:
+    if not any(learns.values()):
         why = ": all are frozen" if any(layer.parameter_names() for layer in layers) else ""
         raise GraphError(f"the net has no weights to train{why}")
 
@@ -58,7 +60,7 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
         backward.units.append(add)
         return _Term(add, "output", add.output)
 
-    errors = {layers[-1]: [_Term(evaluator, "err_output", evaluator.err_output)]}
+    errors = {layer: [_Term(x, "err_output", x.err_output)] for layer, x in evaluators.items()}
     parts: dict[Array, list[_Term]] = {}
     for layer in (layer for layer in reversed(layers) if learns[layer]):
         if layer not in errors:  # as for a pooling that only lends its winners to a Depooling
@@ -90,7 +92,7 @@ def derive(workflow: Workflow, layers: Sequence[Layer], evaluator: Evaluator) ->
         for parameter in (getattr(layer, name) for name in trained[layer]):
             if parameter not in backward.gradients:
                 backward.gradients[parameter] = total(parts[parameter], "SumGradients").array
-    backward.ends = [unit for unit in backward.units if not unit.links_to]
+    backward.ends = [x for x in (*evaluators.values(), *backward.units) if not x.links_to]
     return backward
 
 

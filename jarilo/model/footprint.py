@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jarilo.devices import Device, KernelDevice
+from jarilo.devices import Array, Device, KernelDevice
 from jarilo.devices.device import NumpyDevice
 from jarilo.errors import DeviceError
-from jarilo.model import net
 from jarilo.units import Layer
 
 SMALLER_NET = "use a smaller net, or a device with more memory"
@@ -26,10 +25,10 @@ def check(
         fixed += (1 + state) * _count([layer for layer in layers if not layer.frozen])
         copies, fewer_rows = 1 if any(layer.frozen for layer in layers) else 2, SMALLER_BATCH
     itemsize = np.dtype(dtype).itemsize
-    sizes = [rows * math.prod(layer.output.shape[1:]) for layer in layers]
-    passing = sizes[0] + sizes[-1]
+    outputs = [rows * math.prod(layer.output.shape[1:]) for layer in layers]
+    passing = outputs[0] + outputs[-1]
     if not (fuse and isinstance(device, KernelDevice)):  # Else fusion knows best, and checks later.
-        passing += copies * sum(sizes[1:-1])
+        passing += copies * sum(outputs[1:-1])
     advice = fewer_rows if passing > fixed else SMALLER_NET
     device.check_room((fixed + passing) * itemsize, advice)
     if isinstance(device, KernelDevice):
@@ -42,5 +41,14 @@ def check(
             )
 
 
+def sizes(layers: Sequence[Layer]) -> dict[Array, int]:
+    """The values that each parameter has, or will have. A tied one comes once."""
+    return {
+        getattr(layer, name): math.prod(shape)
+        for layer in layers
+        for name, shape in layer.parameter_shapes().items()
+    }
+
+
 def _count(layers: Sequence[Layer]) -> int:
-    return sum(net.sizes(layers).values())
+    return sum(sizes(layers).values())

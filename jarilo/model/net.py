@@ -1,139 +1,193 @@
-"""The forward graph of a model: its inputs, its order, and its table."""
+"""Net: a graph of layers from named inputs to named outputs, and its forward pass."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from jarilo import validation
-from jarilo.data.dataset import INPUT
-from jarilo.devices import Array, Shape
-from jarilo.errors import GraphError, JariloValueError
-from jarilo.graph import Workflow
-from jarilo.text import aligned
+from jarilo.data.dataset import OUTPUT
+from jarilo.devices import Array, Device
+from jarilo.errors import GraphError, JariloTypeError
+from jarilo.graph import Unit, Workflow
+from jarilo.model import footprint, fusion, weights
+from jarilo.model.inputs import Input, Shapes, checked_name, make_inputs
 from jarilo.units import Layer
 
-Shapes = int | Shape | Mapping[str, int | Shape]
+Values = dict[str, NDArray[Any]]
+
+# Of all the layers' outputs together: 256 MiB in float32.
+_MOST_VALUES = 1 << 26
 
 
-class Input(Layer, saved_as="Input"):
-    """Where samples enter. The loader, or `predict`, writes its `output`.
-
-    One of `integers`, such as tokens, is never scaled and has no gradient.
-    """
+class Net:
+    """Any acyclic graph of layers. They live in `workflow`, and are called with `inputs`."""
 
     def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        shape: int | Shape,
-        integers: bool = False,
-        name: str | None = None,
+        self, shapes: Shapes, dtypes: str | Mapping[str, str] | None, dtype: str, seed: int
     ) -> None:
-        super().__init__(workflow, name=name)
-        self.shape = validation.integers("input_shape", shape)
-        self.integers = validation.switch("integers", integers)
-        self.allocate(1, "float32")
-        self.undemand("input")
+        self.workflow = Workflow()
+        self.inputs = make_inputs(self.workflow, shapes, dtypes)
+        self.dtype, self.seed = dtype, seed
+        self._outputs: dict[str, Layer] = {}
+        self._binder = fusion.Binder(self.workflow)
 
-    def allocate(self, rows: int, dtype: str) -> None:
-        self.output.allocate((rows, *self.shape), "int32" if self.integers else dtype)
+    def move_to(self, workflow: Workflow) -> None:
+        """Have the layers live in another workflow, as a run needs in order to link to them."""
+        self._binder.undo()
+        layers = self.layers
+        for layer in sorted(layers, key=self.workflow.units.index):
+            layer.unlink_from(*set(layer.links_from).difference(layers))
+            for follower in set(layer.links_to).difference(layers):
+                follower.unlink_from(layer)
+            self.workflow.units.remove(layer)
+            workflow.units.append(layer)
+            layer.workflow = workflow
+        self.workflow, self._binder = workflow, fusion.Binder(workflow)
 
-    def link_inputs(self, sources: tuple[Layer, ...]) -> None:
-        raise GraphError("it takes no input")
+    # The graph
 
-    def prepare(self) -> None:
-        pass
+    @property
+    def input(self) -> Input:
+        if len(self.inputs) != 1:
+            raise GraphError(f"the net has the inputs {list(self.inputs)}: take one from `inputs`")
+        return next(iter(self.inputs.values()))
 
-    def numpy_run(self) -> None:
-        pass
+    @property
+    def layers(self) -> list[Layer]:
+        """The inputs, and the layers that they lead to so far, each after its sources."""
+        ordered: list[Layer] = [*self.inputs.values()]
+        waiting = [layer for layer in self.workflow.units_of(Layer) if layer.sources]
+        placed = set(ordered)
+        while ready := next((x for x in waiting if placed.issuperset(x.sources)), None):
+            ordered.append(ready)
+            placed.add(ready)
+            waiting.remove(ready)
+        return ordered
 
-    kernel_run = numpy_run
+    @property
+    def outputs(self) -> dict[str, Layer]:
+        """Unless a dict has been assigned, the one layer that nothing follows."""
+        return dict(self._outputs) or {OUTPUT: self.whole()[-1]}
 
+    @outputs.setter
+    def outputs(self, outputs: Mapping[str, Layer]) -> None:
+        if not isinstance(outputs, Mapping) or not outputs:
+            raise JariloTypeError(f"outputs must be a dict of layers by name, not {outputs!r}")
+        unnamed = self.layers[len(self.inputs) :]
+        for name, layer in outputs.items():
+            if layer not in unnamed:
+                raise GraphError(
+                    f"the output {name} must be a layer of this net that is no input and no "
+                    f"other output, not {layer!r}"
+                )
+            unnamed.remove(layer)
+        named = {checked_name("an output", name): layer for name, layer in outputs.items()}
+        self._outputs = {} if named == {OUTPUT: self.layers[-1]} else named
 
-def make_inputs(
-    workflow: Workflow, shapes: Shapes, dtypes: str | Mapping[str, str] | None
-) -> dict[str, Input]:
-    named = shapes if isinstance(shapes, Mapping) else {INPUT: shapes}
-    types = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(named, dtypes or "float32")
-    for name, dtype in types.items():
-        validation.choice("a key of input_dtype", name, named)
-        validation.choice("input_dtype", dtype, ("float32", "float64", "int32", "int64"))
-    return {
-        checked_name("an input", name): Input(
-            workflow,
-            shape=shape,
-            integers=types.get(name, "").startswith("int"),
-            name=None if name == INPUT else name,
-        )
-        for name, shape in named.items()
-    }
-
-
-def checked_name(what: str, name: object) -> str:
-    """It becomes part of the keys of scores and of saved files."""
-    if not isinstance(name, str) or not name or "/" in name:
-        raise JariloValueError(f"the name of {what} must be text without a slash, not {name!r}")
-    return name
-
-
-def in_order(inputs: Collection[Input], layers: Sequence[Layer]) -> list[Layer]:
-    """The `inputs`, and those of `layers` that they lead to, each after its sources."""
-    ordered: list[Layer] = [*inputs]
-    waiting = [layer for layer in layers if layer.sources]
-    placed = set(ordered)
-    while ready := next((x for x in waiting if placed.issuperset(x.sources)), None):
-        ordered.append(ready)
-        placed.add(ready)
-        waiting.remove(ready)
-    return ordered
-
-
-def ends(layers: Sequence[Layer]) -> list[Layer]:
-    """Those that no other follows."""
-    followed = {source for layer in layers for source in layer.sources}
-    return [layer for layer in layers if layer not in followed]
-
-
-def check_linked(inputs: Collection[Input], layers: Sequence[Layer]) -> None:
-    """Each of a workflow's `layers` is an input, has been called, or is wired by hand."""
-    for layer in layers:
-        if gone := [source for source in layer.sources if source not in layers]:
-            raise GraphError(f"{layer.label} follows {gone[0].label}, which has been removed")
-        if not layer.links_from and layer not in inputs:
+    def whole(self) -> list[Layer]:
+        """The layers, which must all lie between an input and an output."""
+        layers, present = self.layers, set(self.workflow.units_of(Layer))
+        for layer in self.workflow.units_of(Layer):
+            if gone := [source for source in layer.sources if source not in present]:
+                raise GraphError(f"{layer.label} follows {gone[0].label}, which has been removed")
+            if not layer.links_from and layer not in layers:
+                raise GraphError(
+                    f"{layer.label} has no input: call it with an earlier layer, "
+                    "or drop it with the workflow's remove method"
+                )
+        if len(layers) == len(self.inputs):
+            raise GraphError("the net has no layers: call one with the workflow's input")
+        if removed := [name for name, layer in self._outputs.items() if layer not in present]:
+            raise GraphError(f"the output {removed[0]} has been removed: assign `outputs` anew")
+        used = {source for layer in layers for source in layer.sources} | {*self._outputs.values()}
+        ends = [layer.label for layer in layers if layer not in used]
+        if len(ends) > (0 if self._outputs else 1):
             raise GraphError(
-                f"{layer.label} has no input: call it with an earlier layer, "
-                "or drop it with the workflow's remove method"
+                f"nothing follows {' and '.join(ends)}: name each output of the net, as in "
+                'wf.outputs = {"kind": a, "price": b}'
             )
+        return layers
 
+    def depth(self) -> int:
+        """The fewest layers with weights on a path from an input to the last layer."""
+        depths: dict[Layer, int] = {}
+        for layer in self.layers:
+            before = min((depths[source] for source in layer.sources), default=0)
+            depths[layer] = before + ("weights" in layer.parameter_names())
+        return next(reversed(depths.values()), 1)
 
-def depth(layers: Sequence[Layer]) -> int:
-    """The fewest layers with weights on a path from an input to the last layer."""
-    depths: dict[Layer, int] = {}
-    for layer in layers:
-        before = min((depths[source] for source in layer.sources), default=0)
-        depths[layer] = before + ("weights" in layer.parameter_names())
-    return depths[layers[-1]] if layers else 1
+    def parameters(self) -> dict[str, Array]:
+        return weights.by_name(self.layers)
 
+    # Running it
 
-def sizes(layers: Sequence[Layer]) -> dict[Array, int]:
-    """The values that each parameter has, or will have. A tied one comes once."""
-    return {
-        getattr(layer, name): math.prod(shape)
-        for layer in layers
-        for name, shape in layer.parameter_shapes().items()
-    }
+    def rows_that_fit(self, most: int) -> int:
+        """A batch size of up to `most` that takes a modest amount of memory."""
+        values = sum(math.prod(layer.output.shape[1:]) for layer in self.layers)
+        return min(max(_MOST_VALUES // values, 1), most)
 
+    def check_ids(self, name: str, values: NDArray[Any]) -> None:
+        for layer in self.inputs[name].links_to:
+            if isinstance(layer, Layer):
+                layer.check_values(values)
 
-def summarize(layers: Sequence[Layer]) -> str:
-    rows, counted = [("Layer", "Input from", "Output shape", "Parameters")], dict[Array, int]()
-    for layer in layers:
-        own = sizes([layer])
-        count = sum(size for array, size in own.items() if array not in counted)
-        tied = "tied, " if counted.keys() & own else ""
-        counted |= own
-        activation = "" if layer.activation == "linear" else f" ({layer.activation})"
-        sources = ", ".join(source.label for source in layer.sources)
-        shape = " x ".join(map(str, layer.output.shape[1:]))
-        rows.append((layer.label + activation, sources, shape, f"{tied}{count:,}" if own else ""))
-    rows.append(("Total", "", "", f"{sum(counted.values()):,}"))
-    head, *body, total = aligned(rows, text_columns=2).splitlines()
-    return "\n".join([head, "-" * len(head), *body, "-" * len(head), total])
+    def allocate(self, rows: int) -> None:
+        """Give every layer its output and its parameters, in the model's type, on the host."""
+        layers = self.whole()
+        self._binder.undo()
+        for source in self.inputs.values():
+            source.allocate(rows, self.dtype)
+        for layer in layers:
+            layer.device, layer.minibatch = None, layers[0].minibatch
+            with layer.blamed():
+                layer.configure_run(seed=self.seed, dtype=self.dtype)
+                layer.prepare()
+
+    @contextmanager
+    def binding(
+        self, device: Device, fuse: bool, order: Sequence[Unit], derived: Sequence[Unit]
+    ) -> Iterator[None]:
+        """Initialize the layers within, and what is `derived` from them, to run in this `order`."""
+        self._binder.derived, kept = derived, [x.output for x in self.outputs.values()]
+        with self._binder.binding(self.whole(), kept, order, device, fuse):
+            yield
+
+    def bind(self, wanted: Sequence[Layer], rows: range, device: Device, fuse: bool) -> None:
+        """Ready the layers to make the `wanted` outputs, with any of these numbers of `rows`.
+
+        If they are so already, be it for training, they stay as they are.
+        """
+        layers, kept = self.whole(), [layer.output for layer in wanted]
+        is_ready = self._binder.is_ready(layers, kept, device, validation.switch("fuse", fuse))
+        if is_ready and layers[0].output.shape[0] in rows:
+            return
+        if (caller := self.workflow._running) is not None:
+            raise GraphError(
+                f"{caller.label} calls predict within a fit, where it takes no batch_size, backend "
+                "or fuse of its own: leave those out, or save the model and load a copy"
+            )
+        footprint.check(layers, rows.start, device, self.dtype, fuse, None)
+        self.allocate(rows.start)
+        with self._binder.binding(layers, kept, layers, device, fuse), device.building_together():
+            for layer in layers:
+                layer.initialize(device)
+
+    def forward(self, batches: Iterator[Values], wanted: Mapping[str, Layer]) -> Iterator[Values]:
+        """The `wanted` outputs for each batch of inputs, which has at most the bound rows."""
+        order, minibatch = self._binder.in_turn(self.layers), self.layers[0].minibatch
+        with minibatch.evaluating():
+            for batch in batches:
+                for name, values in batch.items():
+                    array, count = self.inputs[name].output, len(values)
+                    self.check_ids(name, values)
+                    padded = np.zeros(array.shape, array.dtype)
+                    padded[:count] = values
+                    array.assign(padded)
+                minibatch.valid_rows.assign(count)
+                for layer in order:
+                    layer.run()
+                yield {name: layer.output.numpy()[:count] for name, layer in wanted.items()}

@@ -12,7 +12,7 @@ from jarilo import validation
 from jarilo.devices import Array
 from jarilo.errors import JariloError, JariloValueError
 from jarilo.graph import Workflow
-from jarilo.model import net
+from jarilo.model import footprint
 from jarilo.units import Layer
 
 Records = Sequence[dict[str, Any]]
@@ -114,7 +114,7 @@ def rebuild(workflow: Workflow, inputs: Iterable[Layer], records: Records) -> li
 def check_backed(layers: Sequence[Layer], saved: Mapping[str, Any]) -> None:
     """Parameters get memory only if the file has values for them, whatever its JSON claims."""
     held = sum(value.size for value in saved.values() if isinstance(value, np.ndarray))
-    needed = sum(net.sizes(layers).values())
+    needed = sum(footprint.sizes(layers).values())
     if needed > 2 * held:  # A smaller lack is left to name its tensor.
         raise JariloValueError(
             f"its layers have {needed:,} parameters, but it holds {held:,} values"

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jarilo import storage
 from jarilo.data import Dataset
+from jarilo.data.dataset import OUTPUT
 from jarilo.devices import Device
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Repeater
 from jarilo.interop import onnx_export, pytorch_weights
-from jarilo.model import backward, footprint, prediction, saving
+from jarilo.model import backward, footprint, saving
+from jarilo.model.inputs import Input, Shapes
 from jarilo.model.loss import Loss
 from jarilo.model.model import Model
-from jarilo.model.net import Input, Shapes
 from jarilo.storage import PathLike
 from jarilo.units import BatchNorm, Layer
 from jarilo.units.losses.evaluator import Evaluator
@@ -91,12 +91,20 @@ class StandardWorkflow(TrainingWorkflow):
         return self.model.inputs
 
     @property
+    def outputs(self) -> dict[str, Layer]:
+        return self.model.outputs
+
+    @outputs.setter
+    def outputs(self, outputs: Mapping[str, Layer]) -> None:
+        self.model.outputs = outputs
+
+    @property
     def layers(self) -> list[Layer]:
         """The forward graph so far, in the order in which it runs, from the inputs on."""
         return self.model.layers
 
     @property
-    def classes(self) -> NDArray[Any] | None:
+    def classes(self) -> Any:
         """A trained classifier's labels, in the order of the columns that `predict` returns."""
         return self.model.classes
 
@@ -112,7 +120,7 @@ class StandardWorkflow(TrainingWorkflow):
         backend: str | Device | None = None,
         fuse: bool | None = None,
         check_scale: bool = True,
-    ) -> NDArray[Any]:
+    ) -> Any:
         """For samples as `fit` takes them: probabilities, or outputs in the targets' units.
 
         By default it has the last fit's batch size and `fuse`, and runs where the net last ran.
@@ -121,13 +129,11 @@ class StandardWorkflow(TrainingWorkflow):
         """
         settings, layers = self.settings, self.model.whole()
         self._check_between_steps()
-        if batch_size is None and self.loop and hasattr(self, "loader"):
-            batch_size = self.loader.max_minibatch_size if self._running else settings.batch_size
+        usual = settings.batch_size if self.loop else self.model.rows_that_fit(settings.batch_size)
+        usual = self.loader.max_minibatch_size if self._running else usual
         return self.model.predict(
             inputs,
-            batch_size=prediction.rows_that_fit(layers, settings.batch_size)
-            if batch_size is None
-            else batch_size,
+            batch_size=usual if batch_size is None else batch_size,
             backend=backend or layers[0].device or settings.backend,
             fuse=settings.fuse if fuse is None else fuse,
             check_scale=check_scale,
@@ -176,8 +182,8 @@ class StandardWorkflow(TrainingWorkflow):
         loader = self.link_loader(repeater)
         for name, source in self.inputs.items():
             loader.inputs[name] = source.link_from(loader).output
-        evaluator = self.link_evaluator(layers[-1])
-        self._backward = derived = backward.derive(self, layers, evaluator)
+        evaluators = {layer: self.link_evaluator(layer) for layer in self.outputs.values()}
+        self._backward = derived = backward.derive(self, layers, evaluators)
         for unit in derived.units:
             unit.gate_skip = unit.usual_gate = ~loader.training
         update = self.link_update(derived.gradients, *derived.ends)
@@ -187,13 +193,16 @@ class StandardWorkflow(TrainingWorkflow):
         is_still = np.all(np.asarray(update.learning_rate) == 0)
         for norm in self.units_of(BatchNorm):
             norm.holds_statistics = bool(is_still and norm.has_statistics)
-        decision = self.link_decision(evaluator, update)
+        named: Any = dict(zip(self.outputs, evaluators.values(), strict=True))
+        decision = self.link_decision(named if len(named) > 1 else named.popitem()[1], update)
         snapshotter = self.link_snapshotter(decision)
         repeater.link_from(snapshotter).gate_block = decision.complete
         self.end_point.link_from(snapshotter).gate_block = ~decision.complete
 
     def link_evaluator(self, last: Layer) -> Evaluator:
-        return self.model.loss.evaluator(self, self.loader, last)
+        """The loss of one output."""
+        name = next((name for name, x in self.outputs.items() if x is last), OUTPUT)
+        return self.model.loss.evaluator(self, self.loader, last, name)
 
     def checked_data(self, data: Dataset | None) -> Dataset:
         data = super().checked_data(data)

@@ -12,7 +12,6 @@ from jarilo import StandardWorkflow, load
 from jarilo.cli import predict
 from jarilo.data.lazy import LazySamples
 from jarilo.data.new_samples import NamedSamples
-from jarilo.model.prediction import rows_that_fit
 from jarilo.units import Conv, Layer
 from tests.interop.onnx_export.runtime import run_onnx
 from tests.workflows.nets import blobs, dense, forked, pictures
@@ -115,7 +114,7 @@ def test_each_batch_is_printed_before_the_next_is_read(jarilo, model, monkeypatc
 def test_a_large_net_gets_a_small_batch():
     workflow = StandardWorkflow(input_shape=(256, 256, 1))
     Conv(workflow, n_kernels=63, kx=1, ky=1)(workflow.input)
-    assert (rows_that_fit(workflow.layers, 512), rows_that_fit(dense().layers, 512)) == (16, 512)
+    assert (workflow.model.rows_that_fit(512), dense().model.rows_that_fit(512)) == (16, 512)
 
 
 def test_no_samples_give_the_header_alone(jarilo, model):

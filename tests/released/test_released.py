@@ -40,7 +40,8 @@ def test_a_model_predicts_as_it_did_also_once_saved_again(path, ends, tmp_path):
         np.testing.assert_allclose(found, ends["predictions"], atol=1e-6)
 
 
-def test_a_folder_is_reported_and_its_run_lengthened(tmp_path):
+def test_a_folder_is_reported_and_its_run_lengthened(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     folder = shutil.copytree(HERE / "folder", tmp_path / "run")
     assert main(["report", str(folder)]) == 0
     former = (folder / "metrics.jsonl").read_text().splitlines()

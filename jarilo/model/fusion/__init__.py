@@ -7,7 +7,7 @@ those go idle. All stay in the graph, with their state. Then Arrays share memory
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jarilo.devices import Device, KernelDevice
+from jarilo.devices import Array, Device, KernelDevice
 from jarilo.graph import Unit, Workflow
 from jarilo.model.fusion import memory, normalization, pooling, post_ops
 from jarilo.model.fusion.order import OrderGuard
@@ -32,14 +32,19 @@ class Binder:
 
     @contextmanager
     def binding(
-        self, layers: Sequence[Layer], order: Sequence[Unit], device: Device, fuse: bool
+        self,
+        layers: Sequence[Layer],
+        kept: Sequence[Array],
+        order: Sequence[Unit],
+        device: Device,
+        fuse: bool,
     ) -> Iterator[None]:
-        """Initialize the units within. They must then run in this `order`."""
+        """Initialize the units within. They then run in this `order`, and leave `kept` whole."""
         if not fuse or not isinstance(device, KernelDevice):
             yield
             return
         made = [*layers, *self.derived]
-        self._fusion = fusion = Fusion(self._workflow, device, order, made, layers[-1].output)
+        self._fusion = fusion = Fusion(self._workflow, device, order, made, kept)
         for array in memory.transient_arrays(fusion).keys() - fusion.held:
             memory.make_blank(array)
         try:
@@ -54,13 +59,15 @@ class Binder:
             self.undo()
             raise
 
-    def is_ready(self, layers: Sequence[Layer], device: Device, fuse: bool) -> bool:
+    def is_ready(
+        self, layers: Sequence[Layer], kept: Sequence[Array], device: Device, fuse: bool
+    ) -> bool:
         """Whether the layers can run as they are, in the order of `in_turn`."""
         if any(layer.device is not device for layer in layers):
             return False
         if self._fusion is None:
             return not fuse or not isinstance(device, KernelDevice)
-        return fuse and self._fusion.serves(layers)
+        return fuse and self._fusion.serves(layers, kept)
 
     def in_turn(self, layers: Sequence[Layer]) -> Sequence[Layer]:
         return (

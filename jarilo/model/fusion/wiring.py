@@ -25,7 +25,7 @@ class Fusion:
 
     `order` has all units that will run, in their order, and `made` the net's layers and the units
     that were derived from them. `units` are those in both that do just what their class declares.
-    An Array is `held` if it is the net's output, or if any other unit links to it or holds it.
+    An Array is `held` if it is to be `kept`, or if any other unit links to it or holds it.
     """
 
     def __init__(
@@ -34,9 +34,9 @@ class Fusion:
         device: KernelDevice,
         order: Sequence[Unit],
         made: Sequence[Unit],
-        output: Array,
+        kept: Sequence[Array],
     ) -> None:
-        self.device, self._workflow, self._output = device, workflow, output
+        self.device, self._workflow, self._kept = device, workflow, kept
         self.order = {unit: index for index, unit in enumerate(order)}
         self._plain = {unit for unit in made if _is_plain(unit)}
         self.units = [unit for unit in order if unit in self._plain and isinstance(unit, NetUnit)]
@@ -53,11 +53,11 @@ class Fusion:
 
     def find_held(self) -> set[Array]:
         others = (unit for unit in self._workflow.walk() if unit not in self._plain)
-        return {self._output, *(array for unit in others for array in _held_by(unit))}
+        return {*self._kept, *(array for unit in others for array in _held_by(unit))}
 
-    def serves(self, layers: Sequence[Layer]) -> bool:
+    def serves(self, layers: Sequence[Layer], kept: Sequence[Array]) -> bool:
         """Whether it was made for these layers, and keeps all that units hold by now."""
-        is_same = layers[-1].output is self._output and all(x in self.order for x in layers)
+        is_same = self.held.issuperset(kept) and all(x in self.order for x in layers)
         return is_same and not any(x and x.storage.refusal for x in self.find_held())
 
     def units_of(self, kind: type[AnyUnit]) -> list[AnyUnit]:

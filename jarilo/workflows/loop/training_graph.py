@@ -9,7 +9,7 @@ from jarilo.data import Dataset
 from jarilo.devices import Array
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.model import net, normalization, weights
+from jarilo.model import normalization, weights
 from jarilo.model.model import Model
 from jarilo.random import MAX_SEED
 from jarilo.units import (
@@ -147,7 +147,7 @@ class TrainingGraph(Workflow):
         """A graph that is wired by hand is not there yet, and its units check their own state."""
 
     def completed(self, settings: Settings, data: Dataset) -> Settings:
-        return settings.completed(len(data.train), self.model.steps, net.depth(self.model.layers))
+        return settings.completed(len(data.train), self.model.steps, self.model.depth())
 
     def wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
         self.settings, self._data = self.completed(settings, data), data

@@ -113,7 +113,8 @@ class _Probe:
         self._loader.max_steps = self._stretch.last
         self._loader.restore({"step": self._stretch.first - 1})
         workflow.decision.complete <<= False
-        workflow.decision.evaluator.reset()
+        for evaluator in workflow.units_of(Evaluator):
+            evaluator.reset()
         former, workflow.runner = workflow.runner, self._take_turn
         try:
             Workflow.run(workflow)

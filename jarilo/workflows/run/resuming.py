@@ -40,14 +40,14 @@ def settings_for(
 
 
 def keep_rule(workflow: TrainingGraph, saved: Mapping[str, Any]) -> None:
-    """A run goes on with the defaults that it began with, such as the bounds of release 0.1."""
+    """A run goes on with the defaults that it began with."""
     for update in workflow.units_of(Update):
         former = unnest(rank_states.path(update), saved).get("settings", {})
-        if former.get("lower_bound") == 2 and getattr(update, "lower_bound", None) == "auto":
-            # That release's fashion_resnet20 set this bound, and these rates, which were not saved.
+        share = saved["plan"].get("vector_rate")
+        if share and getattr(update, "lower_bound", None) == "auto":
             roles = zip(update.weights, update.roles or (), strict=False)
             vectors = {array for array, role in roles if role in ("bias", "scale")}
-            update.set_group(vectors, learning_rate=workflow.settings.rate / 4)
+            update.set_group(vectors, learning_rate=workflow.settings.rate * share)
         for name, usual in update.workflow_defaults.items():
             is_usual = getattr(update, name) == usual and name not in workflow.given_keywords
             if is_usual and update.hyperparameters[name].saved:

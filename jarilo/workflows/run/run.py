@@ -40,6 +40,7 @@ class Run:
         self.stopping = Stopping(workflow)
         self.profile: Profile | None = None
         self._identity: dict[str, Any] = {}
+        self._former_plan: dict[str, Any] = {}  # of the run whose defaults hold
         self._tuning: str | None = None
 
     def fit(self, data: Dataset, settings: Settings) -> None:
@@ -94,7 +95,8 @@ class Run:
     def _plan(self) -> dict[str, Any]:
         """What a resumed run may change."""
         workflow = self._workflow
-        return {"steps": workflow.total_steps, **workflow.settings.plan(), "tuning": self._tuning}
+        own = {"steps": workflow.total_steps, **workflow.settings.plan(), "tuning": self._tuning}
+        return self._former_plan | own
 
     # The stages
 
@@ -109,6 +111,7 @@ class Run:
                 data = self._adopt(saved, data, settings)
         if like := saved or self._precedent:
             with reading():
+                self._former_plan = dict(like["plan"])
                 settings = resuming.settings_for(
                     settings,
                     like["plan"],

@@ -16,6 +16,7 @@ from jarilo.cluster.values import checksum
 from jarilo.graph import Unit
 from jarilo.storage import State, nest, unnest
 from jarilo.units import GradientCompressor
+from jarilo.units.losses import Evaluator
 from jarilo.workflows.loop.training_graph import TrainingGraph
 
 logger = logging.getLogger("jarilo")
@@ -52,8 +53,8 @@ def own_part(workflow: TrainingGraph, saved: Mapping[str, Any]) -> State:
     state = states[0].copy()
     notes = [f"The saved run had {_workers(count)}, and this one has {loader.ranks}."]
 
-    name = f"{path(workflow.decision.evaluator)}/totals"
-    state[name] = np.concatenate([each[name] for each in states]) * (loader.rank == 0)
+    for name in (f"{path(unit)}/totals" for unit in workflow.units_of(Evaluator)):
+        state[name] = np.concatenate([each[name] for each in states]) * (loader.rank == 0)
 
     for compressor in workflow.units_of(GradientCompressor):
         own, note = compressor.redivided([unnest(path(compressor), each) for each in states])
