@@ -140,10 +140,10 @@ class LayerCase:
             for _ in range(_DIRECTIONS):
                 way = random.standard_normal(start.shape)
                 high, low = (loss(variable, start + step * way) for step in (_STEP, -_STEP))
-                slope, claimed = (high - low) / (2 * _STEP), float(np.vdot(gradient, way))
+                slope, given = (high - low) / (2 * _STEP), float(np.vdot(gradient, way))
                 rounding = 1e-13 * np.linalg.norm(layer.output.numpy()) / _STEP
-                if not abs(claimed - slope) <= tolerance * np.linalg.norm(gradient) + rounding:
-                    yield f"{name} gives a slope of {claimed:.6g}, where the output has {slope:.6g}"
+                if not abs(given - slope) <= tolerance * np.linalg.norm(gradient) + rounding:
+                    yield f"{name} gives a slope of {given:.6g}, where the output has {slope:.6g}"
                     break
             variable.assign(start)
 

@@ -5,14 +5,15 @@ submitted from there, and by a further srun, whose tasks keep SLURM_PTY_PORT. An
 COMMAND` runs in every task. So only a process's ancestors show whether it has siblings.
 """
 
-import os
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+import psutil
+
 RANK, SIZE = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"
 _SHELLS = {"bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"}
-_PROCESSES = Path("/proc")
 
 
 def without_inherited(variables: Mapping[str, str]) -> dict[str, str]:
@@ -42,27 +43,19 @@ def _is_alone(variables: Mapping[str, str]) -> bool:
 
 def _commands_up_to(task: str) -> list[list[str]] | None:
     """The command lines from our parent's to the task's, or None if we do not descend from it."""
-    process, commands = str(os.getpid()), list[list[str]]()
+    process, commands = psutil.Process(), list[list[str]]()
     try:
-        while process != task:
-            process = _parent_of(process)
-            commands.append(_command_of(process))
-    except OSError:
+        while str(process.pid) != task:
+            process = psutil.Process(process.ppid())
+            commands.append(process.cmdline() or [""])
+            if not process.pid:
+                return None
+    except psutil.Error:
         return None
-    try:
-        starter = _command_of(_parent_of(task))[0] if commands else "slurmstepd"
-    except OSError:  # Other users' processes may be hidden.
-        return commands
-    return commands if "slurmstepd" in starter else None
-
-
-def _parent_of(process: str) -> str:
-    status = (_PROCESSES / process / "stat").read_text(errors="replace")
-    return status.rpartition(")")[2].split()[1]
-
-
-def _command_of(process: str) -> list[str]:
-    return (_PROCESSES / process / "cmdline").read_text(errors="replace").rstrip("\0").split("\0")
+    with suppress(psutil.Error):  # Other users' processes may be hidden.
+        if commands and "slurmstepd" not in "".join(psutil.Process(process.ppid()).cmdline()[:1]):
+            return None
+    return commands
 
 
 def _is_interactive_shell(words: list[str]) -> bool:

@@ -171,7 +171,7 @@ def _as_weights(values: ArrayLike) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class Dataset:
-    """A training split and the splits that judge it.
+    """A training split and the splits that are held out.
 
     An RMSE is reported as a share of `full_scale`, which is 255 for 8-bit pictures.
     In training, an image is mirrored by chance if `flip` is set, and moved by up to `shift` pixels.

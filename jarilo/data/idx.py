@@ -30,15 +30,15 @@ def read_idx(path: PathLike) -> NDArray[Any]:
             shape = struct.unpack(f">{magic[3]}I", stream.read(4 * magic[3]))
             dtype, data = np.dtype(_TYPES[magic[2]]), bytearray()
             nbytes = math.prod(shape) * dtype.itemsize
-            claim = f"its {dtype.name} values of shape {shape} take {nbytes:,} bytes"
+            need = f"its {dtype.name} values of shape {shape} take {nbytes:,} bytes"
             if nbytes > (memory := host_memory.installed() or nbytes):
-                raise ValueError(f"{claim}, and this machine has {memory:,}")
+                raise ValueError(f"{need}, and this machine has {memory:,}")
             # In chunks, so that only the values that are really there get memory.
             while len(data) <= nbytes and (chunk := stream.read(_CHUNK_BYTES)):
                 data += chunk
             if len(data) != nbytes:
                 raise ValueError(
-                    f"{claim}, but it has {len(data) if len(data) < nbytes else 'more'}"
+                    f"{need}, but it has {len(data) if len(data) < nbytes else 'more'}"
                 )
             values = np.frombuffer(data, dtype).reshape(shape)
         except (ValueError, struct.error) as error:

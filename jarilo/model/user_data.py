@@ -18,7 +18,7 @@ from jarilo.data.schema import Schema
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.model.matching import Sources, conform_inputs
 
-# Samples that judge a model: (inputs, targets), maybe with weights. Or the share of the training
+# Samples that are held out: (inputs, targets), maybe with weights. Or the share of the training
 # samples that is held out for that.
 Held = tuple[Any, ...] | float | None
 

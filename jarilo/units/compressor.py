@@ -196,6 +196,7 @@ class BucketStarter(Unit):
     Link it from the last unit that writes or reads them, and the compressor from it.
     """
 
+    runs_first = True  # before the next gradient unit
     view_group = "WORKER"
     learns_each = "step"
 

@@ -76,7 +76,7 @@ class TrainingWorkflow(TrainingGraph):
                 )
             )
             chosen = chosen if group is None else agreement.seated(chosen, group)
-            with run_folder.claimed(chosen.out if self.is_reporter else None):
+            with run_folder.locked(chosen.out if self.is_reporter else None):
                 self._fit = Run(self, self.precedent)
                 self._fit.fit(data, chosen)
             if group is not None:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -87,16 +88,17 @@ def test_launchers_are_recognized(set_variables, variables, expected):
     ids=str,
 )
 def test_the_ancestors_tell_if_other_tasks_run_the_same(
-    set_variables, monkeypatch, tmp_path, ancestors, expected
+    set_variables, monkeypatch, ancestors, expected
 ):
     """srun --pty may run any command, and what it runs may call srun or sbatch again."""
     commands = ["slurmstepd: [8.0]", *ancestors, "jarilo train"]
     processes = range(os.getpid() - len(commands) + 1, os.getpid() + 1)
-    for process, command in zip(processes, commands, strict=True):
-        (folder := tmp_path / str(process)).mkdir()
-        (folder / "stat").write_text(f"{process} (odd) name) S {process - 1} 7 7")
-        (folder / "cmdline").write_text(command.replace(" ", "\0") + "\0")
-    monkeypatch.setattr(slurm, "_PROCESSES", tmp_path)
+
+    def process(pid=processes[-1]):
+        words = commands[processes.index(pid)].split()
+        return SimpleNamespace(pid=pid, ppid=lambda: pid - 1, cmdline=lambda: words)
+
+    monkeypatch.setattr(slurm.psutil, "Process", process)
     set_variables(f"{PTY} SLURM_TASK_PID={processes[1]}")
     assert launched_as() == expected
 

@@ -1,4 +1,4 @@
-"""What a gradient unit looks at around itself, to catch mistakes in wiring by hand."""
+"""What a gradient unit looks at around itself, to catch errors in wiring by hand."""
 
 from typing import TypeVar
 

@@ -23,7 +23,7 @@ logger = logging.getLogger("jarilo")
 
 
 @contextmanager
-def claimed(out: PathLike | None) -> Iterator[None]:
+def locked(out: PathLike | None) -> Iterator[None]:
     """No other run can use the folder within this block."""
     if out is None:
         yield
