@@ -29,7 +29,8 @@ def _name_ends(state: State) -> None:
     if "fits" in state and "model" in state:
         usual = {"inputs": ["input"], "loss": "auto", "label_smoothing": 0.0}
         state["model"] = usual | state["model"]
-        state["model"]["outputs"] = {"output": len(state["model"]["layers"]) - 1}
+        places = list(range(len(state["model"]["layers"])))
+        state["model"] |= {"outputs": {"output": places[-1]}, "made": places}
         state["model"]["layers"][0]["settings"]["integers"] = False
 
 

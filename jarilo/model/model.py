@@ -160,6 +160,7 @@ class Model(Net):
             state["model"] = {
                 "layers": saving.describe(layers),
                 "labels": [layer.label for layer in layers],
+                "made": [layers.index(x) for x in self.workflow.walk() if x in layers],
                 "dtype": self.dtype,
                 **self.keywords(),
                 **self.normalization.state(self.encoding, layers),
@@ -205,6 +206,7 @@ class Model(Net):
             )
             layers = saving.rebuild(model.workflow, model.inputs.values(), saved["layers"])
             model.outputs = {x: saving.layer_at(layers, i) for x, i in saved["outputs"].items()}
+            saving.reorder(model.workflow, [saving.layer_at(layers, i) for i in saved["made"]])
             saving.check_backed(layers, state)
             model.allocate(1)
             for layer, label in zip(layers, saved["labels"], strict=True):

@@ -11,7 +11,7 @@ import numpy as np
 from jarilo import validation
 from jarilo.devices import Array
 from jarilo.errors import JariloError, JariloValueError
-from jarilo.graph import Workflow
+from jarilo.graph import Unit, Workflow
 from jarilo.model import footprint
 from jarilo.units import Layer
 
@@ -109,6 +109,12 @@ def rebuild(workflow: Workflow, inputs: Iterable[Layer], records: Records) -> li
             layer.link_attrs(layer_at(layers, index), (name, theirs))
         layers.append(layer(*(layer_at(layers, index) for index in record["sources"])))
     return layers
+
+
+def reorder(workflow: Workflow, layers: Sequence[Layer]) -> None:
+    """Labels go by the order in which layers were made, which may not be that in which they run."""
+    places: dict[Unit, int] = {layer: place for place, layer in enumerate(layers)}
+    workflow.units.sort(key=lambda unit: places.get(unit, -1))
 
 
 def check_backed(layers: Sequence[Layer], saved: Mapping[str, Any]) -> None:

@@ -135,6 +135,13 @@ def test_names_ties_and_labels_are_saved(tmp_path):
     assert loaded.classes.tolist() == ["cat", "dog", "żubr"]
 
 
+def test_labels_stay_with_their_layers(tmp_path):
+    workflow = StandardWorkflow(input_shape=4)
+    All2All(workflow, outputs=3)(All2All(workflow, outputs=8)(workflow.input))
+    workflow.save(tmp_path / "model")
+    assert jarilo.load(tmp_path / "model").summary() == workflow.summary()
+
+
 def test_an_untrained_model_can_be_saved(tmp_path):
     dense(seed=3).save(tmp_path / "model")
     found = jarilo.load(tmp_path / "model").predict(X, batch_size=8, backend="numpy")
