@@ -5,32 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo import Array, StandardWorkflow, Workflow, check_layer
+from jarilo import Array, StandardWorkflow, check_layer, validation
 from jarilo.data import fashion_mnist
-from jarilo.units import All2All, GradientUnit, Layer
+from jarilo.units import All2All, GradientUnit, Layer, parameter, setting
 
 
 class Swish(Layer):
-    """output = input * sigmoid(beta * input), with a beta that is learnt for each feature."""
+    """output = input * sigmoid(beta * input), with a trained beta for each feature."""
 
-    def __init__(
-        self, workflow: Workflow, *, initial_beta: float = 1.0, name: str | None = None
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.initial_beta, self.beta = initial_beta, Array()
-
-    def output_shape(self) -> tuple[int, ...]:
-        return self.input.shape
-
-    def parameter_names(self) -> tuple[str, ...]:
-        return ("beta",)
-
-    def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"beta": self.input.shape[1:]}
-
-    def create_parameters(self) -> None:
-        if not self.beta:
-            self.beta.assign(np.full(self.input.shape[1:], self.initial_beta, self.input.dtype))
+    initial_beta: float = setting(validation.number, 1.0)
+    beta: Array = parameter(
+        "scale", lambda layer: layer.input.shape[1:], fill=lambda layer: layer.initial_beta
+    )
 
     def numpy_run(self) -> None:
         self.output.assign(self.input.mem * sigmoid(self.beta.mem * self.input.mem))
@@ -46,16 +32,8 @@ class Swish(Layer):
 
 
 class GDSwish(GradientUnit, of=Swish):
-    from_forward = ("input", "beta")
-    beta: Array
-
-    def declare(self) -> None:
-        super().declare()
-        self.gradient_beta = Array()
-
-    def prepare(self) -> None:
-        self.allocate_err_input()
-        self.gradient_beta.allocate(self.beta.shape, self.beta.dtype)
+    beta: Array  # Both come from the layer's declaration.
+    gradient_beta: Array
 
     def numpy_run(self) -> None:
         x, beta, error = self.input.mem, self.beta.mem, self.err_output.mem

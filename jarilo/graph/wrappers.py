@@ -72,10 +72,10 @@ def _check_arguments(method: Callable[..., Any], device: object, settings: dict[
         raise JariloTypeError(f"initialize: {error}") from None
 
 
-def keywords_of(kind: type, *, skip: int = 0) -> Iterator[str]:
+def keywords_of(kind: Any, *, skip: int = 0) -> Iterator[str]:
     """What a unit's constructor takes but the workflow and its first `skip` arguments.
 
-    Its ** stands for the next base's.
+    Its ** stands for the next base's, or for the `declared_keywords` of a base that has those.
     """
     for cls in kind.mro():
         if constructor := vars(cls).get("__init__"):
@@ -85,4 +85,7 @@ def keywords_of(kind: type, *, skip: int = 0) -> Iterator[str]:
             )
             yield from (parameter.name for parameter in named if parameter.name != "workflow")
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                return
+            if "declared_keywords" in vars(cls):
+                yield from kind.declared_keywords()
                 return

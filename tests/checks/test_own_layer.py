@@ -19,9 +19,10 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def folder(tmp_path):
-    """The sample's files, where a user would have them."""
+    """The sample's files, where a user would have them. Its layer is written as in release 0.1."""
     for path in (ROOT / "samples").glob("own_layer.*"):
         shutil.copy(path, tmp_path)
+    shutil.copy(ROOT / "tests/released_manual/own_layer.py", tmp_path)
     return tmp_path
 
 
@@ -32,7 +33,9 @@ def swish(folder, monkeypatch):
     return __import__("own_layer").Swish
 
 
-def test_the_sample_passes(folder, monkeypatch, kernel_device):
+@pytest.mark.parametrize("source", ["samples", "tests/released_manual"])
+def test_the_sample_passes(folder, monkeypatch, kernel_device, source):
+    shutil.copy(ROOT / source / "own_layer.py", folder)
     checks = check_layer(swish(folder, monkeypatch), (5, 37), backend=kernel_device)
     assert [check.split()[-1] for check in checks][-2:] == ["float32", "float64"]
 

@@ -1,10 +1,10 @@
 """A layer that ends in one of the activations."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from jarilo import validation
 from jarilo.devices import Array, Launch
-from jarilo.graph import Workflow
 from jarilo.ops.activations import ACTIVATIONS, Activate
 from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.layer import Layer
@@ -16,7 +16,7 @@ def activation_name(name: str, value: Any) -> str:
 
 
 class Activated(NetUnit):
-    activation: str = setting(activation_name, default="linear")
+    activation: str = setting(activation_name, "linear")
     slopes: Array = buffer(when="is_late")
 
     @property
@@ -34,17 +34,7 @@ class ActivatedLayer(Activated, Layer, abstract=True):
     """Its own code applies the `activation`, unless that is late: then a step follows each run."""
 
     replayable = True
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        activation: str | None = "linear",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.keep_settings(activation=activation)
-        self._late_steps: list[Launch] = []
+    _late_steps: Sequence[Launch] = ()
 
     def late_steps(self) -> list[Launch]:
         if not self.is_late:

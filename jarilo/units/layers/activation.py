@@ -3,7 +3,6 @@
 from jarilo import validation
 from jarilo.devices import Shape
 from jarilo.errors import JariloValueError
-from jarilo.graph import Workflow
 from jarilo.ops.activations import WITH_FACTOR, Activate, curve_for, program_for
 from jarilo.units.layers.activated import Activated, activation_name
 from jarilo.units.layers.declarations import setting
@@ -16,9 +15,7 @@ _MAX_FACTOR = 1e30  # It becomes a literal in float32.
 
 class _Activating(Activated):
     activation: str = setting(activation_name)
-    factor: float | None = setting(
-        validation.number, optional=True, default=None, least=-_MAX_FACTOR, most=_MAX_FACTOR
-    )
+    factor: float | None = setting(validation.number, None, least=-_MAX_FACTOR, most=_MAX_FACTOR)
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -37,18 +34,6 @@ class Activation(_Activating, Layer, saved_as="Activation", fuses=Fuses.ACTIVATI
 
     `factor` is the slope of "linear", which makes it Veles' mul, or of "leaky_relu" below zero.
     """
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        activation: str | None,
-        factor: float | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.keep_settings(activation=activation, factor=factor)
-        self.check_settings()
 
     def overwrites(self) -> list[InPlace]:
         return [InPlace(self.output, self.input)]

@@ -18,7 +18,7 @@ from jarilo.units.layers.weighted_gradient import WeightedGradient
 
 
 class _Dense(Weighted):
-    flatten: bool = setting(validation.switch, default=True)
+    flatten: bool = setting(validation.switch, True)
 
     def rows(self) -> Shape:
         """The axes of the input that the product leaves as they are."""
@@ -45,20 +45,12 @@ class All2All(_Dense, WeightedLayer, saved_as="All2All", fuses=Fuses.POST_OPS | 
 
     outputs: Shape = setting(validation.integers)
 
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        outputs: int | Shape | None = None,
-        flatten: bool = True,
-        **more: Any,
-    ) -> None:
-        if outputs is None or "output_sample_shape" in more:
+    def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
+        if "outputs" not in settings or "output_sample_shape" in settings:
             raise JariloTypeError(
                 "give it outputs, a count or a shape, which replaces Veles' output_sample_shape"
             )
-        super().__init__(workflow, **more)
-        self.keep_settings(outputs=outputs, flatten=flatten)
+        super().__init__(workflow, **settings)
 
     def output_shape(self) -> Shape:
         if len(outputs := self.checked("outputs")) > 1 and not self.flatten:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.devices import Array, Launch
 from jarilo.errors import JariloValueError
-from jarilo.graph import Workflow
 from jarilo.ops import Product
 from jarilo.units.layers.columns import Columns
 from jarilo.units.layers.declarations import Role, buffer, parameter, setting
@@ -78,12 +77,8 @@ class BatchNorm(
 
     compiled_in = (*Normalization.compiled_in, "holds_statistics")
     replayable = True
-    momentum: float = setting(validation.number, least=0, most=1)
-
-    def __init__(self, workflow: Workflow | None, *, momentum: float = 0.1, **more: Any) -> None:
-        super().__init__(workflow, **more)
-        self.keep_settings(momentum=momentum)
-        self.holds_statistics = False  # in a run that is to change nothing
+    momentum: float = setting(validation.number, 0.1, least=0, most=1)
+    holds_statistics = False  # in a run that is to change nothing
 
     @property
     def has_statistics(self) -> bool:

@@ -8,14 +8,13 @@ from jarilo import validation
 from jarilo.devices import Array, Program, Shape
 from jarilo.devices.array import MAX_AXES
 from jarilo.errors import JariloValueError
-from jarilo.graph import Workflow
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.join import Join, JoinGradient, Joining
 
 
 class _Concatenating(Joining):
-    axis: int = setting(validation.integer, default=-1, least=-MAX_AXES, most=MAX_AXES)
+    axis: int = setting(validation.integer, -1, least=-MAX_AXES, most=MAX_AXES)
 
     def output_shape(self) -> Shape:
         inputs, shape = self.inputs, self.inputs[0].shape
@@ -42,12 +41,6 @@ class _Concatenating(Joining):
 
 class Concat(_Concatenating, Join, saved_as="Concat", fuses=Fuses.MEMORY):
     """Joins `inputs` along `axis`, by default the channels. The batch is axis 0."""
-
-    def __init__(
-        self, workflow: Workflow | None, *, axis: int = -1, name: str | None = None
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.keep_settings(axis=axis)
 
     def numpy_run(self) -> None:
         self.output.assign(np.concatenate([array.mem for array in self.inputs], self.axis))

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
-from jarilo.graph import Unit, Workflow
+from jarilo.graph import Unit
 from jarilo.ops import Epilogue, Forward, Geometry, InputGradient, Product, WeightGradient
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses
@@ -28,8 +28,8 @@ class Convolutional(Weighted):
     n_kernels: Any = setting(validation.integer, optional=True)
     kx: Any = setting(validation.integer, optional=True)
     ky: Any = setting(validation.integer, optional=True)
-    padding: Any = setting(validation.integers, optional=True, default=0, count=4, least=0)
-    sliding: Any = setting(validation.integers, default=1, count=2)
+    padding: Any = setting(validation.integers, 0, optional=True, count=4, least=0)
+    sliding: Any = setting(validation.integers, 1, count=2)
 
     def link_conv_attrs(self: AnyConvolutional, other: Unit) -> AnyConvolutional:
         """Take the geometry and the weights' layout from `other`."""
@@ -60,8 +60,8 @@ class Convolutional(Weighted):
 
 
 class _Convolving(Convolutional):
-    groups: int = setting(validation.integer, default=1)
-    dilation: tuple[int, ...] = setting(validation.integers, default=1, count=2)
+    groups: int = setting(validation.integer, 1)
+    dilation: tuple[int, ...] = setting(validation.integers, 1, count=2)
 
     def geometry(self) -> Geometry:
         return self.geometry_for(image_shape("the input", self.input))
@@ -81,24 +81,6 @@ class Conv(
     `weights` is (n_kernels, ky * kx * channels / groups). Kernels are not flipped. Channels and
     kernels are cut into `groups` runs that do not meet, and taps lie `dilation`, as (x, y), apart.
     """
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        n_kernels: int | None = None,
-        kx: int | None = None,
-        ky: int | None = None,
-        padding: int | tuple[int, ...] = 0,
-        sliding: int | tuple[int, ...] = 1,
-        groups: int = 1,
-        dilation: int | tuple[int, ...] = 1,
-        **more: Any,
-    ) -> None:
-        super().__init__(workflow, **more)
-        self.keep_settings(n_kernels=n_kernels, kx=kx, ky=ky, padding=padding, sliding=sliding)
-        self.keep_settings(groups=groups, dilation=dilation)
-        self.demand(*_CONV_ATTRS)
 
     def product(self) -> Product:
         return Forward(self.input, self.weights, self.output, self.epilogue(), self.geometry())

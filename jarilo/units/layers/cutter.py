@@ -5,7 +5,6 @@ import numpy as np
 from jarilo import validation
 from jarilo.devices import Array, Program, Shape
 from jarilo.errors import JariloValueError
-from jarilo.graph import Workflow
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
@@ -37,12 +36,6 @@ class _Cutting(NetUnit):
 
 class Cutter(_Cutting, Layer, saved_as="Cutter", fuses=Fuses.MEMORY):
     """Takes `padding`, as (left, top, right, bottom) pixels, off each image."""
-
-    def __init__(
-        self, workflow: Workflow | None, *, padding: int | tuple[int, ...], name: str | None = None
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.keep_settings(padding=padding)
 
     def numpy_run(self) -> None:
         (left, top, _, _), (_, height, width, _) = self.checked("padding"), self.output.shape

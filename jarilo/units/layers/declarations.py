@@ -50,6 +50,7 @@ class Filling(NamedTuple):
 class Setting:
     check: Callable[[str, Any], Any]
     default: Any
+    live: bool
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,20 @@ Declaration = Setting | Parameter | Buffer
 
 
 def setting(
-    check: Callable[..., Any], *, optional: bool = False, default: Any = ..., **bounds: Any
+    check: Callable[..., Any],
+    default: Any = ...,
+    *,
+    optional: bool = False,
+    live: bool = False,
+    **bounds: Any,
 ) -> Any:
-    """A value that `check(name, value, **bounds)` returns in its full form, or refuses.
+    """A keyword of the constructor, which `check(name, value, **bounds)` completes or refuses.
 
-    An `optional` one may be None. The `default` serves a gradient unit that is wired by hand.
+    It may be None if that is the default, or if it is `optional`. Only a `live` one may change
+    without another `initialize`.
     """
-    full = partial(check, **bounds)
-    return Setting(lambda name, x: None if optional and x is None else full(name, x), default)
+    full, optional = partial(check, **bounds), optional or default is None
+    return Setting(lambda name, x: None if optional and x is None else full(name, x), default, live)
 
 
 def parameter(

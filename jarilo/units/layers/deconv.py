@@ -21,7 +21,7 @@ from jarilo.units.layers.weighted_gradient import WeightedGradient
 
 
 class _Deconvolving(Convolutional):
-    average: bool = setting(validation.switch, default=True)
+    average: bool = setting(validation.switch, True)
     hits: Array = buffer(dtype=np.int32, when="counts_hits", lasting=True)
 
     def output_shape(self) -> Shape:
@@ -47,33 +47,22 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
     """
 
     compiled_in = (*WeightedLayer.compiled_in, "output_shape_source")
-    n_channels: int | None = setting(validation.integer, optional=True)
-    output_sample_shape: Shape | None = setting(validation.integers, optional=True, count=3)
-    unsafe_padding: bool = setting(validation.switch)
+    n_channels: int | None = setting(validation.integer, None)
+    output_sample_shape: Shape | None = setting(validation.integers, None, count=3)
+    unsafe_padding: bool = setting(validation.switch, False)
 
     def __init__(
         self,
         workflow: Workflow | None,
         *,
-        kx: int | None = None,
-        ky: int | None = None,
-        padding: int | tuple[int, ...] | None = None,
-        sliding: int | tuple[int, ...] = 1,
-        n_kernels: int | None = None,
-        n_channels: int | None = None,
-        output_sample_shape: Shape | None = None,
-        average: bool = True,
-        unsafe_padding: bool = False,
+        padding: Any = None,
         include_bias: bool = False,
         **more: Any,
     ) -> None:
-        super().__init__(workflow, include_bias=include_bias, **more)
-        self.keep_settings(n_kernels=n_kernels, kx=kx, ky=ky, padding=padding, sliding=sliding)
-        self.keep_settings(n_channels=n_channels, output_sample_shape=output_sample_shape)
-        self.keep_settings(average=average, unsafe_padding=unsafe_padding)
+        super().__init__(workflow, padding=padding, include_bias=include_bias, **more)
         self.output_shape_source: Array | None = None
         self._inferred: dict[str, Any] = {}
-        self.demand("kx", "ky")
+        self.undemand("n_kernels", "padding")
 
     @property
     def counts_hits(self) -> bool:
@@ -164,7 +153,7 @@ class GDDeconv(_Deconvolving, WeightedGradient, of=Deconv, fuses=Fuses.POST_OPS 
     """If `hits` is linked and has values it divides by them, and else as `average` says."""
 
     # It is taken so that a Deconv's keywords serve here too, and changes nothing.
-    unsafe_padding: bool = setting(validation.switch, default=False)
+    unsafe_padding: bool = setting(validation.switch, False)
 
     def geometry(self) -> Geometry:
         geometry = self.geometry_for(image_shape("err_output", self.require_array("err_output")))

@@ -41,8 +41,8 @@ class Depooling(_Depooling, Layer, saved_as="Depooling", fuses=Fuses.MEMORY):
     """
 
     def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
-        super().__init__(workflow, name=name)
-        self.demand("output_shape_source", "input_offset", *WINDOW_ATTRS)
+        super().__init__(workflow, name=name)  # The windows are the pooling's, and are not saved.
+        self.demand("output_shape_source", "input_offset")
 
     def tie(self, pooling: Layer) -> Depooling:
         """Take the windows and the winners of `pooling`, and restore the shape of its input."""

@@ -4,7 +4,6 @@ from typing import Any
 
 from jarilo import validation
 from jarilo.devices import Array, Launch, Program
-from jarilo.graph import Workflow
 from jarilo.random import Purpose
 from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.fusing import Fuses
@@ -20,14 +19,8 @@ class Dropout(Layer, saved_as="Dropout", fuses=Fuses.MEMORY):
     """
 
     keeps_zeros = True
-    ratio: float = setting(validation.number, least=0, below=1)
+    ratio: float = setting(validation.number, 0.5, least=0, below=1)
     mask: Array = buffer()
-
-    def __init__(
-        self, workflow: Workflow | None, *, ratio: float = 0.5, name: str | None = None
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.keep_settings(ratio=ratio)
 
     def prepare(self) -> None:
         super().prepare()

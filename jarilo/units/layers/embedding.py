@@ -4,7 +4,6 @@ import numpy as np
 
 from jarilo import validation
 from jarilo.devices import Array, Launch, Program, Shape
-from jarilo.graph import Workflow
 from jarilo.units.layers.declarations import FILLINGS, Filling, Role, parameter, setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
@@ -20,27 +19,13 @@ class Embedding(Layer, saved_as="Embedding", fuses=Fuses.MEMORY):
     replayable = True
     n_ids: int = setting(validation.integer)
     outputs: int = setting(validation.integer)
-    weights_filling: str = setting(validation.choice, options=FILLINGS)
-    weights_stddev: float = setting(validation.number, least=0)
+    weights_filling: str = setting(validation.choice, "gaussian", options=FILLINGS)
+    weights_stddev: float = setting(validation.number, 1.0, least=0)
     weights: Array = parameter(
         Role.TABLE,
         lambda layer: (layer.n_ids, layer.outputs),
         fill=lambda layer: Filling(layer.weights_filling, layer.weights_stddev),
     )
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        n_ids: int,
-        outputs: int,
-        weights_filling: str = "gaussian",
-        weights_stddev: float = 1.0,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.keep_settings(n_ids=n_ids, outputs=outputs)
-        self.keep_settings(weights_filling=weights_filling, weights_stddev=weights_stddev)
 
     def id_count(self) -> int:
         return self.n_ids
@@ -67,6 +52,7 @@ class Embedding(Layer, saved_as="Embedding", fuses=Fuses.MEMORY):
 class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
     """Ids have no gradient, so it makes only `gradient_weights`."""
 
+    from_forward = ("input", "output", "frozen")
     gradient_weights: Array
 
     def numpy_run(self) -> None:

@@ -53,52 +53,34 @@ class GradientUnit(NetUnit):
     numpy_helpers: ClassVar[tuple[str, ...]] = ("blend_err_input",)
     result_attrs: ClassVar[tuple[str, ...]] = ("err_input",)
     transient_attrs: ClassVar[tuple[str, ...]] = ("err_input",)
-    need_err_input: bool = setting(validation.switch)
-    err_input_alpha: float = setting(validation.number)
-    err_input_beta: float = setting(validation.number)
+    need_err_input: bool = setting(validation.switch, True)
+    # err_input becomes alpha times the gradient, plus beta times what it held.
+    err_input_alpha: float = setting(validation.number, 1.0)
+    err_input_beta: float = setting(validation.number, 0.0)
     err_output: Array
+    frozen: bool
 
     def __init__(
-        self,
-        workflow: Workflow | None,
-        forward: Layer | None = None,
-        *,
-        need_err_input: bool = True,
-        err_input_alpha: float = 1.0,
-        err_input_beta: float = 0.0,
-        name: str | None = None,
-        **settings: Any,
+        self, workflow: Workflow | None, forward: Layer | None = None, **settings: Any
     ) -> None:
-        """err_input becomes alpha times the gradient, plus beta times what it held.
-
-        `settings` are those of the layer, for wiring by hand. They must agree with the layer's.
-        """
-        super().__init__(workflow, name=name)
+        """For wiring by hand, it also takes the layer's settings, which must agree with those."""
+        given = {x: y for x, y in settings.items() if y is not None or x not in self.from_forward}
+        super().__init__(workflow, **given)
         if forward is not None and not isinstance(forward, self.layer):
             raise JariloTypeError(f"it serves a {self.layer.__name__}, not {forward!r}")
-        if unknown := settings.keys() - self.declared(Setting):
-            raise JariloTypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-        self.keep_settings(need_err_input=need_err_input, err_input_alpha=err_input_alpha)
-        self.keep_settings(err_input_beta=err_input_beta)
         self.err_input: Array = _ErrInput(self)
         self.output = Array()
         self._allocated: Array | None = None
         self.trained: list[str] = []  # the parameters whose gradients it makes, once prepared
-        for attribute, declared in self.declarations.items():
-            if isinstance(declared, Setting) and declared.default is not ...:
-                setattr(self, attribute, declared.default)
-            elif not isinstance(declared, Setting) and declared.when is not None:
-                setattr(self, attribute, Array())
-            elif attribute in self.from_forward:
-                self.demand(attribute)
+        arrays = self.declared(Parameter) | self.declared(Buffer)
+        vars(self).update({name: Array() for name, x in arrays.items() if x.when is not None})
+        self.demand(*(name for name, x in arrays.items() if x.when is None))
         names = [*self._parameter_names(), *(forward.parameter_names() if forward else ())]
         self.gradient_attrs = [f"gradient_{name}" for name in dict.fromkeys(names)]
         vars(self).update({attribute: Array() for attribute in self.gradient_attrs})
         self.declare()
-        given = {name: value for name, value in settings.items() if value is not None}
         if forward is not None:
             self.link_attrs(forward, *(name for name in self.from_forward if name not in given))
-        self.keep_settings(**given)
 
     def __init_subclass__(cls, *, of: type[Layer] | None = None, **more: Any) -> None:
         """`class GDConv(GradientUnit, of=Conv)` makes it the gradient unit of Conv."""
@@ -140,9 +122,9 @@ class GradientUnit(NetUnit):
         return (self.output or self.first_input()).shape
 
     def trained_names(self, forward: Layer | None) -> list[str]:
-        if forward is not None and forward.frozen:
-            return []
-        return [name for name in self._parameter_names() if getattr(self, name)]
+        """Only a unit that links `frozen` is taken to leave a frozen layer's gradients out."""
+        is_frozen = "frozen" in self.from_forward and self.frozen
+        return [] if is_frozen else [x for x in self._parameter_names() if getattr(self, x)]
 
     def prepare(self) -> None:
         """Check `err_output`, and allocate `err_input` and the declared parameters' gradients."""
@@ -162,7 +144,7 @@ class GradientUnit(NetUnit):
             self._allocate_gradient(name)
 
     def allocate_err_input(self) -> None:
-        if not self.checked("need_err_input") or self.input.dtype.kind != "f":
+        if not self.need_err_input or self.input.dtype.kind != "f":
             return
         err_input, shape, dtype = array_in(self, "err_input"), self.input.shape, self.input.dtype
         # Allocating would wipe out the values that the user has brought to be added to.

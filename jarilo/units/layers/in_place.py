@@ -1,6 +1,7 @@
 """InPlaceUpdate: the optimizer that a Veles gradient unit carries inside itself."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from jarilo import validation
 from jarilo.devices import Array, Device
@@ -8,45 +9,52 @@ from jarilo.errors import GraphError
 from jarilo.graph import Unit
 from jarilo.graph.unit import arrays_in
 from jarilo.units.compressor import GradientCompressor
+from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.net_unit import array_in
+from jarilo.units.layers.net_unit import NetUnit, array_in
 from jarilo.units.layers.wiring import neighbours, overlap
 from jarilo.units.updates import SGDUpdate, Update
 
-SWITCHES = ("apply_gradient", "accumulate_gradient")
-FACTORS = ("factor_ortho", "acc_alpha", "acc_beta", "gd_alpha", "gd_beta")
-# The settings that the bias has for itself, each with its upper bound.
-PER_PART = {"learning_rate": None, "weights_decay": None, "l1_vs_l2": 1, "gradient_moment": 1}
+_SWITCHES = ("apply_gradient", "accumulate_gradient")
+_FACTORS = ("factor_ortho", "acc_alpha", "acc_beta", "gd_alpha", "gd_beta")
+_PER_PART = ("learning_rate", "weights_decay", "l1_vs_l2", "gradient_moment")
+_number = partial(setting, validation.number, live=True)
+
+
+class UpdateRule(NetUnit):
+    """The settings of SGDUpdate. Where one for the bias is None, that of the weights holds."""
+
+    need_gradient_weights: bool = setting(validation.switch, True)
+    apply_gradient: bool = setting(validation.switch, True)
+    accumulate_gradient: bool = setting(validation.switch, False)
+    learning_rate, learning_rate_bias = _number(0.01, least=0), _number(None, least=0)
+    weights_decay, weights_decay_bias = _number(0.0, least=0), _number(0.0, least=0)
+    l1_vs_l2, l1_vs_l2_bias = (_number(x, least=0, most=1) for x in (0.0, None))
+    gradient_moment, gradient_moment_bias = (_number(x, least=0, most=1) for x in (0.0, None))
+    factor_ortho, acc_alpha, acc_beta, gd_alpha, gd_beta = map(_number, (0.0, 0.0, 0.0, 0.0, 1.0))
 
 
 class InPlaceUpdate(SGDUpdate):
     """An SGDUpdate whose tensors and settings are attributes of its `owner`, which runs it."""
 
-    def __init__(self, owner: Unit) -> None:
+    def __init__(self, owner: UpdateRule) -> None:
         super().__init__(None)
         self.owner = owner
-        self.link_attrs(owner, *SWITCHES, *FACTORS)
+        self.link_attrs(owner, *_SWITCHES, *_FACTORS)
         self.link_attrs(owner, "weights_transposed", "rate_scale", "force_numpy")
 
     @property
     def is_needed(self) -> bool:
         """As in Veles, the moment and the accumulator advance even if nothing is applied."""
-        names = (*SWITCHES, "gradient_moment", "gradient_moment_bias")
+        names = (*_SWITCHES, "gradient_moment", "gradient_moment_bias")
         return any(getattr(self.owner, name) for name in names)
 
     def take_settings(self, parts: Sequence[str]) -> None:
-        """Check the owner's settings under its names, and take those of these parameters."""
-        for name in SWITCHES:
-            validation.switch(name, getattr(self, name))
-        for name in FACTORS:
-            validation.number(name, getattr(self, name))
-        for name, most in PER_PART.items():
-            for_bias = name if getattr(self.owner, f"{name}_bias") is None else f"{name}_bias"
-            values = {
-                part: validation.number(own, getattr(self.owner, own), least=0, most=most)
-                for part, own in (("weights", name), ("bias", for_bias))
-            }
-            setattr(self, name, [values[part] for part in parts])
+        """Check the owner's settings, and take those of these parameters."""
+        self.owner.check_settings()
+        for name in _PER_PART:
+            usual, own = getattr(self.owner, name), getattr(self.owner, f"{name}_bias")
+            setattr(self, name, [own if x == "bias" and own is not None else usual for x in parts])
 
     def start(self, device: Device, parts: Sequence[str]) -> None:
         """Initialize for these parameters, and show the owner the rule's history."""

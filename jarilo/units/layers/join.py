@@ -2,7 +2,6 @@
 
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
-from jarilo.graph import Workflow
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer
 from jarilo.units.layers.net_unit import NetUnit
@@ -33,11 +32,6 @@ class Join(Joining, Layer, abstract=True):
     """Makes `output` from `inputs`, a list of two or more Arrays, by default of one shape."""
 
     input_attr = "inputs"
-
-    def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
-        super().__init__(workflow, name=name)
-        self.undemand("input")
-        self.demand("inputs")
 
     def link_inputs(self, sources: tuple[Layer, ...]) -> None:
         self.inputs = [source.output for source in sources]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any, ClassVar
 
@@ -25,9 +26,9 @@ MAX_VALUES = 2**29
 class Layer(NetUnit):
     """Makes `output` from `input`. Calling it with earlier layers links it and infers its shape.
 
-    Each keyword of a layer's constructor is kept in the attribute of that name, which is how the
-    layer is saved. `gradient_unit` is the class that derived backward graphs use for it.
-    Training leaves a layer as it is while `frozen` is set.
+    A declared setting, or any other keyword of its constructor, is kept in the attribute of that
+    name, which is how the layer is saved. `gradient_unit` is the class that derived backward
+    graphs use for it. Training leaves a layer as it is while `frozen` is set.
     """
 
     compiled_in: ClassVar[tuple[str, ...]] = ("output", "minibatch")
@@ -37,20 +38,25 @@ class Layer(NetUnit):
     keeps_zeros: ClassVar[bool] = False  # whether the zeros of a ReLU before it stay as many
     _saved_name: ClassVar[str]
     _draws: ClassVar[bool] = False  # whether a parameter may be filled at random
+    __signature__: ClassVar[inspect.Signature]
     gradient_unit: Any
     seed: int
 
-    def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
-        super().__init__(workflow, name=name)
+    def __init__(self, workflow: Workflow | None, *, name: Any = None, **given: Any) -> None:
+        super().__init__(workflow, name=name, **given)
+        vars(self).setdefault(
+            "activation", "linear"
+        )  # Unless declared, it only describes the layer.
         for attribute in ("output", *self.declared(Parameter), *self.declared(Buffer)):
             setattr(self, attribute, Array())
-        self.activation = "linear"  # It only describes the layer, unless that is an ActivatedLayer.
         self.sources: tuple[Layer, ...] = ()
         self.minibatch, self.frozen = Minibatch(), False
         self._real_type: DTypeLike = np.float32
         if self._draws:
             self.seed = 0
-        self.demand("input")
+        if given and all(getattr(self, x) is not None for x in self.demanded):
+            self.check_settings()
+        self.demand(self.input_attr)
 
     def __init_subclass__(
         cls, *, saved_as: str | None = None, abstract: bool = False, **more: Any
@@ -59,6 +65,7 @@ class Layer(NetUnit):
         super().__init_subclass__(**more)
         cls._draws = any(callable(x.fill) for x in cls.declared(Parameter).values())
         cls._saved_name = saved_as or f"user.{cls.__name__}"
+        cls.__signature__ = _signature(cls)
         if not abstract:
             Layer.classes[cls._saved_name] = cls
 
@@ -122,7 +129,10 @@ class Layer(NetUnit):
             given = (array_in(self, name) for name in self.parameter_names())
             dtype = next((array.dtype for array in given if array), self._real_type)
         else:
-            raise JariloTypeError(f"the input must hold ids in int32, not {source.dtype}")
+            raise JariloTypeError(
+                f"the input must hold ids in int32, not {source.dtype}: give the workflow "
+                "input_dtype='int32'"
+            )
         if not source.shape or not source.size:
             raise JariloValueError(f"the input has shape {source.shape}, and so no samples")
         shape = self.output_shape()
@@ -197,6 +207,10 @@ class Layer(NetUnit):
     def saved_name(cls) -> str:
         return cls._saved_name
 
+    @classmethod
+    def declared_keywords(cls) -> list[str]:
+        return list(cls.declared(Setting))
+
     def state(self) -> dict[str, Any]:
         names = *self.parameter_names(), *self.statistic_names()
         return {name: getattr(self, name) for name in names}
@@ -210,3 +224,13 @@ class Layer(NetUnit):
                 f"as in self.{missing[0]} = {missing[0]}"
             )
         return {x: self.checked(x) if x in declared else getattr(self, x) for x in names}
+
+
+def _signature(kind: type[Layer]) -> inspect.Signature:
+    """For help() and editors: the constructor's, with the declared settings for its **."""
+    _, *own = inspect.signature(kind.__init__).parameters.values()
+    named = {x.name: x for x in own if x.kind is not x.VAR_KEYWORD}
+    for name, x in kind.declared(Setting).items() if len(named) < len(own) else ():
+        default = inspect.Parameter.empty if x.default is ... else x.default
+        named.setdefault(name, inspect.Parameter(name, own[-1].KEYWORD_ONLY, default=default))
+    return inspect.Signature([*named.values(), *(x for x in own if x.kind is x.VAR_KEYWORD)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -46,9 +46,17 @@ class NetUnit(AcceleratedUnit):
     fused_plans: Mapping[bool, Plan] | None = None
     check_order: Callable[[Unit], None] | None = None
 
-    def __init__(self, workflow: Workflow | None, *, name: str | None = None) -> None:
+    def __init__(self, workflow: Workflow | None, *, name: str | None = None, **given: Any) -> None:
+        """It takes the declared settings. One that has no value must be set or linked later."""
         super().__init__(workflow, name=name)
         self.usual_gate = self.gate_skip  # One that a user has given another gate is never fused.
+        if unknown := given.keys() - self.declared(Setting):
+            raise JariloTypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        for keyword, x in self.declared(Setting).items():
+            value = given.get(keyword, x.default)
+            setattr(self, keyword, value := None if value is ... else x.check(keyword, value))
+            if x.default is ... or (value is None and x.default is not None):
+                self.demand(keyword)
 
     def __init_subclass__(cls, *, fuses: Fuses | None = None) -> None:
         super().__init_subclass__()
@@ -63,14 +71,9 @@ class NetUnit(AcceleratedUnit):
     def declared(cls, kind: type[AnyDeclaration]) -> dict[str, AnyDeclaration]:
         return {name: x for name, x in cls.declarations.items() if isinstance(x, kind)}
 
-    def keep_settings(self, **settings: Any) -> None:
-        """Check declared settings, and keep each in the attribute of its name."""
-        for name, value in settings.items():
-            setattr(self, name, self.declared(Setting)[name].check(name, value))
-
     def checked(self, name: str) -> Any:
         """A declared setting in its full form, which one that was assigned or linked may lack."""
-        return self.declared(Setting)[name].check(name, getattr(self, name))
+        return cast(Setting, self.declarations[name]).check(name, getattr(self, name))
 
     def check_settings(self) -> None:
         for name in self.declared(Setting):
@@ -102,7 +105,8 @@ class NetUnit(AcceleratedUnit):
         return super()._may_replay() and all(isinstance(launch, Bound) for launch in others)
 
     def _compiled_names(self) -> tuple[str, ...]:
-        return *self.compiled_in, *self.declarations
+        live = [name for name, x in self.declared(Setting).items() if x.live]
+        return *self.compiled_in, *(name for name in self.declarations if name not in live)
 
     # Fusion
 

@@ -7,12 +7,10 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
-from jarilo.graph import Workflow
 from jarilo.ops.activations import ACTIVATIONS
 from jarilo.units.layers.activated import Activated, ActivatedLayer
 from jarilo.units.layers.declarations import Role, parameter, setting
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer
 from jarilo.units.layers.net_unit import NetUnit
 
 
@@ -47,23 +45,15 @@ class Normalization(Scaling, ActivatedLayer, abstract=True):
     `scale` and `shift` have a value for each channel or feature: the last axis.
     """
 
-    epsilon: float = setting(validation.number, above=0)
-
-    def __init__(self, workflow: Workflow | None, *, epsilon: float = 1e-5, **more: Any) -> None:
-        super().__init__(workflow, **more)
-        self.keep_settings(epsilon=epsilon)
+    epsilon: float = setting(validation.number, 1e-5, above=0)
 
 
 class NormalizationGradient(Scaling, GradientUnit):
     """Makes `err_input` and, unless the layer is frozen, `gradient_scale` and `gradient_shift`."""
 
     from_forward: ClassVar[tuple[str, ...]] = ("input", "output", "frozen")
-    frozen: bool
     gradient_scale: Array
     gradient_shift: Array
-
-    def trained_names(self, forward: Layer | None) -> list[str]:
-        return [] if self.frozen else ["scale", "shift"]
 
     def numpy_pass_back(self, standard: NDArray[Any]) -> NDArray[Any]:
         """The reverse of `numpy_finish`: make the gradients, and return the error of `standard`."""

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
-from jarilo.graph import Workflow
 from jarilo.ops import Epilogue
 from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.fusing import Fuses
@@ -26,14 +25,14 @@ class Windowed(NetUnit):
 
     kx: int = setting(validation.integer)
     ky: int = setting(validation.integer)
-    sliding: Any = setting(validation.integers, optional=True, default=None, count=2)
-    padding: Any = setting(validation.integers, default=0, count=4, least=0)
-    ceil_mode: bool = setting(validation.switch, default=True)
+    sliding: Any = setting(validation.integers, None, count=2)
+    padding: Any = setting(validation.integers, 0, count=4, least=0)
+    ceil_mode: bool = setting(validation.switch, True)
 
     def check_settings(self) -> None:
         super().check_settings()
         if self.sliding is None:
-            self.keep_settings(sliding=(self.kx, self.ky))
+            self.sliding = self.kx, self.ky
 
     def windows_on(self, images: Array) -> Windows:
         return Windows(image_shape("the input", images), *map(self.checked, WINDOW_ATTRS))
@@ -46,20 +45,7 @@ class Windowed(NetUnit):
 
 
 class Pooling(Windowed, Layer, abstract=True):
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        kx: int,
-        ky: int,
-        sliding: int | tuple[int, ...] | None = None,
-        padding: int | tuple[int, ...] = 0,
-        ceil_mode: bool = True,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(workflow, name=name)
-        sliding = (kx, ky) if sliding is None else sliding
-        self.keep_settings(kx=kx, ky=ky, sliding=sliding, padding=padding, ceil_mode=ceil_mode)
+    """A layer with a value for each window."""
 
 
 class ChoosingPooling(Pooling, abstract=True):
@@ -98,7 +84,7 @@ class MaxAbsPooling(MaxPooling, saved_as="MaxAbsPooling", fuses=Fuses.MEMORY):
 
 
 class _Averaging(Windowed):
-    count_padding: bool = setting(validation.switch, default=False)
+    count_padding: bool = setting(validation.switch, False)
 
     def windows(self) -> Windows:
         return replace(super().windows(), count_padding=self.count_padding)
@@ -128,12 +114,6 @@ class _Mean(Layer, abstract=True):
 
 class AvgPooling(_Averaging, Pooling, _Mean, saved_as="AvgPooling", fuses=Fuses.MEMORY):
     """The mean of the part of each window inside the image, or with `count_padding` its padding."""
-
-    def __init__(
-        self, workflow: Workflow | None, *, count_padding: bool = False, **more: Any
-    ) -> None:
-        super().__init__(workflow, **more)
-        self.keep_settings(count_padding=count_padding)
 
 
 class GlobalAvgPooling(_WholeImages, _Mean, saved_as="GlobalAvgPooling", fuses=Fuses.MEMORY):

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.devices import Array, Program
-from jarilo.graph import Workflow
 from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
@@ -17,10 +16,10 @@ from jarilo.units.layers.normalization import OverChannels, as_rows
 
 
 class _Damping(OverChannels):
-    n: int = setting(validation.integer)
-    k: float = setting(validation.number, above=0)
-    alpha: float = setting(validation.number, least=0)
-    beta: float = setting(validation.number, least=0)
+    n: int = setting(validation.integer, 5)
+    k: float = setting(validation.number, 2.0, above=0)
+    alpha: float = setting(validation.number, 1e-4, least=0)
+    beta: float = setting(validation.number, 0.75, least=0)
     ratios: Array = buffer()  # output / (k + alpha * S)
 
     def _reach(self) -> int:
@@ -47,19 +46,6 @@ class LocalResponseNorm(_Damping, Layer, saved_as="LocalResponseNorm", fuses=Fus
     S is the sum of the squares of the channels within n // 2 of this one. As in Veles, and unlike
     in PyTorch and ONNX, `alpha` is not divided by `n`.
     """
-
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        n: int = 5,
-        k: float = 2.0,
-        alpha: float = 1e-4,
-        beta: float = 0.75,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(workflow, name=name)
-        self.keep_settings(n=n, k=k, alpha=alpha, beta=beta)
 
     def numpy_run(self) -> None:
         base = self._numpy_base()

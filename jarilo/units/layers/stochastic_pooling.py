@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.devices import Launch
-from jarilo.graph import Workflow
 from jarilo.random import Purpose
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses
@@ -24,13 +23,7 @@ class StochasticPooling(ChoosingPooling, saved_as="StochasticPooling", fuses=Fus
     """
 
     numpy_helpers = ("uniforms",)
-    by_magnitude: bool = setting(validation.switch)
-
-    def __init__(
-        self, workflow: Workflow | None, *, by_magnitude: bool = False, **more: Any
-    ) -> None:
-        super().__init__(workflow, **more)
-        self.keep_settings(by_magnitude=by_magnitude)
+    by_magnitude: bool = setting(validation.switch, False)
 
     def numpy_choose(self, windows: Windows, scores: NDArray[Any]) -> NDArray[Any]:
         chances, inside = np.maximum(windows.gather(scores), 0), windows.places >= 0

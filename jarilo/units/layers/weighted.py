@@ -2,14 +2,12 @@
 
 import math
 import zlib
-from typing import Any
 
 import numpy as np
 
 from jarilo import validation
 from jarilo.devices import Array, Shape
 from jarilo.errors import JariloValueError
-from jarilo.graph import Workflow
 from jarilo.ops import Divisor, Epilogue, Product
 from jarilo.units.layers.activated import Activated, ActivatedLayer
 from jarilo.units.layers.declarations import FILLINGS, Filling, Role, parameter, setting
@@ -18,7 +16,7 @@ from jarilo.units.layers.net_unit import array_in
 
 
 class Weighted(Activated):
-    weights_transposed: bool = setting(validation.switch, default=False)
+    weights_transposed: bool = setting(validation.switch, False)
     weights: Array = parameter(
         Role.MATRIX, lambda unit: unit.weights_shape(), fill=lambda x: x.filling("weights")
     )
@@ -47,26 +45,18 @@ class WeightedLayer(Weighted, ActivatedLayer, abstract=True):
     are random have the variance 1 / (3 * fan-in).
     """
 
-    include_bias: bool = setting(validation.switch)
+    include_bias: bool = setting(validation.switch, True)
+    weights_filling: str = setting(validation.choice, "uniform", live=True, options=FILLINGS)
+    bias_filling: str = setting(validation.choice, "uniform", live=True, options=FILLINGS)
+    weights_stddev: float | None = setting(validation.number, None, live=True)
+    bias_stddev: float | None = setting(validation.number, None, live=True)
+    drawn_crc: int | None = None  # tells its own draw from weights that were given
 
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        *,
-        include_bias: bool = True,
-        weights_transposed: bool = False,
-        weights_filling: str = "uniform",
-        weights_stddev: float | None = None,
-        bias_filling: str = "uniform",
-        bias_stddev: float | None = None,
-        **more: Any,
-    ) -> None:
-        super().__init__(workflow, **more)
-        self.keep_settings(include_bias=include_bias, weights_transposed=weights_transposed)
-        self.weights_filling, self.weights_stddev = weights_filling, weights_stddev
-        self.bias_filling, self.bias_stddev = bias_filling, bias_stddev
-        self.drawn_crc: int | None = None  # tells its own draw from weights that were given
-        self._check_fillings()
+    def check_settings(self) -> None:
+        super().check_settings()
+        for part in ("weights", "bias"):
+            if getattr(self, f"{part}_filling") != "constant":
+                validation.number(name := f"{part}_stddev", getattr(self, name) or 0, least=0)
 
     def fan_in(self) -> float:
         """How many inputs reach one output."""
@@ -85,7 +75,6 @@ class WeightedLayer(Weighted, ActivatedLayer, abstract=True):
         return Filling(kind, next(x for x in spreads if x is not None), self.weights_transposed)
 
     def create_parameters(self) -> None:
-        self._check_fillings()
         if not self.include_bias and self.bias is not None and array_in(self, "bias"):
             raise JariloValueError("it has a bias that it would not use: set include_bias")
         is_drawn = not array_in(self, "weights")
@@ -110,10 +99,3 @@ class WeightedLayer(Weighted, ActivatedLayer, abstract=True):
 
     def kernel_init(self) -> None:
         self.launches = self.with_post_ops(self.product()).plan(self.kernel_device)
-
-    def _check_fillings(self) -> None:
-        for part in ("weights", "bias"):
-            kind = validation.choice(f"{part}_filling", getattr(self, f"{part}_filling"), FILLINGS)
-            if (spread := getattr(self, name := f"{part}_stddev")) is not None:
-                least = None if kind == "constant" else 0
-                setattr(self, name, validation.number(name, spread, least=least))

@@ -14,13 +14,13 @@ from jarilo.units.layers.declarations import Parameter, setting
 from jarilo.units.layers.delta import Delta
 from jarilo.units.layers.fusing import InPlace
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.in_place import SWITCHES, InPlaceUpdate, check_sole_writer
+from jarilo.units.layers.in_place import InPlaceUpdate, UpdateRule, check_sole_writer
 from jarilo.units.layers.layer import Layer
 from jarilo.units.layers.net_unit import array_in
 from jarilo.units.layers.weighted import Weighted
 
 
-class WeightedGradient(Weighted, GradientUnit):
+class WeightedGradient(Weighted, UpdateRule, GradientUnit):
     """Makes `err_input`, `gradient_weights` and `gradient_bias`.
 
     With `apply_gradient` it then changes the weights by the rule of SGDUpdate, whose settings it
@@ -29,56 +29,23 @@ class WeightedGradient(Weighted, GradientUnit):
     """
 
     identified_by = ("input", "weights")
-    compiled_in = (*GradientUnit.compiled_in, "output", "rate_scale", *SWITCHES)
+    compiled_in = (*GradientUnit.compiled_in, "output", "rate_scale")
     transient_attrs = (*GradientUnit.transient_attrs, "delta")
     replayable = True
     # None: if `bias` has values.
-    include_bias: bool | None = setting(validation.switch, optional=True, default=None)
-    need_gradient_weights: bool = setting(validation.switch)
+    include_bias: bool | None = setting(validation.switch, None)
     gradient_weights: Array
     gradient_bias: Array
     # Takes the place of `err_output`, which another unit has taken back through the activation.
     fused_error: Array | None = None
 
-    def __init__(
-        self,
-        workflow: Workflow | None,
-        forward: Layer | None = None,
-        *,
-        need_gradient_weights: bool = True,
-        apply_gradient: bool = True,
-        learning_rate: float = 0.01,
-        weights_decay: float = 0.0,
-        l1_vs_l2: float = 0.0,
-        gradient_moment: float = 0.0,
-        learning_rate_bias: float | None = None,
-        weights_decay_bias: float = 0.0,
-        l1_vs_l2_bias: float | None = None,
-        gradient_moment_bias: float | None = None,
-        factor_ortho: float = 0.0,
-        accumulate_gradient: bool = False,
-        acc_alpha: float = 0.0,
-        acc_beta: float = 0.0,
-        gd_alpha: float = 0.0,
-        gd_beta: float = 1.0,
-        **more: Any,
-    ) -> None:
-        super().__init__(workflow, forward, **more)
-        self.keep_settings(need_gradient_weights=need_gradient_weights)
-        self.apply_gradient = apply_gradient
-        self.learning_rate, self.learning_rate_bias = learning_rate, learning_rate_bias
-        self.weights_decay, self.weights_decay_bias = weights_decay, weights_decay_bias
-        self.l1_vs_l2, self.l1_vs_l2_bias = l1_vs_l2, l1_vs_l2_bias
-        self.gradient_moment, self.gradient_moment_bias = gradient_moment, gradient_moment_bias
-        self.factor_ortho, self.accumulate_gradient = factor_ortho, accumulate_gradient
-        self.acc_alpha, self.acc_beta = acc_alpha, acc_beta
-        self.gd_alpha, self.gd_beta = gd_alpha, gd_beta
+    def declare(self) -> None:
+        super().declare()
         self.rate_scale: Array | None = None
         self.gradient_weights_with_moment, self.gradient_bias_with_moment = Array(), Array()
         self.accumulated_gradient_weights, self.accumulated_gradient_bias = Array(), Array()
         self.delta = Array()  # the error of the product's sums, if that is not `err_output`
         self._updating, self._update = False, InPlaceUpdate(self)
-        self._update.take_settings(())
 
     @classmethod
     def derive(cls, workflow: Workflow, forward: Layer, *, need_err_input: bool) -> GradientUnit:
@@ -98,10 +65,9 @@ class WeightedGradient(Weighted, GradientUnit):
         names = ["weights", "bias"] if self._has_bias(forward) else ["weights"]
         for name in names:
             self.require_shape(name, self.declared(Parameter)[name].shape(self), self.input.dtype)
-        return names if self.need_gradient_weights and super().trained_names(forward) else []
+        return names if self.need_gradient_weights and not (forward and forward.frozen) else []
 
     def prepare(self) -> None:
-        self._update.take_settings(())
         super().prepare()
         error, activation = self.err_output, self.activation
         if self.fused_error is not None:

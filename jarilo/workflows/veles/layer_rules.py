@@ -1,26 +1,17 @@
 """The "<-" settings of a Veles `layers` list, as settings for each tensor of one update unit."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from jarilo import validation
 from jarilo.devices import Array
 from jarilo.errors import JariloValueError
-from jarilo.units.layers.in_place import FACTORS, PER_PART, SWITCHES
+from jarilo.units.layers.declarations import Setting
+from jarilo.units.layers.in_place import UpdateRule
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.updates import Update
 from jarilo.workflows.settings import Settings
 
-RULE_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    **{
-        f"{name}{part}": partial(validation.number, least=0, most=most)
-        for part in ("", "_bias")
-        for name, most in PER_PART.items()
-    },
-    **dict.fromkeys(FACTORS, validation.number),
-    **dict.fromkeys((*SWITCHES, "need_gradient_weights"), validation.switch),
-}
+RULE_CHECKS = {name: x.check for name, x in UpdateRule.declared(Setting).items()}
 _RUN_SETTINGS = {
     "lr": "learning_rate",
     "weights_decay": "weights_decay",
@@ -37,7 +28,11 @@ class Rules:
 
     def add(self, layer: WeightedLayer, given: Mapping[str, Any]) -> None:
         """A layer that is tied to an earlier one adds to that one's settings."""
-        given = {name: RULE_CHECKS[name](name, value) for name, value in given.items()}
+        given = {
+            name: RULE_CHECKS[name](name, value)
+            for name, value in given.items()
+            if value is not None
+        }
         owner = self._owners.setdefault(layer.weights, layer)
         layer.frozen = not given.pop("need_gradient_weights", not owner.frozen)
         for_weights = {name: x for name, x in given.items() if not name.endswith("_bias")}

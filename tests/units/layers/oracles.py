@@ -106,6 +106,7 @@ LAYERS = {
     ),
     "Cutter": lambda x, s, **_: torch_cutter(x, s),
     "Deconv": lambda x, w, s, shape, **_: averaged_deconv(x, w, s, shape),
+    "Embedding": lambda x, w, **_: functional.embedding(x.long(), w),
     "Multiply": lambda xs, **_: xs[0] * xs[1],
     **{
         kind: lambda x, s, kind=kind, **_: torch_pooling(kind, x, s)
