@@ -6,6 +6,7 @@ sends 2B(n-1)/n in `allreduce` and B(n-1) in `allgather`.
 """
 
 from collections.abc import Generator, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +16,6 @@ from jarilo.cluster.transport import Bytes, RankError, as_bytes
 
 T = TypeVar("T")
 
-OPERATIONS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 # Up to here a second round costs more than the bytes that it saves.
 _TINY_BYTES = 256
 
@@ -43,8 +43,8 @@ def alltoall(rank: int, messages: Sequence[Bytes], into: Sequence[Bytes]) -> Rou
     return [arrived.get(peer, own.size) for peer in range(len(into))]
 
 
-def allreduce(rank: int, size: int, values: NDArray[Any], operation: np.ufunc) -> Rounds[None]:
-    """Each rank reduces one share and hands it round; or all of it, where that costs no more."""
+def allreduce(rank: int, size: int, values: NDArray[Any]) -> Rounds[None]:
+    """Each rank sums one share and hands it round; or all of it, where that costs no more."""
     if size == 1:
         return
     is_whole = size == 2 or values.nbytes <= _TINY_BYTES
@@ -52,7 +52,7 @@ def allreduce(rank: int, size: int, values: NDArray[Any], operation: np.ufunc) -
     others, own = peers(rank, size), shares[rank]
     terms = [own if peer == rank else np.empty_like(own) for peer in range(size)]
     yield from _exactly({p: shares[p] for p in others}, {p: terms[p] for p in others})
-    _reduce(terms, operation, own)
+    _add(terms, own)
     if not is_whole:
         yield from _exactly(dict.fromkeys(others, own), {p: shares[p] for p in others})
 
@@ -78,13 +78,7 @@ def _exactly(sends: Mapping[int, NDArray[Any]], into: Mapping[int, NDArray[Any]]
             )
 
 
-def _reduce(terms: Sequence[NDArray[Any]], operation: np.ufunc, out: NDArray[Any]) -> None:
+@np.errstate(over="ignore", invalid="ignore")
+def _add(terms: Sequence[NDArray[Any]], out: NDArray[Any]) -> None:
     """In rank order, so that every rank rounds alike. Overflow is the caller's to notice."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if len(terms) == 2:
-            operation(terms[0], terms[1], out=out)
-            return
-        total = terms[0].astype(np.float32 if out.dtype == np.float16 else out.dtype)
-        for term in terms[1:]:
-            operation(total, term, out=total)
-        out[...] = total
+    np.add(reduce(np.add, terms[:-1]), terms[-1], out=out)

@@ -54,7 +54,7 @@ class Engine:
 
     def __init__(self, transport: Transport, on_notice: Callable[[Notice], None]) -> None:
         self.transport, self._on_notice = transport, on_notice
-        self.bytes_sent = self.bytes_received = 0
+        self.bytes_sent = 0
         self.started = 0
         self.error: Exception | None = None  # what ended the polling, in either thread
         self._requests: list[Request] = []
@@ -163,7 +163,6 @@ class Engine:
             return
         if is_receive and peer is not None:
             operation.arrived[peer] = operation.arrived.get(peer, 0) + length
-            self.bytes_received += length
             if length == PIECE_BYTES:
                 self._post(_Purpose(operation, peer, buffer[length:], True))
         operation.open_requests -= 1

@@ -6,9 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
 
-from jarilo import validation
 from jarilo.cluster import collectives, values
-from jarilo.cluster.collectives import OPERATIONS, Rounds
+from jarilo.cluster.collectives import Rounds
 from jarilo.cluster.transport import Bytes, RankError, Transport, as_bytes
 from jarilo.cluster.watch import Watch, listed
 from jarilo.errors import JariloError, JariloValueError
@@ -51,17 +50,12 @@ class Group:
         """All that this rank has handed to the network, without the headers of MPI and TCP."""
         return self.watch.engine.bytes_sent
 
-    @property
-    def bytes_received(self) -> int:
-        return self.watch.engine.bytes_received
-
     # Arrays. These return at once.
 
-    def allreduce(self, array: NDArray[Any], op: str = "sum") -> Transfer[None]:
-        """Replace `array` by the "sum", "max" or "min" over the ranks: the same bits on each."""
-        operation = OPERATIONS[validation.choice("op", op, OPERATIONS)]
+    def allreduce(self, array: NDArray[Any]) -> Transfer[None]:
+        """Replace `array` by its sum over the ranks: the same bits on each."""
         flat = as_bytes(array).view(array.dtype)
-        return Transfer(self, collectives.allreduce(self.rank, self.size, flat, operation))
+        return Transfer(self, collectives.allreduce(self.rank, self.size, flat))
 
     def allgather(self, message: NDArray[Any], into: Buffers) -> Transfer[list[int]]:
         """Rank r's `message` lands at the start of everyone's `into[r]`, which may be longer.

@@ -42,11 +42,6 @@ class ThreadTransport:
         return None
 
 
-def alone() -> Group:
-    """A group of one, whose collectives cost nothing."""
-    return Group(ThreadTransport(0, [{}]))
-
-
 def run_in_threads(size: int, work: Callable[[Group], T], *, deadline: float = 30.0) -> list[T]:
     """Each rank's result of `work`. If a rank fails, this raises its error."""
     inboxes: list[dict[Any, deque[Bytes]]] = [{} for _ in range(size)]

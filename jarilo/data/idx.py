@@ -31,7 +31,7 @@ def read_idx(path: PathLike) -> NDArray[Any]:
             dtype, data = np.dtype(_TYPES[magic[2]]), bytearray()
             nbytes = math.prod(shape) * dtype.itemsize
             need = f"its {dtype.name} values of shape {shape} take {nbytes:,} bytes"
-            if nbytes > (memory := host_memory.installed() or nbytes):
+            if nbytes > (memory := host_memory.installed()):
                 raise ValueError(f"{need}, and this machine has {memory:,}")
             # In chunks, so that only the values that are really there get memory.
             while len(data) <= nbytes and (chunk := stream.read(_CHUNK_BYTES)):

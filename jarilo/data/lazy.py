@@ -11,7 +11,6 @@ from jarilo import host_memory
 
 # A large set passes through in blocks of about this many values.
 _BLOCK = 1 << 18
-_ASSUMED_MEMORY = 8 << 30
 
 
 class LazySamples:
@@ -72,4 +71,4 @@ def in_blocks(samples: Samples) -> Iterator[tuple[slice, NDArray[Any]]]:
 
 def memory_budget() -> int:
     """The most bytes of samples to hold at once: a set is copied a few times on its way."""
-    return (host_memory.installed() or _ASSUMED_MEMORY) // 8
+    return host_memory.installed() // 8

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jarilo import JariloError
-from jarilo.cluster import RankError, alone, engine, run_in_threads
+from jarilo.cluster import RankError, engine, run_in_threads
 from jarilo.cluster.threads import ThreadTransport
 
 
@@ -32,21 +32,10 @@ def test_allreduce_sums_in_rank_order_on_every_rank(size, count):
 def test_allreduce_sends_what_a_ring_would(size):
     def work(group):
         group.allreduce(draw(0, 2400)).wait()
-        return group.bytes_sent, group.bytes_received
+        return group.bytes_sent
 
     ring = 2 * 9600 * (size - 1) // size
-    assert run_in_threads(size, work) == [(ring, ring)] * size
-
-
-def test_other_reductions_and_halves_that_overflow_on_the_way():
-    def work(group):
-        most, halves = np.array([[group.rank, -group.rank]]), np.float16([4e4, 4e4, -4e4])
-        own = halves[group.rank :][:1]
-        for transfer in group.allreduce(most, "max"), group.allreduce(own):
-            transfer.wait()
-        return most.tolist(), own.tolist()
-
-    assert run_in_threads(3, work) == [([[2, 0]], [4e4])] * 3
+    assert run_in_threads(size, work) == [ring] * size
 
 
 def test_messages_of_different_lengths_awaited_in_any_order():
@@ -102,7 +91,7 @@ def test_values_with_arrays():
 @pytest.mark.parametrize("value", [object(), np.array([object()]), {1, 2}])
 def test_nothing_is_pickled(value):
     with pytest.raises(JariloError, match="JSON and arrays"):
-        alone().share(value)
+        run_in_threads(1, lambda group: group.share(value))
 
 
 def test_the_others_learn_which_rank_failed_and_why():
