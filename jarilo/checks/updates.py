@@ -117,7 +117,7 @@ CASES = [
         ),
     ),
     *(
-        Case(f"{name} update", partial(_steps, name, settings))
+        Case(f"{name} update", partial(_steps, name, settings), primary=True)
         for name, settings in _SETTINGS.items()
     ),
     *(
