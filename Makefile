@@ -8,8 +8,8 @@ PREPARE := scripts/prepare.py --venv $(VENV)
 OPENCL_RUNTIMES := $(VENV)/rusticl/python $(VENV)/intel/python
 THIS_FILE := $(lastword $(MAKEFILE_LIST))
 
-.PHONY: help demo test test-cuda test-pycuda check-runtimes benchmark benchmark-link gpu-report format
-.PHONY: before-tests lint types test-tools
+.PHONY: help demo test test-quick test-cuda test-pycuda check-runtimes benchmark benchmark-link
+.PHONY: gpu-report format before-tests lint types test-tools
 # Two installers must not run at once.
 ifneq ($(MAKECMDGOALS),before-tests)
 .NOTPARALLEL:
@@ -18,6 +18,7 @@ endif
 help:
 	@echo "make demo            train fashion_cnn on OpenCL, with compressed gradients"
 	@echo "make test            run the linters, the type checker and the tests"
+	@echo "make test-quick      run quick tests from every area, in under a minute"
 	@echo "make lint types      run the linters and the type checker alone"
 	@echo "make test-cuda       run the CUDA tests alone: on the GPU, or else on a stand-in driver"
 	@echo "make test-pycuda     build PyCUDA, and run the CUDA tests through it"
@@ -32,12 +33,18 @@ demo: $(VENV)/installed
 	$(BIN)/jarilo train fashion_cnn --backend ocl --compress 'topk(0.01)' --epochs 3
 
 # Without bytecode, each of the tests' hundreds of processes would compile the package.
-test: export PYTHONDONTWRITEBYTECODE =
+test test-quick: export PYTHONDONTWRITEBYTECODE =
 
 # Idle workers take over tests, since the long ones stand together.
 test: $(VENV)/installed-dev
 	@$(MAKE) --no-print-directory --file "$(THIS_FILE)" --jobs 3 before-tests
 	$(BIN)/pytest -n auto --dist worksteal
+
+# Small hand-outs keep the tests in their order, in which the deadline meets the kernels last.
+test-quick: $(VENV)/installed-dev
+	@$(BIN)/python $(PREPARE) opencl data graphviz g++
+	$(BIN)/ruff check
+	$(BIN)/pytest -n auto --maxprocesses 8 --maxschedchunk 8 --quick
 
 before-tests: lint types test-tools
 

@@ -7,6 +7,7 @@ import pytest
 
 from jarilo.devices import open_device
 from tests.cuda.gpu import cuda_device
+from tests.quick import Quick
 
 os.environ["JARILO_TUNING"] = "off"  # The user's tuning would change which kernels are tested.
 
@@ -23,7 +24,13 @@ FOR_WORKERS = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "POCL_AFFINI
 FIRST = ("tests/kernels/", "tests/benchmarks/")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run quick tests from every area")
+
+
 def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.register(Quick(OPENERS))
     if config.getoption("numprocesses", None):
         os.environ.update(FOR_WORKERS)
 

@@ -80,6 +80,14 @@ def test_the_tests_come_after_the_tools_and_every_check(checkout):
     } <= set(map(str.strip, before))
 
 
+@pytest.mark.parametrize("failing", ["ruff", "pytest", None])
+def test_the_quick_tests_need_no_private_runtime_and_can_fail(checkout, failing):
+    checkout.add(f"template/bin/{failing}", "exit 1")
+    assert (make("test-quick") != 0) == bool(failing)
+    assert checkout.calls()[-1].endswith("ruff check" if failing == "ruff" else "--quick")
+    assert not checkout.calls("python scripts/private_runtimes.py")
+
+
 def test_a_missing_tool_stops_the_tests(checkout):
     checkout.add("template/bin/python", 'case "$*" in *oclgrind*) exit 1;; esac')
     assert make("test") != 0
