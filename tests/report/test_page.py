@@ -54,7 +54,7 @@ def test_runs_are_overlaid_in_a_page_that_needs_nothing_else():
     assert main(["report", "a/run", "b/run", "a/run/"]) == 0
     assert Path("report.html").read_text(encoding="utf-8") == page(["a/run", "b/run"])
     shown = Page("a/run", "b/run")
-    for title in ("Confusion matrix", "Worst misuses", "First-layer filters", "Workflow"):
+    for title in ("Confusion matrix", "Worst mistakes", "First-layer filters", "Workflow"):
         assert shown.texts.count(title) == 2
     assert shown.lines == 2 * (1 + 2 + 2 + 1)
     result = json.loads(Path("b/run/result.json").read_text())
