@@ -58,6 +58,7 @@ setup(
             "ipykernel",
             "nbclient",
             "onnxruntime",
+            "onnxscript",  # PyTorch exports with it.
             "pillow-heif",
             "pandas",
             "pytest",
