@@ -14,7 +14,7 @@ from jarilo import validation
 from jarilo.devices import recording, source
 from jarilo.devices.array import Array
 from jarilo.devices.device import Argument, KernelDevice, Module, Pointer
-from jarilo.devices.source import Defines
+from jarilo.devices.source import Defines, Source
 from jarilo.errors import DeviceError, JariloError, JariloTypeError, JariloValueError
 
 Launch = Callable[[], None]
@@ -37,7 +37,7 @@ _C_TYPES: dict[str, DTypeLike] = {
     "unsigned long long": np.uint64,
 }
 
-_modules: WeakKeyDictionary[KernelDevice, dict[str, Module]] = WeakKeyDictionary()
+_modules: WeakKeyDictionary[KernelDevice, dict[str, tuple[Source, Module]]] = WeakKeyDictionary()
 
 
 class Program:
@@ -81,10 +81,10 @@ class Program:
         while True:
             self.lanes: int = 1 << (limit.bit_length() - 1)
             shared = {**generated, "LANES": self.lanes, **(defines or {})}
-            self.source = source.generate(files, shared, search)
-            if self.source.text not in modules:
-                modules[self.source.text] = device.compile(self.source)
-            self.module = modules[self.source.text]
+            wanted = source.generate(files, shared, search)
+            if wanted.text not in modules:
+                modules[wanted.text] = wanted, device.compile(wanted)
+            self.source, self.module = modules[wanted.text]  # That one is parsed already.
             limit = self.module.max_lanes()
             if self.module.local_memory() > traits.local_memory and "UNSHARED" not in generated:
                 # Slow, but right: a lone lane can keep its group's arrays in private memory.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -154,16 +154,28 @@ def _define(defines: Defines) -> list[str]:
 def _expand(path: Path, search: Search, includers: tuple[Path, ...]) -> list[str]:
     if path in includers:
         raise BuildError(f"{path} includes itself")
-    text = _read(path)
+    lines = []
+    for line in _marked_lines(_read(path), path):
+        if isinstance(line, str):
+            lines.append(line)
+        else:
+            name, number = line
+            lines += _expand(search.included(name, path, number), search, (*includers, path))
+    return lines
+
+
+@lru_cache(maxsize=512)
+def _marked_lines(text: str, path: Path) -> list[str | tuple[str, int]]:
+    """A file's lines among `#line` marks. An include becomes its name and its line's number."""
     # Our files' names leave out where Jarilo is installed, so all its copies share one cache.
     shown = "jarilo/kernels" / path.relative_to(KERNELS) if path.is_relative_to(KERNELS) else path
     name = '"' + shown.as_posix().replace("\\", "\\\\").replace('"', '\\"') + '"'
-    lines, has_included = [f"#line 1 {name}"], False
+    lines: list[str | tuple[str, int]] = [f"#line 1 {name}"]
+    has_included = False
     pairs = zip(text.split("\n"), without_comments(text).split("\n"), strict=True)
     for number, (line, code) in enumerate(pairs, start=1):
         if include := _INCLUDE.match(code):
-            included = search.included(include[1], path, number)
-            lines += _expand(included, search, (*includers, path))
+            lines.append((include[1], number))
             has_included = True
         else:
             lines.append(line)

@@ -1,11 +1,12 @@
 """The shortcuts that make PoCL build sooner, and the children that build for a workflow."""
 
+import linecache
 import shutil
 
 import numpy as np
 import pytest
 
-from jarilo.devices import Array, Program, children, source
+from jarilo.devices import Array, Program, children, open_device, source
 from jarilo.devices.backends import construct
 from jarilo.devices.opencl import device as opencl
 from jarilo.devices.opencl import pocl_header
@@ -98,3 +99,12 @@ def test_a_build_that_is_put_off_serves_an_early_launch_and_still_fails(device, 
     with pytest.raises(BuildError, match=r"note\.cl:7:.*nonesuch"), device.building_together():
         assert notes(program(0)) == [0, 4, 8]
         program("nonesuch")
+
+
+def test_planning_a_kernel_again_leaves_no_generated_code_behind():
+    program, values = Program(open_device("ocl"), "probe"), Array.zeros(3, np.float32)
+    counts = []
+    for _ in range(3):
+        program.plan("probe", values, 3, groups=1)()
+        counts.append(len(linecache.cache))
+    assert counts[0] == counts[-1]

@@ -1,6 +1,7 @@
 """Loading pyopencl and its drivers, so that several processes can start at once."""
 
 import ctypes
+import importlib
 import os
 import shutil
 import sys
@@ -91,6 +92,7 @@ def load() -> tuple[Any, dict[tuple[int, int], Any]]:
             raise DeviceError(
                 f"pyopencl does not import ({error}): pip install pyopencl"
             ) from error
+        _remember_invokers()
         try:
             platforms = pyopencl.get_platforms()
         except pyopencl.Error as error:
@@ -111,6 +113,14 @@ def explained(error: Exception) -> str:
     """pyopencl's words, and what to do about them where that is known."""
     text = str(error)
     return "; ".join([text, *(advice for code, advice in _ADVICE.items() if code in text)])
+
+
+def _remember_invokers() -> None:
+    """Without its cache, pyopencl generates and keeps new Python code for each Kernel object."""
+    with suppress(ImportError, AttributeError):  # Another version is only slower.
+        invoker: Any = importlib.import_module("pyopencl.invoker")
+        generate = invoker._generate_enqueue_and_set_args_module
+        invoker._generate_enqueue_and_set_args_module = cache(generate)
 
 
 def _has_every_core() -> bool:
