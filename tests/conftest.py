@@ -29,6 +29,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Thousands of snapshots would each wait for the disk. The tests' child processes still do.
+    os.fsync = os.fstat
     if config.getoption("quick"):
         config.pluginmanager.register(Quick(OPENERS))
     if config.getoption("numprocesses", None):

@@ -150,7 +150,7 @@ def test_pictures_hold_the_samples_the_outputs_and_the_weights(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (5, 6, 4, 3), np.uint8)
     workflow = StandardWorkflow(input_shape=(6, 4, 3), **QUIET)
     conv = Conv(workflow, n_kernels=3, kx=3, ky=1, padding=(1, 0, 1, 0))(workflow.input)
-    workflow.fit(images, test=(images[::-1], None), out=tmp_path)
+    workflow.fit(images, test=(images[::-1], None), epochs=10, out=tmp_path)
     overview = Overview.read(tmp_path)
     second = overview.findings["reconstructions"][1]
     np.testing.assert_array_equal(pixels(second["target"]), images[3])
@@ -172,7 +172,7 @@ def test_one_output_tells_two_classes_apart(tmp_path):
     workflow = StandardWorkflow(input_shape=4, loss="binary_cross_entropy", **QUIET)
     All2All(workflow, outputs=1)(workflow.input)
     labels = np.where(Y, "yes", "no")
-    workflow.fit(X, labels, test=(X, labels), out=tmp_path)
+    workflow.fit(X, labels, test=(X, labels), epochs=10, out=tmp_path)
     findings = Overview.read(tmp_path).findings
     assert findings["classes"] == ["no", "yes"]
     expected = confusion_matrix(Y > 0, workflow.predict(X).argmax(1))
@@ -182,7 +182,8 @@ def test_one_output_tells_two_classes_apart(tmp_path):
 def test_classes_have_the_datas_names_and_filters_are_of_the_layer_that_runs_first(tmp_path):
     workflow = StandardWorkflow(input_shape=4, **QUIET)
     All2All(workflow, outputs=3)(All2All(workflow, outputs=5, name="First")(workflow.input))
-    workflow.fit(Dataset(Split(X, Y), Split(*HELD), class_names=["ant", "bee"]), out=tmp_path)
+    data = Dataset(Split(X, Y), Split(*HELD), class_names=["ant", "bee"])
+    workflow.fit(data, epochs=2, out=tmp_path)
     overview = Overview.read(tmp_path)
     assert overview.findings["classes"] == ["ant", "bee", "2"]
     assert pixels(overview.filters["pictures"][0]).shape == (5, 4)

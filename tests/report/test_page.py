@@ -78,7 +78,7 @@ def test_users_text_stays_text(label):
     data = read_table("table.csv", label=label, test=0.5)
     workflow = StandardWorkflow(input_shape=data.input_shape, **QUIET)
     All2All(workflow, outputs=data.outputs, name=f"unit{MARKUP}\0")(workflow.input)
-    workflow.fit(data, lr=0, out=(folder := "<blink>&lt;\udcff"))
+    workflow.fit(data, epochs=3, lr=0, out=(folder := "<blink>&lt;\udcff"))
     shown = Page(folder)
     assert not shown.all("blink") and len(shown.all("html")) == 1
     target = f"0{MARKUP}" if label.startswith("class") else label

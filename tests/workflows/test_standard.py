@@ -114,14 +114,14 @@ def test_any_graph_survives_saving_and_trains_on_alike(wire, tmp_path):
     wire(workflow)
     inputs = np.random.default_rng(0).normal(5, 2, (5, *SHAPE))
     targets = 10 * workflow.predict(inputs[::-1])
-    workflow.fit(inputs, targets)
+    workflow.fit(inputs, targets, epochs=3)
     workflow.save(tmp_path / "model")
     loaded = jarilo.load(str(tmp_path / "model"))
     found = loaded.predict(inputs, backend="numpy")
     np.testing.assert_array_equal(found, workflow.predict(inputs), strict=True)
     assert len(loaded.parameters()) == len(workflow.parameters())
     for model in (loaded, workflow):
-        model.fit(inputs, targets, batch_size=2, **QUIET)
+        model.fit(inputs, targets, epochs=3, batch_size=2, **QUIET)
     np.testing.assert_allclose(loaded.predict(inputs), workflow.predict(inputs), rtol=1e-10)
 
 
