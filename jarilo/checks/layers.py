@@ -6,7 +6,6 @@ from jarilo import units
 from jarilo.checks.case import SINGLE, Case
 from jarilo.checks.layer_case import LayerCase
 from jarilo.devices import Shape
-from jarilo.units.layers.elementwise import Elementwise
 
 
 def row(name: str, kind: type[units.Layer], *shapes: Shape, **settings: Any) -> Case:
@@ -14,14 +13,6 @@ def row(name: str, kind: type[units.Layer], *shapes: Shape, **settings: Any) -> 
     of_case = {x: settings.pop(x) for x in ("dtypes", "primary") if x in settings}
     of_wiring = {x: settings.pop(x) for x in ("gradient", "before", "coarse") if x in settings}
     return Case(name, LayerCase(kind, shapes, settings, **of_wiring), **of_case)
-
-
-class _Bump(Elementwise, abstract=True):
-    def formula(self, x: Any) -> Any:
-        return 1 / (1 + x**2)
-
-    def derivative(self, x: Any) -> Any:
-        return -2 * x * self.formula(x) ** 2
 
 
 # fmt: off
@@ -62,6 +53,10 @@ CASES = [
         weights_transposed=True, include_bias=True, gradient=_WHOLE_RULE),
     row("deconv, summed", units.Deconv, (2, 3, 4, 3), kx=4, ky=4, padding=1, sliding=2,
         n_channels=9, average=False, activation="relu"),
+    row("conv, signals", units.Conv1D, (3, 23, 5), n_kernels=7, kx=4, sliding=2, padding="same",
+        activation="relu", dtypes=SINGLE),
+    row("deconv, signals", units.Deconv1D, (3, 12, 7), kx=4, sliding=2, padding="same",
+        output_sample_shape=(23, 5), dtypes=SINGLE),
     row("embedding", units.Embedding, (5, 7), n_ids=23, outputs=37, primary=True),
 
     row("max pooling", units.MaxPooling, (3, 7, 5, 19), kx=2, ky=2),
@@ -76,6 +71,10 @@ CASES = [
     row("average pooling, gaps", units.AvgPooling, (1, 5, 9, 1), kx=2, ky=1, sliding=3,
         padding=(1, 0, 1, 0), gradient=BLEND),
     row("average pooling, global", units.GlobalAvgPooling, (3, 4, 5, 19), dtypes=SINGLE),
+    row("max pooling, global", units.GlobalMaxPooling, (3, 21, 19), keep_axes=True, dtypes=SINGLE),
+    row("max pooling, signals", units.MaxPooling1D, (2, 11, 3), kx=3, sliding=2, padding="same",
+        dtypes=SINGLE),
+    row("average pooling, signals", units.AvgPooling1D, (2, 11, 3), kx=2, dtypes=SINGLE),
 
     row("batch norm, images", units.BatchNorm, (7, 13, 11, 11), activation="relu", primary=True),
     row("batch norm, wide vectors", units.BatchNorm, (9, 77), activation="gelu", gradient=BLEND,
@@ -89,18 +88,36 @@ CASES = [
 
     row("activation, gelu", units.Activation, (3, 7, 5), activation="gelu", gradient=BLEND,
         primary=True),
-    # The tail of tanhlog begins at 3, which one in 370 of the values exceeds.
+    # Some change their form at 3, which one in 370 of the values exceeds.
     *(row(f"activation, {name}", units.Activation, (3, 999), activation=name, dtypes=SINGLE)
-      for name in ("asinh", "sincos", "tanhlog")),
+      for name in ("asinh", "sincos", "tanhlog", "hard_sigmoid", "hard_swish", "silu", "gelu_tanh",
+                   "mish")),
+    # A sum of nine is often above 6.
+    row("activation, relu6", units.Add, *[(3, 333)] * 9, activation="relu6", dtypes=SINGLE),
     row("activation, leaky_relu", units.Activation, (3, 7, 5), activation="leaky_relu", factor=0.2,
         dtypes=SINGLE),
-    row("a layer by its formula", _Bump, (3, 7, 5), gradient=BLEND, dtypes=SINGLE, primary=True),
+    row("clip", units.Clip, (3, 7, 5), low=-0.5, high=1, gradient=BLEND, dtypes=SINGLE,
+        primary=True),
+    row("affine", units.Affine, (3, 7, 5), factor=-1.5, offset=0.25, dtypes=SINGLE),
+    row("scale", units.Scale, (5, 13, 37), activation="elu", gradient=BLEND, primary=True),
+    row("softmax", units.Softmax, (3, 2, 77), gradient=BLEND, primary=True),
 
     row("add", units.Add, (1, 1009), (1, 1009)),
     row("add, three", units.Add, (3, 5, 17), (3, 5, 17), (3, 5, 17), activation="tanh"),
     row("multiply", units.Multiply, (3, 7, 5), (3, 7, 5), primary=True),
-    row("concat", units.Concat, (2, 3, 19), (2, 3, 1), (2, 3, 16)),
+    row("multiply, by channels", units.Multiply, (2, 19), (2, 13, 11, 19)),
+    row("multiply, by pixels", units.Multiply, (2, 3, 5, 7), (2, 3, 5, 1), dtypes=SINGLE),
+    row("concat", units.Concat, (2, 3, 19), (2, 3, 1), (2, 3, 16), primary=True),
     row("concat, rows", units.Concat, (2, 3, 5, 2), (2, 4, 5, 2), axis=1),
     row("cutter", units.Cutter, (2, 6, 13, 5), padding=(4, 2, 1, 1), gradient=BLEND),
+    row("pad", units.Pad, (2, 6, 13, 5), padding=(4, 2, 0, 1), gradient=BLEND, dtypes=SINGLE),
+    row("pad, signals", units.Pad, (2, 13, 5), padding=(3, 0), dtypes=SINGLE),
+    row("reshape", units.Reshape, (3, 7, 6), shape=(2, -1, 3), dtypes=SINGLE),
+    row("flatten", units.Flatten, (3, 7, 5), gradient=BLEND, dtypes=SINGLE),
+    row("permute", units.Permute, (2, 3, 5, 7), axes=(0, 3, 1, 2), gradient=BLEND, primary=True),
+    row("permute, rows", units.Permute, (2, 3, 5, 19), axes=(0, 2, 1, 3), dtypes=SINGLE),
+    row("upsample", units.Upsample, (2, 3, 5, 19), factor=(2, 3), dtypes=SINGLE),
+    row("upsample, bilinear", units.Upsample, (2, 7, 5, 3), size=(4, 12), mode="bilinear",
+        gradient=BLEND, primary=True),
 ]
 # fmt: on

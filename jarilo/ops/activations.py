@@ -104,6 +104,35 @@ def _sincos(x: Values) -> tuple[Values, Values]:
     return np.where(is_odd, sine, cosine), np.where(is_odd, cosine, -sine)
 
 
+def _gated(gate: Callable[[Values], tuple[Values, Values]]) -> Curve:
+    """x times a gate, which gives its value and its derivative."""
+
+    def late(x: Values) -> tuple[Values, Values]:
+        share, rise = gate(x)
+        return x * share, share + x * rise
+
+    return Curve(_identity, _identity, late)
+
+
+def _silu_gate(x: Values) -> tuple[Values, Values]:
+    return _sigmoid(x), _sigmoid(x) * _sigmoid(-x)
+
+
+def _gelu_tanh_gate(x: Values) -> tuple[Values, Values]:
+    near, height = np.clip(x, -_FAR, _FAR), 2 * math.sqrt(2 / math.pi)
+    share, rise = _silu_gate(height * (near + 0.044715 * near**3))
+    return share, rise * height * (1 + 3 * 0.044715 * near**2)
+
+
+def _hard_sigmoid(x: Values) -> Values:
+    return np.clip(x + 3, 0, 6) / 6
+
+
+def _mish_gate(x: Values) -> tuple[Values, Values]:
+    share = np.tanh(_softplus(x))
+    return share, (1 - share * share) * _sigmoid(x)
+
+
 ACTIVATIONS = {
     "linear": Curve(_identity, np.ones_like),
     "relu": Curve(lambda x: np.maximum(x, 0), lambda y: y > 0),
@@ -114,6 +143,15 @@ ACTIVATIONS = {
     "leaky_relu": _leaky(0.01),
     "asinh": Curve(np.arcsinh, _asinh_derivative),
     "tanhlog": Curve(_tanhlog, _tanhlog_derivative),
+    "relu6": Curve(lambda x: np.clip(x, 0, 6), lambda y: (y > 0) & (y < 6)),
+    "hard_sigmoid": Curve(_hard_sigmoid, lambda y: ((y > 0) & (y < 1)) / y.dtype.type(6)),
+    "elu": Curve(
+        lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)), lambda y: np.minimum(y, 0) + 1
+    ),
+    "silu": _gated(_silu_gate),
+    "gelu_tanh": _gated(_gelu_tanh_gate),
+    "hard_swish": _gated(lambda x: (_hard_sigmoid(x), (np.abs(x) < 3) / x.dtype.type(6))),
+    "mish": _gated(_mish_gate),
     "gelu": Curve(_identity, _identity, _gelu),
     "sincos": Curve(_identity, _identity, _sincos),
 }

@@ -15,6 +15,8 @@ _OPERATORS = {
     "sigmoid": "Sigmoid",
     "softplus": "Softplus",
     "asinh": "Asinh",
+    "elu": "Elu",
+    "hard_swish": "HardSwish",
 }
 
 
@@ -32,6 +34,18 @@ def activate(graph: Graph, layer: Layer, x: str) -> str:
         case "gelu":
             erf = graph.add("Erf", graph.add("Div", x, math.sqrt(2)))
             return graph.add("Mul", graph.add("Mul", x, graph.add("Add", erf, 1.0)), 0.5)
+        case "gelu_tanh":
+            cubic = graph.add("Add", x, graph.add("Mul", graph.add("Pow", x, 3.0), 0.044715))
+            gate = graph.add("Sigmoid", graph.add("Mul", cubic, math.sqrt(8 / math.pi)))
+            return graph.add("Mul", x, gate)
+        case "silu":
+            return graph.add("Mul", x, graph.add("Sigmoid", x))
+        case "mish":
+            return graph.add("Mul", x, graph.add("Tanh", graph.add("Softplus", x)))
+        case "relu6":
+            return graph.add("Clip", x, 0.0, 6.0)
+        case "hard_sigmoid":
+            return graph.add("HardSigmoid", x, alpha=1 / 6)
         case "sincos":
             shape = layer.output.shape[1:]
             is_odd = laid_out(np.arange(math.prod(shape)).reshape(shape) % 2 == 1)

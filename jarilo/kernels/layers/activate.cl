@@ -33,6 +33,27 @@ FUNCTION realv cosine_behind(realv x, real lag) {
     return cospi(rest * REAL(0.318309886) - lag);
 #endif
 }
+#elif LATE
+// The others are x * gate(x). This gives the gate and, in `rise`, its derivative.
+FUNCTION realv gate_of(realv x, realv* rise) {
+#if ACTIVATION == HARD_SWISH
+    *rise = fabs(x) < SPLAT(3) ? SPLAT(REAL(1.0) / 6) : ZERO;
+    return within(x + 3, 6) / 6;
+#elif ACTIVATION == MISH
+    // tanh(softplus(x)) is n / (n + 2). From 20 on, that is 1 even in float64.
+    const realv power = exp(fmin(x, SPLAT(20))), n = power * (power + 2), rest = 2 / (n + 2);
+    *rise = x < SPLAT(20) ? rest * rest * power * (power + 1) : ZERO;
+    return n / (n + 2);
+#else
+    // A sigmoid, of x or of the cubic in gelu_tanh. Beyond 40, the cubic's sigmoid is flat.
+    const realv near = fmin(x * x, SPLAT(1600)) * REAL(0.07135481627260025);
+    const realv u = ACTIVATION == SILU ? x : x * (REAL(1.5957691216057308) + near);
+    const realv small = exp(-fabs(u)), large = 1 / (1 + small);
+    *rise = small * large * large;
+    if (ACTIVATION == GELU_TANH) *rise *= REAL(1.5957691216057308) + 3 * near;
+    return u < ZERO ? small * large : large;
+#endif
+}
 #endif
 
 KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* slopes, int count,
@@ -49,6 +70,11 @@ KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* 
         const realv sine = cosine_behind(x, REAL(0.5)), cosine = cosine_behind(x, 0);
         store(parity == ZERO ? cosine : sine, output + i, count - i);
         store(parity == ZERO ? -sine : cosine, slopes + i, count - i);
+#elif LATE
+        realv rise;
+        const realv gate = gate_of(x, &rise);
+        store(x * gate, output + i, count - i);
+        store(gate + x * rise, slopes + i, count - i);
 #else
         store(activate(x), output + i, count - i);
 #endif

@@ -14,9 +14,16 @@
 #define LEAKY_RELU 6
 #define ASINH 7
 #define TANHLOG 8
-#define GELU 9
-#define SINCOS 10
-#define LATE (ACTIVATION == GELU || ACTIVATION == SINCOS)
+#define RELU6 9
+#define HARD_SIGMOID 10
+#define ELU 11
+#define GELU 12
+#define SINCOS 13
+#define SILU 14
+#define GELU_TANH 15
+#define HARD_SWISH 16
+#define MISH 17
+#define LATE (ACTIVATION >= GELU)
 
 #ifndef ACTIVATION_FACTOR
 #define ACTIVATION_FACTOR (ACTIVATION == LEAKY_RELU ? REAL(0.01) : REAL(1.0))
@@ -28,6 +35,11 @@
 #define LOG_HEIGHT REAL(0.242528761112)
 #define LOG_SLOPE REAL(305.459953195)
 #define LOG_OF_LOG_SLOPE REAL(5.721818683914369)
+
+// Unlike clamp, this lets a NaN through.
+FUNCTION realv within(realv x, real high) {
+    return x < ZERO ? ZERO : x > SPLAT(high) ? SPLAT(high) : x;
+}
 
 FUNCTION realv activate(realv x) {
 #if ACTIVATION == LINEAR
@@ -51,6 +63,12 @@ FUNCTION realv activate(realv x) {
 #elif ACTIVATION == TANHLOG
     const realv tail = LOG_HEIGHT * (log(fmax(fabs(x), SPLAT(3))) + LOG_OF_LOG_SLOPE);
     return fabs(x) > SPLAT(3) ? copysign(tail, x) : TANH_HEIGHT * tanh(TANH_SLOPE * x);
+#elif ACTIVATION == RELU6
+    return within(x, 6);
+#elif ACTIVATION == HARD_SIGMOID
+    return x >= SPLAT(3) ? SPLAT(1) : within(x + 3, 6) / 6;  // A device may round 6 / 6 down.
+#elif ACTIVATION == ELU
+    return x < ZERO ? expm1(x) : x;
 #elif LATE
     return x;
 #endif
@@ -77,6 +95,12 @@ FUNCTION realv derivative(realv y) {
 #elif ACTIVATION == TANHLOG
     return fabs(y) > SPLAT(JOINT_HEIGHT) ? LOG_HEIGHT * LOG_SLOPE * exp(-fabs(y) / LOG_HEIGHT)
                                          : TANH_HEIGHT * TANH_SLOPE - TANH_SLOPE / TANH_HEIGHT * y * y;
+#elif ACTIVATION == RELU6
+    return y > ZERO && y < SPLAT(6) ? SPLAT(1) : ZERO;
+#elif ACTIVATION == HARD_SIGMOID
+    return y > ZERO && y < SPLAT(1) ? SPLAT(REAL(1.0) / 6) : ZERO;
+#elif ACTIVATION == ELU
+    return y > ZERO ? SPLAT(1) : y + 1;
 #elif LATE
     return y;
 #endif

@@ -1,23 +1,8 @@
-// Multiply, Concat and Cutter, forward and backward.
+// Concat, Cutter and Pad, forward and backward.
 //
 // Layout: see each kernel. Work: the groups share the values that are written. Defines: none.
 #include "dialect.cl"
 #include "err_input.inc"
-
-// All arrays hold `count` values.
-KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* product, int count) {
-    FOR_SHARE(i, count, VECTOR)
-        store(load(a + i, count - i) * load(b + i, count - i), product + i, count - i);
-}
-
-KERNEL void multiply_back(GLOBAL const real* err_output, GLOBAL const real* a, GLOBAL const real* b,
-                          GLOBAL real* err_a, GLOBAL real* err_b, int count) {
-    FOR_SHARE(i, count, VECTOR) {
-        const realv error = load(err_output + i, count - i);
-        store(error * load(b + i, count - i), err_a + i, count - i);
-        store(error * load(a + i, count - i), err_b + i, count - i);
-    }
-}
 
 // `part` is (rows, columns). It is the columns from `first` on of `whole`, which is (rows, pitch).
 KERNEL void put_columns(GLOBAL const real* part, GLOBAL real* whole, int rows, int columns,

@@ -9,7 +9,7 @@ from jarilo.graph import Unit
 from jarilo.ops import Epilogue, Forward, Geometry, InputGradient, Product, WeightGradient
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses
-from jarilo.units.layers.net_unit import image_shape
+from jarilo.units.layers.spatial import Spatial
 from jarilo.units.layers.weighted import Weighted, WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 
@@ -19,16 +19,10 @@ _CONV_ATTRS = ("n_kernels", "kx", "ky", "padding", "sliding", "weights_transpose
 _TAP_ATTRS = ("groups", "dilation")  # Conv alone has these.
 
 
-class Convolutional(Weighted):
-    """The geometry of Conv, Deconv and their gradient units, which may be linked later.
-
-    `padding` is (left, top, right, bottom) and `sliding` is (x, y); one number stands for all.
-    """
+class Convolutional(Spatial, Weighted):
+    """The geometry of Conv, Deconv and their gradient units, which may be linked later."""
 
     n_kernels: Any = setting(validation.integer, optional=True)
-    kx: Any = setting(validation.integer, optional=True)
-    ky: Any = setting(validation.integer, optional=True)
-    padding: Any = setting(validation.integers, 0, optional=True, count=4, least=0)
     sliding: Any = setting(validation.integers, 1, count=2)
 
     def link_conv_attrs(self: AnyConvolutional, other: Unit) -> AnyConvolutional:
@@ -47,15 +41,18 @@ class Convolutional(Weighted):
     def weights_shape(self) -> Shape:
         return self.geometry().weights_shape
 
-    def geometry_for(self, image: Shape, **replaced: Any) -> Geometry:
-        names = (name for name in (*_CONV_ATTRS, *_TAP_ATTRS) if name in self.declarations)
-        geometry = Geometry(image, **{name: self.checked(name) for name in names} | replaced)
+    def geometry_for(self, image: Shape, padding: tuple[int, ...] | None = None) -> Geometry:
+        names = "n_kernels", "kx", "ky", "weights_transposed", "groups"
+        geometry = Geometry(
+            image,
+            padding=padding or self.edges(image),
+            sliding=self.pair("sliding"),
+            dilation=self.pair("dilation"),
+            **{name: self.checked(name) for name in names if name in self.declarations},
+        )
         if min(geometry.code_shape) < 1:
-            dilated = "" if geometry.dilation == (1, 1) else f", dilation={geometry.dilation}"
-            raise JariloValueError(
-                f"a kernel of kx={self.kx}, ky={self.ky}{dilated} does not fit images that are "
-                f"{image[2]} wide and {image[1]} high, with padding {geometry.padding}"
-            )
+            dilated = "" if geometry.dilation == (1, 1) else f" with dilation={geometry.dilation}"
+            raise self.too_large(image, dilated)
         return geometry
 
 
@@ -64,10 +61,10 @@ class _Convolving(Convolutional):
     dilation: tuple[int, ...] = setting(validation.integers, 1, count=2)
 
     def geometry(self) -> Geometry:
-        return self.geometry_for(image_shape("the input", self.input))
+        return self.geometry_for(self.image_shape("the input", self.input))
 
     def output_shape(self) -> Shape:
-        return self.geometry().code_shape
+        return self.own_shape(self.geometry().code_shape)
 
 
 class Conv(
@@ -83,7 +80,8 @@ class Conv(
     """
 
     def product(self) -> Product:
-        return Forward(self.input, self.weights, self.output, self.epilogue(), self.geometry())
+        operands = self.images(self.input), self.weights, self.images(self.output)
+        return Forward(*operands, self.epilogue(), self.geometry())
 
 
 class GDConv(
@@ -93,7 +91,9 @@ class GDConv(
     fuses=Fuses.POST_OPS | Fuses.DERIVATIVE | Fuses.MAX_POOLING,
 ):
     def input_product(self, delta: Array, epilogue: Epilogue) -> Product:
-        return InputGradient(delta, self.weights, self.err_input, epilogue, self.geometry())
+        operands = self.images(delta), self.weights, self.images(self.err_input)
+        return InputGradient(*operands, epilogue, self.geometry())
 
     def weights_product(self, delta: Array) -> Product:
-        return WeightGradient(self.input, delta, self.gradient_weights, Epilogue(), self.geometry())
+        operands = self.images(self.input), self.images(delta), self.gradient_weights
+        return WeightGradient(*operands, Epilogue(), self.geometry())

@@ -15,7 +15,6 @@ from jarilo.ops import Divisor, Epilogue, Forward, Geometry, InputGradient, Prod
 from jarilo.units.layers.conv import Conv, Convolutional
 from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.fusing import Fuses
-from jarilo.units.layers.net_unit import image_shape
 from jarilo.units.layers.weighted import WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 
@@ -25,7 +24,7 @@ class _Deconvolving(Convolutional):
     hits: Array = buffer(dtype=np.int32, when="counts_hits", lasting=True)
 
     def output_shape(self) -> Shape:
-        return self.geometry().image_shape
+        return self.own_shape(self.geometry().image_shape)
 
     def divisor(self) -> Divisor:
         if self.hits:
@@ -44,6 +43,8 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
     With `average`, as in Veles, each value is divided by the number of windows over it. That is one
     constant if the padding is `compute_padding`'s; any other needs `unsafe_padding`, and `hits`
     then holds the counts. Without a `padding`, it takes the safe one if that fits, and else none.
+
+    With a padding of "same", the output is the input times the stride, and by default a plain sum.
     """
 
     compiled_in = (*WeightedLayer.compiled_in, "output_shape_source")
@@ -59,6 +60,8 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
         include_bias: bool = False,
         **more: Any,
     ) -> None:
+        is_same = isinstance(padding, str)
+        more.setdefault("average", self.dimensions == 2 and not is_same)
         super().__init__(workflow, padding=padding, include_bias=include_bias, **more)
         self.output_shape_source: Array | None = None
         self._inferred: dict[str, Any] = {}
@@ -70,8 +73,10 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
 
     def tie(self, conv: Conv) -> Deconv:
         """Share the weights and the geometry of `conv`, and restore the shape of its input."""
-        if not isinstance(conv, Conv):
-            raise JariloTypeError(f"{self.label} can be tied to a Conv, not to {conv!r}")
+        if not isinstance(conv, Conv) or conv.dimensions != self.dimensions:
+            raise JariloTypeError(
+                f"{self.label} can be tied to a Conv of its kind, not to {conv!r}"
+            )
         self.link_conv_attrs(conv)
         return self.link_attrs(conv, "weights", ("output_shape_source", "input"))
 
@@ -83,7 +88,7 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
         ]
 
     def geometry(self) -> Geometry:
-        code = image_shape("the input", self.input)
+        code = self.image_shape("the input", self.input)
         if self._given("n_kernels") is None:
             self._infer("n_kernels", code[3])
         image = self._image_shape(code)
@@ -92,13 +97,14 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
                 f"n_channels is {self.n_channels}, but the output has {image[3]}"
             )
         if self._given("padding") is None:
-            safe = self.geometry_for(image, padding=(max(self.kx, self.ky),) * 4).safe_padding
-            fits = safe and self.geometry_for(image, padding=safe).code_shape == code
-            self._infer("padding", safe if fits and self.average else (0, 0, 0, 0))
+            safe = self.geometry_for(image, (max(self.kx, self.ky),) * 4).safe_padding
+            fits = safe and self.geometry_for(image, safe).code_shape == code
+            self._infer("padding", safe if fits and self.average else (0, 0) * self.dimensions)
         geometry = self.geometry_for(image)
         if geometry.code_shape != code:
             raise JariloValueError(
-                f"an output of shape {image} needs an input of {geometry.code_shape}, not {code}"
+                f"an output of shape {self.own_shape(image)} needs an input of "
+                f"{self.own_shape(geometry.code_shape)}, not {self.input.shape}"
             )
         if self.average and not self.unsafe_padding:
             _safe_divisor(geometry, "pass unsafe_padding=True, or average=False")
@@ -115,10 +121,13 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
     def prepare(self) -> None:
         super().prepare()
         if self.hits:
-            self.hits.assign(self.geometry().hits())
+            self.hits.assign(self.geometry().hits().reshape(self.hits.shape))
+
+    def divisor(self) -> Divisor:
+        return Divisor(hits=self.images(self.hits)) if self.hits else super().divisor()
 
     def product(self) -> Product:
-        operands = self.input, self.weights, self.output
+        operands = self.images(self.input), self.weights, self.images(self.output)
         return InputGradient(*operands, self.epilogue(), self.geometry())
 
     def _infer(self, name: str, value: Any) -> None:
@@ -132,13 +141,17 @@ class Deconv(_Deconvolving, WeightedLayer, saved_as="Deconv", fuses=Fuses.POST_O
 
     def _image_shape(self, code: Shape) -> Shape:
         if self.output_shape_source is not None:
-            return image_shape("output_shape_source", self.require_array("output_shape_source"))
+            return self.image_shape(
+                "output_shape_source", self.require_array("output_shape_source")
+            )
         if self.output_sample_shape is not None:
-            return code[0], *self.checked("output_sample_shape")
-        left, top, right, bottom = self._given("padding") or (0, 0, 0, 0)
-        slide_x, slide_y = self.checked("sliding")
-        height = (code[1] - 1) * slide_y + self.ky - top - bottom
-        width = (code[2] - 1) * slide_x + self.kx - left - right
+            return code[0], *(1, *self.checked("output_sample_shape"))[-3:]
+        padding, (slide_x, slide_y) = self._given("padding"), self.pair("sliding")
+        height, width = code[1] * slide_y, code[2] * slide_x
+        if padding != "same":
+            left, top, right, bottom = (0, 0, 0, 0) if padding is None else self.edges(code)
+            height += self.ky - slide_y - top - bottom
+            width += self.kx - slide_x - left - right
         if min(height, width) < 1:
             raise JariloValueError(f"padding {self.padding} leaves nothing of the output")
         return code[0], int(height), int(width), int(self.n_channels or self._channels_of_weights())
@@ -156,19 +169,23 @@ class GDDeconv(_Deconvolving, WeightedGradient, of=Deconv, fuses=Fuses.POST_OPS 
     unsafe_padding: bool = setting(validation.switch, False)
 
     def geometry(self) -> Geometry:
-        geometry = self.geometry_for(image_shape("err_output", self.require_array("err_output")))
-        if geometry.code_shape != self.input.shape:
+        geometry = self.geometry_for(
+            self.image_shape("err_output", self.require_array("err_output"))
+        )
+        if (code := self.own_shape(geometry.code_shape)) != self.input.shape:
             raise JariloValueError(
-                f"an err_output of shape {geometry.image_shape} belongs to an input of "
-                f"{geometry.code_shape}, not {self.input.shape}"
+                f"an err_output of shape {self.err_output.shape} belongs to an input of "
+                f"{code}, not {self.input.shape}"
             )
         return geometry
 
     def input_product(self, delta: Array, epilogue: Epilogue) -> Product:
-        return Forward(delta, self.weights, self.err_input, epilogue, self.geometry())
+        operands = self.images(delta), self.weights, self.images(self.err_input)
+        return Forward(*operands, epilogue, self.geometry())
 
     def weights_product(self, delta: Array) -> Product:
-        return WeightGradient(delta, self.input, self.gradient_weights, Epilogue(), self.geometry())
+        operands = self.images(delta), self.images(self.input), self.gradient_weights
+        return WeightGradient(*operands, Epilogue(), self.geometry())
 
 
 def _safe_divisor(geometry: Geometry, remedy: str) -> Divisor:

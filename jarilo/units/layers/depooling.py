@@ -18,12 +18,12 @@ from jarilo.units.layers.windows import WINDOW_ATTRS, Windows
 class _Depooling(Windowed):
     input_offset: Array
 
-    def images(self) -> Array:
+    def restored(self) -> Array:
         """An Array of the shape of the pooling's input."""
         raise NotImplementedError
 
     def windows(self) -> Windows:
-        return self.windows_on(self.images())
+        return self.windows_on(self.restored())
 
     def output_shape(self) -> Shape:
         if (pooled := super().output_shape()) != self.input.shape:
@@ -31,7 +31,7 @@ class _Depooling(Windowed):
                 f"its input must have the shape of the pooling's output, {pooled}, "
                 f"not {self.input.shape}"
             )
-        return self.images().shape
+        return self.restored().shape
 
 
 class Depooling(_Depooling, Layer, saved_as="Depooling", fuses=Fuses.MEMORY):
@@ -46,9 +46,10 @@ class Depooling(_Depooling, Layer, saved_as="Depooling", fuses=Fuses.MEMORY):
 
     def tie(self, pooling: Layer) -> Depooling:
         """Take the windows and the winners of `pooling`, and restore the shape of its input."""
-        if not isinstance(pooling, ChoosingPooling):
+        if not isinstance(pooling, ChoosingPooling) or pooling.dimensions != 2:
             raise JariloTypeError(
-                f"{self.label} undoes a max or a stochastic pooling, but was given {pooling!r}"
+                f"{self.label} undoes a max or a stochastic pooling of images, "
+                f"but was given {pooling!r}"
             )
         self.link_attrs(pooling, ("output_shape_source", "input"))
         return self.link_attrs(pooling, "input_offset", *WINDOW_ATTRS)
@@ -58,7 +59,7 @@ class Depooling(_Depooling, Layer, saved_as="Depooling", fuses=Fuses.MEMORY):
             raise GraphError(f"it takes an input and a pooling, not {len(sources)} layers")
         self.tie(sources[-1]).link_attrs(sources[0], ("input", "output"))
 
-    def images(self) -> Array:
+    def restored(self) -> Array:
         return self.require_array("output_shape_source")
 
     def numpy_run(self) -> None:
@@ -76,7 +77,7 @@ class GDDepooling(_Depooling, GradientUnit, of=Depooling, fuses=Fuses.MEMORY):
         super().declare()
         self.demand("input_offset")
 
-    def images(self) -> Array:
+    def restored(self) -> Array:
         return self.require_array("err_output")
 
     def err_input_for(self, source: int) -> Array | None:

@@ -20,19 +20,20 @@ class Elementwise(Layer, abstract=True):
         raise NotImplementedError
 
     def numpy_run(self) -> None:
-        self.output.assign(self.formula(self.input.mem))
+        self.output.mem.reshape(self.input.shape)[...] = self.formula(self.input.mem)
 
     def kernel_init(self) -> None:
         self.launches = [_plan(self, self.formula, None, self.output, 1, 0)]
 
 
 class GDElementwise(GradientUnit, of=Elementwise, fuses=Fuses.MEMORY):
-    from_forward = ("input", "derivative")
+    from_forward = ("input", "output", "derivative")
     derivative: Callable[[Any], Any]
 
     def numpy_run(self) -> None:
         if self.need_err_input:
-            self.blend_err_input(self.err_output.mem * self.derivative(self.input.mem))
+            error = self.err_output.mem.reshape(self.input.shape)
+            self.blend_err_input(error * self.derivative(self.input.mem))
 
     def kernel_init(self) -> None:
         if self.need_err_input:

@@ -152,11 +152,3 @@ def array_in(unit: Unit, name: str) -> Array:
 
 def viewed(array: Array, shape: Shape) -> Array:
     return array if array.shape == shape else array.view(0, shape)
-
-
-def image_shape(name: str, array: Array) -> Shape:
-    if len(array.shape) != 4:
-        raise JariloValueError(
-            f"{name} must be images of (height, width, channels), not samples of {array.shape[1:]}"
-        )
-    return array.shape

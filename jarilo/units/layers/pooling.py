@@ -13,46 +13,54 @@ from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer
-from jarilo.units.layers.net_unit import NetUnit, image_shape
-from jarilo.units.layers.windows import WINDOW_ATTRS, Windows
+from jarilo.units.layers.net_unit import NetUnit
+from jarilo.units.layers.spatial import Spatial, as_images
+from jarilo.units.layers.windows import Windows
 
 
-class Windowed(NetUnit):
-    """`sliding` is (x, y), by default (kx, ky), and `padding` is (left, top, right, bottom).
+class Windowed(Spatial):
+    """`sliding` is by default the window's size.
 
     With `ceil_mode`, as in Veles, a last window that overhangs is kept, and cut off.
     """
 
-    kx: int = setting(validation.integer)
-    ky: int = setting(validation.integer)
     sliding: Any = setting(validation.integers, None, count=2)
-    padding: Any = setting(validation.integers, 0, count=4, least=0)
     ceil_mode: bool = setting(validation.switch, True)
 
     def check_settings(self) -> None:
         super().check_settings()
         if self.sliding is None:
-            self.sliding = self.kx, self.ky
+            self.sliding = (self.kx, self.ky) if self.dimensions == 2 else self.kx
 
     def windows_on(self, images: Array) -> Windows:
-        return Windows(image_shape("the input", images), *map(self.checked, WINDOW_ATTRS))
+        shape, window = (
+            self.image_shape("the input", images),
+            (self.checked("kx"), self.checked("ky")),
+        )
+        windows = Windows(shape, *window, self.pair("sliding"), self.edges(shape), self.ceil_mode)
+        if min(windows.pooled_shape) < 1:
+            raise self.too_large(shape)
+        return windows
 
     def windows(self) -> Windows:
         return self.windows_on(self.input)
 
     def output_shape(self) -> Shape:
-        return self.windows().pooled_shape
+        return self.own_shape(self.windows().pooled_shape)
 
 
 class Pooling(Windowed, Layer, abstract=True):
     """A layer with a value for each window."""
 
 
-class ChoosingPooling(Pooling, abstract=True):
+class _Choice(Layer, abstract=True):
     """Takes one value of each window. `input_offset` gets its flat index in the input."""
 
     keeps_zeros, by_magnitude = True, False
     input_offset: Array = buffer(dtype=np.int32)
+
+    def windows(self) -> Windows:
+        raise NotImplementedError
 
     def numpy_choose(self, windows: Windows, scores: NDArray[Any]) -> NDArray[Any]:
         """For images of scores, the flat index of each window's winner."""
@@ -73,6 +81,10 @@ class ChoosingPooling(Pooling, abstract=True):
         self.launches = [windows.plan_pooling(program, "pool", *arrays)]
 
 
+class ChoosingPooling(Pooling, _Choice, abstract=True):
+    """A pooling with a winner for each window, which a Depooling can undo."""
+
+
 class MaxPooling(ChoosingPooling, saved_as="MaxPooling", fuses=Fuses.MAX_POOLING):
     """The largest value in each window."""
 
@@ -91,12 +103,15 @@ class _Averaging(Windowed):
 
 
 class _WholeImages(NetUnit):
+    keep_axes: bool = setting(validation.switch, False)
+
     def windows(self) -> Windows:
-        _, height, width, _ = image_shape("the input", self.input)
-        return Windows(self.input.shape, width, height, (width, height))
+        _, height, width, _ = shape = as_images("the input", self.input, 1, 2)
+        return Windows(shape, width, height, (width, height))
 
     def output_shape(self) -> Shape:
-        return self.windows().pooled_shape[::3]
+        batch, *_, channels = self.windows().image_shape
+        return batch, *[1] * (len(self.input.shape) - 2) * self.keep_axes, channels
 
 
 class _Mean(Layer, abstract=True):
@@ -117,7 +132,13 @@ class AvgPooling(_Averaging, Pooling, _Mean, saved_as="AvgPooling", fuses=Fuses.
 
 
 class GlobalAvgPooling(_WholeImages, _Mean, saved_as="GlobalAvgPooling", fuses=Fuses.MEMORY):
-    """The mean of each channel: from (batch, height, width, channels) to (batch, channels)."""
+    """The mean of each channel of an image or a signal: (batch, channels), unless `keep_axes`."""
+
+
+class GlobalMaxPooling(_WholeImages, _Choice, saved_as="GlobalMaxPooling", fuses=Fuses.MEMORY):
+    """The same for the largest value."""
+
+    keeps_zeros = False
 
 
 class _Spreading(GradientUnit):
@@ -127,7 +148,7 @@ class _Spreading(GradientUnit):
         raise NotImplementedError
 
     def winners(self) -> Array | None:
-        return None
+        return self.require_array("input_offset") if "input_offset" in self.declarations else None
 
     def numpy_run(self) -> None:
         if self.need_err_input:
@@ -155,13 +176,14 @@ class _Spreading(GradientUnit):
 class GDMaxPooling(Windowed, _Spreading, of=ChoosingPooling, fuses=Fuses.POST_OPS):
     """It serves every pooling that has an `input_offset`."""
 
-    def winners(self) -> Array:
-        return self.require_array("input_offset")
-
 
 class GDAvgPooling(_Averaging, _Spreading, of=AvgPooling, fuses=Fuses.POST_OPS):
     pass
 
 
 class GDGlobalAvgPooling(_WholeImages, _Spreading, of=GlobalAvgPooling, fuses=Fuses.POST_OPS):
+    pass
+
+
+class GDGlobalMaxPooling(_WholeImages, _Spreading, of=GlobalMaxPooling, fuses=Fuses.POST_OPS):
     pass

@@ -42,11 +42,6 @@ class Windows:
             room = before + size + after - window
             count = 1 + (-(-room // slide) if self.ceil_mode else room // slide)
             count = min(count, -(-(before + size) // slide))  # None may start beyond the image.
-            if count < 1:
-                raise JariloValueError(
-                    f"a window of kx={self.kx}, ky={self.ky} does not fit images that are {width} "
-                    f"wide and {height} high"
-                )
             overhangs.append(max((count - 1) * slide + window - before - size, 0))
         padding = (*self.padding[:2], *overhangs)
         return Geometry(self.image_shape, channels, self.kx, self.ky, padding, self.sliding, False)
@@ -59,7 +54,8 @@ class Windows:
 
     def gather(self, images: NDArray[Any]) -> NDArray[Any]:
         """Images as (windows, taps, channels), with zeros beyond the edges."""
-        return self.geometry.unpack(images).reshape(-1, self.ky * self.kx, self.image_shape[3])
+        rows = self.geometry.unpack(images.reshape(self.image_shape))
+        return rows.reshape(-1, self.ky * self.kx, self.image_shape[3])
 
     @cached_property
     def places(self) -> NDArray[np.int32]:
@@ -69,6 +65,7 @@ class Windows:
 
     def largest(self, scores: NDArray[Any]) -> NDArray[np.int32]:
         """The flat index of each window's largest score: the first of equals, or the first NaN."""
+        scores = scores.reshape(self.image_shape)
         taps = [tap for row in self.geometry.taps(scores, -np.inf) for tap in row]
         best = reduce(np.maximum, taps)
         # Counting the taps before the winner needs no branches, unlike argmax.

@@ -20,11 +20,24 @@ ACTIVATIONS = {
         1.7159 * torch.tanh(0.6666 * x),
         x.sign() * 0.242528761112 * torch.log(305.459953195 * x.abs().clamp(min=3)),
     ),
+    "relu6": functional.relu6,
+    # PyTorch's own has a slope of one sixth in float32, whatever the type.
+    "hard_sigmoid": lambda x: functional.relu6(x + 3) / 6,
+    "hard_swish": functional.hardswish,
+    "elu": functional.elu,
+    "silu": functional.silu,
+    "mish": functional.mish,
+    # So written, it keeps the far tail, and does not overflow.
+    "gelu_tanh": lambda x: x * torch.sigmoid((8 / np.pi) ** 0.5 * cubic(x.clamp(-99, 99))),
     "gelu": lambda x: x * torch.erfc(-x * 0.5**0.5) / 2,  # PyTorch's own loses the far tail.
     "sincos": lambda x: torch.where(
         torch.arange(x[0].numel()).reshape(x.shape[1:]) % 2 == 1, x.sin(), x.cos()
     ),
 }
+
+
+def cubic(x):
+    return x + 0.044715 * x**3
 
 
 def spread(value, count):
@@ -52,8 +65,6 @@ def torch_deconv(x, w, kx, ky, padding, sliding, height, width):
 
 def torch_pooling(kind, x, settings):
     """PyTorch pads opposite sides alike, and by at most half a window."""
-    if kind == "GlobalAvgPooling":
-        return functional.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1).flatten(1)
     size, planes = (settings["ky"], settings["kx"]), x.permute(0, 3, 1, 2)
     windows = {
         "stride": spread(settings.get("sliding", size[::-1]), 2)[::-1],
@@ -94,8 +105,32 @@ def averaged_deconv(x, w, s, shape):
     return y / torch_deconv(*ones, *windows_of(s), *shape[1:3]).clamp(min=1)
 
 
+def torch_global(reduction, x, s):
+    return reduction(x, tuple(range(1, x.ndim - 1)), keepdim=s.get("keep_axes", False))
+
+
+def torch_pad(x, s):
+    sides = spread(s["padding"], 2 * (x.ndim - 2))
+    return functional.pad(x, (0, 0, *(sides if x.ndim == 3 else (*sides[::2], *sides[1::2]))))
+
+
+def torch_upsample(x, s):
+    mode = s.get("mode", "nearest")
+    more = {} if mode == "nearest" else {"align_corners": s.get("align_corners", False)}
+    mode = "linear" if more and x.ndim == 3 else mode
+    factor = s.get("factor") and spread(s["factor"], x.ndim - 2)[::-1]
+    y = functional.interpolate(x.movedim(-1, 1), s.get("size"), factor, mode, **more)
+    return y.movedim(1, -1)
+
+
+def torch_multiply(xs):
+    depth = max(x.ndim for x in xs)
+    a, b = (x.reshape(len(x), *[1] * (depth - x.ndim), *x.shape[1:]) for x in xs)
+    return a * b
+
+
 # By the name of a layer's class, its output before any bias and activation. Each is given the first
-# input x, all inputs xs, the weights w, the settings s and the output's shape.
+# input x, all inputs xs, the weights w, all parameters p, the settings s and the output's shape.
 LAYERS = {
     "Activation": lambda x, s, **_: torch_activation(x, s),
     "Add": lambda xs, **_: sum(xs),
@@ -107,10 +142,21 @@ LAYERS = {
     "Cutter": lambda x, s, **_: torch_cutter(x, s),
     "Deconv": lambda x, w, s, shape, **_: averaged_deconv(x, w, s, shape),
     "Embedding": lambda x, w, **_: functional.embedding(x.long(), w),
-    "Multiply": lambda xs, **_: xs[0] * xs[1],
+    "Multiply": lambda xs, **_: torch_multiply(xs),
+    "Affine": lambda x, s, **_: x * s["factor"] + s["offset"],
+    "Clip": lambda x, s, **_: x.clamp(s.get("low"), s.get("high")),
+    "Flatten": lambda x, **_: x.flatten(1),
+    "GlobalAvgPooling": lambda x, s, **_: torch_global(torch.mean, x, s),
+    "GlobalMaxPooling": lambda x, s, **_: torch_global(torch.amax, x, s),
+    "Pad": lambda x, s, **_: torch_pad(x, s),
+    "Permute": lambda x, s, **_: x.permute(s["axes"]),
+    "Reshape": lambda x, s, **_: x.reshape(len(x), *s["shape"]),
+    "Scale": lambda x, p, **_: x * p["scale"] + p.get("shift", 0),
+    "Softmax": lambda x, **_: x.softmax(-1),
+    "Upsample": lambda x, s, **_: torch_upsample(x, s),
     **{
         kind: lambda x, s, kind=kind, **_: torch_pooling(kind, x, s)
-        for kind in ("AvgPooling", "GlobalAvgPooling", "MaxAbsPooling", "MaxPooling")
+        for kind in ("AvgPooling", "MaxAbsPooling", "MaxPooling")
     },
 }
 

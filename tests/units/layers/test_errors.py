@@ -29,7 +29,7 @@ SETTINGS = {
 }
 BAD_SETTINGS = [
     *((Conv, "kx", value) for value in (0, -1, 2.0, "3", True, (3, 3))),
-    *((Conv, "padding", value) for value in (-1, (1, 1), (1, 1, 1, 0.5), "same")),
+    *((Conv, "padding", value) for value in (-1, (1, 1), (1, 1, 1, 0.5), "wide")),
     *((Conv, "sliding", value) for value in (0, (1, 1, 1), ())),
     *((Conv, "weights_stddev", value) for value in (-0.1, np.nan, "0.1")),
     (Conv, "n_kernels", 0),

@@ -120,7 +120,7 @@ def test_errors_and_depooled_values_are_added_at_the_winners(kind):
         (MaxPooling, (1, 4, 4, 1), {"kx": 2, "ky": 3, "padding": 2}, "would fill a window"),
         (AvgPooling, (1, 2, 2, 1), {"kx": 3, "ky": 3, "ceil_mode": False}, "does not fit"),
         (MaxPooling, (1, 4, 4, 1), {"kx": 2, "ky": 2, "ceil_mode": "no"}, "ceil_mode must be"),
-        (GlobalAvgPooling, (1, 4, 4), {}, "must be images"),
+        (GlobalAvgPooling, (2, 3), {}, "or images"),
     ],
 )
 def test_mistakes(kind, shape, settings, message):
