@@ -11,6 +11,8 @@ from jarilo.units.losses import (
     ElementwiseEvaluator,
     Evaluator,
     EvaluatorBCE,
+    EvaluatorHuber,
+    EvaluatorMAE,
     EvaluatorMSE,
     EvaluatorSoftmax,
 )
@@ -72,10 +74,15 @@ CASES = [
     Case("softmax evaluator", partial(_softmax, shape=(10,))),
     Case("softmax evaluator, many classes", partial(_softmax, shape=(257,))),
     Case("softmax evaluator, tokens", partial(_softmax, shape=(3, 67), weighted=True)),
-    Case("softmax evaluator, pixels", partial(_softmax, shape=(33, 35, 3), weighted=True)),
+    Case("softmax evaluator, pixels", partial(_softmax, shape=(13, 79, 3), weighted=True)),
     Case("softmax evaluator, classes first", partial(_softmax, shape=(3, 5, 7), axis=1)),
     Case("mse evaluator", partial(_values, make=EvaluatorMSE, shape=(9, 11), weighted=False)),
     Case("mse evaluator, long", partial(_values, make=EvaluatorMSE, shape=(4099,), weighted=True)),
+    Case("mae evaluator", partial(_values, make=EvaluatorMAE, shape=(37,), weighted=True)),
+    Case(
+        "huber evaluator",
+        partial(_values, make=partial(EvaluatorHuber, delta=0.7), shape=(37,), weighted=False),
+    ),
     Case("binary evaluator, targets", partial(_binary, shape=(23, 3), weighted=True)),
     Case("binary evaluator, labels", partial(_binary, shape=(1,), weighted=False)),
 ]

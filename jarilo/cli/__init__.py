@@ -16,6 +16,7 @@ from jarilo.errors import JariloError, JariloValueError
 COMMANDS = {
     "train": "Train a workflow.",
     "predict": "Print a trained model's predictions as CSV.",
+    "evaluate": "Print a trained model's loss and metrics on some data, as JSON.",
     "export": "Write a trained model as an ONNX file.",
     "compare": "Train under several codecs and seeds, for a table and a plot.",
     "report": "Write an HTML page that shows one run, or several together.",

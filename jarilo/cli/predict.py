@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stdout
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from jarilo.data.new_samples import NamedSamples
 from jarilo.devices import Device, open_device
 from jarilo.errors import JariloValueError
 from jarilo.model import matching, prediction
-from jarilo.model.saving import UnknownLayerError
-from jarilo.workflows import StandardWorkflow, load
+from jarilo.workflows import StandardWorkflow
 
 _LARGEST_DEFAULT_BATCH = 512
 
@@ -37,9 +36,9 @@ def run(options: argparse.Namespace) -> int:
     if isinstance(table, io.TextIOWrapper) and not table.isatty():
         # Whatever the locale, a file gets the labels as the user wrote them.
         table.reconfigure(encoding="utf-8", errors=table.errors)
-    own = nullcontext() if options.workflow is None else workflow_file.imported(options.workflow)
-    with redirect_stdout(sys.stderr), own:  # What the user's code prints is no part of the table.
-        model, device = _load(options.model), open_device(options.backend)
+    # What the user's code prints is no part of the table.
+    with redirect_stdout(sys.stderr), workflow_file.loaded(options) as model:
+        device = open_device(options.backend)
         samples = read_samples(options.input, model.encoding, model.input.shape)
         inputs = matching.shaped(
             f"the inputs in {options.input}", samples.inputs, model.input.shape
@@ -50,15 +49,6 @@ def run(options: argparse.Namespace) -> int:
             write_csv(table, [*header, *rows])  # A failure of the first batch prints nothing.
             header = []
     return 0
-
-
-def _load(path: str) -> StandardWorkflow:
-    try:
-        return load(path)
-    except UnknownLayerError as error:
-        raise JariloValueError(
-            f"{path} has a layer {error.names[0]}: name the file that defines it with --workflow"
-        ) from None
 
 
 def _header(model: StandardWorkflow, name_column: str) -> Sequence[object]:

@@ -7,7 +7,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from jarilo.cluster import RankError
 from jarilo.devices.selection import probe_meanwhile
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
-from jarilo.workflows import TrainingWorkflow
+from jarilo.model.saving import UnknownLayerError
+from jarilo.workflows import StandardWorkflow, TrainingWorkflow, load
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package when it is installed, and beside it in a checkout.
@@ -58,6 +59,20 @@ def imported(name: str) -> Iterator[None]:
     with _located_in(path := _find(name)):
         _execute(path)
         yield
+
+
+@contextmanager
+def loaded(options: argparse.Namespace) -> Iterator[StandardWorkflow]:
+    """The model that `options` name, with what their workflow file defines."""
+    with nullcontext() if options.workflow is None else imported(options.workflow):
+        try:
+            model = load(options.model)
+        except UnknownLayerError as error:
+            raise JariloValueError(
+                f"{options.model} has a layer {error.names[0]}: "
+                "name the file that defines it with --workflow"
+            ) from None
+        yield model
 
 
 def ranks_to_launch(workflow: Workflow, options: argparse.Namespace) -> int | None:

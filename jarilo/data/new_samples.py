@@ -39,14 +39,14 @@ def read_samples(
     """
     path = as_path(path)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir may raise)
-        return _pictures(path, [x.path for x in find_pictures(path)], encoding, input_shape)
+        return as_pictures(path, [x.path for x in find_pictures(path)], encoding, input_shape)
     if holds_arrays(first_bytes(path)):
         array = read_array(path, "inputs")
         is_one_sample = array.size == math.prod(input_shape) and array.shape[:1] != (1,)
         inputs = as_samples(f"the inputs in {path}", array[np.newaxis] if is_one_sample else array)
     # Those who have only tables need not install Pillow.
     elif (is_named_as_picture(path) or importlib.util.find_spec("PIL")) and look_at(path):
-        return _pictures(path.parent, [path], encoding, input_shape)
+        return as_pictures(path.parent, [path], encoding, input_shape)
     else:
         from jarilo.data.tables.inputs import read_inputs
 
@@ -56,7 +56,7 @@ def read_samples(
     return NamedSamples(inputs, range(1, len(inputs) + 1), "row")
 
 
-def _pictures(
+def as_pictures(
     folder: Path, paths: list[Path], encoding: Preprocessing | None, input_shape: tuple[int, ...]
 ) -> NamedSamples:
     shape = (*input_shape, 1) if len(input_shape) == 2 else tuple(input_shape)

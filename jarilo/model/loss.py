@@ -61,6 +61,9 @@ class Loss:
                 raise JariloValueError(
                     f"{keyword} names {others.pop()!r}, but the net's outputs are {list(outputs)}"
                 )
+        named = [self._given(name) for name in outputs]
+        if all(named):  # What "auto" takes is known only with the data.
+            self._check_shared(named)
         return {name: self._target(name, layer) for name, layer in outputs.items()}
 
     def of(self, name: str, encoding: Preprocessing) -> Evaluator:
@@ -78,10 +81,7 @@ class Loss:
         """One that compares the output of `layer` with the loader's targets of this `name`."""
         self.check_known()
         units = {each: self.of(each, loader.encoding) for each in loader.targets}
-        for setting in self._shared:
-            if not any(setting in vars(unit) for unit in units.values()):
-                kinds = " or ".join({unit.kind: 0 for unit in units.values()})
-                raise JariloValueError(f"{setting} needs labels and a cross-entropy, not {kinds}")
+        self._check_shared(list(units.values()))
         unit = units[name]
         if layer.activation == unit.link:
             raise JariloValueError(
@@ -96,7 +96,7 @@ class Loss:
         if loader.targets[name] is getattr(loader, first):
             unit.link_attrs(loader, (ours, first))
         else:
-            setattr(unit, ours, loader.targets[name])
+            unit.set_targets(loader.targets[name])
         unit.read_from(loader)
         return unit.link_from(layer).link_attrs(layer, "output")
 
@@ -104,7 +104,7 @@ class Loss:
         if self._unknown:
             raise JariloValueError(
                 f"the model has the loss {self._unknown['loss']}: "
-                "import the module that defines it before you load the model"
+                "import the module that defines it before loading, or name its file with --workflow"
             )
 
     def summary(self, outputs: Mapping[str, Layer], encoding: Preprocessing | None) -> str:
@@ -151,6 +151,12 @@ class Loss:
         if any(kinds[name] not in LOSSES for name in own):
             losses._unknown = {key: state[key] for key in losses.state()}
         return losses
+
+    def _check_shared(self, units: list[Any]) -> None:
+        for setting in self._shared:
+            if not any(setting in vars(unit) for unit in units):
+                kinds = " or ".join({unit.kind: 0 for unit in units})
+                raise JariloValueError(f"{setting} needs labels and cross_entropy, not {kinds}")
 
     def _given(self, name: str) -> Evaluator | None:
         return self._units.get(name, self._units.get(_ALL))

@@ -202,8 +202,10 @@ def _as_values(
     fault = f"{demand}, which have shape {values.shape[1:]} each, but it makes {target.shape}"
     if target.kind == "labels":
         raise JariloValueError(
-            f"{fault}. Cross-entropy takes a label for each sample or position, and an output for "
-            "each class; for one output, or for several yes-or-no targets, use binary_cross_entropy"
+            f"Cross-entropy takes a label for each sample or position, and an output for each "
+            f"class, but the {split} targets have shape {values.shape[1:]} each, and "
+            f"{target.layer.label} makes {target.shape}. Of one-hot rows, give the argmax. For one "
+            "output, or for several yes-or-no targets, use binary_cross_entropy"
         )
     try:
         values = shaped("they", values, target.shape)

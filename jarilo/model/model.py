@@ -53,6 +53,7 @@ class Model(Net):
         self.normalization = Normalization(normalization)
         self.loss = loss or Loss()
         self.encoding: Preprocessing | None = None
+        self.metrics: Any = None  # the names of those that the last fit asked for
         self.fits, self.steps = 0, 0  # that have made the weights
 
     @property
@@ -120,6 +121,16 @@ class Model(Net):
         check_scale: bool = True,
     ) -> Any:
         """Probabilities, or outputs in the targets' units. Named outputs give a dict."""
+        results, encoding = self.plain_outputs(inputs, batch_size, backend, fuse, check_scale), self.encoding
+        if encoding is not None:
+            for name, transform in encoding.targets.items():
+                results[name] = self.loss.of(name, encoding).predictions(results[name], transform)
+        return results[OUTPUT] if results.keys() == {OUTPUT} else results
+
+    def plain_outputs(
+        self, inputs: Any, batch_size: int | None, backend: str | Device | None, fuse: bool, check_scale: bool
+    ) -> Values:
+        """As the layers make them, and as the losses take them."""
         outputs, encoding = self.outputs, self.encoding
         self._check_outputs()
         most = self.rows_that_fit(128) if batch_size is None else batch_size
@@ -132,11 +143,7 @@ class Model(Net):
             count = len(next(iter(columns.values())))
             self.bind([*outputs.values()], range(min(count or 1, most), most + 1), device, fuse)
             parts += self.forward(self._minibatches(columns, count), outputs)
-        results = {name: np.concatenate([part[name] for part in parts]) for name in outputs}
-        if encoding is not None:
-            for name, transform in encoding.targets.items():
-                results[name] = self.loss.of(name, encoding).predictions(results[name], transform)
-        return results[OUTPUT] if results.keys() == {OUTPUT} else results
+        return {name: np.concatenate([part[name] for part in parts]) for name in outputs}
 
     def _minibatches(self, columns: Columns, count: int) -> Iterator[Values]:
         """The samples are read and normalized only as they are needed."""
@@ -162,6 +169,7 @@ class Model(Net):
                 "labels": [layer.label for layer in layers],
                 "made": [layers.index(x) for x in self.workflow.walk() if x in layers],
                 "dtype": self.dtype,
+                "metrics": self.metrics,
                 **self.keywords(),
                 **self.normalization.state(self.encoding, layers),
             }
@@ -215,6 +223,7 @@ class Model(Net):
             if name := weights.first_not_finite(weights.state(layers)):
                 raise JariloValueError(f"the saved {name} is not finite")
             model.normalization.restore(saved, layers)
+            model.metrics = saved.get("metrics")
             model.adopt(state)
             model.complete()
         return model

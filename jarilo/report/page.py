@@ -27,6 +27,7 @@ _CLASS_SCORES = {
     "balanced_accuracy": ("balanced accuracy", "{:.2%}".format),
     "f1": ("F1", "{:.3f}".format),
     "auc": ("AUC", "{:.3f}".format),
+    "iou": ("IoU", "{:.3f}".format),
 }
 _MOST_BARS = 16
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -148,11 +149,11 @@ def _section(run: Run) -> Element:
     overview, facts = run.overview, run.facts | run.overview.facts
     settings = (f"{key.replace('_', ' ')} {facts[key]}" for key in _SETTINGS if key in facts)
     fault = tag("p", overview.fault, class_="wrong") if overview.fault else None
-    cards = tag("div", class_="cards")
+    cards = tag("div", _last_scores(run), class_="cards")
     if overview.findings is not None:
         cards.extend(predictions.cards(overview.findings, _colour(run)))
     else:
-        need = "They need a whole pass through a test or validation set, with a built-in evaluator."
+        need = "They need a whole pass through a test or validation set."
         cards.append(card("Predictions", note(f"This run has left none. {need}")))
     if overview.filters is not None:
         cards.append(_filters(overview.filters))
@@ -162,6 +163,19 @@ def _section(run: Run) -> Element:
         cards.append(card("Workflow", drawing, note(f"{len(overview.graph)} units."), size="tall"))
     heading = tag("h2", _badge(run), id=f"run{run.number}")
     return tag("section", heading, note(" · ".join(settings)), fault, cards)
+
+
+def _last_scores(run: Run) -> Element | None:
+    """Every metric, of every output."""
+    found: dict[str, dict[str, str]] = {}
+    for key, value in run.facts.items():
+        split, _, name = key.partition("_")
+        if split in _SPLITS and any(key in x for x in run.history) and isinstance(value, float):
+            shown = f"{value:.2%}" if name.endswith("accuracy") else f"{value:.4g}"
+            found.setdefault(name.replace("_", " "), {})[split] = shown
+    splits = [split for split in reversed(_SPLITS) if any(split in x for x in found.values())]
+    rows = ([name, *(each.get(split, "") for split in splits)] for name, each in found.items())
+    return card("Scores", table(["", *splits], rows)) if found else None
 
 
 def _filters(filters: Json) -> Element:

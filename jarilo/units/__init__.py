@@ -77,7 +77,10 @@ from jarilo.units.layers.stochastic_pooling import StochasticPooling as Stochast
 from jarilo.units.layers.upsample import GDUpsample as GDUpsample, Upsample as Upsample
 from jarilo.units.loaders.full_batch import FullBatchLoader as FullBatchLoader
 from jarilo.units.losses import (
+    ElementwiseEvaluator as ElementwiseEvaluator,
     EvaluatorBCE as EvaluatorBCE,
+    EvaluatorHuber as EvaluatorHuber,
+    EvaluatorMAE as EvaluatorMAE,
     EvaluatorMSE as EvaluatorMSE,
     EvaluatorSoftmax as EvaluatorSoftmax,
 )

@@ -20,6 +20,8 @@ from jarilo.devices import Device
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 from jarilo.storage import PathLike
+from jarilo.units.losses.weighting import ClassWeight, checked_class_weight
+from jarilo.units.metrics import Metrics, checked_metrics, described
 from jarilo.units.rates import Schedule, WarmupConstantDecay
 from jarilo.units.updates import OPTIMIZERS, Update
 from jarilo.units.updates.settings import decay_factor, positive
@@ -64,6 +66,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "workers": lambda name, x: x if isinstance(x, Group) else validation.integer(name, x),
     "compress": lambda _, x: None if x == "none" else as_tree(x).spec,
     "out": as_path,
+    "metrics": checked_metrics,
+    "class_weight": checked_class_weight,
 }
 
 
@@ -90,6 +94,10 @@ class Settings:
     max_grad_norm: float | None = flag(None, "clip the whole gradient's length", "X", type=float)
     schedule: Callable[[int], Schedule] = WarmupConstantDecay  # given the number of steps
     patience: int | None = None  # epochs to wait for a better validation loss
+    class_weight: ClassWeight | None = flag(
+        None, "balanced gives rare classes more say", "balanced"
+    )
+    metrics: Metrics | None = flag(None, "further scores, such as auc,top_5_accuracy", "NAMES")
     compress: str | None = flag(None, "a codec, such as 'topk(0.01)', or none", "SPEC")
     feedback: str = flag("auto", "auto is ef for a biased codec", choices=FEEDBACKS)
     scope: str | None = flag(None, "what a codec works on", choices=("tensor", "model"))
@@ -181,6 +189,11 @@ class Settings:
     def compressor_options(self) -> dict[str, Any]:
         return {name: x for name in COMPRESSOR_OPTIONS if (x := getattr(self, name)) is not None}
 
+    @property
+    def class_weight_text(self) -> str | None:
+        """JSON would turn labels that are numbers into text."""
+        return None if self.class_weight is None else str(self.class_weight)
+
     def _for_optimizer(self, name: str) -> float | None:
         given = getattr(self, name)
         value = given.get(self.optimizer) if isinstance(given, Mapping) else given
@@ -191,6 +204,7 @@ class Settings:
         facts = {name: x for name, x in vars(self).items() if name != "hyperparameters"}
         schedule = getattr(self.schedule, "__name__", type(self.schedule).__name__)
         rates = {"lr": self.given_rate, "weights_decay": self.decay, "schedule": schedule}
+        facts |= {"metrics": described(self.metrics), "class_weight": self.class_weight_text}
         return {**facts, **rates, **self.own_hyperparameters, "momentum": self.momentum}
 
     def plan(self) -> dict[str, Any]:

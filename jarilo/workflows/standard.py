@@ -1,24 +1,27 @@
 """StandardWorkflow: write the forward graph, and the rest is derived."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jarilo import storage
+from jarilo import storage, validation
 from jarilo.data import Dataset
 from jarilo.data.dataset import OUTPUT
 from jarilo.devices import Device
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Repeater
 from jarilo.interop import onnx_export, pytorch_weights
-from jarilo.model import backward, footprint, saving
+from jarilo.model import backward, evaluation, footprint, saving, user_data
 from jarilo.model.inputs import Input, Shapes
-from jarilo.model.loss import Loss
+from jarilo.model.loss import Choice, Loss
 from jarilo.model.model import Model
 from jarilo.storage import PathLike
 from jarilo.units import BatchNorm, Layer
 from jarilo.units.losses.evaluator import Evaluator
+from jarilo.units.metrics import Metrics, names_in
 from jarilo.workflows.run import identity, run_folder
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
@@ -28,10 +31,10 @@ from jarilo.workflows.veles.layer_list import VELES_DEFAULTS, Entries, LayerList
 class StandardWorkflow(TrainingWorkflow):
     """A Model, and the loop that trains it, which is derived from the model's layers.
 
-    Labels train it with softmax cross-entropy, and other targets with the squared error, unless
-    `loss` is "binary_cross_entropy". Unless `normalization` is "none", the first `fit` standardizes
-    each channel or feature; for weights that were given, only if it is "standard". These and
-    `label_smoothing` are part of the model. Other keywords are defaults for `fit`.
+    Unless a `loss` is named, labels train it with softmax cross-entropy, and other targets with the
+    squared error. Unless `normalization` is "none", the first `fit` standardizes each channel or
+    feature; for weights that were given, only if it is "standard". These and the other settings of
+    the loss are part of the model. Other keywords are defaults for `fit`.
 
     `layers` and `loss_function` build the net from a Veles list, which brings Veles' defaults.
     """
@@ -48,8 +51,10 @@ class StandardWorkflow(TrainingWorkflow):
         layers: Entries | None = None,
         loss_function: str | None = None,
         normalization: str | None = None,
-        loss: str = "auto",
+        loss: Choice | Mapping[str, Choice] = "auto",
         label_smoothing: float = 0.0,
+        ignore_label: int | None = None,
+        loss_weights: Mapping[str, float] | None = None,
         name: str | None = None,
         **defaults: Any,
     ) -> None:
@@ -59,7 +64,8 @@ class StandardWorkflow(TrainingWorkflow):
             raise JariloValueError("a list of layers takes a loss_function, and no loss")
         brought = {} if layers is None else VELES_DEFAULTS
         if model is not None:
-            if any((input_shape, input_dtype, normalization, loss != "auto", label_smoothing)):
+            has_loss = loss != "auto" or label_smoothing or loss_weights or ignore_label is not None
+            if any((input_shape, input_dtype, normalization, has_loss)):
                 raise JariloTypeError("a model brings its own inputs, normalization and loss")
             brought = {"dtype": model.dtype, "seed": model.seed}
         elif input_shape is None or (isinstance(input_shape, Mapping) and not input_shape):
@@ -69,7 +75,7 @@ class StandardWorkflow(TrainingWorkflow):
                 input_shape,
                 input_dtype=input_dtype,
                 normalization="none" if normalization is None and layers else normalization,
-                loss=Loss(loss, label_smoothing),
+                loss=Loss(loss, label_smoothing, ignore_label, loss_weights),
             )
         super().__init__(data=data, name=name, **(brought | defaults))
         self.given_defaults &= defaults.keys()
@@ -127,17 +133,51 @@ class StandardWorkflow(TrainingWorkflow):
         Before any fit, it gives the last layer's outputs for the inputs as they are.
         `check_scale` refuses pixels from 0 to 1 for a model of 0 to 255, and the reverse.
         """
+        how = self._for_predicting(batch_size, backend, fuse)
+        return self.model.predict(inputs, **how, check_scale=check_scale)
+
+    def evaluate(
+        self,
+        inputs: Any = None,
+        targets: Any = None,
+        *,
+        metrics: Metrics | None = None,
+        sample_weight: ArrayLike | None = None,
+        batch_size: int | None = None,
+        backend: str | Device | None = None,
+        fuse: bool | None = None,
+    ) -> dict[str, float]:
+        """The loss and the metrics, for data as `fit` takes them. Of a Dataset, the last split's.
+
+        The usual metrics come with those in `metrics`, or else with those of the last fit.
+        """
+        model, how = self.model, self._for_predicting(batch_size, backend, fuse)
+        if inputs is None or isinstance(inputs, Dataset):
+            whole = super().checked_data(inputs)
+            inputs = Dataset(
+                [*whole.splits.values()][-1], full_scale=whole.full_scale, schema=whole.schema
+            )
+        known: Any = {"encoding": model.encoding, "sources": model.sources}
+        data = user_data.as_dataset(
+            inputs, targets, None, None, sample_weight=sample_weight, **known
+        )
+        assert data is not None
+        wanted = self.settings.metrics or model.metrics if metrics is None else metrics
+        forward = partial(model.plain_outputs, **how, check_scale=False)
+        return evaluation.evaluate(model, data, wanted or (), forward, how["batch_size"])
+
+    def _for_predicting(
+        self, batch_size: int | None, backend: str | Device | None, fuse: bool | None
+    ) -> dict[str, Any]:
         settings, layers = self.settings, self.model.whole()
         self._check_between_steps()
         usual = settings.batch_size if self.loop else self.model.rows_that_fit(settings.batch_size)
         usual = self.loader.max_minibatch_size if self._running else usual
-        return self.model.predict(
-            inputs,
-            batch_size=usual if batch_size is None else batch_size,
-            backend=backend or layers[0].device or settings.backend,
-            fuse=settings.fuse if fuse is None else fuse,
-            check_scale=check_scale,
-        )
+        return {
+            "batch_size": validation.integer("batch_size", usual if batch_size is None else batch_size),
+            "backend": backend or layers[0].device or settings.backend,
+            "fuse": settings.fuse if fuse is None else fuse,
+        }
 
     def save(self, path: PathLike) -> None:
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
@@ -178,6 +218,7 @@ class StandardWorkflow(TrainingWorkflow):
 
     def create_workflow(self) -> None:
         self._data, layers = self.model.adapt(self._data), self.model.whole()
+        self.model.metrics = names_in(self.settings.metrics)
         repeater = Repeater(self).link_from(self.start_point)
         loader = self.link_loader(repeater)
         for name, source in self.inputs.items():

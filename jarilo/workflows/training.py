@@ -1,6 +1,5 @@
 """TrainingWorkflow: a graph of units that `fit` runs with settings, a folder and a result."""
 
-import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, NoReturn
@@ -65,14 +64,13 @@ class TrainingWorkflow(TrainingGraph):
         chosen, self.given_keywords = self.defaults.override(settings), given(settings)
         self.group = group = agreement.group_for(chosen)
         with nullcontext() if group is None else group.guard():
-            width = sum(math.prod(source.shape) for source in self.model.inputs.values())
             data = self.checked_data(
                 user_data.as_dataset(
                     *(inputs, targets, validation, test, self.data),
                     sample_weight=sample_weight,
                     seed=chosen.seed,
                     encoding=self.encoding,
-                    width=width,
+                    sources=self.model.sources,
                 )
             )
             chosen = chosen if group is None else agreement.seated(chosen, group)

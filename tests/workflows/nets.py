@@ -5,6 +5,7 @@ import numpy as np
 from jarilo import Repeater, StandardWorkflow, TrainingWorkflow, Unit
 from jarilo.units import Add, All2All, Conv, Deconv, EvaluatorMSE, GDAll2All, MaxPooling
 from jarilo.units.rates import Fixed
+from tests.compression.ranks.threads import run_in_threads
 
 QUIET = {"backend": "numpy", "progress": False}
 
@@ -30,6 +31,14 @@ def dense(outputs=3, hidden=8, kind=StandardWorkflow, **defaults):
     x = All2All(workflow, outputs=hidden, activation="tanh")(workflow.input)
     All2All(workflow, outputs=outputs)(x)
     return workflow
+
+
+def fitted(workers, make, *data, **run):
+    def fit(group):
+        (workflow := make()).fit(*data, workers=group, **run)
+        return workflow
+
+    return [fit(1)] if workers == 1 else run_in_threads(workers, fit)
 
 
 def pictures(count=27, seed=0):

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from jarilo import StandardWorkflow, Unit, open_device
 from jarilo.cli.workflow_file import SAMPLES
+from jarilo.report.page import page
 from tests.cli.made_up import write_fashion
 from tests.workflows.nets import Spy, forked, pictures, weights_of
 
@@ -191,3 +192,32 @@ def test_the_samples(tmp_path, backend, sample, loss_of, optimizer, lr):
     workflow = runpy.run_path(str(SAMPLES / f"{sample}.py"))["workflow"](tmp_path)
     settings = {"optimizer": optimizer, "lr": lr, "backend": open_device(backend), "batch_size": 4}
     compare(workflow, loss_of, images[..., None], labels, rtol=1e-4, **settings)
+
+
+def unet_loss(p, x, masks):
+    names = iter(["Conv", *(f"Conv#{n}" for n in range(2, 11))])
+
+    def block(x):
+        x = conv(p, next(names), x, 3).relu()
+        return conv(p, next(names), x, 3).relu()
+
+    first = block(x)
+    second = block(functional.max_pool2d(first, 2))
+    x = block(functional.max_pool2d(second, 2))
+    for name, skipped in (("Deconv", second), ("Deconv#2", first)):
+        x = functional.conv_transpose2d(x, kernels(p[f"{name}.weights"], 2), stride=2)
+        x = block(torch.cat([x, skipped], 1))
+    logits = functional.conv2d(x, kernels(p["Conv#11.weights"], 1), p["Conv#11.bias"])
+    return functional.cross_entropy(logits, masks, ignore_index=255)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "ocl"])
+def test_the_unet_sample(backend, tmp_path):
+    workflow = runpy.run_path(str(SAMPLES / "unet.py"))["workflow"](size=8, count=16, width=2)
+    train, run = workflow.data.train, {"backend": backend, "batch_size": 4, "out": tmp_path}
+    images = train.inputs.astype(float)
+    compare(
+        workflow, unet_loss, images, train.targets, optimizer="adamw", lr=0.003, rtol=1e-4, **run
+    )
+    shown = page([tmp_path])
+    assert ">test IoU<" in shown and "From above: input, target, output" in shown

@@ -10,8 +10,7 @@ from sklearn import metrics
 
 from jarilo.report.overview import Overview
 from jarilo.report.page import page
-from tests.compression.ranks.threads import run_in_threads
-from tests.workflows.nets import blobs, dense
+from tests.workflows.nets import blobs, dense, fitted
 
 X, Y = blobs(129)
 RANDOM = np.random.default_rng(0)
@@ -22,14 +21,6 @@ STILL = {"lr": 0, "dtype": "float64"}
 
 def mean_loss(workflow, inputs=X, labels=Y):
     return -np.log(workflow.predict(inputs)[np.arange(len(labels)), labels]).mean()
-
-
-def fitted(workers, make, *data, **run):
-    def fit(group):
-        (workflow := make()).fit(*data, workers=group, **run)
-        return workflow
-
-    return [fit(1)] if workers == 1 else run_in_threads(workers, fit)
 
 
 @pytest.mark.parametrize(("workers", "accumulate"), [(1, 1), (1, 3), (3, 1), (2, 2)])

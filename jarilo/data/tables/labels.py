@@ -112,3 +112,19 @@ def _read_classes(table: Table, place: int, keep_case: bool) -> tuple[NDArray[An
     if len(lone := classes[np.bincount(found, counts[has_label]) == 1]):
         table.warn(f"only one row has the label {listed(map(repr, lone.tolist()))}")
     return classes, places[codes]
+
+
+def places_among(table: Table, place: int, classes: NDArray[Any], keep_case: bool) -> NDArray[Any]:
+    """Each row's place among a trained model's `classes`, or NaN if it has no label."""
+
+    def key_of(cell: str) -> str:
+        key = category_key(cell, keep_case=keep_case)
+        return key.removesuffix(".") or key
+
+    names = [str(label) for label in classes.tolist()]
+    known = {"": np.nan} | {key_of(name) or name: number for number, name in enumerate(names)}
+    cells, codes = table.spellings(place)
+    found = np.array([known.get(cell, known.get(key_of(cell), -1)) for cell in cells])[codes]
+    if (found < 0).any():
+        raise table.bad_cell(place, found < 0, f"is none of the classes {listed(names)}")
+    return found

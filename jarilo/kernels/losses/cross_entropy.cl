@@ -100,7 +100,8 @@ KERNEL void across_positions(GLOBAL const real* output, GLOBAL const int* labels
         for (int v = 0; v < VECTOR; v++) {
             const int position = min(at + v, end - 1), label = labels[row * positions + position];
             const int is_labelled = is_used && at + v < end && label >= 0 && label < classes;
-            starts[v] = position / stride * classes * stride + position % stride;
+            const int inner = stride == 1 ? 0 : position % stride;
+            starts[v] = (position - inner) * classes + inner;
             each_label[v] = is_labelled ? label : -1;
             each_score[v] = is_labelled ? output[starts[v] + label * stride] : 0;
             each_weight[v] = is_labelled ? weight_of(sample_weights, class_weights, row, label) : 0;

@@ -26,11 +26,14 @@ class Examiner:
         *others, (self.split, _) = loader.class_lengths.items()
         self._first_index = sum(length for _, length in others)
         has_rows = evaluator.output.shape[0] == loader.max_minibatch_size
-        self.can_examine = bool(others) and has_rows and evaluator.labels_each == 1
-        self._labels: Array | None = getattr(evaluator, "labels", None)
+        self._are_masks = evaluator.labels_each > 1
+        self._labels: Array | None = None if self._are_masks else getattr(evaluator, "labels", None)
         self._target_shape = None
-        if self.can_examine and self._labels is None:
+        if self._labels is None:
             self._target_shape = picture_shape(self._target().shape[1:], self._data)
+        self.can_examine = (
+            bool(others) and has_rows and (self._target_shape is not None or not self._are_masks)
+        )
         self._rows: list[NDArray[Any]] = []  # of the index, the truth, the guess and the badness
         self._pictures: list[Json] = []
 
@@ -39,7 +42,13 @@ class Examiner:
         if not size or self._pictures:
             return
         indices = self._loader.minibatch_indices.numpy()[:size] - self._first_index
-        outputs = self._evaluator.output.numpy()[:size].reshape(size, -1)
+        outputs = self._evaluator.output.numpy()[:size]
+        if self._are_masks:  # Each class is a grey, and what is ignored is black.
+            masks = self._target().numpy()[:size], outputs.argmax(self._evaluator.class_axis)
+            greys = ((mask + 1) / outputs.shape[self._evaluator.class_axis] for mask in masks)
+            self._pictures = list(self._reconstructions(indices, *greys))
+            return
+        outputs = outputs.reshape(size, -1)
         if self._labels is not None:
             logits = np.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs
             columns = self._labels.numpy()[:size], logits.argmax(1), log_softmax(logits).max(1)
@@ -111,19 +120,20 @@ class Examiner:
         indices, targets, outputs = (column[:_RECONSTRUCTIONS] for column in columns)
         images, inputs = {"target": targets, "output": outputs}, self._inputs(indices)
         input_shape = picture_shape(inputs.shape[1:], self._data)
+        ends = (0.0, 1.0) if self._are_masks else self._range(targets)
         for place in range(len(indices)):
             shown = {}
             if input_shape and self._data.train.targets is not None:
                 shown["input"] = png(inputs[place].reshape(input_shape), *self._range(inputs))
             for name, values in images.items():
-                shown[name] = png(values[place].reshape(self._target_shape), *self._range(targets))
+                shown[name] = png(values[place].reshape(self._target_shape), *ends)
             yield shown
 
     def _inputs(self, indices: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(self._data.splits[self.split].inputs[indices.astype(np.int64)])
 
     def _target(self) -> Array:
-        return self._evaluator.require_array("target")
+        return self._evaluator.require_array("targets")
 
     def _in_units(self, targets: NDArray[Any], outputs: NDArray[Any]) -> list[NDArray[Any]]:
         """Those of the data, if the targets are the loader's own."""

@@ -1,5 +1,6 @@
 """The loss of chance: that of a net which gives the best single answer to every sample."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,17 @@ class Chance(NamedTuple):
     accuracy: float  # 0 for values
 
 
-def of_training(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
-    """None for a loss that does not say what it is, or for targets that are not the loader's."""
+def of_training(loader: FullBatchLoader, evaluators: Sequence[Evaluator]) -> Chance | None:
+    """None if a loss does not say what it is, or has targets that are not the loader's."""
+    each = [(unit.weight, _of_one(loader, unit)) for unit in evaluators]
+    parts = [(weight * x.loss, weight * x.deviation, x.accuracy) for weight, x in each if x]
+    if len(parts) < len(each):
+        return None
+    losses, deviations, accuracies = zip(*parts, strict=True)
+    return Chance(sum(losses), sum(deviations), accuracies[0] if len(each) == 1 else 0.0)
+
+
+def _of_one(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
     column, train = evaluator.column_in(loader), loader.data.train
     if column is None or "best_constant" not in vars(type(evaluator)):
         return None
@@ -29,9 +39,16 @@ def of_training(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
     targets = loader.encoding.targets[column].apply(np.asarray(given[rows]), np.float64)
     targets = targets.reshape(count, *loader.targets[column].shape[1:])
     weights = None if train.weights is None else train.weights[rows]
+    if not evaluator.count_of(targets, weights).any():
+        return None
     constant = evaluator.best_constant(targets, weights)
-    outputs = np.broadcast_to(constant.reshape(shape[1:]), (count, *shape[1:]))
-    _, totals = evaluator.measure(outputs, targets, weights)
+    # Samples with the same label have the same figures.
+    are_labels = targets.ndim == 1
+    targets, places = np.unique(targets, return_inverse=True) if are_labels else (targets, ...)
+    outputs = np.broadcast_to(constant.reshape(shape[1:]), (len(targets), *shape[1:]))
+    totals = evaluator.measure(outputs, targets, None)[1][places]
+    if weights is not None:
+        totals[:, :2] *= weights[:, np.newaxis]
     scores = evaluator.means(totals.sum(0), count)
     losses, counts = totals.T[:2]
     deviation = np.std(losses - scores["loss"] * counts) / (counts.mean() or 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 from jarilo import validation
 from jarilo.cluster import Group
+from jarilo.data.dataset import OUTPUT
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Bool, Unit, Workflow
 from jarilo.storage import State
@@ -14,6 +15,7 @@ from jarilo.units.control.scores import Scores
 from jarilo.units.control.stopwatch import Stopwatch
 from jarilo.units.loaders.full_batch import FullBatchLoader
 from jarilo.units.losses.evaluator import Evaluator
+from jarilo.units.metrics import Metrics
 
 
 class Decision(Unit):
@@ -24,6 +26,7 @@ class Decision(Unit):
     `fail_iterations` epochs. The test set decides nothing. `gd_skip` is true outside of training.
     A run whose loss is not finite, or has climbed back to chance to stay, ends in DivergenceError.
 
+    A net with several outputs has an evaluator for each, by name.
     With a `group`, scores are over all of its ranks, so that they all decide alike.
     """
 
@@ -34,21 +37,26 @@ class Decision(Unit):
         self,
         workflow: Workflow | None,
         loader: FullBatchLoader,
-        evaluator: Evaluator,
+        evaluator: Evaluator | Mapping[str, Evaluator],
         *,
         max_epochs: int | None = None,
         fail_iterations: int | None = None,
+        metrics: Metrics | None = None,
         group: Group | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(workflow, name=name)
-        if not isinstance(loader, FullBatchLoader) or not isinstance(evaluator, Evaluator):
+        self.evaluators = dict(evaluator) if isinstance(evaluator, Mapping) else {OUTPUT: evaluator}
+        are_losses = [isinstance(x, Evaluator) for x in self.evaluators.values()] or [False]
+        if not isinstance(loader, FullBatchLoader) or not all(are_losses):
             raise JariloTypeError(f"it takes a loader and an evaluator, not {loader}, {evaluator}")
-        self.loader, self.evaluator, self.group = loader, evaluator, group
+        self.loader, self.group = loader, group
+        self.evaluator = next(iter(self.evaluators.values()))
         self.before_evaluation: Callable[[], None] | None = None  # after each training pass
         self.observer: Callable[[], None] | None = None  # after each minibatch is scored
         self.has_diverged = False  # as all ranks have found together
-        self.link_attrs(evaluator, "totals").demand("totals")
+        self.totals = [unit.totals for unit in self.evaluators.values()]
+        self.demand("totals")
         self.max_epochs, self.fail_iterations = max_epochs, fail_iterations
         for limit, least in (("max_epochs", 1), ("fail_iterations", 0)):
             if getattr(self, limit) is not None:
@@ -56,7 +64,7 @@ class Decision(Unit):
         self.complete, self.improved, self.gd_skip = Bool(), Bool(), ~loader.training
         self.history: list[dict[str, Any]] = []
         self.stopwatch = Stopwatch()
-        self.pass_scores = Scores(loader, evaluator, group)
+        self.pass_scores = Scores(loader, self.evaluators, metrics, group)
         self.collapse = CollapseCheck(loader, self.pass_scores)
         self._record: dict[str, Any] = {}
         self._samples, self._minibatches = 0, 0
@@ -70,6 +78,7 @@ class Decision(Unit):
         return bool(self.history) and self.history[-1]["step"] == self.loader.step
 
     def prepare(self) -> None:
+        self.pass_scores.prepare()
         stops_early = self.fail_iterations is not None
         if stops_early and "validation" not in self.loader.class_lengths:
             raise GraphError(
@@ -150,6 +159,7 @@ class Decision(Unit):
             "pass": [self._samples, self._minibatches],
             "collapse": self.collapse.state(),
             "stopwatch": self.stopwatch.readings(),
+            **self.pass_scores.state(),
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -160,7 +170,7 @@ class Decision(Unit):
         )
         self.stopwatch.restore(state["stopwatch"])
         self.collapse.restore(state["collapse"], self.history)
-        self.pass_scores.forget_outputs()
+        self.pass_scores.restore(state, is_mid_pass=self._minibatches > 0)
         if self.loader.exhausted and self._minibatches:
             raise JariloValueError(
                 f"the saved run is under way at step {self.loader.step}: ask for more steps"

@@ -83,7 +83,9 @@ class Progress(Unit):
             if self._bar is None:
                 self._say(stage, scores)
             else:
-                self._bar.update(self._task, scores=_describe(scores))
+                self._bar.update(
+                    self._task, scores=_describe(scores, self.decision.pass_scores.unasked)
+                )
             self._mark()
 
     def _is_due(self) -> bool:
@@ -105,7 +107,8 @@ class Progress(Unit):
     def _say(self, stage: str, scores: dict[str, Any]) -> None:
         if self.decision.loader.rank:
             return
-        line = f"{stage}, step {self.decision.loader.step}/{self.steps}: {_describe(scores)}"
+        shown = _describe(scores, self.decision.pass_scores.unasked)
+        line = f"{stage}, step {self.decision.loader.step}/{self.steps}: {shown}"
         if self._cell is not None:
             self._cell.show(line, keep=bool(self.decision.loader.epoch_ended))
         elif self._bar is None:
@@ -115,17 +118,17 @@ class Progress(Unit):
         self._mark()
 
 
-def _describe(scores: dict[str, Any]) -> str:
+def _describe(scores: dict[str, Any], unasked: set[str]) -> str:
     return ", ".join(
         f"{name.replace('_', ' ')} {value:{'.2%' if name.endswith('accuracy') else '.4g'}}"
         for name, value in scores.items()
-        if name not in ("epoch", "step") and _is_shown(name, scores)
+        if name not in ("epoch", "step") and _is_shown(name, scores, unasked)
     )
 
 
-def _is_shown(name: str, scores: dict[str, Any]) -> bool:
-    """A line has room for the balanced accuracy only where the plain one would mislead."""
-    split, _, metric = name.partition("_")
-    if metric == "balanced_accuracy":
-        return bool(scores[name] < scores.get(f"{split}_accuracy", 0) - 0.02)
-    return metric not in ("f1", "auc")
+def _is_shown(name: str, scores: dict[str, Any], unasked: set[str]) -> bool:
+    """Unasked, a line has the balanced accuracy only where the plain one would mislead."""
+    if name.partition("_")[2] not in unasked or name.endswith("iou"):
+        return True
+    plain = name.replace("balanced_", "")
+    return bool(plain != name and scores[name] < scores[plain] - 0.02)

@@ -11,7 +11,7 @@ from jarilo.graph import Workflow
 from jarilo.ops.activations import ACTIVATIONS
 from jarilo.units.losses.elementwise import ElementwiseEvaluator
 from jarilo.units.losses.evaluator import Evaluator, Values, checked_smoothing
-from jarilo.units.losses.tally import ClassTally, TagTally, Tally
+from jarilo.units.metrics import ClassTally, TagTally, Tally
 
 _sigmoid = ACTIVATIONS["sigmoid"].apply
 
@@ -81,8 +81,15 @@ class EvaluatorBCE(ElementwiseEvaluator):
         """Those of two classes, for which a single output stands."""
         return np.pad(outputs.reshape(-1, 1), ((0, 0), (1, 0)))
 
-    def tally(self) -> Tally:
-        return TagTally() if self.labels is None else ClassTally(self.logits)
+    def tally(self, transform: Transform) -> Tally:
+        if isinstance(transform, Labels):
+            tables = self.logits, lambda x: self.predictions(x, transform)
+            return ClassTally(*tables, [*transform.classes.tolist(), 1][:2], per_position=False)
+        shape = self.output.shape[1:] or (1,)
+        return TagTally(shape[-1], per_position=len(shape) > 1)
+
+    def plain_transform(self) -> Transform:
+        return super().plain_transform() if self.labels is None else Labels(np.arange(2), -1)
 
     def _smoothed(self, t: Values) -> Values:
         return t * (1 - self.label_smoothing) + self.label_smoothing / 2

@@ -16,7 +16,7 @@ from jarilo.units.losses.evaluator import (
     checked_smoothing,
     log_softmax,
 )
-from jarilo.units.losses.tally import ClassTally, Tally
+from jarilo.units.metrics import ClassTally, Tally
 
 _MANY_CLASSES = 64  # From here on, they are work enough for a group.
 _POSITIONS = 1024  # for a group, otherwise
@@ -113,8 +113,14 @@ class EvaluatorSoftmax(Evaluator):
             return np.exp(log_softmax(outputs.reshape(len(outputs), len(transform.classes))))
         return np.exp(log_softmax(outputs, self.class_axis))
 
-    def tally(self) -> Tally:
-        return ClassTally(self.logits)
+    def tally(self, transform: Transform) -> Tally:
+        classes = transform.classes.tolist() if isinstance(transform, Labels) else []
+        classes.extend(range(len(classes), self._classes))  # A hand-wired net may have more.
+        tables = self.logits, lambda x: self.logits(self.predictions(x, self.plain_transform()))
+        return ClassTally(*tables, classes[: self._classes], self.labels_each > 1)
+
+    def plain_transform(self) -> Transform:
+        return Labels(np.arange(self._classes), -1)
 
     def _weights_of(self, targets: Values, weights: Values | None) -> Values:
         """For each sample, those of its labels."""

@@ -12,6 +12,7 @@ from jarilo.graph import Workflow
 from jarilo.ops.formula import kernel_code
 from jarilo.units.loaders.full_batch import FullBatchLoader
 from jarilo.units.losses.evaluator import Evaluator, Values
+from jarilo.units.metrics import Tally, ValueTally
 
 _VALUES = 4096  # for a group
 
@@ -104,6 +105,9 @@ class ElementwiseEvaluator(Evaluator):
     def predictions(self, outputs: Values, transform: Transform) -> Values:
         assert not isinstance(transform, Labels)
         return transform.invert(outputs)
+
+    def tally(self, transform: Transform) -> Tally:
+        return ValueTally(self._units.numpy())
 
     def _labelled(self, targets: Values) -> Values:
         """Whether each sample has a target."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.cluster import Group
-from jarilo.data.transforms import Transform
+from jarilo.data.transforms import AS_THEY_ARE, Transform
 from jarilo.devices import Array
 from jarilo.devices.source import Defines
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
@@ -16,7 +16,7 @@ from jarilo.graph import AcceleratedUnit, Workflow
 from jarilo.graph.unit import arrays_in
 from jarilo.storage import State
 from jarilo.units.loaders.full_batch import FullBatchLoader
-from jarilo.units.losses.tally import Tally
+from jarilo.units.metrics import Tally
 
 Values = NDArray[Any]
 
@@ -102,9 +102,13 @@ class Evaluator(AcceleratedUnit):
         """Probabilities, or values in the units that the targets had before their `transform`."""
         raise NotImplementedError
 
-    def tally(self) -> Tally | None:
+    def tally(self, transform: Transform) -> Tally:
         """For the metrics that are worked out on the host."""
-        return None
+        raise NotImplementedError
+
+    def plain_transform(self) -> Transform:
+        """For targets that come from no loader."""
+        return AS_THEY_ARE
 
     def _metric(self, errors: float, targets: float) -> float:
         hits = targets - errors  # With whole numbers, only the division rounds.
@@ -119,6 +123,11 @@ class Evaluator(AcceleratedUnit):
             return "weights"
         return "samples" if self.ignore_label is None else "labels"
 
+    def set_targets(self, targets: Array, units: Array | None = None) -> None:
+        """Labels, or values with their `target_units`."""
+        setattr(self, "labels" if targets.dtype == np.int32 else "target", targets)
+        self.target_units = units
+
     def column_in(self, loader: FullBatchLoader) -> str | None:
         """The name under which `loader` serves the `targets`, if it does."""
         return next((name for name, x in loader.targets.items() if x is self.targets), None)
@@ -130,6 +139,8 @@ class Evaluator(AcceleratedUnit):
                 self.link_attrs(loader, name)
         if self.sample_weights is None and loader.data.train.weights is not None:
             self.link_attrs(loader, ("sample_weights", "minibatch_weights"))
+        if self.count is None and self.counts != "samples" and (column := self.column_in(loader)):
+            self.count = loader.step_total(column, self.count_of)
 
     def empty_inputs(self) -> list[str]:
         optional = (name for name in self.compiled_in if name != "err_output")

@@ -33,7 +33,8 @@ class Run:
     def of(workflow: TrainingWorkflow) -> "Run":
         result, settings = workflow.result, workflow.settings
         splits = ("test", "validation", "train")
-        names = (f"{split}_{workflow.decision.evaluator.metric}" for split in splits)
+        own = workflow.decision.evaluator.metric  # Several outputs have only the loss in common.
+        names = (f"{split}_{name}" for split in splits for name in (own, "loss"))
         metric = next(name for name in names if name in result)
         trained = [array for update in workflow.units_of(Update) for array in update.gradients]
         dense = sum(array.nbytes for array in trained or workflow.parameters().values())

@@ -21,7 +21,7 @@ from jarilo.units import (
 )
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted_gradient import WeightedGradient
-from jarilo.units.losses import Evaluator
+from jarilo.units.losses import Evaluator, weighting
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.update_wiring import UpdateWiring
 from jarilo.workflows.settings import Settings
@@ -122,12 +122,24 @@ class TrainingGraph(Workflow):
         adjust = self.link_schedule(*wiring.link_gradient_units(list(gradients.values()), parents))
         return wiring.link_optimizer(gradients, self.parameters(), adjust)
 
-    def link_decision(self, evaluator: Evaluator, *parents: Unit) -> Decision:
-        """It also links the evaluator to the loader's counts, weights and `target_units`."""
+    def link_decision(
+        self, evaluator: Evaluator | Mapping[str, Evaluator], *parents: Unit
+    ) -> Decision:
+        """It also links each evaluator to the loader's counts, weights and `target_units`."""
+        settings, loader = self.settings, self.loader
         self.decision = Decision(
-            self, self.loader, evaluator, fail_iterations=self.settings.patience, group=self.group
+            self,
+            loader,
+            evaluator,
+            fail_iterations=settings.patience,
+            metrics=settings.metrics,
+            group=self.group,
         )
-        evaluator.read_from(self.loader)
+        if settings.class_weight is not None:
+            weighting.give_class_weights(settings.class_weight, self.decision.evaluators, loader)
+        for unit in self.decision.evaluators.values():
+            unit.read_from(loader)
+            weighting.check_counts(unit, loader)
         return self.decision.link_from(*parents)
 
     def link_snapshotter(self, *parents: Unit) -> Snapshotter:

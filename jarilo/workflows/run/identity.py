@@ -26,6 +26,7 @@ def of(settings: Settings, data: Dataset) -> dict[str, Any]:
     return {
         **{name: getattr(settings, name) for name in _FIXED_SETTINGS},
         "accumulate": settings.accumulate if settings.accumulate > 1 else None,
+        "class_weight": settings.class_weight_text,
         **{"flip": data.flip or None, "shift": data.shift or None},
         **fingerprints(data),
     }
@@ -70,7 +71,7 @@ def _shown(value: Any) -> str:
 def fingerprint(split: Split) -> dict[str, Any]:
     """Part of the snapshot format, so it is the same on every machine."""
     checksum = 0
-    for values in (split.inputs, split.targets):
+    for values in (split.inputs, split.targets, split.weights):
         if values is None:
             continue
         for start in range(0, len(values), _ROWS_AT_ONCE):

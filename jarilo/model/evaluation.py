@@ -1,0 +1,100 @@
+"""A model's loss and metrics on samples with targets."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo.data import Dataset
+from jarilo.data.dataset import Columns
+from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.transforms import AS_THEY_ARE, Labels, Normalizer, Transform
+from jarilo.devices import Array, open_device
+from jarilo.model import matching
+from jarilo.model.model import Model
+from jarilo.units.losses import Evaluator, scoreboard
+from jarilo.units.metrics import Metrics, checked_metrics
+
+# Of the inputs or the outputs that the host holds at a time.
+_MOST_VALUES = 1 << 22
+
+# From the net's inputs, as users give them, to its layers' plain outputs.
+Forward = Callable[[Columns], Mapping[str, NDArray[Any]]]
+
+
+def evaluate(
+    model: Model, data: Dataset, metrics: Metrics, forward: Forward, batch_size: int
+) -> dict[str, float]:
+    """On the only split of `data`. The losses run on numpy."""
+    model.loss.check_known()
+    if model.encoding is not None:
+        model.encoding.check_schema(data.schema)
+    data = matching.conform(data, model.sources, model.targets)
+    encoding, split = model.encoding or _untrained(model, data), data.train
+    matching.check_kinds(encoding, data, model.targets)
+    encoding.check_scale("the inputs", split.inputs, split.inputs.shape[1:])
+
+    width = max(
+        x.output.size // x.output.shape[0]
+        for x in (*model.inputs.values(), *model.outputs.values())
+    )
+    rows = min(max(_MOST_VALUES // width // batch_size, 1) * batch_size, len(split))
+    valid_rows = Array.zeros(1, np.int32)
+    units = {
+        name: _evaluator(model, name, encoding, data, rows, valid_rows) for name in model.outputs
+    }
+    board = scoreboard.Scoreboard(
+        units, encoding.targets, checked_metrics("metrics", metrics), "cheap"
+    )
+    for start in range(0, len(split), rows):
+        part = split.subset(np.arange(start, min(start + rows, len(split))))
+        outputs = forward(part.named_inputs)
+        valid_rows.assign(len(part))
+        for name, unit in units.items():
+            targets = encoding.targets[name].apply(
+                part.named_targets.get(name, part.inputs), model.dtype
+            )
+            _run(unit, outputs[name], targets, part.weights)
+        board.add(len(part))
+    return scoreboard.losses(units, len(split)) | board.metrics()
+
+
+def _untrained(model: Model, data: Dataset) -> Preprocessing:
+    """For weights that came from elsewhere, such as an ONNX file."""
+    targets: dict[str, Transform] = {}
+    for name, target in model.targets.items():
+        given = data.train.named_targets.get(name)
+        if given is not None and target.label_shape(given) is not None:
+            targets[name] = matching.labels_for(given, target)
+        else:
+            targets[name] = Normalizer.dividing(data.full_scale if target.kind == "binary" else 1)
+    return Preprocessing(dict.fromkeys(model.inputs, AS_THEY_ARE), targets)
+
+
+def _evaluator(
+    model: Model, name: str, encoding: Preprocessing, data: Dataset, rows: int, valid_rows: Array
+) -> Evaluator:
+    unit, transform = model.loss.of(name, encoding), encoding.targets[name]
+    shape, split = model.targets[name].shape, data.train
+    unit.mean, unit.output = False, Array.zeros((rows, *shape), model.dtype)
+    unit.valid_rows = valid_rows
+    if isinstance(transform, Labels):
+        unit.set_targets(Array.zeros((rows, *split.named_targets[name].shape[1:]), np.int32))
+    else:
+        units = Array(np.full(shape, transform.deviation / data.full_scale, model.dtype))
+        unit.set_targets(Array.zeros((rows, *shape), model.dtype), units)
+    if split.weights is not None:
+        unit.sample_weights = Array.zeros(rows, model.dtype)
+    unit.initialize(open_device("numpy"))
+    return unit
+
+
+def _run(unit: Evaluator, *columns: NDArray[Any] | None) -> None:
+    """`columns` are the outputs, the targets and the weights."""
+    for array, values in zip(
+        (unit.output, unit.targets, unit.sample_weights), columns, strict=True
+    ):
+        if array is not None and values is not None:
+            array.mem[: len(values)] = values.reshape(-1, *array.shape[1:])
+    unit.run()
