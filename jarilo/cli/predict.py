@@ -2,20 +2,25 @@
 
 import argparse
 import io
+import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.cli import flags, workflow_file
 from jarilo.data import read_samples, write_csv
-from jarilo.data.new_samples import NamedSamples
-from jarilo.devices import Device, open_device
+from jarilo.data.arrays import read_named
+from jarilo.data.dataset import INPUT, OUTPUT, Columns
+from jarilo.data.transforms import Labels
+from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
-from jarilo.model import matching, prediction
-from jarilo.workflows import StandardWorkflow
+from jarilo.model import matching, prediction, user_data
+from jarilo.model.model import Model
 
 _LARGEST_DEFAULT_BATCH = 512
 
@@ -37,42 +42,61 @@ def run(options: argparse.Namespace) -> int:
         # Whatever the locale, a file gets the labels as the user wrote them.
         table.reconfigure(encoding="utf-8", errors=table.errors)
     # What the user's code prints is no part of the table.
-    with redirect_stdout(sys.stderr), workflow_file.loaded(options) as model:
-        device = open_device(options.backend)
-        samples = read_samples(options.input, model.encoding, model.input.shape)
-        inputs = matching.shaped(
-            f"the inputs in {options.input}", samples.inputs, model.input.shape
-        )
-        size = options.batch_size or model.model.rows_that_fit(_LARGEST_DEFAULT_BATCH)
-        header = [_header(model, samples.name_column)]
-        for rows in _batches(model, samples._replace(inputs=inputs), device, size, options.fuse):
+    with redirect_stdout(sys.stderr), workflow_file.loaded(options) as workflow:
+        model, device = workflow.model, open_device(options.backend)
+        inputs, names, name_column = _read(options.input, model)
+        size = options.batch_size or model.rows_that_fit(_LARGEST_DEFAULT_BATCH)
+        how = {"batch_size": size, "backend": device, "fuse": options.fuse is not False}
+        header = [_header(model, name_column)]
+        for start in range(0, max(len(names), 1), size):
+            batch = {name: values[start : start + size] for name, values in inputs.items()}
+            rows = _rows(model, batch, names[start : start + size], name_column, how)
             write_csv(table, [*header, *rows])  # A failure of the first batch prints nothing.
             header = []
     return 0
 
 
-def _header(model: StandardWorkflow, name_column: str) -> Sequence[object]:
-    names = prediction.output_names(model.layers[-1], model.encoding, model.model.loss)
-    names = [f"predicted_{name}" if name == name_column else name for name in names]
-    return [name_column, *["label"] * (model.classes is not None), *names]
+def _read(path: str, model: Model) -> tuple[Columns, Sequence[object], str]:
+    """The inputs, a name for each sample, and the heading of those."""
+    what = f"the inputs in {path}"
+    if len(model.inputs) > 1:
+        columns = next(
+            user_data.batches(read_named(path, model.inputs), model.sources, model.encoding)
+        )
+        return columns, range(1, len(next(iter(columns.values()))) + 1), "row"
+    inputs, names, name_column = read_samples(path, model.encoding, model.input.shape)
+    return matching.conform_inputs(what, {INPUT: inputs}, model.sources), names, name_column
 
 
-def _batches(
-    model: StandardWorkflow, samples: NamedSamples, device: Device, size: int, fuse: bool | None
-) -> Iterator[list[Sequence[object]]]:
-    """The rows of the table, a batch at a time. Without samples, there is one empty batch."""
-    for start in range(0, max(len(samples.inputs), 1), size):
-        names, inputs = samples.names[start : start + size], samples.inputs[start : start + size]
-        with np.errstate(over="ignore", invalid="ignore"):
-            # The scale is checked already, on all the samples: one batch may well be dark.
-            results = model.predict(
-                inputs, batch_size=size, backend=device, fuse=fuse, check_scale=False
-            )
-        results = results.reshape(len(results), np.prod(results.shape[1:], dtype=int))
-        if not (finite := np.isfinite(results).all(1)).all():
+def _classes(model: Model) -> dict[str, NDArray[Any]]:
+    """Those of the outputs that give one label for each sample."""
+    targets = {} if model.encoding is None else model.encoding.targets
+    return {name: x.classes for name, x in targets.items() if isinstance(x, Labels)}
+
+
+def _header(model: Model, name_column: str) -> Sequence[object]:
+    header = []
+    for name, layer in model.outputs.items():
+        own = prediction.output_names(layer, model.encoding, model.loss, name)
+        own = ["label", *own] if name in _classes(model) else own
+        header += [x if name == OUTPUT or x.startswith(name) else f"{name}_{x}" for x in own]
+    return [name_column, *(f"predicted_{x}" if x == name_column else x for x in header)]
+
+
+def _rows(
+    model: Model, batch: Columns, names: Sequence[object], name_column: str, how: dict[str, Any]
+) -> list[Sequence[object]]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        # The scale is checked already, on all the samples: one batch may well be dark.
+        results = model.predict(batch, **how, check_scale=False)
+    columns, classes = [names], _classes(model)
+    for name, values in (results if isinstance(results, dict) else {OUTPUT: results}).items():
+        flat = values.reshape(len(values), math.prod(values.shape[1:]))
+        if not (finite := np.isfinite(flat).all(1)).all():
             raise JariloValueError(
-                f"the prediction for {samples.name_column} {names[int(finite.argmin())]} is not "
+                f"the prediction for {name_column} {names[int(finite.argmin())]} is not "
                 "finite: its values may be far beyond those that the model was trained on"
             )
-        labels = [] if model.classes is None else [model.classes[results.argmax(1)].tolist()]
-        yield list(zip(names, *labels, *results.T, strict=True))
+        columns += [classes[name][flat.argmax(1)].tolist()] if name in classes else []
+        columns += list(flat.T)
+    return list(zip(*columns, strict=True))

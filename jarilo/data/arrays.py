@@ -3,6 +3,8 @@
 import gzip
 import logging
 import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -63,24 +65,41 @@ def read_array(path: Path, role: str) -> NDArray[Any]:
     return found[fitting[0]]
 
 
+def read_named(path: PathLike, names: Collection[str]) -> dict[str, NDArray[Any]]:
+    """The arrays of these names in an NPZ file."""
+    path = as_path(path)
+    is_npz = first_bytes(path).startswith(_ZIP_MAGIC)
+    with _opened(path) as contents:
+        arrays = np.load(contents) if is_npz else {}
+        if any(name not in arrays for name in names):
+            raise JariloValueError(f"{path} must be an NPZ file with the arrays {listed(names)}")
+        return {name: arrays[name] for name in names}
+
+
 def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:
     """The file's arrays, by split and role."""
     if is_idx(start := first_bytes(path)):
         return {("train", "inputs"): read_idx(path)}
     if not holds_arrays(start):
         raise JariloValueError(f"{path} is not an NPY, NPZ or IDX file: it starts with {start!r}")
+    with _opened(path) as contents:
+        if start.startswith(_ZIP_MAGIC):
+            arrays = np.load(contents)
+            return {meaning: arrays[name] for meaning, name in _names(path, arrays).items()}
+        if path.stat().st_size > memory_budget() and not isinstance(contents, gzip.GzipFile):
+            return {("train", "inputs"): np.load(path, "r")}
+        values = np.load(contents)
+        if contents.read(1):  # At its end, gzip also checks its sum.
+            raise ValueError(f"there is more in it than an array of shape {values.shape}")
+        return {("train", "inputs"): values}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with unpacked(path) as contents, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of Python 2's headers and of old names for types
-            if start.startswith(_ZIP_MAGIC):
-                arrays = np.load(contents)
-                return {meaning: arrays[name] for meaning, name in _names(path, arrays).items()}
-            if path.stat().st_size > memory_budget() and not isinstance(contents, gzip.GzipFile):
-                return {("train", "inputs"): np.load(path, "r")}
-            values = np.load(contents)
-            if contents.read(1):  # At its end, gzip also checks its sum.
-                raise ValueError(f"there is more in it than an array of shape {values.shape}")
-            return {("train", "inputs"): values}
+            yield contents
     except JariloError:
         raise
     except Exception as error:  # Zip, its codecs and Python's parser each have many ways to refuse.

@@ -19,7 +19,7 @@ from jarilo.storage import State, nest, unnest
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A transform for each input and each target, by name.
+    """A transform for each input and each target, by name. A new head has none until its fit.
 
     The rest is of the first input. A model of a table has its `schema`. `crop` and `levels` are
     those of `read_images`; release 0.1 has None for `levels`. `white` is the pixels' scale.
@@ -39,12 +39,12 @@ class Preprocessing:
     @property
     def target_normalizer(self) -> Normalizer | None:
         """That of the first target, unless it has `classes`."""
-        first = next(iter(self.targets.values()))
+        first = next(iter(self.targets.values()), None)
         return first if isinstance(first, Normalizer) else None
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        first = next(iter(self.targets.values()))
+        first = next(iter(self.targets.values()), None)
         return first.classes if isinstance(first, Labels) else None
 
     @classmethod
@@ -123,8 +123,8 @@ class Preprocessing:
             return {str(x): _restored(side, part) for x, part in zip(names, parts, strict=True)}
 
         inputs, targets = state["names"]
-        if not inputs or not targets:
-            raise JariloValueError("the saved names of the inputs and targets are damaged")
+        if not inputs:
+            raise JariloValueError("the saved names of the inputs are damaged")
         if (white := state["white"]) not in (None, pixel_scale.NO_PIXELS, 1, 255):
             raise JariloValueError("the saved scale of the pixels is damaged")
         return cls(

@@ -111,8 +111,10 @@ class Loss:
         """A line for each loss that is settled."""
         lines = ""
         for name in outputs:
-            given = self._given(name)
-            if (unit := given if encoding is None else self.of(name, encoding)) is not None:
+            unit = given = self._given(name)
+            if encoding is not None and name in encoding.targets:
+                unit = self.of(name, encoding)
+            if unit is not None:
                 output = f" of {name}" * (len(outputs) > 1)
                 weight = f"{self._weights[name]:g} x " if name in self._weights else ""
                 kind = self._unknown["loss"] if self._unknown else unit.kind
@@ -124,7 +126,7 @@ class Loss:
             return self._unknown
         kinds = {name: "auto" if x is None else x.kind for name, x in self._units.items()}
         own = {
-            name: {"takes": unit.takes, "settings": _settings_of(unit)}
+            name: {"takes": unit.takes, "settings": settings_of(unit)}
             for name, unit in self._units.items()
             if unit is not None and not _is_usual(unit)
         }
@@ -183,7 +185,7 @@ def _as_unit(loss: Choice) -> Evaluator | None:
     return copy.deepcopy(loss)
 
 
-def _settings_of(unit: Evaluator) -> dict[str, Any]:
+def settings_of(unit: Evaluator) -> dict[str, Any]:
     """Those of its constructor's keywords that it keeps as plain values."""
     found = {name: getattr(unit, name, None) for name in keywords_of(type(unit)) if name != "name"}
     found = {name: x.item() if isinstance(x, np.generic) else x for name, x in found.items()}
@@ -192,4 +194,4 @@ def _settings_of(unit: Evaluator) -> dict[str, Any]:
 
 def _is_usual(unit: Evaluator) -> bool:
     """Whether its name says all."""
-    return unit.kind in _USUAL.values() and _settings_of(unit) == _settings_of(type(unit)())
+    return unit.kind in _USUAL.values() and settings_of(unit) == settings_of(type(unit)())

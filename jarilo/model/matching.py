@@ -18,6 +18,8 @@ from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.units import Deconv, Layer
 
+_NEW_TASK = ": for another task, call remove_head and add a new one"
+
 
 class Source(NamedTuple):
     """One of a net's inputs."""
@@ -136,30 +138,30 @@ def check_kinds(preprocessing: Preprocessing, data: Dataset, targets: Targets) -
         if are_labels != isinstance(preprocessing.targets[name], Labels):
             given, former = ("labels", "values") if are_labels else ("values", "labels")
             raise JariloValueError(
-                f"these targets are {given}, but the model was trained on {former}"
+                f"these targets are {given}, but the model was trained on {former}{_NEW_TASK}"
             )
 
 
 def check_outputs(preprocessing: Preprocessing, targets: Targets) -> None:
     """Layers may have been added since the preprocessing was chosen."""
-    if preprocessing.targets.keys() != targets.keys():
+    if preprocessing.targets.keys() - targets.keys():
         raise JariloValueError(
             f"the model was trained on the outputs {list(preprocessing.targets)}, "
             f"but the net has {list(targets)}"
         )
-    for name, target in targets.items():
-        transform, label = preprocessing.targets[name], target.layer.label
+    for name, transform in preprocessing.targets.items():
+        target, label = targets[name], targets[name].layer.label
         if isinstance(transform, Labels):
             counts = [target.class_count(per_position=x) for x in (False, True)]
             if len(transform.classes) not in counts:
                 raise JariloValueError(
                     f"the model was trained on {len(transform.classes)} classes, "
-                    f"but {label} has {math.prod(target.shape)} outputs"
+                    f"but {label} has {math.prod(target.shape)} outputs{_NEW_TASK}"
                 )
         elif transform.mean.size not in (1, target.shape[-1]):
             raise JariloValueError(
                 f"the model was trained on {transform.mean.size} targets, "
-                f"but {label} has {target.shape[-1]}"
+                f"but {label} has {target.shape[-1]}{_NEW_TASK}"
             )
 
 

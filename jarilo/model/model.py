@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from jarilo.data.lazy import in_blocks
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.transforms import Ids, Labels, Normalizer
 from jarilo.devices import Device, open_device
-from jarilo.errors import JariloValueError
+from jarilo.errors import GraphError, JariloValueError
 from jarilo.model import matching, saving, user_data, weights
 from jarilo.model.inputs import Shapes
 from jarilo.model.loss import Loss
@@ -55,6 +56,8 @@ class Model(Net):
         self.encoding: Preprocessing | None = None
         self.metrics: Any = None  # the names of those that the last fit asked for
         self.fits, self.steps = 0, 0  # that have made the weights
+        self._heads: dict[Layer, str] = {}  # the outputs that the encoding's targets are for
+        self._trained: list[Layer] = []  # those that the `steps` were made with
 
     @property
     def classes(self) -> Any:
@@ -67,6 +70,52 @@ class Model(Net):
         """A table of the layers, with their shapes and parameter counts; losses; unused columns."""
         table, losses = summarize(self.whole()), self.loss.summary(self.outputs, self.encoding)
         return Text(table + losses + user_data.left_out(self.encoding))
+
+    # Changing the outputs
+
+    def remove_head(self, after: Layer | str | None, loss: Loss | None) -> Layer:
+        """Remove all that follows a layer, and return that one.
+
+        By default it is the source of the last layer with weights. Without a `loss`, outputs that
+        stay keep theirs, and otherwise the next targets choose one.
+        """
+        layers = self.layers
+        if after is None:
+            weighted = [x for x in layers if "weights" in x.parameter_names()]
+            if len(self._outputs) > 1 or not weighted:
+                raise GraphError("name the layer after which the head begins")
+            after = weighted[-1].sources[0]
+        base, head = self.find(after)[-1], list[Layer]()
+        for layer in layers:
+            if any(source is base or source in head for source in layer.sources):
+                head.append(layer)
+        if not head:
+            raise GraphError(f"nothing follows {base.label}, so there is no head to remove")
+        self._outputs = {name: x for name, x in self._outputs.items() if x not in head}
+        for layer in reversed(head):
+            self.workflow.remove(layer)
+        self.follow_heads()
+        self.loss = loss or (self.loss if self._outputs else Loss())
+        return base
+
+    def follow_heads(self) -> None:
+        """Classes and scales of targets go with the layer that has been trained on them."""
+        names = {layer: name for name, layer in self._outputs.items()} or {
+            x: OUTPUT for x, name in self._heads.items() if name == OUTPUT or x is self.layers[-1]
+        }
+        heads = {x: names[x] for x in names if x in self._heads and x.workflow is not None}
+        if self.encoding is not None and heads != self._heads:
+            targets = {name: self.encoding.targets[self._heads[x]] for x, name in heads.items()}
+            self.encoding, self._heads = replace(self.encoding, targets=targets), heads
+
+    def _name_outputs(self, outputs: Mapping[str, Layer]) -> None:
+        super()._name_outputs(outputs)
+        self.follow_heads()
+
+    def earlier_steps(self) -> int:
+        """Those that the weights which are to be trained have had. A new head has had none."""
+        weighted = [x for x in self._trained if x.workflow is not None and x.parameter_names()]
+        return 0 if weighted and all(layer.frozen for layer in weighted) else self.steps
 
     # Data and weights
 
@@ -88,14 +137,15 @@ class Model(Net):
         self.encoding = self.normalization.preprocessing_for(
             data, sources, targets, self.whole(), self.encoding
         )
+        self._note_heads()
         return data
 
-    def mark_pretrained(self, loaded: Iterable[Layer]) -> None:
+    def mark_pretrained(self, loaded: set[Layer]) -> None:
         """These layers' weights were trained elsewhere, for inputs as they come."""
         self.encoding = self.normalization.after_loading(
-            self.encoding, set(loaded), self.sources, self.targets, self.whole()
+            self.encoding, loaded, self.sources, self.targets, self.whole()
         )
-        self.steps = max(self.steps, PRETRAINED_STEPS)
+        self.steps, self._trained = max(self.steps, PRETRAINED_STEPS), [*self._trained, *loaded]
 
     def complete(self) -> list[Layer]:
         """The layers, with all their weights. They must still fit the encoding."""
@@ -104,6 +154,11 @@ class Model(Net):
         if not all(weights.state(layers).values()):
             self.allocate(1)
         return layers
+
+    def _note_heads(self) -> None:
+        known = {} if self.encoding is None else self.encoding.targets
+        self._trained = self.layers
+        self._heads = {layer: name for name, layer in self.outputs.items() if name in known}
 
     def _check_outputs(self) -> None:
         if self.encoding is not None:
@@ -115,23 +170,37 @@ class Model(Net):
         self,
         inputs: Any,
         *,
+        layer: Layer | str | list[Layer | str] | None = None,
         batch_size: int | None = None,
         backend: str | Device | None = None,
         fuse: bool = True,
         check_scale: bool = True,
     ) -> Any:
-        """Probabilities, or outputs in the targets' units. Named outputs give a dict."""
-        results, encoding = self.plain_outputs(inputs, batch_size, backend, fuse, check_scale), self.encoding
-        if encoding is not None:
+        """Probabilities, or outputs in the targets' units. Named outputs give a dict.
+
+        With a `layer`, it gives that one's plain output; with a list of them, a dict by labels.
+        """
+        outputs, encoding = self.outputs, self.encoding
+        if layer is not None:
+            found = self.find(*layer if isinstance(layer, list | tuple) else [layer])
+            is_one = len(found) == 1 and not isinstance(layer, list | tuple)
+            outputs = {OUTPUT: found[0]} if is_one else {x.label: x for x in found}
+        results = self.plain_outputs(inputs, outputs, batch_size, backend, fuse, check_scale)
+        if encoding is not None and layer is None:
             for name, transform in encoding.targets.items():
                 results[name] = self.loss.of(name, encoding).predictions(results[name], transform)
         return results[OUTPUT] if results.keys() == {OUTPUT} else results
 
     def plain_outputs(
-        self, inputs: Any, batch_size: int | None, backend: str | Device | None, fuse: bool, check_scale: bool
+        self,
+        inputs: Any,
+        outputs: Mapping[str, Layer],
+        batch_size: int | None,
+        backend: str | Device | None,
+        fuse: bool,
+        check_scale: bool,
     ) -> Values:
         """As the layers make them, and as the losses take them."""
-        outputs, encoding = self.outputs, self.encoding
         self._check_outputs()
         most = self.rows_that_fit(128) if batch_size is None else batch_size
         most = validation.integer("batch_size", most)
@@ -139,7 +208,7 @@ class Model(Net):
         parts = [
             {name: np.empty((0, *x.output.shape[1:]), self.dtype) for name, x in outputs.items()}
         ]
-        for columns in user_data.batches(inputs, self.sources, encoding, check_scale):
+        for columns in user_data.batches(inputs, self.sources, self.encoding, check_scale):
             count = len(next(iter(columns.values())))
             self.bind([*outputs.values()], range(min(count or 1, most), most + 1), device, fuse)
             parts += self.forward(self._minibatches(columns, count), outputs)
@@ -201,7 +270,9 @@ class Model(Net):
         state = read_snapshot(path)
         with saving.reading(f"load {path}"):
             if "model" not in state:
-                raise JariloValueError("it is of a hand-wired workflow, which alone can resume it")
+                raise JariloValueError(
+                    "it holds no model, so only the hand-wired workflow that wrote it can use it"
+                )
             saved = state["model"]
             saving.check_defined(path, saved["layers"])
             given = {name: saved["layers"][i]["settings"] for i, name in enumerate(saved["inputs"])}
@@ -225,5 +296,6 @@ class Model(Net):
             model.normalization.restore(saved, layers)
             model.metrics = saved.get("metrics")
             model.adopt(state)
+            model._note_heads()
             model.complete()
         return model

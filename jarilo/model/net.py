@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from jarilo import validation
 from jarilo.data.dataset import OUTPUT
+from jarilo.data.names import listed
 from jarilo.devices import Array, Device
-from jarilo.errors import GraphError, JariloTypeError
+from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
 from jarilo.model import footprint, fusion, weights
 from jarilo.model.inputs import Input, Shapes, checked_name, make_inputs
@@ -75,6 +77,9 @@ class Net:
 
     @outputs.setter
     def outputs(self, outputs: Mapping[str, Layer]) -> None:
+        self._name_outputs(outputs)
+
+    def _name_outputs(self, outputs: Mapping[str, Layer]) -> None:
         if not isinstance(outputs, Mapping) or not outputs:
             raise JariloTypeError(f"outputs must be a dict of layers by name, not {outputs!r}")
         unnamed = self.layers[len(self.inputs) :]
@@ -113,15 +118,37 @@ class Net:
         return layers
 
     def depth(self) -> int:
-        """The fewest layers with weights on a path from an input to the last layer."""
+        """The fewest trained layers on a path from an input to the last layer."""
         depths: dict[Layer, int] = {}
         for layer in self.layers:
             before = min((depths[source] for source in layer.sources), default=0)
-            depths[layer] = before + ("weights" in layer.parameter_names())
+            depths[layer] = before + ("weights" in layer.parameter_names() and not layer.frozen)
         return next(reversed(depths.values()), 1)
 
     def parameters(self) -> dict[str, Array]:
         return weights.by_name(self.layers)
+
+    def find(self, *which: Layer | str) -> list[Layer]:
+        """Layers that are given as they are, by their labels, or by patterns such as "Conv*"."""
+        labelled, found = {layer.label: layer for layer in self.layers}, []
+        for each in which:
+            matches = [x for label, x in labelled.items() if each is x or each == label]
+            if not matches and isinstance(each, str):
+                matches = [x for label, x in labelled.items() if fnmatchcase(label, each)]
+            if not matches:
+                raise JariloValueError(f"the net has no layer {each!r}, only {listed(labelled)}")
+            found += matches
+        return found
+
+    def set_frozen(self, which: Sequence[Layer | str], frozen: bool) -> None:
+        """All layers, if none is named. Those that share weights go together."""
+        chosen, layers = self.find(*which) or self.layers, self.layers
+        while chosen:
+            arrays = set(weights.state(chosen).values())
+            for layer in chosen:
+                layer.frozen = frozen
+            others = (layer for layer in layers if layer.frozen != frozen)
+            chosen = [x for x in others if arrays.intersection(weights.state([x]).values())]
 
     # Running it
 
@@ -167,8 +194,8 @@ class Net:
             return
         if (caller := self.workflow._running) is not None:
             raise GraphError(
-                f"{caller.label} calls predict within a fit, where it takes no batch_size, backend "
-                "or fuse of its own: leave those out, or save the model and load a copy"
+                f"{caller.label} calls predict within a fit, where it takes no batch_size, "
+                "backend, fuse or layer of its own: leave those out, or load a saved copy"
             )
         footprint.check(layers, rows.start, device, self.dtype, fuse, None)
         self.allocate(rows.start)

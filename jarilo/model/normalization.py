@@ -48,6 +48,10 @@ class Normalization:
     ) -> Preprocessing:
         """For data that `conform` has shaped. The first training set chooses it for good."""
         chosen = former or self._first(data, sources, targets, layers)
+        if targets.keys() - chosen.targets.keys():  # There is a new head.
+            chosen.check_schema(data.schema)
+            outputs = self._outputs(data, targets, chosen.input_normalizer, layers, chosen.targets)
+            chosen = replace(chosen, targets=outputs, schema=data.schema or chosen.schema)
         matching.check_kinds(chosen, data, targets)
         self._is_stated |= data.mean is not None
         return chosen.going_on_with(data)
@@ -97,11 +101,8 @@ class Normalization:
     ) -> Preprocessing:
         standardize, given = self.mode == "standard", self._given(layers)
         inputs = input_transforms(data, standardize=standardize)
-        first, outputs = next(iter(inputs)), {}
-        for name, target in targets.items():
-            target = target if standardize else target._replace(scaled=False)
-            is_given = _is_made_by(given, target, layers)
-            outputs[name] = _target_transform(data, name, target, inputs[first], is_given)
+        first = next(iter(inputs))
+        outputs = self._outputs(data, targets, inputs[first], layers, {})
         for name in _feeding(given, sources, layers):
             if name == first and data.mean is not None:
                 continue
@@ -114,6 +115,23 @@ class Normalization:
                 )
             inputs[name] = AS_THEY_ARE
         return Preprocessing.reading(data, inputs, outputs)
+
+    def _outputs(
+        self,
+        data: Dataset,
+        targets: Targets,
+        of_inputs: Normalizer,
+        layers: Sequence[Layer],
+        known: Mapping[str, Transform],
+    ) -> dict[str, Transform]:
+        given, outputs = self._given(layers), {}
+        for name, target in targets.items():
+            target = target if self.mode == "standard" else target._replace(scaled=False)
+            is_given = _is_made_by(given, target, layers)
+            outputs[name] = known.get(name) or _target_transform(
+                data, name, target, of_inputs, is_given
+            )
+        return outputs
 
     def _given(self, layers: Sequence[Layer]) -> set[Layer]:
         if self._insists:

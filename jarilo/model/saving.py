@@ -53,7 +53,7 @@ def describe(layers: Sequence[Layer]) -> list[dict[str, Any]]:
     records = []
     for index, layer in enumerate(layers):
         tied = {}
-        for name in layer.parameter_names():
+        for name in (*layer.parameter_names(), *layer.statistic_names()):
             if (owner := owners.setdefault(getattr(layer, name), (index, name))) != (index, name):
                 tied[name] = owner
         record = {

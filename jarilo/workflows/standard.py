@@ -1,27 +1,24 @@
 """StandardWorkflow: write the forward graph, and the rest is derived."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jarilo import storage, validation
 from jarilo.data import Dataset
 from jarilo.data.dataset import OUTPUT
 from jarilo.devices import Device
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
-from jarilo.graph import Repeater
-from jarilo.interop import onnx_export, pytorch_weights
-from jarilo.model import backward, evaluation, footprint, saving, user_data
+from jarilo.graph import Repeater, Unit
+from jarilo.interop import pytorch_weights
+from jarilo.model import backward, footprint, saving
 from jarilo.model.inputs import Input, Shapes
 from jarilo.model.loss import Choice, Loss
 from jarilo.model.model import Model
 from jarilo.storage import PathLike
 from jarilo.units import BatchNorm, Layer
 from jarilo.units.losses.evaluator import Evaluator
-from jarilo.units.metrics import Metrics, names_in
+from jarilo.units.metrics import names_in
 from jarilo.workflows.run import identity, run_folder
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
@@ -109,87 +106,27 @@ class StandardWorkflow(TrainingWorkflow):
         """The forward graph so far, in the order in which it runs, from the inputs on."""
         return self.model.layers
 
-    @property
-    def classes(self) -> Any:
-        """A trained classifier's labels, in the order of the columns that `predict` returns."""
-        return self.model.classes
+    def whole_model(self) -> Model:
+        return self.model
 
-    def summary(self) -> str:
-        """A table of the layers, with their shapes and parameter counts, and unused columns."""
-        return self.model.summary()
+    def freeze(self, *layers: Layer | str) -> None:
+        """Keep layers as they are in training: all so far, or these, also by labels or patterns."""
+        self.model.set_frozen(layers, True)
 
-    def predict(
-        self,
-        inputs: Any,
-        *,
-        batch_size: int | None = None,
-        backend: str | Device | None = None,
-        fuse: bool | None = None,
-        check_scale: bool = True,
-    ) -> Any:
-        """For samples as `fit` takes them: probabilities, or outputs in the targets' units.
+    def unfreeze(self, *layers: Layer | str) -> None:
+        self.model.set_frozen(layers, False)
 
-        By default it has the last fit's batch size and `fuse`, and runs where the net last ran.
-        Before any fit, it gives the last layer's outputs for the inputs as they are.
-        `check_scale` refuses pixels from 0 to 1 for a model of 0 to 255, and the reverse.
+    def remove_head(self, after: Layer | str | None = None, **loss: Any) -> Layer:
+        """Remove the last layer with weights, or all that follows `after`. Build on the result.
+
+        The next `fit` learns the new head's classes or scale, and keeps the inputs' scaling. The
+        keywords name its loss, as the constructor's do.
         """
-        how = self._for_predicting(batch_size, backend, fuse)
-        return self.model.predict(inputs, **how, check_scale=check_scale)
+        return self.model.remove_head(after, Loss(**loss) if loss else None)
 
-    def evaluate(
-        self,
-        inputs: Any = None,
-        targets: Any = None,
-        *,
-        metrics: Metrics | None = None,
-        sample_weight: ArrayLike | None = None,
-        batch_size: int | None = None,
-        backend: str | Device | None = None,
-        fuse: bool | None = None,
-    ) -> dict[str, float]:
-        """The loss and the metrics, for data as `fit` takes them. Of a Dataset, the last split's.
-
-        The usual metrics come with those in `metrics`, or else with those of the last fit.
-        """
-        model, how = self.model, self._for_predicting(batch_size, backend, fuse)
-        if inputs is None or isinstance(inputs, Dataset):
-            whole = super().checked_data(inputs)
-            inputs = Dataset(
-                [*whole.splits.values()][-1], full_scale=whole.full_scale, schema=whole.schema
-            )
-        known: Any = {"encoding": model.encoding, "sources": model.sources}
-        data = user_data.as_dataset(
-            inputs, targets, None, None, sample_weight=sample_weight, **known
-        )
-        assert data is not None
-        wanted = self.settings.metrics or model.metrics if metrics is None else metrics
-        forward = partial(model.plain_outputs, **how, check_scale=False)
-        return evaluation.evaluate(model, data, wanted or (), forward, how["batch_size"])
-
-    def _for_predicting(
-        self, batch_size: int | None, backend: str | Device | None, fuse: bool | None
-    ) -> dict[str, Any]:
-        settings, layers = self.settings, self.model.whole()
-        self._check_between_steps()
-        usual = settings.batch_size if self.loop else self.model.rows_that_fit(settings.batch_size)
-        usual = self.loader.max_minibatch_size if self._running else usual
-        return {
-            "batch_size": validation.integer("batch_size", usual if batch_size is None else batch_size),
-            "backend": backend or layers[0].device or settings.backend,
-            "fuse": settings.fuse if fuse is None else fuse,
-        }
-
-    def save(self, path: PathLike) -> None:
-        """Write the model: its graph, its weights and its normalization. `load` reads it."""
-        self.model.save(as_path("the model's file", path))
-
-    def export(self, path: PathLike) -> None:
-        """Write an ONNX file that computes what `predict` does, in float32."""
-        if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
-            raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
-        model = self.model
-        contents = onnx_export.serialize(model.complete(), model.encoding, model.loss)
-        storage.write_atomically(file, contents)
+    def remove(self, unit: Unit) -> None:
+        super().remove(unit)
+        self.model.follow_heads()
 
     def load_pytorch(
         self,
@@ -209,10 +146,13 @@ class StandardWorkflow(TrainingWorkflow):
         model.mark_pretrained(loaded)
 
     @staticmethod
-    def load(path: PathLike) -> "StandardWorkflow":
-        """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run."""
+    def load(path: PathLike, **defaults: Any) -> "StandardWorkflow":
+        """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run.
+
+        The keywords are `data`, and defaults for `fit`.
+        """
         file = run_folder.model_file(as_path("the model's file", path))
-        return StandardWorkflow(model=Model.load(file))
+        return StandardWorkflow(model=Model.load(file), **defaults)
 
     # The loop
 
@@ -271,7 +211,7 @@ class StandardWorkflow(TrainingWorkflow):
         with model.binding(device, settings.fuse, order, self._backward.units):
             super()._initialize(device)
 
-    def _check_between_steps(self) -> None:
+    def _check_predicting(self, backend: str | Device | None) -> None:
         """`predict` uses the Arrays of the step."""
         if (caller := self._running) is None:
             return

@@ -1,23 +1,31 @@
 """TrainingWorkflow: a graph of units that `fit` runs with settings, a folder and a result."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NoReturn
 
 from numpy.typing import ArrayLike
 
+from jarilo import storage, validation
 from jarilo.data import Dataset
 from jarilo.data.preprocessing import Preprocessing
-from jarilo.errors import JariloTypeError
+from jarilo.devices import Device, open_device
+from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
-from jarilo.model import user_data
+from jarilo.interop import onnx_export
+from jarilo.model import evaluation, user_data
+from jarilo.model.model import Model
 from jarilo.notebook import History
 from jarilo.profiling import Profile
-from jarilo.storage import State
-from jarilo.workflows.loop import graph_checks
+from jarilo.storage import PathLike, State
+from jarilo.units import Layer
+from jarilo.units.metrics import Metrics
+from jarilo.workflows.loop import graph_checks, tracing
 from jarilo.workflows.loop.training_graph import TrainingGraph, given
 from jarilo.workflows.run import run_folder
 from jarilo.workflows.run.run import Run
+from jarilo.workflows.settings import as_path
 from jarilo.workflows.workers import agreement
 
 
@@ -33,6 +41,7 @@ class TrainingWorkflow(TrainingGraph):
         super().__init__(data=data, name=name, **defaults)
         self.precedent: State | None = None  # a run whose defaults hold, unless this one resumes
         self._fit = Run(self)
+        self._traced: Model | str = "its layers are made by its first fit"  # or why there is none
 
     @property
     def encoding(self) -> Preprocessing | None:
@@ -81,6 +90,107 @@ class TrainingWorkflow(TrainingGraph):
                 group.share(None)  # No rank goes on before the files are there.
         return History(self.decision.history)
 
+    # Using the model
+
+    def whole_model(self) -> Model:
+        """With layers. Those that are wired by hand have been traced as the latest fit began."""
+        if isinstance(self._traced, str):
+            raise GraphError(f"{self.label} cannot be used as a model: {self._traced}")
+        self._traced.fits, self._traced.steps = self.model.fits, self.model.steps
+        return self._traced
+
+    @property
+    def classes(self) -> Any:
+        """A trained classifier's labels, in the order of the columns that `predict` returns."""
+        return self.whole_model().classes
+
+    def summary(self) -> str:
+        """A table of the layers, with their shapes and parameter counts, and unused columns."""
+        return self.whole_model().summary()
+
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        layer: Layer | str | list[Layer | str] | None = None,
+        batch_size: int | None = None,
+        backend: str | Device | None = None,
+        fuse: bool | None = None,
+        check_scale: bool = True,
+    ) -> Any:
+        """For samples as `fit` takes them: probabilities, or outputs in the targets' units.
+
+        By default it has the last fit's batch size and `fuse`, and runs where the net last ran.
+        Before any fit, it gives the last layer's outputs for the inputs as they are.
+        With a `layer`, it gives that one's plain output; with a list of them, a dict by labels.
+        `check_scale` refuses pixels from 0 to 1 for a model of 0 to 255, and the reverse.
+        """
+        how = self._for_predicting(batch_size, backend, fuse)
+        return self.whole_model().predict(inputs, layer=layer, **how, check_scale=check_scale)
+
+    def evaluate(
+        self,
+        inputs: Any = None,
+        targets: Any = None,
+        *,
+        metrics: Metrics | None = None,
+        sample_weight: ArrayLike | None = None,
+        batch_size: int | None = None,
+        backend: str | Device | None = None,
+        fuse: bool | None = None,
+    ) -> dict[str, float]:
+        """The loss and the metrics, for data as `fit` takes them. Of a Dataset, the last split's.
+
+        The usual metrics come with those in `metrics`, or else with those of the last fit.
+        """
+        model, how = self.whole_model(), self._for_predicting(batch_size, backend, fuse)
+        if inputs is None or isinstance(inputs, Dataset):
+            whole = TrainingGraph.checked_data(self, inputs)
+            inputs = Dataset(
+                [*whole.splits.values()][-1], full_scale=whole.full_scale, schema=whole.schema
+            )
+        known: Any = {"encoding": model.encoding, "sources": model.sources}
+        data = user_data.as_dataset(
+            inputs, targets, None, None, sample_weight=sample_weight, **known
+        )
+        assert data is not None
+        wanted = self.settings.metrics or model.metrics if metrics is None else metrics
+        forward = partial(model.plain_outputs, outputs=model.outputs, **how, check_scale=False)
+        return evaluation.evaluate(model, data, wanted or (), forward, how["batch_size"])
+
+    def save(self, path: PathLike) -> None:
+        """Write the model: its graph, its weights and its normalization. `load` reads it."""
+        self.whole_model().save(as_path("the model's file", path))
+
+    def export(self, path: PathLike) -> None:
+        """Write an ONNX file that computes what `predict` does, in float32."""
+        if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
+            raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
+        model = self.whole_model()
+        contents = onnx_export.serialize(model.complete(), model.encoding, model.loss)
+        storage.write_atomically(file, contents)
+
+    def _for_predicting(
+        self, batch_size: int | None, backend: str | Device | None, fuse: bool | None
+    ) -> dict[str, Any]:
+        settings, model = self.settings, self.whole_model()
+        self._check_predicting(backend)
+        usual = settings.batch_size if self.loop else model.rows_that_fit(settings.batch_size)
+        usual = self.loader.max_minibatch_size if self._running else usual
+        return {
+            "batch_size": validation.integer(
+                "batch_size", usual if batch_size is None else batch_size
+            ),
+            "backend": backend or model.whole()[0].device or self.device or settings.backend,
+            "fuse": settings.fuse if fuse is None else fuse,
+        }
+
+    def _check_predicting(self, backend: str | Device | None) -> None:
+        if self._running and backend is not None and open_device(backend) is not self.device:
+            raise GraphError(f"{self._running.label} calls predict within a fit: leave backend out")
+
+    # The run
+
     def build(self, data: Dataset | None = None, **settings: Any) -> None:
         """Wire the training graph, without a device. `fit` does this itself."""
         self.group, self.given_keywords = None, given(settings)
@@ -102,6 +212,30 @@ class TrainingWorkflow(TrainingGraph):
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._fit.restore(state)
+
+    def description(self) -> State:
+        """`load` takes a snapshot's targets for the model's, so they must be the loader's."""
+        traced = self._traced
+        if isinstance(traced, str) or traced.encoding is not self.loader.encoding:
+            return super().description()
+        return self.whole_model().description()
+
+    def checkpoint(self) -> Callable[[], None]:
+        roll_back, traced = super().checkpoint(), self._traced
+
+        def roll_back_all() -> None:
+            roll_back()
+            self._traced = traced
+
+        return roll_back_all
+
+    def _initialize(self, device: Device) -> None:
+        super()._initialize(device)
+        if not self.model.inputs:
+            try:
+                self._traced = tracing.trace(self)
+            except JariloError as error:  # It trains all the same.
+                self._traced = str(error)
 
     def _ends_before(self, unit: Unit) -> bool:
         return self._fit.stopping.ends_before(unit)

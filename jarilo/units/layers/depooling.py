@@ -59,6 +59,9 @@ class Depooling(_Depooling, Layer, saved_as="Depooling", fuses=Fuses.MEMORY):
             raise GraphError(f"it takes an input and a pooling, not {len(sources)} layers")
         self.tie(sources[-1]).link_attrs(sources[0], ("input", "output"))
 
+    def source_arrays(self) -> list[Array]:
+        return [self.input, self.input_offset]
+
     def restored(self) -> Array:
         return self.require_array("output_shape_source")
 

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from jarilo import validation
+from jarilo import overrides, validation
 from jarilo.devices import Array, Shape
-from jarilo.errors import GraphError, JariloTypeError, JariloValueError
+from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
+from jarilo.graph.unit import arrays_in
 from jarilo.graph.wrappers import keywords_of
 from jarilo.random import MAX_SEED, Purpose, Stream
 from jarilo.units.layers.declarations import Buffer, Filling, Parameter, Role, Setting
@@ -29,6 +30,7 @@ class Layer(NetUnit):
     A declared setting, or any other keyword of its constructor, is kept in the attribute of that
     name, which is how the layer is saved. `gradient_unit` is the class that derived backward
     graphs use for it. Training leaves a layer as it is while `frozen` is set.
+    Each further call returns a `twin` that shares its weights.
     """
 
     compiled_in: ClassVar[tuple[str, ...]] = ("output", "minibatch")
@@ -70,11 +72,9 @@ class Layer(NetUnit):
             Layer.classes[cls._saved_name] = cls
 
     def __call__(self, *sources: Layer) -> Layer:
+        if self.sources:
+            return self._use_again(sources)
         with self.blamed():
-            if self.sources:
-                raise GraphError(
-                    "it is linked already; to use its weights twice, tie another layer"
-                )
             for source in sources:
                 if not isinstance(source, Layer):
                     raise JariloTypeError(
@@ -88,6 +88,34 @@ class Layer(NetUnit):
             self.link_from(*sources)
         self.sources = sources
         return self
+
+    def twin(self, workflow: Workflow | None) -> Layer:
+        """A layer like this one that is not linked yet. It shares all weights and `frozen`."""
+        if own := overrides.patched(self):
+            raise GraphError(f"{self.label} has its own {own[0]}: write a subclass instead")
+        twin = type(self)(workflow, **self.settings())
+        twin.name, twin.force_numpy = self.name, self.force_numpy
+        if "gradient_unit" in vars(self):
+            twin.gradient_unit = self.gradient_unit
+        twin.link_attrs(self, *self.parameter_names(), *self.statistic_names())
+        return twin.link_attrs(self, "frozen", two_way=True)
+
+    def _use_again(self, sources: tuple[Layer, ...]) -> Layer:
+        twin, ours = self.twin(self.workflow), self.parameter_shapes()
+        try:
+            if (theirs := twin(*sources).parameter_shapes()) != ours:
+                raise JariloValueError(
+                    f"{self.label} has parameters of {ours}, but this input needs {theirs}"
+                )
+        except JariloError:
+            if self.workflow is not None:
+                self.workflow.remove(twin)
+            raise
+        return twin
+
+    def source_arrays(self) -> list[Array]:
+        """For each layer that it would be called with, an Array that it reads of that one."""
+        return arrays_in(getattr(self, self.input_attr))
 
     @property
     def place(self) -> int:

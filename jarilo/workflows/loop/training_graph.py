@@ -12,6 +12,7 @@ from jarilo.graph import Unit, Workflow
 from jarilo.model import normalization, weights
 from jarilo.model.model import Model
 from jarilo.random import MAX_SEED
+from jarilo.storage import State
 from jarilo.units import (
     Decision,
     FullBatchLoader,
@@ -155,11 +156,16 @@ class TrainingGraph(Workflow):
             raise JariloTypeError(f"data must be a Dataset, not {type(data).__name__}")
         return data
 
+    def description(self) -> State:
+        """What a snapshot says of the model."""
+        return self.model.description()
+
     def check_resumable(self, saved: Mapping[str, Any]) -> None:
         """A graph that is wired by hand is not there yet, and its units check their own state."""
 
     def completed(self, settings: Settings, data: Dataset) -> Settings:
-        return settings.completed(len(data.train), self.model.steps, self.model.depth())
+        model = self.model
+        return settings.completed(len(data.train), model.earlier_steps(), model.depth())
 
     def wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
         self.settings, self._data = self.completed(settings, data), data

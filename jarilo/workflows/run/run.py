@@ -70,7 +70,7 @@ class Run:
         workflow, model = self._workflow, self._workflow.model
         workflow.check_weights()
         return {
-            **model.description(),
+            **workflow.description(),
             "steps": model.steps + workflow.loader.step,
             "earlier_steps": model.steps,
             "run": {**self._identity, **self._tensors()},

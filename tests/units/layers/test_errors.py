@@ -221,8 +221,6 @@ def test_calls_and_partners_of_the_wrong_kind():
     with refused("has no input yet"):
         pooling(Add(conv.workflow))
     assert pooling(conv).output.shape == (2, 3, 2, 4)
-    with refused("linked already"):
-        pooling(conv)
     with pytest.raises(JariloError, match="GDConv: it serves a Conv"):
         GDConv(conv.workflow, pooling)
     with pytest.raises(JariloError, match="Deconv can be tied to a Conv"):
