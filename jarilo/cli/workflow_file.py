@@ -16,6 +16,7 @@ from jarilo.devices.selection import probe_meanwhile
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.model.saving import UnknownLayerError
+from jarilo.units.updates import OPTIMIZERS
 from jarilo.workflows import StandardWorkflow, TrainingWorkflow, load
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> 
     what = f"a Python file, or one of {', '.join(sample_names())}"
     parser.add_argument("workflow", nargs=None if required else "?", metavar="WORKFLOW", help=what)
     parser.add_argument("--data", metavar="PATH", help="the workflow's data, such as a folder")
-    what = "a keyword of the file's workflow function; may be repeated"
+    what = "a keyword of the file's workflow function, or else of the optimizer; may be repeated"
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=what)
 
 
@@ -50,7 +51,7 @@ def opened(options: argparse.Namespace) -> Iterator[Workflow]:
         module = _execute(path)
         if "backend" in options:  # Only now, since the file may set the drivers' variables.
             probe_meanwhile(options.backend)
-        yield _call(module, path, keywords)
+        yield _call(module, path, keywords, vars(options).get("optimizer"))
 
 
 @contextmanager
@@ -81,19 +82,38 @@ def ranks_to_launch(workflow: Workflow, options: argparse.Namespace) -> int | No
     return wanted if options.workers is None and isinstance(wanted, int) and wanted > 1 else None
 
 
-def _call(module: object, path: Path, keywords: dict[str, Any]) -> Workflow:
+def _call(module: object, path: Path, keywords: dict[str, Any], optimizer: str | None) -> Workflow:
     function = getattr(module, "workflow", None)
     if not callable(function):
         raise JariloValueError(f"{path} must define a function workflow()")
+    signature, known = inspect.signature(function), _optimizer_keywords()
+    is_open = any(x.kind is x.VAR_KEYWORD for x in signature.parameters.values())
+    spare = [] if is_open else [x for x in keywords if x in known and x not in signature.parameters]
+    settings = {name: keywords.pop(name) for name in spare}
     try:
-        inspect.signature(function).bind(**keywords)
+        signature.bind(**keywords)
     except TypeError as error:
-        known = ", ".join(inspect.signature(function).parameters) or "nothing"
-        raise JariloTypeError(f"{path.name}: workflow() {error}; it takes {known}") from None
+        takes = ", ".join(signature.parameters) or "nothing"
+        raise JariloTypeError(
+            f"{path.name}: workflow() {error}; it takes {takes}, and optimizers take "
+            f"{', '.join(known)}"
+        ) from None
     workflow = function(**keywords)
     if not isinstance(workflow, Workflow):
         raise JariloTypeError(f"{path}: workflow() must return a Workflow, not {workflow!r}")
+    if settings:
+        if not isinstance(workflow, TrainingWorkflow):
+            raise JariloValueError(f"only a TrainingWorkflow takes {', '.join(settings)}")
+        # With the flag's optimizer, since a change of optimizer drops the former one's settings.
+        chosen = {"optimizer": optimizer or workflow.defaults.optimizer}
+        workflow.defaults = workflow.defaults.override(chosen | settings)
+        workflow.given_defaults |= settings.keys()
     return workflow
+
+
+def _optimizer_keywords() -> list[str]:
+    keywords = {keyword for kind in OPTIMIZERS.values() for keyword in kind.keywords()}
+    return sorted(keywords | {"parameter_groups"})
 
 
 def _find(name: str) -> Path:

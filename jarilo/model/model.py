@@ -265,9 +265,13 @@ class Model(Net):
         write_snapshot(path, on_host(state))
 
     @classmethod
-    def load(cls, path: Path) -> Model:
-        """The model in a file from `save`, or in a snapshot. No code is run."""
+    def load(cls, path: Path, *, best: bool = False) -> Model:
+        """The model in a file from `save`, or in a snapshot. No code is run.
+
+        `best` takes the best weights in place of the latest, if the snapshot keeps both.
+        """
         state = read_snapshot(path)
+        state |= unnest("best", state) if best else {}
         with saving.reading(f"load {path}"):
             if "model" not in state:
                 raise JariloValueError(

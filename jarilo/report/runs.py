@@ -86,8 +86,10 @@ def _read(folder: Path, name: str, number: int) -> Run:
 
 
 def _numbers(line: bytes) -> Json:
+    """Callbacks may have added values of other kinds."""
     record = json.loads(line)
-    return {name: float(value) for name, value in record.items()} | {"step": int(record["step"])}
+    numbers = {name: float(x) for name, x in record.items() if isinstance(x, int | float)}
+    return numbers | {"step": int(record["step"])}
 
 
 def _bytes(path: Path) -> bytes:

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import importlib.util
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,23 +20,29 @@ from jarilo.devices import Device
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 from jarilo.random import MAX_SEED
 from jarilo.storage import PathLike
+from jarilo.units.control import callbacks
+from jarilo.units.control.callbacks import Callback
 from jarilo.units.losses.weighting import ClassWeight, checked_class_weight
 from jarilo.units.metrics import Metrics, checked_metrics, described
 from jarilo.units.rates import Schedule, WarmupConstantDecay
 from jarilo.units.updates import OPTIMIZERS, Update
 from jarilo.units.updates.settings import decay_factor, positive
-from jarilo.workflows import defaults
+from jarilo.workflows import defaults, parameter_groups
+from jarilo.workflows.parameter_groups import ParameterGroup
 
 FEEDBACKS = ("auto", *RULES)
 COLLECTIVES = ("auto", *collectives.COLLECTIVES)
 # GradientCompressor's keywords of the same names. None leaves it its own default.
 COMPRESSOR_OPTIONS = ("scope", "dense_steps", "dense_below")
 BACKEND_HELP = "auto, numpy, ocl[:PLATFORM:DEVICE] or cuda[:N]; by default $JARILO_BACKEND or auto"
+_NOT_FACTS = ("hyperparameters", "callbacks")
 # Names from elsewhere that are too unlike ours to pass for misspellings.
 _OTHER_NAMES = {
     "learning_rate": "lr",
     "gradient_moment": "momentum",
     "codec": "compress",
+    "eps": "epsilon",
+    "groups": "parameter_groups",
     "clip_norm": "max_grad_norm",
 }
 
@@ -59,7 +65,9 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     ),
     **dict.fromkeys(("max_grad_norm", "deadline"), positive),
     **dict.fromkeys(("shuffle", "resume", "progress", "profile", "tensorboard", "fuse"), _switch),
-    "snapshot_every": validation.integer,
+    **dict.fromkeys(("snapshot_every", "validate_every"), validation.integer),
+    "callbacks": callbacks.checked,
+    "parameter_groups": parameter_groups.checked,
     "seed": partial(validation.integer, least=0, most=MAX_SEED),
     "dtype": lambda name, x: validation.real_dtype(name, x).name,
     "feedback": lambda _, x: "none" if x is None else x,
@@ -88,12 +96,15 @@ class Settings:
     optimizer: str = flag("lans", "the rule that updates the weights", choices=OPTIMIZERS)
     # These may have a value for each optimizer. Biases and scales have no decay.
     lr: float | Mapping[str, float] | None = flag(None, "the peak learning rate", "X", type=float)
-    weights_decay: float | Mapping[str, float] = 0.0
+    weights_decay: float | Mapping[str, float] = flag(0.0, "of matrices", "X", type=float)
     # The optimizer's other settings, such as beta2, which `fit` takes as keywords of their own.
     hyperparameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    parameter_groups: Sequence[ParameterGroup] | None = None  # given as dicts
     max_grad_norm: float | None = flag(None, "clip the whole gradient's length", "X", type=float)
     schedule: Callable[[int], Schedule] = WarmupConstantDecay  # given the number of steps
-    patience: int | None = None  # epochs to wait for a better validation loss
+    patience: int | None = flag(None, "validations to wait for a better loss", "N", type=int)
+    validate_every: int | None = flag(None, "in place of each epoch", "STEPS", type=int)
+    callbacks: Sequence[Callback] | None = None
     class_weight: ClassWeight | None = flag(
         None, "balanced gives rare classes more say", "balanced"
     )
@@ -201,11 +212,12 @@ class Settings:
 
     def facts(self) -> dict[str, Any]:
         """Each setting as it holds for this optimizer, to compare with those of another run."""
-        facts = {name: x for name, x in vars(self).items() if name != "hyperparameters"}
+        facts = {name: x for name, x in vars(self).items() if name not in _NOT_FACTS}
         schedule = getattr(self.schedule, "__name__", type(self.schedule).__name__)
         rates = {"lr": self.given_rate, "weights_decay": self.decay, "schedule": schedule}
         facts |= {"metrics": described(self.metrics), "class_weight": self.class_weight_text}
-        return {**facts, **rates, **self.own_hyperparameters, "momentum": self.momentum}
+        others = {"momentum": self.momentum, "parameter_groups": self._group_facts()}
+        return {**facts, **rates, **self.own_hyperparameters, **others}
 
     def plan(self) -> dict[str, Any]:
         """Those that a snapshot records, and that a resumed run may change."""
@@ -213,9 +225,14 @@ class Settings:
         return {
             **{"lr": self.rate, "weights_decay": self.decay, "momentum": self.momentum},
             "hyperparameters": others or None,
+            "parameter_groups": self._group_facts(),
+            **{"patience": self.patience, "validate_every": self.validate_every},
             "max_grad_norm": self.max_grad_norm,
             "most_warmup": getattr(self.schedule, "most_warmup", None),
         }
+
+    def _group_facts(self) -> list[dict[str, Any]] | None:
+        return [group.facts() for group in self.parameter_groups or ()] or None
 
     def steps_for(self, samples: int) -> int:
         """The length of a run on so many training samples."""

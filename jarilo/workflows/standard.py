@@ -149,10 +149,11 @@ class StandardWorkflow(TrainingWorkflow):
     def load(path: PathLike, **defaults: Any) -> "StandardWorkflow":
         """The model in a file from `save`, in a snapshot, or in a run's folder. No code is run.
 
-        The keywords are `data`, and defaults for `fit`.
+        A folder has the weights that its fit ends with: under `patience`, the best. The keywords
+        are `data`, and defaults for `fit`.
         """
-        file = run_folder.model_file(as_path("the model's file", path))
-        return StandardWorkflow(model=Model.load(file), **defaults)
+        file = run_folder.model_file(given := as_path("the model's file", path))
+        return StandardWorkflow(model=Model.load(file, best=file != given), **defaults)
 
     # The loop
 

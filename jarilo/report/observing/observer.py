@@ -50,10 +50,12 @@ class Observer:
 
     def __enter__(self) -> None:
         self._decision.observer = self._look
+        self._decision.on_record.append(self._end_epoch)
         self._write()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._decision.observer, overview = None, self._overview
+        self._decision.on_record.remove(self._end_epoch)
         overview.times = self._first_steps.close() or overview.times
         overview.fault = str(error) if isinstance(error, DivergenceError) else None
         self._write()
@@ -69,8 +71,6 @@ class Observer:
             self._examiner.look()
             if loader.last_minibatch:
                 overview.findings = self._examiner.conclude()
-        if loader.epoch_ended:
-            self._end_epoch()
 
     def _resumed(self) -> Overview:
         step = self._loader.step
@@ -98,8 +98,8 @@ class Observer:
             decision.stopwatch.stop(decision.device)
             self._write()
 
-    def _end_epoch(self) -> None:
-        *earlier, record = self._decision.history
+    def _end_epoch(self, record: Json) -> None:
+        earlier = self._decision.history[:-1]
         start = earlier[-1]["step"] if earlier else 0
         self._add_point(record.get("train_loss", math.nan) * self._batches_since(start), start)
         if self._writes:
@@ -110,7 +110,8 @@ class Observer:
         """An epoch's last step may be short, and counts by its samples."""
         loader = self._loader
         spare = -loader.class_lengths["train"] % loader.batch_size / loader.batch_size
-        return loader.step - step - (0 if loader.step % loader.steps_per_epoch else spare)
+        epoch_ends = loader.step // loader.steps_per_epoch - step // loader.steps_per_epoch
+        return loader.step - step - epoch_ends * spare
 
     def _add_point(self, total: float, pass_start: int) -> None:
         curve, step = self._overview.curve, self._loader.step

@@ -57,5 +57,6 @@ def _scalars(curve: Sequence[Json], history: Sequence[Json]) -> Iterator[tuple[i
     for record in history:
         for name, value in record.items():
             split, _, metric = name.partition("_")
-            if metric:
-                yield record["step"], f"{metric}/{split}", value
+            if name not in ("epoch", "step") and isinstance(value, int | float):
+                is_of_split = metric and split in ("train", "validation", "test")
+                yield record["step"], f"{metric}/{split}" if is_of_split else name, value

@@ -10,6 +10,7 @@ from jarilo.data.dataset import OUTPUT
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Bool, Unit, Workflow
 from jarilo.storage import State
+from jarilo.units.control.callbacks import Record
 from jarilo.units.control.collapse import CollapseCheck
 from jarilo.units.control.scores import Scores
 from jarilo.units.control.stopwatch import Stopwatch
@@ -21,9 +22,10 @@ from jarilo.units.metrics import Metrics
 class Decision(Unit):
     """Runs after the evaluator on every minibatch. In training, it reads only now and then.
 
-    `history` gets a record for each epoch. Training is `complete` when the loader is exhausted,
-    after `max_epochs`, or when the validation loss has not `improved` for more than
-    `fail_iterations` epochs. The test set decides nothing. `gd_skip` is true outside of training.
+    `history` gets a record for each epoch, or as often as the loader validates. Training is
+    `complete` when the loader is exhausted, after `max_epochs`, or when the validation loss has not
+    `improved` for more than `fail_iterations` records. The test set decides nothing. `gd_skip` is
+    true outside of training.
     A run whose loss is not finite, or has climbed back to chance to stay, ends in DivergenceError.
 
     A net with several outputs has an evaluator for each, by name.
@@ -54,6 +56,7 @@ class Decision(Unit):
         self.evaluator = next(iter(self.evaluators.values()))
         self.before_evaluation: Callable[[], None] | None = None  # after each training pass
         self.observer: Callable[[], None] | None = None  # after each minibatch is scored
+        self.on_record: list[Callable[[Record], None]] = []  # They may add to it, in turn.
         self.has_diverged = False  # as all ranks have found together
         self.totals = [unit.totals for unit in self.evaluators.values()]
         self.demand("totals")
@@ -62,11 +65,11 @@ class Decision(Unit):
             if getattr(self, limit) is not None:
                 validation.integer(limit, getattr(self, limit), least=least)
         self.complete, self.improved, self.gd_skip = Bool(), Bool(), ~loader.training
-        self.history: list[dict[str, Any]] = []
+        self.history: list[Record] = []
         self.stopwatch = Stopwatch()
         self.pass_scores = Scores(loader, self.evaluators, metrics, group)
         self.collapse = CollapseCheck(loader, self.pass_scores)
-        self._record: dict[str, Any] = {}
+        self._record: Record = {}
         self._samples, self._minibatches = 0, 0
         # This unit runs at the end of a step; the loader's flag marks the start of one.
         self._step_starts = Bool(loader.training)
@@ -76,6 +79,12 @@ class Decision(Unit):
     def is_up_to_date(self) -> bool:
         """Whether the last record of `history` is of the latest step."""
         return bool(self.history) and self.history[-1]["step"] == self.loader.step
+
+    @property
+    def best_record(self) -> Record | None:
+        """The first with the least validation loss."""
+        validated = (record for record in self.history if "validation_loss" in record)
+        return min(validated, key=lambda record: record["validation_loss"], default=None)
 
     def prepare(self) -> None:
         self.pass_scores.prepare()
@@ -118,16 +127,22 @@ class Decision(Unit):
                 self.before_evaluation()
         elif loader.step_ended and self.collapse.is_due(self._samples):
             self.collapse.take(self._samples, self.scores())
-        if loader.epoch_ended:
-            self.history.append({"epoch": loader.epoch_number, "step": loader.step, **self._record})
-            self._record = {}
-            self.improved <<= self._epochs_since_best() == 0
-            # Another unit may have declared it complete.
-            self.complete <<= bool(self.complete) or self._is_complete()
-            if self.complete:
-                self.collapse.conclude()
         if self.observer is not None:
             self.observer()
+        if loader.epoch_ended:
+            self._conclude_record()
+
+    def _conclude_record(self) -> None:
+        record = {"epoch": self.loader.epoch_number, "step": self.loader.step, **self._record}
+        self.history.append(record)
+        self._record = {}
+        self.improved <<= record is self.best_record
+        # Another unit may have declared it complete.
+        self.complete <<= bool(self.complete) or self._is_complete()
+        if self.complete:
+            self.collapse.conclude()
+        for listener in self.on_record:
+            listener(record)
 
     def scores(self) -> dict[str, float]:
         """The means over the samples of the pass so far, which all ranks must ask for together.
@@ -164,7 +179,7 @@ class Decision(Unit):
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
-        self.history, self._record = [_numbers(record) for record in state["history"]], {}
+        self.history, self._record = [_checked(record) for record in state["history"]], {}
         self._samples, self._minibatches = (
             validation.integer("a saved count", count, least=0) for count in state["pass"]
         )
@@ -181,25 +196,17 @@ class Decision(Unit):
         if self.device is not None:
             self.stopwatch.start(self.device)
 
-    def _epochs_since_best(self) -> int | None:
-        losses = [
-            record["validation_loss"] for record in self.history if "validation_loss" in record
-        ]
-        return len(losses) - 1 - losses.index(min(losses)) if losses else None
-
     def _is_complete(self) -> bool:
         epochs = self.loader.step // self.loader.steps_per_epoch
         patience = math.inf if self.fail_iterations is None else self.fail_iterations
-        return (
-            self.loader.exhausted
-            or epochs >= (self.max_epochs or math.inf)
-            or (self._epochs_since_best() or 0) > patience
-        )
+        best = self.best_record
+        waited = 0 if best is None else sum(x["step"] > best["step"] for x in self.history)
+        return self.loader.exhausted or epochs >= (self.max_epochs or math.inf) or waited > patience
 
 
-def _numbers(record: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(record: Mapping[str, Any]) -> Record:
+    """Callbacks may have added values of any kind."""
     for name in ("epoch", "step"):
         validation.integer(f"the saved {name}", record.get(name), least=0)
-    for name, value in record.items():
-        validation.number(f"the saved {name}", value)
+    validation.number("the saved validation_loss", record.get("validation_loss", 0))
     return dict(record)

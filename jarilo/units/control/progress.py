@@ -120,15 +120,22 @@ class Progress(Unit):
 
 def _describe(scores: dict[str, Any], unasked: set[str]) -> str:
     return ", ".join(
-        f"{name.replace('_', ' ')} {value:{'.2%' if name.endswith('accuracy') else '.4g'}}"
+        f"{name.replace('_', ' ')} {value:{_format(name, value)}}"
         for name, value in scores.items()
         if name not in ("epoch", "step") and _is_shown(name, scores, unasked)
     )
 
 
+def _format(name: str, value: Any) -> str:
+    return "" if not isinstance(value, float) else ".2%" if name.endswith("accuracy") else ".4g"
+
+
 def _is_shown(name: str, scores: dict[str, Any], unasked: set[str]) -> bool:
     """Unasked, a line has the balanced accuracy only where the plain one would mislead."""
-    if name.partition("_")[2] not in unasked or name.endswith("iou"):
+    split, _, metric = name.partition("_")
+    if split not in ("train", "validation", "test") or not isinstance(scores[name], float):
+        return not isinstance(scores[name], list | dict)  # A callback has added it.
+    if metric not in unasked or name.endswith("iou"):
         return True
     plain = name.replace("balanced_", "")
     return bool(plain != name and scores[name] < scores[plain] - 0.02)

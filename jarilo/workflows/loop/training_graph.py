@@ -177,6 +177,8 @@ class TrainingGraph(Workflow):
         made = self._loop_weights()
         weights.put({name: made[name] for name in made.keys() & self._carried}, self._carried)
         loader = self.loader
+        if settings.validate_every is not None:
+            loader.validate_every = settings.validate_every
         minibatch = Minibatch(loader.training, loader.valid_rows, loader.position, self._run_seed())
         for layer in self.units_of(Layer):
             layer.minibatch = minibatch

@@ -12,9 +12,8 @@ from jarilo.units import FullBatchLoader, GradientCompressor, Layer, LearningRat
 from jarilo.units.layers.declarations import Role
 from jarilo.units.updates import GradientAccumulator, GradientClipper, Update
 from jarilo.workflows.loop import overlap
+from jarilo.workflows.parameter_groups import DECAYING_ROLES
 from jarilo.workflows.settings import Settings
-
-_DECAYING = (Role.MATRIX, Role.TABLE)
 
 Parents = tuple[Unit, ...]
 
@@ -52,10 +51,15 @@ class UpdateWiring:
         update.tensor_names = [names.get(array, "weights") for array in gradients]
         roles = {array: declared.get(array, Role.MATRIX) for array in gradients}
         update.roles = ["head" if array in heads else role for array, role in roles.items()]
-        update.weights_decay = [settings.decay * (role in _DECAYING) for role in roles.values()]
+        update.weights_decay = [
+            settings.decay * (role in DECAYING_ROLES) for role in roles.values()
+        ]
         if "weights_transposed" in kind.hyperparameters:
             turned = [x for x in layers if getattr(x, "weights_transposed", False)]
             update.set_group(weights.roles(turned), weights_transposed=True)
+        for group in settings.parameter_groups or ():
+            for array, own in group.resolved(layers, kind, settings.rate).items():
+                update.set_group([array], **own)
         update.gate_skip = ~self.loader.step_ended
         adjust.add_gd_unit(update)
         return update.link_from(adjust)

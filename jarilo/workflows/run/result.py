@@ -6,24 +6,31 @@ from typing import Any
 
 from jarilo.devices import Array
 from jarilo.units import Decision, GradientCompressor
+from jarilo.units.control.callbacks import Record
 from jarilo.units.updates import Update
 
 
-def report(decision: Decision, weights: Sequence[Array]) -> dict[str, Any]:
+def report(decision: Decision, weights: Sequence[Array], best: Record | None) -> dict[str, Any]:
+    """With a `best` record, the `weights` are those of its step, and so are the scores."""
     assert decision.device is not None
     digest = hashlib.sha256()
     for array in weights:
         digest.update(array.numpy().tobytes())
-    scores = decision.history[-1]
+    scores = best or decision.history[-1]
     sent = sum(unit.bytes_per_step for unit in decision.root.units_of(GradientCompressor))
     trained = [x for unit in decision.root.units_of(Update) for x in unit.gradients] or weights
-    return {
+    run = {
         "backend": decision.device.backend,
         "device": decision.device.name,
         "parameters": sum(array.size for array in weights),
         "steps": decision.loader.step,
         "workers": decision.loader.ranks,
-        **{name: value for name, value in scores.items() if name not in ("epoch", "step")},
+        **({} if best is None else {"best_epoch": best["epoch"], "best_step": best["step"]}),
+    }
+    others = ("epoch", "step", *run)  # A callback's key of such a name stays in the history.
+    return {
+        **run,
+        **{name: value for name, value in scores.items() if name not in others},
         "train_seconds": decision.stopwatch.seconds,
         "step_ms": decision.stopwatch.step_ms,
         "bytes_per_step": sent or sum(array.nbytes for array in trained),

@@ -19,16 +19,20 @@ _RATE_MARGIN = 1.6
 def settings_for(
     settings: Settings, plan: Mapping[str, Any], samples: int, usual: Callable[[Settings], float]
 ) -> Settings:
-    """The saved length, warmup and optimizer's settings. The rate too, unless the run has been
-    made too long for it.
+    """The saved length with its patience, the warmup, and the optimizer's settings. The rate too,
+    unless the run has been made too long for it.
     """
     saved = {"momentum": plan["momentum"], **(plan.get("hyperparameters") or {})}
     kept = {name: x for name, x in saved.items() if name in settings.optimizer_class.keywords()}
+    has_length = settings.epochs is not None or settings.steps is not None
+    for name in ("parameter_groups", "validate_every", *["patience"] * (not has_length)):
+        if getattr(settings, name) is None:
+            kept[name] = plan.get(name)
     settings = settings.override(kept | settings.own_hyperparameters)
     if settings.schedule is WarmupConstantDecay:
         schedule = defaults.LimitedWarmup(plan.get("most_warmup"))
         settings = dataclasses.replace(settings, schedule=schedule)
-    if settings.epochs is None and settings.steps is None:
+    if not has_length:
         settings = dataclasses.replace(settings, steps=plan["steps"])
     if settings.given_rate is not None:
         return settings

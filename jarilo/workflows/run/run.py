@@ -18,10 +18,12 @@ from jarilo.model import normalization, saving, weights
 from jarilo.profiling import Profile
 from jarilo.storage import State, nest, unnest
 from jarilo.units import Layer, Snapshotter
+from jarilo.units.control import callbacks
 from jarilo.units.control.progress import Progress
 from jarilo.workflows.loop import graph_checks, unused_settings
 from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.run import divergence, former_data, identity, result, resuming, run_folder
+from jarilo.workflows.run.best_weights import BestWeights
 from jarilo.workflows.run.reporting import observed, profiled
 from jarilo.workflows.run.stopping import Stopping
 from jarilo.workflows.run.tuned import initialize_tuned
@@ -38,6 +40,7 @@ class Run:
     def __init__(self, workflow: TrainingGraph, precedent: State | None = None) -> None:
         self._workflow, self._precedent = workflow, precedent
         self.stopping = Stopping(workflow)
+        self._best = BestWeights(workflow)
         self.profile: Profile | None = None
         self._identity: dict[str, Any] = {}
         self._former_plan: dict[str, Any] = {}  # of the run whose defaults hold
@@ -76,6 +79,7 @@ class Run:
             "run": {**self._identity, **self._tensors()},
             "plan": self._plan(),
             **nest("units", Workflow.state(workflow)),
+            **nest("best", self._best.state()),
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -84,7 +88,10 @@ class Run:
         Workflow.restore(workflow, unnest("units", state))
         if name := weights.first_not_finite(workflow.weights()):
             raise JariloValueError(f"the saved {name} is not finite")
-        for change in identity.differences(state["plan"], self._plan()):
+        if workflow.settings.patience is not None:
+            self._best.restore(unnest("best", state))
+        unrecorded = {"patience": workflow.settings.patience}  # by release 0.1
+        for change in identity.differences(unrecorded | state["plan"], self._plan()):
             if workflow.is_reporter:
                 logger.warning("Going on although %s", change)
 
@@ -127,6 +134,9 @@ class Run:
                 resuming.keep_rule(workflow, like)
                 if saved is None:
                     resuming.keep_stages(workflow, like)
+        listeners = workflow.decision.on_record
+        listeners += [] if settings.patience is None else [self._best.consider]
+        listeners += [partial(callbacks.call, each, workflow) for each in settings.callbacks or ()]
         if settings.progress:
             progress = Progress(workflow, workflow.decision, steps=workflow.total_steps)
             workflow.loop.append(progress.link_from(workflow.decision))
@@ -149,6 +159,9 @@ class Run:
         workflow, saved = self._workflow, None
         if workflow.is_reporter:
             saved = run_folder.saved_run(settings, has_fitted=workflow.model.fits > 0)
+        if saved and settings.out and settings.patience is not None and "best/step" not in saved:
+            with saving.reading(f"resume {settings.out}"):
+                saved |= nest("best", run_folder.best_weights(settings.out))
         self._identity = identity.of(settings, data)
         if workflow.group is None:
             return saved
@@ -202,7 +215,9 @@ class Run:
 
     def _finish(self) -> None:
         workflow = self._workflow
-        workflow.result = result.report(workflow.decision, list(workflow.parameters().values()))
+        self._best.put_in_place()
+        parameters = list(workflow.parameters().values())
+        workflow.result = result.report(workflow.decision, parameters, self._best.record)
         workflow.model.fits += 1
         workflow.model.steps += workflow.loader.step
         if workflow.settings.out is not None and workflow.is_reporter:

@@ -66,6 +66,15 @@ def saved_run(settings: Settings, *, has_fitted: bool = False) -> State | None:
     return read_snapshot(folder / (BEST if found[0] == BEST else LAST))
 
 
+def best_weights(folder: PathLike) -> State:
+    """The best snapshot, as a run with `patience` would have kept it within the last one."""
+    with _reaching(folder):
+        if not Path(folder, BEST).exists():
+            return {}
+    state = read_snapshot(Path(folder, BEST))
+    return {**state, "step": state["steps"] - state["earlier_steps"]}
+
+
 def model_file(path: Path) -> Path:
     """A file stands for itself, and a run's folder for its last snapshot."""
     with _reaching(path):
@@ -109,6 +118,8 @@ def abandon(folder: PathLike, decision: Decision) -> None:
 
 
 def write_result(folder: PathLike, result: Mapping[str, Any]) -> None:
+    with _reaching(folder):
+        fallback.discard(Path(folder))  # A run that is stopped after a record has kept them.
     write_atomically(Path(folder, RESULT), f"{json.dumps(result, indent=2)}\n".encode())
 
 
