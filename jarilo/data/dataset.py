@@ -18,6 +18,7 @@ from jarilo.data.schema import Schema
 from jarilo.errors import JariloTypeError, JariloValueError
 
 Columns = dict[str, Samples]
+Change = Callable[[Columns, Columns], tuple[Columns, Columns]]  # of inputs and targets
 Given = ArrayLike | Mapping[str, ArrayLike]
 
 INPUT, OUTPUT = "input", "output"  # the names of a lone input and a lone target
@@ -27,6 +28,11 @@ SPLIT_ALIASES = {
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+
+def squeezed(shape: tuple[int, ...]) -> list[int]:
+    """Axes of one change nothing: a column of single values is as good as a flat list of them."""
+    return [size for size in shape if size != 1]
 
 
 def as_samples(name: str, values: ArrayLike, *, text: bool = False) -> Samples:
@@ -147,7 +153,7 @@ class Split:
         """The targets, or for an autoencoder the inputs."""
         return self.inputs if self.targets is None else self.targets
 
-    def changed(self, change: Callable[[Columns, Columns], tuple[Columns, Columns]]) -> "Split":
+    def changed(self, change: Change) -> "Split":
         """The same samples, with what `change` makes of the inputs and the targets."""
         inputs, targets = change(self.named_inputs, self.named_targets)
         return Split(inputs, targets or None, self.weights)
@@ -180,6 +186,7 @@ class Dataset:
     `schema`, `crop` and `levels` say how a reader has made the samples, for it to read more alike.
     `class_names` are what a report calls the labels 0, 1 and so on.
     `ids` names the inputs that a net takes as integers, with no normalization.
+    `frames` has the schemas of those among several inputs that were tables.
     `former` makes the splits as release 0.1 did, where that differs, for its runs to resume on.
     """
 
@@ -198,6 +205,7 @@ class Dataset:
     former: "Callable[[], Dataset] | None" = field(default=None, repr=False, compare=False)
     levels: Levels | None = None
     ids: Collection[str] = ()
+    frames: Mapping[str, Schema] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         validation.number("full_scale", self.full_scale, above=0)
@@ -325,11 +333,8 @@ def _check_alike(split: str, role: str, train: Columns, other: Columns) -> None:
             f"the {split} split has the {role} {list(other)}, but the train split {list(train)}"
         )
     for name in train:
-        # A column of single values is as good as a flat list of them.
-        ours, theirs = (
-            () if x[name].shape[1:] == (1,) else x[name].shape[1:] for x in (train, other)
-        )
-        if ours != theirs:
+        ours, theirs = train[name].shape[1:], other[name].shape[1:]
+        if squeezed(ours) != squeezed(theirs):
             raise JariloValueError(
                 f"a sample's {role}{f' {name!r}' * (len(train) > 1)} have shape {theirs} in the "
                 f"{split} split, but {ours} in the train split"

@@ -16,7 +16,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 def is_frame(value: object) -> bool:
     """Whether it is a table in memory: of pandas, of Arrow, or one that Arrow takes."""
-    return hasattr(value, "columns")
+    return hasattr(value, "columns") and any(hasattr(value, x) for x in ("iloc", "schema"))
 
 
 def as_path(value: Any) -> Path:

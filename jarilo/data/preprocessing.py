@@ -23,6 +23,7 @@ class Preprocessing:
 
     The rest is of the first input. A model of a table has its `schema`. `crop` and `levels` are
     those of `read_images`; release 0.1 has None for `levels`. `white` is the pixels' scale.
+    `frames` has the schemas of those among several inputs that were tables.
     """
 
     inputs: Mapping[str, Normalizer]
@@ -31,6 +32,7 @@ class Preprocessing:
     crop: bool = False
     levels: depth.Levels | None = field(default_factory=dict)
     white: int | None = None
+    frames: Mapping[str, Schema] = field(default_factory=dict)
 
     @property
     def input_normalizer(self) -> Normalizer:
@@ -59,7 +61,8 @@ class Preprocessing:
         cls, data: Dataset, inputs: Mapping[str, Normalizer], targets: Mapping[str, Transform]
     ) -> "Preprocessing":
         """One for which new files are read as those of `data` were."""
-        return cls(inputs, targets, data.schema, data.crop, data.levels or {}, _white_of(data))
+        images = data.crop, data.levels or {}, _white_of(data)
+        return cls(inputs, targets, data.schema, *images, data.frames)
 
     def going_on_with(self, data: Dataset) -> "Preprocessing":
         """For a fit. What its pixels mean must be what the model takes them for."""
@@ -114,6 +117,8 @@ class Preprocessing:
         state |= {"levels": self.levels, "white": self.white} | (
             {"crop": True} if self.crop else {}
         )
+        if self.frames:
+            state["frames"] = {name: schema.state() for name, schema in self.frames.items()}
         return state if self.schema is None else {**state, "schema": self.schema.state()}
 
     @classmethod
@@ -134,6 +139,7 @@ class Preprocessing:
             bool(state.get("crop")),
             depth.restored(state["levels"]),
             white,
+            {name: Schema.from_state(x) for name, x in state.get("frames", {}).items()},
         )
 
 
@@ -192,6 +198,6 @@ def _restored(side: str, state: Mapping[str, Any]) -> Transform:
 def _white_of(data: Dataset) -> int | None:
     if data.levels is not None:
         return 255
-    if data.schema or next(iter(data.train.named_inputs)) in data.ids:
+    if data.schema or next(iter(data.train.named_inputs)) in (*data.ids, *data.frames):
         return None
     return pixel_scale.white_of(data.train.inputs)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data import Dataset
-from jarilo.data.dataset import INPUT, OUTPUT, Columns, distinct
+from jarilo.data.dataset import INPUT, OUTPUT, Columns, distinct, squeezed
 from jarilo.data.lazy import Samples, in_blocks
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.transforms import Labels
@@ -74,7 +74,7 @@ def shaped(name: str, samples: Samples, shape: Shape) -> Samples:
     Any other reshaping, such as of channels-first images, would scramble them.
     """
     given = shape if samples.shape == (0,) else samples.shape[1:]
-    sizes, wanted = ([size for size in sizes if size != 1] for sizes in (given, shape))
+    sizes, wanted = squeezed(given), squeezed(shape)
     if math.prod(given) != math.prod(shape) or (
         sizes != wanted and min(len(sizes), len(wanted)) > 1
     ):

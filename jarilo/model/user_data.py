@@ -1,7 +1,8 @@
 """What users give to `fit`, `evaluate` and `predict`, as data sets and named columns."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -9,18 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jarilo import validation as checked
-from jarilo.data import Dataset, Split
+from jarilo.data import Dataset, Split, streams
 from jarilo.data.dataset import Columns, as_columns, check_lengths, full_scale_of
 from jarilo.data.files import is_frame
+from jarilo.data.holdout import hold_out
+from jarilo.data.items import Items, as_split, is_indexed, is_source
 from jarilo.data.names import counted, listed
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.schema import Schema
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.model.matching import Sources, conform_inputs
 
-# Samples that are held out: (inputs, targets), maybe with weights. Or the share of the training
-# samples that is held out for that.
-Held = tuple[Any, ...] | float | None
+# Samples that judge a model: (inputs, targets), maybe with weights; an iterable or a data set of
+# those; or the share of the training samples that is held out.
+Held = Any
 
 
 def as_dataset(
@@ -33,11 +36,13 @@ def as_dataset(
     sample_weight: ArrayLike | None = None,
     seed: int = 0,
     encoding: Preprocessing | None = None,
-    width: int = 0,
+    sources: Sources | None = None,
+    needed: int | None = None,
 ) -> Dataset | None:
     """The data that were given to `fit`, or else the workflow's `own`.
 
-    A frame is read for the model with this `encoding`, and this `width` of its input if known.
+    They are read for the model with this `encoding` and these `sources`, if it has any yet.
+    A run of a set number of steps says how many samples are `needed`, so that they may be endless.
     """
     held = {"validation": validation, "test": test}
     shares: dict[str, Any] = {name: x for name, x in held.items() if isinstance(x, Real)}
@@ -48,42 +53,109 @@ def as_dataset(
             raise JariloTypeError("targets, validation and test go with arrays of inputs")
         if data is not None and sample_weight is not None:
             train = Split(data.train.named_inputs, data.train.named_targets or None, sample_weight)
-            data = replace(data, train=train)
+            data = replace(data, train=train, former=None)
+        return data.split(**shares, seed=seed) if data and shares else data
+    reader = _Reader.of(encoding, sources or {}, inputs, targets)
+    if not is_source(inputs) or (targets is not None and is_indexed(inputs)):
+        splits = {"train": Split(reader.read(inputs), targets, sample_weight)}
+    elif targets is not None or sample_weight is not None:
+        raise JariloTypeError(
+            "an iterable or a data set must yield its own targets and weights: "
+            "(inputs, targets) or (inputs, targets, weights)"
+        )
     else:
-        schema = encoding.schema if encoding else _schema_of(inputs, targets, width)
-        train = Split(_read_frame(inputs, schema), targets, sample_weight)
-        others: dict[str, Any] = {name: _as_split(name, x, schema) for name, x in given.items()}
-        data = Dataset(train, **others, full_scale=full_scale_of(train), schema=schema)
-    return data.split(**shares, seed=seed) if data and shares else data
+        splits = reader.streamed("train", inputs, needed, seed=seed, **shares)
+        shares = {}
+    parts: Any = splits | {name: reader.held(name, x) for name, x in given.items()}
+    scale = full_scale_of(splits["train"])
+    data = Dataset(**parts, full_scale=scale, schema=reader.schema, frames=reader.frames)
+    return data.split(**shares, seed=seed) if shares else data
 
 
 def batches(
     inputs: Any, sources: Sources, encoding: Preprocessing | None, check_scale: bool = True
 ) -> Iterator[Columns]:
     """The samples that were given to `predict`, with the net's names and shapes."""
-    columns = as_columns("inputs", _read_frame(inputs, encoding.schema if encoding else None))
-    columns = conform_inputs("the inputs", columns, sources)
-    check_lengths(inputs=columns)
-    if checked.switch("check_scale", check_scale) and encoding is not None:
-        first = next(iter(columns.values()))
-        encoding.check_scale("the inputs", first, first.shape[1:])
-    yield columns
+    reader = _Reader(sources, encoding.schema, encoding.frames) if encoding else _Reader(sources)
+    checked.switch("check_scale", check_scale)
+    if is_source(inputs):
+        blocks = streams.read_ahead(reader.items("the inputs", inputs, inputs_only=True))
+        parts: Iterable[Columns] = (as_split(block).named_inputs for block in blocks)
+    else:
+        parts = [as_columns("inputs", reader.read(inputs))]
+    for number, columns in enumerate(parts):
+        columns = conform_inputs("the inputs", columns, sources)
+        check_lengths(inputs=columns)
+        if check_scale and encoding is not None and not number:
+            first = next(iter(columns.values()))
+            encoding.check_scale("the inputs", first, first.shape[1:])
+        yield columns
 
 
-def _as_split(name: str, held: Held, schema: Schema | None) -> Split:
-    if not isinstance(held, tuple | list) or len(held) not in (2, 3):
-        raise JariloTypeError(
-            f"{name} must be a pair: (inputs, targets), or (inputs, None); or a share, such as 0.1"
-        )
-    try:
-        return Split(_read_frame(held[0], schema), *held[1:])
-    except (JariloTypeError, JariloValueError) as error:
-        raise type(error)(f"{name}: {error}") from None
+@dataclass(frozen=True)
+class _Reader:
+    """`schema` is for inputs that are one table, and `frames` for the tables in a dict."""
+
+    sources: Sources
+    schema: Schema | None = None
+    frames: Mapping[str, Schema] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, encoding: Preprocessing | None, sources: Sources, inputs: Any, targets: Any
+    ) -> "_Reader":
+        """With the model's schemas, or for its first fit those that the tables show."""
+        if encoding is not None:
+            return cls(sources, encoding.schema, encoding.frames)
+        widths = {name: math.prod(source.shape) for name, source in sources.items()}
+        if is_frame(inputs) and len(sources) < 2:
+            return cls(sources, _schema_of(inputs, targets, sum(widths.values())))
+        named = inputs.items() if isinstance(inputs, Mapping) else ()
+        frames = {x: _schema_of(y, targets, widths.get(x, 0)) for x, y in named if is_frame(y)}
+        return cls(sources, None, frames)
+
+    def read(self, inputs: Any) -> Any:
+        """A model that was trained on arrays knows no names, and takes a table as an array."""
+        if isinstance(inputs, Mapping):
+            return {x: _read_frame(y, self.frames.get(x, self.schema)) for x, y in inputs.items()}
+        return _read_frame(inputs, self.schema or next(iter(self.frames.values()), None))
+
+    def items(self, name: str, source: Any, *, inputs_only: bool = False) -> Items:
+        shapes = {name: x.shape for name, x in self.sources.items()}
+        return Items(name, source, shapes, self.read, inputs_only=inputs_only)
+
+    def streamed(
+        self, name: str, source: Any, needed: int | None = None, **shares: Any
+    ) -> dict[str, Split]:
+        """The split of this `name`, and those that `shares` hold out of it."""
+        items = self.items(f"the {name} data", source)
+        shares = {"validation": 0, "test": 0, "seed": 0} | shares
+        if streams.has_samples_by_index(items):
+            rows = hold_out(len(source), None, **shares)
+            rows[name] = rows.pop("train")
+            return {x: streams.indexed_split(items, places) for x, places in rows.items()}
+        if shares["validation"] or shares["test"]:
+            raise JariloValueError(
+                "no share can be held out of an iterable, whose order may change from one epoch "
+                "to the next: give validation and test their own iterables, or arrays"
+            )
+        return {name: streams.iterable_split(items, needed)}
+
+    def held(self, name: str, held: Held) -> Split:
+        if is_source(held):
+            return self.streamed(name, held)[name]
+        if not isinstance(held, tuple | list) or len(held) not in (2, 3):
+            raise JariloTypeError(
+                f"{name} must be a pair: (inputs, targets), or (inputs, None); an iterable or a "
+                "data set of such pairs; or a share, such as 0.1"
+            )
+        try:
+            return Split(self.read(held[0]), *held[1:])
+        except (JariloTypeError, JariloValueError) as error:
+            raise type(error)(f"{name}: {error}") from None
 
 
-def _schema_of(inputs: Any, targets: Any, width: int) -> Schema | None:
-    if not is_frame(inputs):
-        return None
+def _schema_of(inputs: Any, targets: Any, width: int) -> Schema:
     from jarilo.data.tables.reading import infer_schema
 
     if isinstance(targets, Mapping):
@@ -101,7 +173,6 @@ def _schema_of(inputs: Any, targets: Any, width: int) -> Schema | None:
 
 
 def _read_frame(inputs: Any, schema: Schema | None) -> Any:
-    """A model that was trained on arrays knows no names, and takes a frame as an array."""
     if schema is None or not is_frame(inputs):
         return inputs
     from jarilo.data.tables.inputs import read_inputs

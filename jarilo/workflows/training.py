@@ -62,7 +62,7 @@ class TrainingWorkflow(TrainingGraph):
         sample_weight: ArrayLike | None = None,
         **settings: Any,
     ) -> History:
-        """Train on arrays, a frame, a Dataset or the workflow's own data, and return the history.
+        """Train on arrays, a frame, a Dataset, an iterable or our own data; return the history.
 
         Without `targets`, the inputs are the targets. `validation` and `test` are pairs like them,
         or shares to hold out of the training data. A fit that is refused, or that diverges, leaves
@@ -80,9 +80,11 @@ class TrainingWorkflow(TrainingGraph):
                     seed=chosen.seed,
                     encoding=self.encoding,
                     sources=self.model.sources,
+                    needed=chosen.steps and chosen.steps * chosen.batch_size,
                 )
             )
-            chosen = chosen if group is None else agreement.seated(chosen, group)
+            if group is not None:
+                chosen, data = agreement.seated(chosen, group), agreement.sampled_alike(data, group)
             with run_folder.locked(chosen.out if self.is_reporter else None):
                 self._fit = Run(self, self.precedent)
                 self._fit.fit(data, chosen)

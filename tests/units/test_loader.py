@@ -9,7 +9,8 @@ from jarilo import JariloError, open_device
 from jarilo.data import Dataset, Split
 from jarilo.data.lazy import LazySamples
 from jarilo.data.preprocessing import Preprocessing
-from jarilo.data.transforms import AS_THEY_ARE, Labels
+from jarilo.data.streams import StreamedSplit
+from jarilo.data.transforms import AS_THEY_ARE, Ids, Labels
 from jarilo.units import FullBatchLoader
 
 VALUES = np.arange(26.0)[:, None] * [1, -2]
@@ -256,3 +257,47 @@ def test_the_next_minibatches_are_read_ahead_and_their_faults_wait_their_turn():
     loader.run()
     with pytest.raises(JariloError, match="sample 10 is broken"):
         loader.run()
+
+
+def test_ids_masks_and_weights_stay_with_their_samples(device):
+    ids = 2**30 + np.arange(20)[:, None] * [1, 2]
+    images = np.random.default_rng(0).integers(1, 4, (20, 5, 4, 1), np.uint8)
+    split = Split({"words": ids, "image": images}, {"mask": images[..., 0]}, np.arange(20) + 1)
+    data = Dataset(split, flip=True, shift=1).split(test=0.2)
+    inputs, targets = {"words": Ids(), "image": AS_THEY_ARE}, {"mask": Labels(np.arange(3), 3)}
+    loader = started(data, device, encoding=Preprocessing(inputs, targets), minibatch_size=17)
+    loader.run()
+    words, image = (array.numpy() for array in loader.inputs.values())
+    weights, image = loader.minibatch_weights.numpy().astype(int), image[..., 0]
+    assert words.dtype == np.int32
+    np.testing.assert_array_equal(words, ids[weights - 1])
+    assert (image == 0).any()
+    np.testing.assert_array_equal(loader.targets["mask"], np.where(image % 3, image, -1))
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_total_is_that_of_the_whole_step_on_every_rank(device, streamed):
+    weights = np.arange(17.0) ** 2
+    train = Split(VALUES[:17], LABELS[:17], weights)
+    train = StreamedSplit(train, 17, train.subset, is_ordered=False) if streamed else train
+    data, alone = Dataset(train), started(Dataset(train))
+    loader = FullBatchLoader(None, data=data, minibatch_size=5, rank=2, ranks=3, accumulate=2)
+    total = loader.step_total("output", lambda labels, weights: weights * (labels > 0))
+    loader.initialize(open_device(device))
+    for _ in range(9):
+        alone.run()
+        rows = alone.minibatch_indices.numpy()[: alone.minibatch_size]
+        while loader.step < alone.step or not loader.step_ended:
+            loader.run()
+            assert total.numpy()[0] == weights[rows][LABELS[rows] != "a"].sum()
+
+
+@pytest.mark.parametrize(("every", "ends"), [(3, [3, 6, 9, 10]), (4, [4, 8, 10]), (9, [9, 10])])
+def test_validation_may_come_every_few_steps(every, ends):
+    loader, usual = started(max_steps=10), started(max_steps=10)
+    loader.validate_every, trained = every, []
+    for end in ends:
+        passes = epoch(loader)
+        assert (loader.step, list(passes)) == (end, ["train", "validation", "test"])
+        trained += passes["train"]
+    assert trained == [rows for _ in range(3) for rows in epoch(usual)["train"]]

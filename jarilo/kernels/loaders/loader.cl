@@ -1,6 +1,6 @@
 // Serves one rank's share of a minibatch, and flips and shifts its images.
 //
-// Layout: `order` lists sample indices as they are served. `cursor` is the batch's place in it, the
+// Layout: `order`, if any, lists the shuffled training samples. `cursor` is the batch's place in it, the
 // end of the pass, whether that is a training pass, and how many rows of each rank's share earlier
 // minibatches have taken. `samples` is (any, width) of STORED, or with `is_streamed` only this
 // minibatch's rows. `minibatch` is (rows, width), and `moves` (rows, 3): a flip, and the shifts
@@ -36,7 +36,8 @@ KERNEL void advance(GLOBAL int* cursor, GLOBAL const int* order, GLOBAL const in
     const int start = from_leader[0], step = from_leader[1], first = from_leader[2];
     const int mine = from_leader[3], training = cursor[2];
     FOR_LANES(row, 0, rows, 1) {
-        const int index = row < mine ? order[start + first + row] : -1;
+        const int place = start + first + row;
+        const int index = row >= mine ? -1 : training && order ? order[place] : place;
         indices[row] = index;
         if (labels) labels[row] = index < 0 ? -1 : all_labels[index];
         if (moves) {
@@ -47,6 +48,11 @@ KERNEL void advance(GLOBAL int* cursor, GLOBAL const int* order, GLOBAL const in
             moves[3 * row + 2] = training * ((int)(words[2] % (2 * shift + 1)) - shift);
         }
     }
+}
+
+KERNEL void pick_total(GLOBAL const real* of_epoch, int steps, GLOBAL const int* position,
+                       GLOBAL real* total) {
+    if (LANE == 0) *total = of_epoch[(position[0] + steps - 1) % steps];
 }
 
 FUNCTION realv load_samples(GLOBAL const STORED* from, int count) {

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data.schema import Schema
+from jarilo.data.streams import StreamedSplit
 from jarilo.devices import Array
 from jarilo.ops.activations import ACTIVATIONS
 from jarilo.report.observing.pictures import picture_shape, png
@@ -24,6 +25,7 @@ class Examiner:
         self._loader, self._evaluator = loader, evaluator = decision.loader, decision.evaluator
         self._group, self._data = decision.group, loader.data
         *others, (self.split, _) = loader.class_lengths.items()
+        self._is_streamed = isinstance(loader.data.splits[self.split], StreamedSplit)
         self._first_index = sum(length for _, length in others)
         has_rows = evaluator.output.shape[0] == loader.max_minibatch_size
         self._are_masks = evaluator.labels_each > 1
@@ -104,7 +106,7 @@ class Examiner:
     def _shown(self, worst: NDArray[Any]) -> Json:
         keys, schema = ("index", "truth", "guess", "badness"), self._data.schema
         found = [dict(zip(keys, row, strict=True)) for row in worst.tolist()]
-        if not found:
+        if not found or self._is_streamed:
             return {"mistakes": []}
         samples = self._inputs(worst[:, 0])
         if shape := picture_shape(samples.shape[1:], self._data):
@@ -118,8 +120,10 @@ class Examiner:
 
     def _reconstructions(self, *columns: NDArray[Any]) -> Iterator[Json]:
         indices, targets, outputs = (column[:_RECONSTRUCTIONS] for column in columns)
-        images, inputs = {"target": targets, "output": outputs}, self._inputs(indices)
-        input_shape = picture_shape(inputs.shape[1:], self._data)
+        images, inputs = {"target": targets, "output": outputs}, np.empty(0)
+        if not self._is_streamed:
+            inputs = self._inputs(indices)
+        input_shape = inputs.size and picture_shape(inputs.shape[1:], self._data)
         ends = (0.0, 1.0) if self._are_masks else self._range(targets)
         for place in range(len(indices)):
             shown = {}

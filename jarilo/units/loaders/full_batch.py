@@ -1,7 +1,7 @@
 """FullBatchLoader: minibatches from a data set on the device, or streamed to it."""
 
 from collections.abc import Mapping
-from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from jarilo import validation
 from jarilo.data import Dataset
 from jarilo.data.lazy import memory_budget
 from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.streams import StreamedSplit
 from jarilo.data.transforms import Labels
 from jarilo.devices import Array, KernelDevice
 from jarilo.errors import JariloTypeError, JariloValueError
@@ -18,10 +19,9 @@ from jarilo.graph import AcceleratedUnit, Bool, Workflow
 from jarilo.random import MAX_SEED, Purpose, Stream, philox
 from jarilo.storage import State
 from jarilo.units.loaders.cursor import Cursor, Share
-from jarilo.units.loaders.prefetch import Prefetcher
-from jarilo.units.loaders.sample_table import SampleTable, tables_of
-
-_READ_AHEAD = 2  # minibatches
+from jarilo.units.loaders.sample_table import tables_of
+from jarilo.units.loaders.step_total import Count, StepTotal
+from jarilo.units.loaders.streaming import Streamer
 
 
 class FullBatchLoader(AcceleratedUnit):
@@ -35,6 +35,7 @@ class FullBatchLoader(AcceleratedUnit):
     which `minibatch_size` tells the host and `valid_rows` the device; the spare rows hold zeros,
     with a label and an index of -1. After `max_steps` training minibatches, the epoch is cut short
     and the loader is `exhausted`. The order depends on `seed` and the epoch alone.
+    With `validate_every`, a training pass is that many steps, wherever epochs end.
     A set that is too large to lie on the device `is_streamed`, which changes no result.
 
     A step's `batch_size` samples are cut into one contiguous share for each of the `ranks`, which
@@ -99,13 +100,15 @@ class FullBatchLoader(AcceleratedUnit):
         self.training, self.last_minibatch, self.epoch_ended = Bool(), Bool(), Bool()
         self.step_ended = Bool()
 
+        self.validate_every: int | None = None
         self.is_streamed = False
-        self._host_order = np.arange(sum(self.class_lengths.values()), dtype=np.int32)
-        self._order = Array(self._host_order)
-        self._prefetcher: Prefetcher[list[NDArray[Any]]] = Prefetcher()
+        self._is_ordered = isinstance(data.train, StreamedSplit) and data.train.is_ordered
+        self._host_order: NDArray[Any] | None = None  # of the training samples, if shuffled
+        self._streamer: Streamer | None = None
+        self._totals: list[StepTotal] = []
         self._cursor = Array.zeros(4, np.int32)
         self._passes_left: list[str] = []
-        self._place = Cursor()
+        self._place, self._pass_goes_on = Cursor(), False
 
     @property
     def minibatch_data(self) -> Array:
@@ -128,6 +131,11 @@ class FullBatchLoader(AcceleratedUnit):
     def exhausted(self) -> bool:
         return self.max_steps is not None and self.step >= self.max_steps
 
+    def step_total(self, name: str, count: Count) -> Array:
+        """The sum of `count` of the targets `name`, over all ranks' samples of a training step."""
+        self._totals.append(StepTotal(name, count, self.encoding, self.dtype))
+        return self._totals[-1].array
+
     def prepare(self) -> None:
         rows = self.max_minibatch_size
         self.minibatch_indices.allocate(rows, np.int32)
@@ -139,7 +147,9 @@ class FullBatchLoader(AcceleratedUnit):
             minibatch.allocate((rows, *table.shape), table.dtype)
         for name, scales in self.target_scales.items():
             scales.assign(targets[name].scales(self.data.full_scale))
-        self._moves = Array()
+        self._order, self._moves = Array(), Array()
+        if self.shuffle and not self._is_ordered:
+            self._order.allocate(self.class_lengths["train"], np.int32)
         if any(table.moves for table in inputs.values()):
             self._moves.allocate((rows, 3), np.int32)
         self._store()
@@ -148,8 +158,8 @@ class FullBatchLoader(AcceleratedUnit):
         if self.device is not None and not self._place.samples_left:
             self._start_pass()
         place, share = self._place, self._share(self._place)
-        if self.is_streamed:
-            self._upload(place)
+        if self._streamer is not None:
+            self._streamer.upload(self.minibatch_class, place, self._share, self._rows_of)
         super().run()
         self._place, self.first_row = share.following, share.first_row
         self.minibatch_size = share.samples.stop - share.samples.start
@@ -162,7 +172,8 @@ class FullBatchLoader(AcceleratedUnit):
     def cut_short(self) -> None:
         """Make the latest training step the last, or the next if no epoch is under way."""
         place = self._place
-        is_under_way = place.samples_left or self._passes_left
+        is_under_way = place.samples_left or self._passes_left or self._pass_goes_on
+        self._pass_goes_on = False
         self.max_steps = self.step if is_under_way else self.step + 1
         if self.training:
             rest_of_step = self._share(place).step_size if place.rows_done else 0
@@ -172,7 +183,7 @@ class FullBatchLoader(AcceleratedUnit):
     def numpy_run(self) -> None:
         place, share = self._place, self._share(self._place)
         step = self.step + place.starts_step
-        chosen = self._host_order[share.samples]
+        chosen = self._rows_of(share.samples) + self._start_of(self.minibatch_class)
         spare = self.max_minibatch_size - len(chosen)
         self.valid_rows.assign(len(chosen))
         self.global_rows.assign(share.step_size)
@@ -185,6 +196,8 @@ class FullBatchLoader(AcceleratedUnit):
             self._moves.assign(place.training * np.column_stack([flips, shifts]))
         for table, minibatch in self._served:
             table.gather(chosen, self._moves, minibatch)
+        for total in self._tabled_totals:
+            total.array.assign(total.of_epoch.mem[(step - 1) % self.steps_per_epoch])
 
     def kernel_init(self) -> None:
         indices = self.minibatch_indices
@@ -199,7 +212,7 @@ class FullBatchLoader(AcceleratedUnit):
             self.launches.append(table.plan_gather(program, indices, self._moves, minibatch))
         advance = program.plan(
             "advance",
-            *(self._cursor, self._order, labels[0]),
+            *(self._cursor, self._order or None, labels[0]),
             *(indices, labels[1], self.valid_rows, self.global_rows),
             *(self.position, self._moves or None),
             *(self.max_minibatch_size, self.batch_size, self.rank, self.ranks),
@@ -207,6 +220,9 @@ class FullBatchLoader(AcceleratedUnit):
             groups=1,
         )
         self.launches.insert(0, advance)
+        for total in self._tabled_totals:
+            arguments = total.of_epoch, self.steps_per_epoch, self.position, total.array
+            self.launches.append(program.plan("pick_total", *arguments, groups=1))
 
     def state(self) -> State:
         """The position between two training steps, or after an epoch."""
@@ -218,7 +234,7 @@ class FullBatchLoader(AcceleratedUnit):
             raise JariloValueError(
                 f"the saved run has made {self.step} steps, and this one has {self.max_steps}"
             )
-        self._passes_left, self._place = [], Cursor()
+        self._passes_left, self._place, self._pass_goes_on = [], Cursor(), False
         self.position.assign([self.step, 0])
 
     def _store(self) -> None:
@@ -227,27 +243,27 @@ class FullBatchLoader(AcceleratedUnit):
         if isinstance(self.device, KernelDevice):
             budget = min(budget, self.device.traits.max_allocation)
         is_large = sum(table.nbytes for table in tables) > budget
-        self.is_streamed = is_large if self.data.stream is None else self.data.stream
-        self._prefetcher.clear()
-        # Single labels and weights are few.
-        self._streamed = [table for table in tables if self.is_streamed and table.shape]
+        are_sources = any(isinstance(x, StreamedSplit) for x in self.data.splits.values())
+        wish = is_large if self.data.stream is None else self.data.stream
+        self.is_streamed = are_sources or wish
+        # Single labels and weights are few, so they lie on the device if they can be had.
+        streamed = [table for table in tables if are_sources or (wish and table.shape)]
         for table in tables:
-            if table in self._streamed:
+            if table in streamed:
                 table.stream(self.max_minibatch_size)
             else:
                 table.store_all(self.device)
+        is_read = isinstance(self.data.train, StreamedSplit)
+        self._tabled_totals = [] if is_read else self._totals
+        for total in self._tabled_totals:
+            total.of_epoch.allocate(self.steps_per_epoch, self.dtype)
+        self._streamer = Streamer(self.data, streamed, self._totals * is_read) if streamed else None
 
-    def _upload(self, place: Cursor) -> None:
-        """Put the samples at `place` on the device, and have the following ones read meanwhile."""
-        ahead, name = place, self.minibatch_class
-        for _ in range(1 + _READ_AHEAD):
-            if ahead.samples_left:
-                share = self._share(ahead)
-                rows = self._host_order[share.samples] - self._start_of(name)
-                self._prefetcher.expect(ahead, partial(_read, self._streamed, name, rows))
-                ahead = share.following
-        for table, values in zip(self._streamed, self._prefetcher.take(place), strict=True):
-            table.stored.assign(values)
+    def _rows_of(self, part: slice) -> NDArray[Any]:
+        """Those of the present split that are served in this part of the order."""
+        if self._place.training and self._host_order is not None:
+            return self._host_order[part]
+        return np.arange(part.start, part.stop) - self._start_of(self.minibatch_class)
 
     def _start_of(self, split: str) -> int:
         """The samples of all splits are numbered through."""
@@ -258,29 +274,39 @@ class FullBatchLoader(AcceleratedUnit):
         return place.share(batch_size=self.batch_size, rows=rows, rank=self.rank, ranks=self.ranks)
 
     def _mark_ends(self) -> None:
-        self.last_minibatch <<= not self._place.samples_left
-        self.epoch_ended <<= not self._place.samples_left and not self._passes_left
+        is_over = not self._place.samples_left and not self._pass_goes_on
+        self.last_minibatch <<= is_over
+        self.epoch_ended <<= is_over and not self._passes_left
 
     def _start_pass(self) -> None:
-        if self.exhausted and not self._passes_left:
-            raise JariloValueError(f"{self.label} has served all its {self.max_steps} steps")
-        self._passes_left = self._passes_left or list(self.class_lengths)
-        self.minibatch_class = self._passes_left.pop(0)
+        if not self._pass_goes_on:
+            if self.exhausted and not self._passes_left:
+                raise JariloValueError(f"{self.label} has served all its {self.max_steps} steps")
+            self._passes_left = self._passes_left or list(self.class_lengths)
+            self.minibatch_class = self._passes_left.pop(0)
         start = self._start_of(self.minibatch_class)
         end = start + self.class_lengths[self.minibatch_class]
-        if self.minibatch_class == "train":
-            epoch, done = divmod(self.step, self.steps_per_epoch)
-            if self.shuffle:
-                order = Stream(self.seed, Purpose.SHUFFLE, epoch).permutation(end)
-                self._host_order[:end] = order
-                self._order.assign(self._host_order)
-            start = done * self.batch_size
-            if self.max_steps is not None:
-                end = min(end, start + (self.max_steps - self.step) * self.batch_size)
-        self._place = Cursor(start, end, self.minibatch_class == "train")
+        self._place = (
+            self._start_training() if self.minibatch_class == "train" else Cursor(start, end)
+        )
         self._cursor.assign(self._place)
-        self._prefetcher.clear()
+        if self._streamer is not None:
+            self._streamer.forget()
 
-
-def _read(tables: list[SampleTable], split: str, rows: NDArray[Any]) -> list[NDArray[Any]]:
-    return [table.read(split, rows) for table in tables]
+    def _start_training(self) -> Cursor:
+        """Up to the end of the epoch, of the run, or of the steps between two validations."""
+        count, every = self.class_lengths["train"], self.validate_every
+        epoch, done = divmod(self.step, self.steps_per_epoch)
+        if self._order:
+            self._host_order = Stream(self.seed, Purpose.SHUFFLE, epoch).permutation(count)
+            self._order.assign(self._host_order)
+        for total in self._tabled_totals:
+            order = np.arange(count) if self._host_order is None else self._host_order
+            total.start_epoch(self.data.train, order, self.batch_size)
+        left = self.steps_per_epoch - done
+        steps = min(
+            every - self.step % every if every else left, (self.max_steps or inf) - self.step
+        )
+        self._pass_goes_on = steps > left
+        end = min(count, int(done + min(steps, left)) * self.batch_size)
+        return Cursor(done * self.batch_size, end, training=True)

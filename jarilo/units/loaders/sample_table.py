@@ -1,11 +1,13 @@
 """SampleTable: one column of a data set on the device, and how a minibatch is taken from it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data import Dataset
+from jarilo.data import Dataset, Split
 from jarilo.data.lazy import Samples, in_blocks
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.transforms import AS_THEY_ARE, Ids, Labels, Normalizer, Transform
@@ -22,9 +24,17 @@ class SampleTable:
     """
 
     def __init__(
-        self, parts: dict[str, Samples], transform: Transform, dtype: np.dtype[Any], shape: Shape
+        self,
+        data: Dataset,
+        column: Callable[[Split], Samples],
+        transform: Transform,
+        dtype: np.dtype[Any],
+        single: Shape = (1,),
     ) -> None:
-        self._parts, self._transform, self.shape = parts, transform, shape
+        """`single` is the shape of a sample that is one value."""
+        self._parts = parts = {name: column(split) for name, split in data.splits.items()}
+        self._column, self._transform = column, transform
+        self.shape = parts["train"].shape[1:] or single
         self.stored, self.is_streamed, self.moves = Array(), False, False
         self.are_labels = isinstance(transform, Labels)
         self._are_integers = self.are_labels or isinstance(transform, Ids)
@@ -77,11 +87,11 @@ class SampleTable:
         self.is_streamed = True
         self.stored.allocate((rows, *self.shape), self._stored_dtype)
 
-    def read(self, split: str, rows: NDArray[Any]) -> NDArray[Any]:
-        """What `stored` must hold to serve these rows of a split. Any thread may ask."""
+    def padded(self, split: str, samples: Split | None) -> NDArray[Any]:
+        """What `stored` must hold to serve these samples of a split. Any thread may ask."""
         values = np.zeros(self.stored.shape, self._stored_dtype)
-        if len(rows):
-            values[: len(rows)] = self._as_stored(split, self._parts[split][rows])
+        if samples is not None:
+            values[: len(samples)] = self._as_stored(split, self._column(samples)[:])
         return values
 
     def gather(self, chosen: NDArray[Any], moves: Array, minibatch: Array) -> None:
@@ -118,6 +128,8 @@ class SampleTable:
         try:
             if self._stored_dtype != np.uint8:
                 samples = self._transform.apply(samples, self.dtype)
+            elif samples.dtype != np.uint8:
+                raise JariloValueError(f"data began as uint8, and go on as {samples.dtype}")
         except JariloValueError as error:
             raise JariloValueError(f"the {split} {error}") from None
         return samples.reshape(-1, *self.shape)
@@ -133,25 +145,32 @@ def tables_of(
     data: Dataset, preprocessing: Preprocessing, dtype: np.dtype[Any]
 ) -> tuple[Tables, Tables, SampleTable | None]:
     """Those of the inputs, of the targets, and of the weights if any split has them."""
-
-    def table(columns: list[Samples], transform: Transform, single: Shape = (1,)) -> SampleTable:
-        shape = columns[0].shape[1:] or (() if isinstance(transform, Labels) else single)
-        return SampleTable(dict(zip(data.splits, columns, strict=True)), transform, dtype, shape)
-
-    splits, inputs, targets, weights = data.splits.values(), {}, {}, None
+    inputs, targets, weights = {}, {}, None
     for name, normalizer in preprocessing.inputs.items():
-        inputs[name] = table([split.named_inputs[name] for split in splits], normalizer)
+        inputs[name] = SampleTable(data, partial(_input, name), normalizer, dtype)
     for name, transform in preprocessing.targets.items():
         if data.train.targets is None and transform is preprocessing.input_normalizer:
             targets[name] = next(iter(inputs.values()))
         else:
-            targets[name] = table([x.named_targets.get(name, x.inputs) for x in splits], transform)
-    if any(split.weights is not None for split in splits):
-        given: list[Samples] = [np.ones(len(x)) if x.weights is None else x.weights for x in splits]
-        weights = table(given, AS_THEY_ARE, ())
+            single = () if isinstance(transform, Labels) else (1,)
+            targets[name] = SampleTable(data, partial(_target, name), transform, dtype, single)
+    if any(split.weights is not None for split in data.splits.values()):
+        weights = SampleTable(data, _weights, AS_THEY_ARE, dtype, ())
     if data.flip or data.shift:
         _mark_images(list(inputs.values()), list(targets.values()))
     return inputs, targets, weights
+
+
+def _input(name: str, split: Split) -> Samples:
+    return split.named_inputs[name]
+
+
+def _target(name: str, split: Split) -> Samples:
+    return split.named_targets.get(name, split.inputs)
+
+
+def _weights(split: Split) -> Samples:
+    return np.ones(len(split.inputs)) if split.weights is None else split.weights
 
 
 def _mark_images(inputs: list[SampleTable], targets: list[SampleTable]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.data import Dataset, Split
+from jarilo.data.streams import StreamedSplit
 from jarilo.errors import JariloValueError
 from jarilo.workflows.settings import Settings
 
@@ -70,8 +71,13 @@ def _shown(value: Any) -> str:
 
 def fingerprint(split: Split) -> dict[str, Any]:
     """Part of the snapshot format, so it is the same on every machine."""
+    if isinstance(split, StreamedSplit):  # Its values may be drawn anew each time.
+        return {"samples": len(split) if split.is_counted else "uncounted", "crc32": "unknown"}
     checksum = 0
-    for values in (split.inputs, split.targets, split.weights):
+    named = (
+        columns[x] for columns in (split.named_inputs, split.named_targets) for x in sorted(columns)
+    )
+    for values in (*named, split.weights):
         if values is None:
             continue
         for start in range(0, len(values), _ROWS_AT_ONCE):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from jarilo.cluster import Group, job, machine
 from jarilo.cluster.launcher import launched_as
 from jarilo.cluster.watch import by_value, named
+from jarilo.data import Dataset, Split
+from jarilo.data.dataset import full_scale_of
+from jarilo.data.streams import StreamedSplit
 from jarilo.errors import JariloValueError
 from jarilo.units import Layer
 from jarilo.workflows.loop.training_graph import TrainingGraph
@@ -47,6 +51,18 @@ def check_count(wanted: int | None, started: int) -> None:
         raise JariloValueError(
             f"workers is {wanted}, but the launcher has started {started} ranks: leave workers out"
         )
+
+
+def sampled_alike(data: Dataset, group: Group) -> Dataset:
+    """A stream may be random, so rank 0's sample of it decides the normalization for all."""
+    train = data.train if isinstance(data.train, StreamedSplit) else None
+    columns = group.broadcast(
+        train and [train.named_inputs, train.named_targets or None, train.weights]
+    )
+    if train is None or columns is None:
+        return data
+    sample = Split(*columns)
+    return replace(data, train=train.with_sample(sample), full_scale=full_scale_of(sample))
 
 
 def seated(settings: Settings, group: Group) -> Settings:
