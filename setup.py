@@ -17,6 +17,7 @@ EXTRAS = {
     "mpi": ["mpi4py", "mpich; sys_platform != 'win32'", "threadpoolctl"],
     "onnx": ["onnx"],
     "tensorboard": ["tensorboard"],
+    "text": ["huggingface-hub", "jinja2", "tokenizers"],
 }
 
 setup(
@@ -61,11 +62,13 @@ setup(
             "onnxscript",  # PyTorch exports with it.
             "pillow-heif",
             "pandas",
+            "peft==0.22.0",
             "pytest",
             "pytest-xdist",
             "scikit-learn",
             "setuptools>=68",
             "torch==2.13.0",
+            "transformers==5.27.1",
             "wheel",
             # Pinned, because their new releases find new faults in old code.
             "mypy==2.5.0",
