@@ -3,13 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def installed() -> int:
     """The machine's bytes, or its container's."""
+    import psutil
+
     known = [psutil.virtual_memory().total]
     for limit in _CONTAINER_LIMITS:
         with suppress(ValueError, OSError):  # "max" is no limit.
@@ -19,6 +19,8 @@ def installed() -> int:
 
 def available() -> int:
     """The bytes that other programs leave to this one without swapping, with those that it has."""
+    import psutil
+
     own = psutil.Process().memory_info()
     mapped = getattr(own, "shared", 0)  # Files' pages count as available already.
     return min(installed(), psutil.virtual_memory().available + own.rss - mapped)

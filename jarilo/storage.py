@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -35,6 +34,8 @@ State = dict[str, Any]
 
 def cache_directory() -> Path:
     """Where built kernels and downloads are kept. It may not exist yet, or be unwritable."""
+    import platformdirs
+
     usual = platformdirs.user_cache_path("jarilo", appauthor=False, opinion=False)
     return Path(os.environ.get("JARILO_CACHE") or usual)
 

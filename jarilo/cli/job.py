@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from jarilo.cluster import job, launcher, placement, signals, supervisor
 from jarilo.cluster.group import DEFAULT_DEADLINE
-from jarilo.workflows.workers import agreement
 
 Command = Callable[[argparse.Namespace], int]
 
@@ -33,6 +32,8 @@ def _run(command: Command, options: argparse.Namespace) -> int:
         return command(options)
     if size == 1:
         return launch(options.workers, options) if (options.workers or 1) > 1 else command(options)
+    from jarilo.workflows.workers import agreement  # Commands without workers do without it.
+
     supervisor.supervise()
     if rank:
         logging.getLogger("jarilo").setLevel(logging.ERROR)

@@ -10,8 +10,6 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-import psutil
-
 RANK, SIZE = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"
 _SHELLS = {"bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"}
 
@@ -43,6 +41,8 @@ def _is_alone(variables: Mapping[str, str]) -> bool:
 
 def _commands_up_to(task: str) -> list[list[str]] | None:
     """The command lines from our parent's to the task's, or None if we do not descend from it."""
+    import psutil
+
     process, commands = psutil.Process(), list[list[str]]()
     try:
         while str(process.pid) != task:

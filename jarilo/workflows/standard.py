@@ -10,7 +10,6 @@ from jarilo.data.dataset import OUTPUT
 from jarilo.devices import Device
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Repeater, Unit
-from jarilo.interop import pytorch_weights
 from jarilo.model import backward, footprint, saving
 from jarilo.model.inputs import Input, Shapes
 from jarilo.model.loss import Choice, Loss
@@ -140,6 +139,8 @@ class StandardWorkflow(TrainingWorkflow):
         `rename` maps the file's names to ours. What `leave_out` then names is passed over, in the
         net and in the file. Both take a tensor, a layer or a module that holds several.
         """
+        from jarilo.interop import pytorch_weights
+
         file, model = as_path("the weights' file", path), self.model
         rename = {} if rename is None else rename
         loaded = pytorch_weights.load(model.whole(), file, model.dtype, rename, leave_out)

@@ -13,7 +13,6 @@ from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Device, open_device
 from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
-from jarilo.interop import onnx_export
 from jarilo.model import evaluation, user_data
 from jarilo.model.model import Model
 from jarilo.notebook import History
@@ -166,6 +165,8 @@ class TrainingWorkflow(TrainingGraph):
 
     def export(self, path: PathLike) -> None:
         """Write an ONNX file that computes what `predict` does, in float32."""
+        from jarilo.interop import onnx_export
+
         if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
             raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
         model = self.whole_model()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jarilo.cluster import refusals, slurm
+from jarilo.cluster import refusals
 from jarilo.cluster.launcher import launched_as
 from jarilo.cluster.placement import placement
 
@@ -98,7 +98,7 @@ def test_the_ancestors_tell_if_other_tasks_run_the_same(
         words = commands[processes.index(pid)].split()
         return SimpleNamespace(pid=pid, ppid=lambda: pid - 1, cmdline=lambda: words)
 
-    monkeypatch.setattr(slurm.psutil, "Process", process)
+    monkeypatch.setattr("psutil.Process", process)
     set_variables(f"{PTY} SLURM_TASK_PID={processes[1]}")
     assert launched_as() == expected
 
