@@ -71,19 +71,19 @@ FUNCTION Corner corner_of(Grid grid, uint tile, uint vector, bool whole) {
 }
 
 // Whether the pixel `offset` after `first` exists. What holds for all tiles costs no test.
-FUNCTION bool within(int first, int offset, int least_first, int most_first, int size) {
+FUNCTION bool lies_inside(int first, int offset, int least_first, int most_first, int size) {
     return (least_first + offset >= 0 || first + offset >= 0) &&
            (most_first + offset < size || first + offset < size);
 }
 
 FUNCTION bool has_row(Grid grid, Corner corner, int i) {
     const int lowest = ((TILES_Y - 1) * TILE_Y + 1) * grid.phases_y - 1 - grid.top;
-    return within(corner.y, i * grid.phases_y, -grid.top, lowest, grid.height);
+    return lies_inside(corner.y, i * grid.phases_y, -grid.top, lowest, grid.height);
 }
 
 FUNCTION bool has_column(Grid grid, Corner corner, int j) {
     const int rightmost = ((TILES_X - 1) * TILE_X + 1) * grid.phases_x - 1 - grid.left;
-    return within(corner.x, j * grid.phases_x, -grid.left, rightmost, grid.width);
+    return lies_inside(corner.x, j * grid.phases_x, -grid.left, rightmost, grid.width);
 }
 
 // The distance to the cell that is i below and j to the right.
