@@ -1,0 +1,168 @@
+"""Scaled dot-product attention over packed sequences, and its gradients."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jarilo.devices import Array, KernelDevice, Launch, Program
+from jarilo.devices.workspace import scratch
+from jarilo.ops.tiling import ceil_div
+from jarilo.random import Purpose, philox
+
+Values = NDArray[Any]
+
+# The positions of the other side that a group meets at a time, and the most that it owns on a GPU.
+_BLOCK, _MOST_ACROSS = 32, 32
+_GPU_LANES = 128
+
+
+class Draws(NamedTuple):
+    """What dropout's draws go by. `position` holds the step, and the first sequence's place in it."""
+
+    rate: float
+    seed: int
+    layer: int
+    position: Array
+
+
+class Gradients(NamedTuple):
+    queries: Array
+    keys: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class Attention:
+    """softmax(queries keys' / sqrt(width)) values, for each head of each sequence.
+
+    The last axis of an Array holds a token's heads, each `width` wide. Keys and values may have
+    fewer heads than the queries, and neighbouring queries then share one. Sequence s has the tokens
+    from `starts[s]` to `starts[s + 1]`, at most `longest`; later tokens are neither read nor
+    written. `logs` gets a value for each token and head, which the gradients need.
+    """
+
+    queries: Array
+    keys: Array
+    values: Array
+    starts: Array
+    out: Array
+    logs: Array
+    width: int
+    longest: int
+    causal: bool = False
+    dropout: Draws | None = None
+
+    @property
+    def heads(self) -> int:
+        return self.queries.shape[-1] // self.width
+
+    @property
+    def key_heads(self) -> int:
+        return self.keys.shape[-1] // self.width
+
+    # On numpy
+
+    def compute(self) -> None:
+        for sequence, tokens in self._sequences():
+            scores = self._scores(tokens)
+            peaks = scores.max(-1, keepdims=True)
+            logs = peaks + np.log(np.exp(scores - peaks).sum(-1, keepdims=True))
+            weights = np.exp(scores - logs) * self._kept(sequence, tokens)
+            self._heads(self.out, tokens)[...] = weights @ self._heads(self.values, tokens)
+            self.logs.mem.reshape(-1, self.heads)[tokens] = logs.reshape(self.heads, -1).T
+
+    def compute_gradients(self, errors: Array, into: Gradients) -> None:
+        for sequence, tokens in self._sequences():
+            queries, keys, values, out, error = (
+                self._heads(x, tokens)
+                for x in (self.queries, self.keys, self.values, self.out, errors)
+            )
+            logs = self.logs.mem.reshape(-1, self.heads)[tokens].T.reshape(*out.shape[:-1], 1)
+            weights, kept = np.exp(self._scores(tokens) - logs), self._kept(sequence, tokens)
+            dots = (error * out).sum(-1, keepdims=True)
+            slopes = weights * (error @ values.mT * kept - dots) / math.sqrt(self.width)
+            self._heads(into.queries, tokens)[...] = slopes @ keys
+            self._heads(into.keys, tokens)[:, 0] = (slopes.mT @ queries).sum(1)
+            self._heads(into.values, tokens)[:, 0] = ((weights * kept).mT @ error).sum(1)
+
+    def _sequences(self) -> Iterator[tuple[int, slice]]:
+        starts = self.starts.mem.tolist()
+        spans = map(slice, starts, starts[1:])
+        return ((index, span) for index, span in enumerate(spans) if span.stop > span.start)
+
+    def _heads(self, array: Array, tokens: slice) -> Values:
+        """A view: (key heads, heads that share one, tokens, width)."""
+        rows = array.mem.reshape(-1, array.shape[-1])[tokens]
+        return rows.reshape(len(rows), self.key_heads, -1, self.width).transpose(1, 2, 0, 3)
+
+    def _scores(self, tokens: slice) -> Values:
+        queries, keys = self._heads(self.queries, tokens), self._heads(self.keys, tokens)
+        scores = queries @ keys.mT / math.sqrt(self.width)
+        is_seen = np.tri(tokens.stop - tokens.start, dtype=bool) if self.causal else True
+        return np.where(is_seen, scores, -np.inf)
+
+    def _kept(self, sequence: int, tokens: slice) -> Values | float:
+        """Dropout's factors. Philox gives each head two words, and a hash mixes the positions in.
+
+        Three kernels need each draw, in two orders. The hash's multipliers are Wellons' lowbias32.
+        """
+        if self.dropout is None:
+            return 1.0
+        rate, seed, layer, position = self.dropout
+        step, first = position.mem.view(np.uint32).tolist()
+        counters = ((first + sequence) * self.heads + np.arange(self.heads)) % 2**32
+        words = philox(seed, counters, layer, step, Purpose.DROPOUT)
+        words = words.reshape(self.key_heads, -1, 1, 1, 4)
+        places = np.arange(tokens.stop - tokens.start, dtype=np.uint32)
+        x = (places[:, np.newaxis] << 16) + places + words[..., 0]
+        x = (x ^ x >> 16) * 0x7FEB352D + words[..., 1]
+        x = (x ^ x >> 15) * 0x846CA68B
+        real = self.out.dtype.type
+        return (x >> 8 >= np.floor(real(rate) * 2**24)) / (1 - real(rate))
+
+    # On a device
+
+    def plan(self, device: KernelDevice) -> list[Launch]:
+        program, tiles = self._program(device)
+        arguments = *self._operands(), self.out, self.logs, *self._constants()
+        return [program.plan("attend", *arguments, groups=tiles * self.heads)]
+
+    def plan_gradients(self, device: KernelDevice, errors: Array, into: Gradients) -> list[Launch]:
+        program, tiles = self._program(device)
+        dots = scratch(device, "partial", self.logs.shape, self.logs.dtype)
+        operands, shared, constants = self._operands(), (self.logs, errors, dots), self._constants()
+        for_queries = *operands, self.out, *shared, into.queries, *constants
+        for_keys = *operands, *shared, into.keys, into.values, *constants
+        return [
+            program.plan("queries_gradient", *for_queries, groups=tiles * self.heads),
+            program.plan("keys_gradient", *for_keys, groups=tiles * self.key_heads),
+        ]
+
+    def _operands(self) -> tuple[Array, ...]:
+        return self.queries, self.keys, self.values, self.starts
+
+    def _constants(self) -> tuple[Any, ...]:
+        rate, seed, layer, position = self.dropout or (0.0, 0, 0, None)
+        return self.width**-0.5, position, seed, int(Purpose.DROPOUT), layer, rate
+
+    def _program(self, device: KernelDevice) -> tuple[Program, int]:
+        """And how many groups a head takes, in all sequences."""
+        traits, dtype = device.traits, self.out.dtype
+        is_cpu = traits.kernel_shape == "cpu"
+        # The keys' gradient keeps four tiles of a head and two of a block in local memory.
+        room = traits.local_memory // ((4 * self.width + 2 * _BLOCK) * dtype.itemsize)
+        across = min(_MOST_ACROSS, 1 << (max(room, 1).bit_length() - 1))
+        vectors = 2 if is_cpu else 1
+        defines = {
+            **{"HEADS": self.heads, "KEY_HEADS": self.key_heads, "WIDTH": self.width},
+            **{"LONGEST": self.longest, "CAUSAL": self.causal, "DROPS": self.dropout is not None},
+            **{"BLOCK": _BLOCK, "MOST_ACROSS": across, "TILE_VECTORS": vectors},
+            "TILE_ROWS": 4 if is_cpu and traits.vector_registers <= 16 else 8,
+        }
+        program = Program(device, "attention", defines, dtype, lanes=_GPU_LANES)
+        own = min(program.lanes, across) * vectors * program.vector
+        return program, (self.starts.size - 1) * ceil_div(self.longest, own)
