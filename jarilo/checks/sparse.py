@@ -1,9 +1,9 @@
-"""The rows for the product that skips zeros, which only CPUs choose, and only for larger sizes."""
+"""The rows for products that skip work: the zeros of an operand, or its spare rows."""
 
 import numpy as np
 
-from jarilo.checks.case import Case, Results, Trial
-from jarilo.devices import Array, KernelDevice
+from jarilo.checks.case import SINGLE, Case, Results, Trial
+from jarilo.devices import Array, KernelDevice, Launch
 from jarilo.ops import Epilogue, Matmul
 from jarilo.ops.tuning import Choice
 
@@ -31,7 +31,29 @@ def _products(trial: Trial, *, infinite: bool = False) -> Results:
     return {"output": outs[0].numpy(), "weights' gradient": outs[1].numpy()}
 
 
+def _products_of_valid_rows(trial: Trial) -> Results:
+    rows, valid, results = 300, Array.zeros(1, np.int32), {}
+    a, errors, weights = trial.normal(rows, 21), trial.normal(rows, 19), trial.normal(19, 21)
+    out, gradient = trial.normal(rows, 19), trial.normal(19, 21)
+    biased = Epilogue(bias=trial.normal(19), beta=1.0)
+    products = (
+        Matmul(a, weights, out, biased, transpose_b=True, valid_rows=valid),
+        Matmul(errors, a, gradient, Epilogue(), transpose_a=True, valid_rows=valid),
+    )
+    runs: list[Launch] = [product.compute for product in products]
+    if isinstance(trial.device, KernelDevice):
+        runs = [launch for product in products for launch in product.plan(trial.device)]
+    for count in 299, 3, 0:
+        valid.assign(count)
+        a.mem[count:] = errors.mem[count:] = np.nan
+        for run in runs:
+            run()
+        results |= {f"output of {count}": out.numpy(), f"gradient of {count}": gradient.numpy()}
+    return results
+
+
 CASES = [
     Case("sparse products", _products, primary=True),
     Case("not finite: zero times infinity", lambda trial: _products(trial, infinite=True)),
+    Case("products of the valid rows", _products_of_valid_rows, SINGLE),
 ]

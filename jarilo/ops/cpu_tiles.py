@@ -62,6 +62,7 @@ def tile_for_cpu(
         "TILE_ROWS": rows,
         "TILE_VECTORS": vectors,
         "BAND_ROWS": band_tiles * rows,
+        "LEAST_BAND": MIN_BAND_ROWS,
         "SPAN_PANELS": ceil_div(panels, spans),
         "BLOCK_DEPTH": block_depth,
         "COPIED": copied,

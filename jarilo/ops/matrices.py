@@ -1,6 +1,6 @@
 """MatrixProduct: the operands of a Matmul, as its methods are given them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,12 +15,14 @@ from jarilo.ops.tiling import Problem
 class MatrixProduct(Product):
     """a @ b. Each Array counts as a matrix with its first axis for the rows.
 
-    `sparse_a` is a hint that many values of `a` will be zero.
+    `sparse_a` is a hint that many values of `a` will be zero. `valid_rows` holds one int32: how
+    many of the rows in which `a` is stored are in use. The others cost no time and change nothing.
     """
 
     transpose_a: bool = False
     transpose_b: bool = False
     sparse_a: bool = False
+    valid_rows: Array | None = None
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -34,7 +36,25 @@ class MatrixProduct(Product):
 
     def sums(self) -> NDArray[Any]:
         a, b = as_matrix(self.a).mem, as_matrix(self.b).mem
-        return (a.T if self.transpose_a else a) @ (b.T if self.transpose_b else b)
+        a, b = a[: self._valid_count()], b.T if self.transpose_b else b
+        return a.T @ b[: len(a)] if self.transpose_a else a @ b
+
+    def compute(self) -> None:
+        if self.valid_rows is None or self.transpose_a:
+            return super().compute()
+        count = self._valid_count()
+
+        def head(array: Array | None) -> Any:
+            return array and array.view(0, (count, array.size // self.out.shape[0]))
+
+        epilogue = self.epilogue
+        epilogue = replace(epilogue, addend=head(epilogue.addend), gate=head(epilogue.gate))
+        used = replace(self, a=head(self.a), out=head(self.out), epilogue=epilogue, valid_rows=None)
+        return used.compute() if count else None
+
+    def _valid_count(self) -> int:
+        rows = self.a.shape[0]
+        return rows if self.valid_rows is None else min(self.valid_rows.mem.item(), rows)
 
     def problem(self) -> Problem:
         rows, columns, depth = self.sizes
@@ -45,15 +65,16 @@ class MatrixProduct(Product):
             row_step=1 if self.transpose_a else depth,
             depth_step=rows if self.transpose_a else 1,
             b_along_depth=self.transpose_b,
+            limits_rows=self.valid_rows is not None and not self.transpose_a,
+            limits_depth=self.valid_rows is not None and self.transpose_a,
         )
 
     def plan_own_kernel(
         self, device: KernelDevice, tunables: Tunables | None = None
     ) -> list[Launch]:
         problem, defines = self.problem(), {"TRANSPOSE_B": self.transpose_b}
-        return tiled.multiply(self, device, "matmul", problem, defines, self.a, tunables=tunables)[
-            1
-        ]
+        operands = self.a, tunables, self.valid_rows
+        return tiled.multiply(self, device, "matmul", problem, defines, *operands)[1]
 
 
 def as_matrix(array: Array) -> Array:

@@ -30,7 +30,8 @@ class Sparse(Method[MatrixProduct]):
     name = "sparse"
 
     def can_make(self, product: MatrixProduct, traits: Traits) -> bool:
-        return product.sparse_a and 1 < traits.vector(product.out.dtype) <= min(product.sizes)
+        fits = 1 < traits.vector(product.out.dtype) <= min(product.sizes)
+        return product.sparse_a and product.valid_rows is None and fits
 
     def is_worthwhile(self, product: MatrixProduct, traits: Traits) -> bool:
         _, columns, depth = product.sizes

@@ -22,6 +22,7 @@ def multiply(
     defines: Defines,
     a: Array,
     tunables: Tunables | None = None,
+    valid: Array | None = None,
 ) -> tuple[Program, list[Launch]]:
     """Build `source`, which includes product.inc, and plan its kernels on `a` and `product.b`.
 
@@ -39,7 +40,7 @@ def multiply(
             break
         lanes = program.lanes  # The compiled kernel allows fewer, so tile again for those.
 
-    return program, _launches(product, program, tiling, a)
+    return program, _launches(product, program, tiling, a, valid)
 
 
 def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterator[Tunables]:
@@ -50,16 +51,18 @@ def candidates(problem: Problem, traits: Traits, dtype: np.dtype[Any]) -> Iterat
     return gpu_tiles.candidates(problem, traits, dtype)
 
 
-def _launches(product: Product, program: Program, tiling: Tiling, a: Array) -> list[Launch]:
+def _launches(
+    product: Product, program: Program, tiling: Tiling, a: Array, valid: Array | None
+) -> list[Launch]:
     launches: list[Launch] = []
-    output, size = product.epilogue.arguments(product.out), tiling.partial_size
+    output, size = (valid, *product.epilogue.arguments(product.out)), tiling.partial_size
     partial = scratch(program.device, "partial", size, program.dtype) if size else None
     step = tiling.launch_groups or tiling.groups
     for first in range(0, tiling.groups, step):
         arguments = (a, product.b, partial, *output, *([first] if tiling.launch_groups else []))
         groups = min(step, tiling.groups - first)
         launches.append(program.plan("multiply", *arguments, groups=groups))
-    if partial is not None:
+    if partial is not None and tiling.defines["SLICES"] > 1:
         parts, slices, sharers = (tiling.defines[x] for x in ("PARTS", "SLICES", "SHARERS"))
         cells = partial.size // (parts * slices * program.vector)
         groups = parts * ceil_div(cells * sharers, program.lanes)

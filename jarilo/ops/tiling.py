@@ -19,6 +19,8 @@ class Problem:
     a_part: int = 0
     b_part: int = 0
     out_part: int = 0
+    limits_rows: bool = False
+    limits_depth: bool = False
 
     def defines(self) -> dict[str, int]:
         return {name.upper(): value for name, value in vars(self).items()}

@@ -22,7 +22,8 @@ logger = logging.getLogger("jarilo")
 
 def plan_checked(product: MatrixProduct, device: KernelDevice) -> list[Launch] | None:
     """The vendor's launches for a product of 2-D Arrays, or None if our kernel has to do it."""
-    if product.epilogue.divisor != Divisor() or (launches := _plan(product, device)) is None:
+    is_plain = product.epilogue.divisor == Divisor() and product.valid_rows is None
+    if not is_plain or (launches := _plan(product, device)) is None:
         return None
     epilogue, agreed = product.epilogue, _agreed.setdefault(device, {})
     kind = (

@@ -54,7 +54,9 @@ def test_gradients_under_dropout_agree_with_finite_differences():
     op, random = attention(2, causal=True, dropout=draws(0.3)), np.random.default_rng(1)
     errors = random.standard_normal(op.out.shape)
     op.compute()
-    for array, gradient in zip((op.queries, op.keys, op.values), gradients(op, errors), strict=True):
+    for array, gradient in zip(
+        (op.queries, op.keys, op.values), gradients(op, errors), strict=True
+    ):
         start, direction, sums = array.numpy(), random.standard_normal(array.shape), []
         for step in 1e-6, -1e-6, 0:
             array.assign(start + step * direction)

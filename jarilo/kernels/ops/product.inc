@@ -8,8 +8,8 @@
 // unfolded in memory. An index of -1 stands for a zero in b, and for a value that is not stored.
 //
 // Work: the sums are made by the file that is built after this one: product_cpu or product_gpu.
-// With PARTIAL that leaves a sum for each of SLICES parts of the depth, as
-// (SLICES, ROWS, PITCH), and `add_slices` adds them up in order.
+// With PARTIAL it keeps sums that are unfinished in `partial`, as (SLICES, ROWS, PITCH). If the depth
+// is cut into several SLICES, `add_slices` then adds them up in order.
 //
 // A convolution with groups is PARTS such products. Their operands lie A_PART, B_PART and OUT_PART
 // apart, their biases like their outputs, and their slices one part after another.
@@ -18,8 +18,12 @@
 //   ROWS, COLUMNS, DEPTH; PARTS, A_PART, B_PART, OUT_PART
 //   ROW_STEP, DEPTH_STEP  how far a's rows lie apart in a matrix, and most steps of its depth
 //   B_ALONG_DEPTH         b is contiguous along the depth, and not along its columns
+//   LIMITS_ROWS           `valid` holds how many rows are in use; or with LIMITS_DEPTH, how many steps
 //   PARTIAL, SLICES, SLICE_DEPTH, PITCH, SHARERS
 #include "finish.inc"
+
+#define VALID_ROWS (LIMITS_ROWS ? min(*valid, ROWS) : ROWS)
+#define VALID_DEPTH (LIMITS_DEPTH ? min(*valid, DEPTH) : DEPTH)
 
 // These move a kernel's pointers to the part that a group works on.
 #define SELECT_OPERANDS(part) a += (part) * A_PART, b += (part) * B_PART
@@ -40,16 +44,16 @@ FUNCTION void emit(realv sums, int row, int column, OUTPUT_PARAMETERS) {
         finish(sums, at, column, COLUMNS % VECTOR, OUTPUT);
 }
 
-#if PARTIAL
+#if SLICES > 1
 // A group finishes CELLS vectors of sums, and SHARERS lanes divide the slices of each.
 #define CELLS (LANES / SHARERS)
-KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const real* bias, GLOBAL const int* hits,
-                       GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
-                       real alpha, real beta) {
+KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const int* valid, GLOBAL const real* bias,
+                       GLOBAL const int* hits, GLOBAL const real* addend, GLOBAL const real* gate,
+                       GLOBAL real* out, real alpha, real beta) {
     SELECT_RESULTS(GROUP % PARTS);
     const int at = (GROUP / PARTS * CELLS + LANE % CELLS) * VECTOR;
     realv sums = ZERO;
-    if (at < ROWS * PITCH) {
+    if (at < VALID_ROWS * PITCH) {
 #pragma unroll 4
         for (int slice = LANE / CELLS; slice < SLICES; slice += SHARERS)
             sums += load_whole(partial + (i64)slice * ROWS * PITCH + at);
@@ -60,6 +64,6 @@ KERNEL void add_slices(GLOBAL const real* partial, GLOBAL const real* bias, GLOB
     BARRIER();
     for (int i = LANE + CELLS; LANE < CELLS && i < LANES; i += CELLS) sums += shares[i];
 #endif
-    if (LANE < CELLS && at < ROWS * PITCH) emit(sums, at / PITCH, at % PITCH, OUTPUT);
+    if (LANE < CELLS && at < VALID_ROWS * PITCH) emit(sums, at / PITCH, at % PITCH, OUTPUT);
 }
 #endif

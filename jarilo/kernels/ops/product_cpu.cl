@@ -8,7 +8,7 @@
 // Values of a are read where they lie, unless its steps of the depth are far apart. They would then
 // crowd a few sets of the cache, so with COPIED a chunk of rows is copied first.
 //
-// Defines: BAND_ROWS, SPAN_PANELS, BLOCK_DEPTH, COPIED, and those of registers.cl.
+// Defines: BAND_ROWS, LEAST_BAND, SPAN_PANELS, BLOCK_DEPTH, COPIED, and those of registers.cl.
 #include "registers.cl"
 
 #define SPAN (SPAN_PANELS * PANEL)
@@ -65,52 +65,64 @@ FUNCTION void multiply_tile(GLOBAL const real* a, const real* copy, int depth, c
     }
 }
 
-// Stores the tile's n-th vector of sums, on top of those of earlier blocks if `adding`.
-FUNCTION void put(realv sums, int n, int top, int left, GLOBAL real* partial, bool adding,
-                  OUTPUT_PARAMETERS) {
+// Stores the tile's n-th vector of sums, together with those of earlier blocks.
+FUNCTION void put(realv sums, int n, int top, int left, GLOBAL real* partial, bool is_first,
+                  bool is_last, OUTPUT_PARAMETERS) {
     const int row = top + n / TILE_VECTORS, column = left + n % TILE_VECTORS * VECTOR;
     if (COLUMNS % PANEL && column >= COLUMNS) return;
-#if PARTIAL
-    GLOBAL real* to = partial + row * PITCH + column;
-    store_whole(adding ? load_whole(to) + sums : sums, to);
-#else
-    emit(sums, row, column, OUTPUT);
-#endif
+    if (PARTIAL && !is_first) sums += load_whole(partial + row * PITCH + column);
+    if (!PARTIAL || is_last)
+        emit(sums, row, column, OUTPUT);
+    else
+        store_whole(sums, partial + row * PITCH + column);
 }
 
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
-                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
-                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
-    const int left = GROUP % SPANS * SPAN, band = GROUP / SPANS % BANDS * BAND_ROWS;
+                     GLOBAL const int* valid, GLOBAL const real* bias, GLOBAL const int* hits,
+                     GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
+                     real alpha, real beta) {
+    const int rows = VALID_ROWS;
+    // Fewer rows make fewer bands, since each copies b.
+    const int bands = LIMITS_ROWS ? clamp(rows / LEAST_BAND, 1, BANDS) : BANDS;
+    const int band_rows = LIMITS_ROWS ? CEIL_DIV(rows, bands * TILE_ROWS) * TILE_ROWS : BAND_ROWS;
+    const int left = GROUP % SPANS * SPAN, band = GROUP / SPANS % BANDS * band_rows;
     const int slice = GROUP / (SPANS * BANDS), start = slice * SLICE_DEPTH;
     const int panels = min(SPAN_PANELS, CEIL_DIV(COLUMNS - left, PANEL));
-    const int end = min(start + SLICE_DEPTH, DEPTH);
+    // A slice with no step in use still has a block, which leaves zeros.
+    const int end = max(min(start + SLICE_DEPTH, VALID_DEPTH), start);
+    const int band_end = min(band + band_rows, rows);
+    if (band >= band_end) return;
     if (PARTIAL) partial += (i64)slice * ROWS * PITCH;
     realv packed[SPAN_PANELS * BLOCK_DEPTH * TILE_VECTORS];
     realv copy[COPIED ? BLOCK_DEPTH * TILE_ROWS : 1];
 
-    for (int first = start; first < end; first += BLOCK_DEPTH) {
-        const int depth = DEPTH % BLOCK_DEPTH ? min(BLOCK_DEPTH, DEPTH - first) : BLOCK_DEPTH;
+    ROLLED(block, max(CEIL_DIV(end - start, BLOCK_DEPTH), 1)) {
+        const int first = start + block * BLOCK_DEPTH;
+        const bool is_ragged = LIMITS_DEPTH || DEPTH % BLOCK_DEPTH;
+        const int depth = is_ragged ? min(BLOCK_DEPTH, end - first) : BLOCK_DEPTH;
+        const bool is_last = SLICES == 1 && first + depth == end;
         copy_block(b, first, depth, left, panels, packed);
-        for (int row = band, bottom; row < min(band + BAND_ROWS, ROWS); row = bottom) {
+        for (int row = band, bottom; row < band_end; row = bottom) {
             // The last chunk and tile back up to stay inside, and store only the rows that are new.
             const int chunk = min(row, ROWS - CHUNK);
-            bottom = min(chunk + CHUNK, band + BAND_ROWS);
+            bottom = min(chunk + CHUNK, band_end);
             if (COPIED) ROLLED(k, depth) UNROLLED(i, TILE_ROWS)
                 copy[k * TILE_ROWS + i] = WHOLE(a + a_row(chunk + i * VECTOR) + a_depth(first + k));
             ROLLED(panel, panels) for (int fresh = row; fresh < bottom; fresh += TILE_ROWS) {
                 const int top = min(fresh, ROWS - TILE_ROWS), done = (fresh - top) * TILE_VECTORS;
+                const int used = LIMITS_ROWS ? min(rows - top, TILE_ROWS) * TILE_VECTORS : TILE;
                 const int column = left + panel * PANEL;
                 realv sums[TILE];
                 multiply_tile(a + a_row(top) + a_depth(first), (const real*)copy + top - chunk,
                               depth, PACKED(0, panel * TILE_VECTORS), sums);
-#if PARTIAL || (CHEAP_FINISH && COLUMNS % VECTOR == 0)
-                UNROLLED(n, TILE)
-                    if (n >= done) put(sums[n], n, top, column, partial, first > start, OUTPUT);
+#if SLICES > 1 || (CHEAP_FINISH && COLUMNS % VECTOR == 0)
+                UNROLLED(n, TILE) if (n >= done && n < used)
+                    put(sums[n], n, top, column, partial, !block, is_last, OUTPUT);
 #else
                 realv tile[TILE];
                 UNROLLED(n, TILE) tile[n] = sums[n];
-                ROLLED_FROM(n, done, TILE) put(tile[n], n, top, column, partial, false, OUTPUT);
+                ROLLED_FROM(n, done, used)
+                    put(tile[n], n, top, column, partial, !block, is_last, OUTPUT);
 #endif
             }
         }

@@ -57,9 +57,9 @@ FUNCTION int past_holes(int first, int end, int left) {
 }
 
 KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* partial,
-                     GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
-                     GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta,
-                     int first_group) {
+                     GLOBAL const int* valid, GLOBAL const real* bias, GLOBAL const int* hits,
+                     GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out,
+                     real alpha, real beta, int first_group) {
     // The spare values spread a column over the memory banks, and keep the runs aligned.
     SHARED real a_tile[TILE_DEPTH][TILE_ROWS + 4] __attribute__((aligned(16)));
     SHARED real b_tile[TILE_DEPTH][TILE_COLUMNS + 4] __attribute__((aligned(16)));
@@ -69,7 +69,8 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
     const int left = group % TILES_ACROSS * TILE_COLUMNS;
     const int top = group / TILES_ACROSS % TILES_DOWN * TILE_ROWS;
     const int slice = group / (TILES_ACROSS * TILES_DOWN);
-    const int end = min((slice + 1) * SLICE_DEPTH, DEPTH);
+    const int end = min((slice + 1) * SLICE_DEPTH, VALID_DEPTH);
+    if (LIMITS_ROWS && top >= VALID_ROWS) return;
 
     real sums[LANE_ROWS * LANE_COLUMNS], a_next[A_FETCHES], b_next[B_FETCHES];
 #pragma unroll
@@ -105,7 +106,7 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
     for (int i = 0; i < LANE_ROWS * LANE_COLUMNS; i++) {
         const int row = top + OWN_ROW(i / LANE_COLUMNS);
         const int column = left + OWN_COLUMN(i % LANE_COLUMNS);
-        if (row >= ROWS || column >= COLUMNS) continue;
+        if (row >= VALID_ROWS || column >= COLUMNS) continue;
 #if PARTIAL
         partial[(slice * ROWS + row) * PITCH + column] = sums[i];
 #else
