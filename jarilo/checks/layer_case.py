@@ -16,6 +16,7 @@ from jarilo.errors import JariloError
 from jarilo.graph import Workflow
 from jarilo.units import GradientUnit, Layer, Minibatch
 from jarilo.units.layers.declarations import Buffer
+from jarilo.units.layers.sequences import Sequences
 
 _STEP, _DIRECTIONS = 1e-6, 3
 _WIRINGS: dict[str, dict[str, Any]] = {
@@ -31,6 +32,7 @@ class LayerCase:
 
     `before` makes a layer that stands between the input and this one. With `coarse`, the inputs
     are halves, whose sums are exact, so that no random draw falls the other way on a device.
+    `packed` inputs are sequences of unlike lengths, with NaN in their spare rows.
     """
 
     kind: type[Layer]
@@ -39,6 +41,7 @@ class LayerCase:
     gradient: Mapping[str, Any] = field(default_factory=dict)
     before: Callable[..., Layer] | None = None
     coarse: bool = False
+    packed: bool = False
 
     def wire(
         self, trial: Trial | None = None, *, need_err_input: bool = True, spare: int = 0
@@ -50,7 +53,8 @@ class LayerCase:
         layer.configure_run(seed=0, dtype=trial.dtype)
         layer.minibatch = Minibatch(seed=2**40 + 5)
         layer.minibatch.valid_rows.assign(rows := self.shapes[0][0])
-        layer(*(self._source(layer, trial, shape, spare) for shape in self.shapes)).prepare()
+        sequences = _ragged(*self.shapes[0][:2], spare) if self.packed else None
+        layer(*(self._source(layer, trial, x, spare, sequences) for x in self.shapes)).prepare()
         if spare and layer.output.shape[0] != rows + spare:
             raise JariloError(f"{layer.label}: output_shape must follow the input's batch size")
         # Initial values such as 0 and 1 would hide a forgotten term or factor.
@@ -63,6 +67,7 @@ class LayerCase:
             unit = layer.gradient_unit.derive(workflow, layer, need_err_input=need_err_input)
         first, *rest = layer.output.shape
         unit.err_output = _padded(trial.normal(first - spare, *rest).numpy(), spare)
+        _spoil(unit.err_output, sequences and layer.output_sequences())
         if unit.err_input_beta:
             unit.err_input = trial.normal(*layer.input.shape)
         unit.initialize(trial.device)
@@ -120,38 +125,43 @@ class LayerCase:
         again.restore({name: array.numpy() for name, array in layer.state().items()})
         layer.run()
         again.run()
-        if compare("output", again.output.numpy(), layer.output.numpy()):
+        if compare("output", again.output_values(), layer.output_values()):
             yield f"rebuilt from {saved}, it gives another output: keep each keyword as it is given"
 
     def gradient_faults(self, tolerance: float = 1e-5) -> Iterator[str]:
         """The output's product with err_output must change as the gradients say that it does."""
         (layer, unit), random = self.wire(), np.random.default_rng(0)
         error_given = unit.err_output.numpy()
-        if not np.array_equal(_outcome(layer, unit, runs=2)["err_output"], error_given):
+        results, packing = _outcome(layer, unit, runs=2), layer.output_sequences()
+        if not np.array_equal(unit.err_output.numpy(), error_given, equal_nan=True):
             yield "the gradient unit writes to err_output, which branches may share"
 
         def loss(variable: Array, values: Any) -> float:
             variable.assign(values)
             layer.run()
-            return float(np.vdot(layer.output.numpy(), error_given))
+            return float(np.vdot(_in_use(layer.output, packing), results["err_output"]))
 
         for name, (variable, made) in variables(layer, unit, wanted=True).items():
-            start, gradient = variable.numpy(), made.numpy()
+            start, gradient = variable.numpy(), results.get(name, made.numpy())
             for _ in range(_DIRECTIONS):
                 way = random.standard_normal(start.shape)
                 high, low = (loss(variable, start + step * way) for step in (_STEP, -_STEP))
                 slope, given = (high - low) / (2 * _STEP), float(np.vdot(gradient, way))
-                rounding = 1e-13 * np.linalg.norm(layer.output.numpy()) / _STEP
+                rounding = 1e-13 * np.linalg.norm(results["output"]) / _STEP
                 if not abs(given - slope) <= tolerance * np.linalg.norm(gradient) + rounding:
                     yield f"{name} gives a slope of {given:.6g}, where the output has {slope:.6g}"
                     break
             variable.assign(start)
 
-    def _source(self, layer: Layer, trial: Trial, shape: Shape, spare: int) -> Layer:
+    def _source(
+        self, layer: Layer, trial: Trial, shape: Shape, spare: int, sequences: Sequences | None
+    ) -> Layer:
         source, values = Layer(layer.workflow), trial.normal(*shape).numpy()
         if (count := layer.id_count()) is not None:
-            values = trial.random.integers(0, count, shape, np.int32)
+            values = trial.random.integers(layer.least_id, count, shape, np.int32)
         source.output = _padded(np.floor(2 * values) + 0.5 if self.coarse else values, spare)
+        source.sequences = sequences
+        _spoil(source.output, sequences)
         if self.before is not None:
             source = self.before(source.root)(source)
             source.initialize(trial.device)
@@ -185,9 +195,33 @@ def _outcome(layer: Layer, unit: GradientUnit, runs: int = 1) -> Results:
     arrays = {name: gradient for name, (_, gradient) in variables(layer, unit).items()}
     for step in (layer, unit) * runs:  # A second run meets what the first has left.
         step.run()
-    names = "output", *layer.parameter_names(), *layer.statistic_names(), *layer.declared(Buffer)
+    buffers = layer.declared(Buffer) if layer.sequences is None else ()
+    names = "output", *layer.parameter_names(), *layer.statistic_names(), *buffers
     arrays |= {name: getattr(layer, name) for name in names} | {"err_output": unit.err_output}
-    return {name: array.numpy() for name, array in arrays.items() if array}
+    packing = {name: layer.sequences for name in arrays if name.startswith("err_input")}
+    packing |= dict.fromkeys(("output", "err_output"), layer.output_sequences())
+    return {name: _in_use(array, packing.get(name)) for name, array in arrays.items() if array}
+
+
+def _ragged(rows: int, longest: int, spare: int) -> Sequences:
+    """One is whole, one is empty, and the others have holes."""
+    is_token = np.arange((rows + spare) * longest).reshape(-1, longest) % 5 > 1
+    is_token[0], is_token[1], is_token[rows:] = True, False, False
+    (sequences := Sequences()).assign(is_token)
+    return sequences
+
+
+def _spoil(array: Array, sequences: Sequences | None) -> None:
+    if sequences is not None:
+        array.mem.reshape(-1)[sequences.tokens(array).size :] = np.nan
+
+
+def _in_use(array: Array, sequences: Sequences | None) -> Any:
+    """With zeros in the spare rows."""
+    values = array.numpy()
+    if sequences is not None:
+        values.reshape(-1, array.shape[-1])[sequences.count.numpy().item() :] = 0
+    return values
 
 
 def _padded(values: Any, spare: int) -> Array:

@@ -8,10 +8,11 @@ from jarilo.checks.layer_case import LayerCase
 from jarilo.devices import Shape
 
 
-def row(name: str, kind: type[units.Layer], *shapes: Shape, **settings: Any) -> Case:
+def row(name: str, kind: type[units.Layer], /, *shapes: Shape, **settings: Any) -> Case:
     """The settings are the layer's, but for those that a Case or a LayerCase has."""
     of_case = {x: settings.pop(x) for x in ("dtypes", "primary") if x in settings}
-    of_wiring = {x: settings.pop(x) for x in ("gradient", "before", "coarse") if x in settings}
+    wiring = "gradient", "before", "coarse", "packed"
+    of_wiring = {x: settings.pop(x) for x in wiring if x in settings}
     return Case(name, LayerCase(kind, shapes, settings, **of_wiring), **of_case)
 
 
@@ -22,6 +23,7 @@ _WHOLE_RULE = BLEND | {
     "weights_decay": 0.3, "weights_decay_bias": 0.1, "l1_vs_l2": 0.4, "factor_ortho": 0.5,
     "accumulate_gradient": True, "acc_alpha": 0.7, "acc_beta": 0.2, "gd_alpha": 0.6, "gd_beta": 0.3,
 }
+_TOKENS = (4, 7, 37)
 _WINDOWS: dict[str, Any] = {"kx": 3, "ky": 2, "sliding": (2, 1), "padding": (1, 0, 0, 1)}
 
 CASES = [
@@ -119,5 +121,24 @@ CASES = [
     row("upsample", units.Upsample, (2, 3, 5, 19), factor=(2, 3), dtypes=SINGLE),
     row("upsample, bilinear", units.Upsample, (2, 7, 5, 3), size=(4, 12), mode="bilinear",
         gradient=BLEND, primary=True),
+
+    row("token embedding", units.TokenEmbedding, (5, 7), n_ids=5, outputs=37, primary=True),
+    row("positions", units.Positions, _TOKENS, n_positions=9, offset=2, n_types=2, gradient=BLEND,
+        packed=True, primary=True),
+    row("attention, causal, grouped and rotary", units.Attention, (3, 37, 24), *[(3, 37, 12)] * 2,
+        heads=4, causal=True, rotary=100, packed=True, primary=True),
+    row("attention with dropout", units.Attention, *[(3, 37, 32)] * 3, heads=2, dropout=0.25,
+        packed=True, dtypes=SINGLE),
+    row("rms norm", units.RMSNorm, _TOKENS, gradient=BLEND, packed=True),
+    row("swiglu", units.SwiGLU, _TOKENS, _TOKENS, packed=True, primary=True),
+    *(row(f"token pooling, {kind}", units.TokenPooling, _TOKENS, kind=kind, gradient=BLEND,
+          packed=True, primary=kind == "mean") for kind in ("mean", "first", "last")),
+    row("unpack", units.Unpack, _TOKENS, gradient=BLEND, packed=True, primary=True),
+    row("all2all, packed", units.All2All, _TOKENS, outputs=19, activation="gelu", packed=True,
+        dtypes=SINGLE),
+    row("layer norm, packed", units.LayerNorm, (5, 13, 77), activation="tanh", packed=True,
+        dtypes=SINGLE),
+    row("dropout, packed", units.Dropout, _TOKENS, ratio=0.3, packed=True, dtypes=SINGLE),
+    row("add, packed", units.Add, *[_TOKENS] * 3, activation="tanh", packed=True, dtypes=SINGLE),
 ]
 # fmt: on

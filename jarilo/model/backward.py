@@ -9,6 +9,7 @@ from jarilo.devices import Array, pack
 from jarilo.errors import GraphError
 from jarilo.graph import Unit, Workflow
 from jarilo.units import Add, GradientUnit, Layer
+from jarilo.units.layers.sequences import Sequences
 from jarilo.units.losses.evaluator import Evaluator
 
 
@@ -52,11 +53,11 @@ def derive(
 
     backward = Backward()
 
-    def total(terms: list[_Term], name: str) -> _Term:
+    def total(terms: list[_Term], name: str, sequences: Sequences | None = None) -> _Term:
         if len(terms) == 1:
             return terms[0]
         add = Add(workflow, name=name).link_from(*(term.unit for term in terms))
-        add.inputs = [term.array for term in terms]
+        add.inputs, add.sequences = [term.array for term in terms], sequences
         backward.units.append(add)
         return _Term(add, "output", add.output)
 
@@ -69,7 +70,7 @@ def derive(
             continue
         if not hasattr(layer, "gradient_unit"):
             raise GraphError(f"{layer.label} has no gradient unit, so errors cannot pass it")
-        error = total(errors[layer], "SumErrors")
+        error = total(errors[layer], "SumErrors", layer.output_sequences())
         need_err_input = any(learns[source] for source in layer.sources)
         unit: GradientUnit = layer.gradient_unit.derive(
             workflow, layer, need_err_input=need_err_input

@@ -83,6 +83,11 @@ class Loss:
         units = {each: self.of(each, loader.encoding) for each in loader.targets}
         self._check_shared(list(units.values()))
         unit = units[name]
+        if layer.output_sequences() is not None:
+            raise JariloValueError(
+                f"{unit.kind} takes no packed tokens: follow {layer.label} with a TokenPooling or "
+                "an Unpack"
+            )
         if layer.activation == unit.link:
             raise JariloValueError(
                 f"{unit.kind} takes the {unit.link} itself: make {layer.label} linear"

@@ -217,4 +217,4 @@ class Net:
                 minibatch.valid_rows.assign(count)
                 for layer in order:
                     layer.run()
-                yield {name: layer.output.numpy()[:count] for name, layer in wanted.items()}
+                yield {name: layer.output_values()[:count] for name, layer in wanted.items()}

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.devices import Array, Device, KernelDevice, Launch, Program
+from jarilo.ops.rows import extent
 
 Values = NDArray[Any]
 Function = Callable[[Values], Values]
@@ -104,14 +106,19 @@ def _sincos(x: Values) -> tuple[Values, Values]:
     return np.where(is_odd, sine, cosine), np.where(is_odd, cosine, -sine)
 
 
-def _gated(gate: Callable[[Values], tuple[Values, Values]]) -> Curve:
+def _times(gate: Callable[[Values], tuple[Values, Values]], x: Values) -> tuple[Values, Values]:
     """x times a gate, which gives its value and its derivative."""
+    share, rise = gate(x)
+    return x * share, share + x * rise
 
-    def late(x: Values) -> tuple[Values, Values]:
-        share, rise = gate(x)
-        return x * share, share + x * rise
 
-    return Curve(_identity, _identity, late)
+def _gated(gate: Callable[[Values], tuple[Values, Values]]) -> Curve:
+    return Curve(_identity, _identity, partial(_times, gate))
+
+
+def silu(x: Values) -> tuple[Values, Values]:
+    """Its values and its slopes."""
+    return _times(_silu_gate, x)
 
 
 def _silu_gate(x: Values) -> tuple[Values, Values]:
@@ -177,6 +184,7 @@ class Activate:
     output: Array
     slopes: Array
     factor: float | None = None
+    used: Array | None = None  # the number of tokens, if they are packed
 
     def compute(self) -> None:
         curve = curve_for(self.name, self.factor)
@@ -193,5 +201,5 @@ class Activate:
             return [self.compute]
         program, size = program_for(self.name, self.factor, device, self.input), self.input.size
         arrays = self.input, self.output, self.slopes or None
-        sizes = size, size // self.input.shape[0]
+        sizes = size // self.input.shape[0], *extent(self.input, self.used)
         return [program.plan("forward", *arrays, *sizes, groups=program.groups_for(size))]

@@ -21,7 +21,7 @@ _GPU_LANES = 128
 
 
 class Draws(NamedTuple):
-    """What dropout's draws go by. `position` holds the step, and the first sequence's place in it."""
+    """What dropout's draws go by. `position` holds the step, and the first sequence's place."""
 
     rate: float
     seed: int

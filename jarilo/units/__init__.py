@@ -9,6 +9,7 @@ from jarilo.units.control.snapshotter import Snapshotter as Snapshotter
 from jarilo.units.layers.activation import Activation as Activation, GDActivation as GDActivation
 from jarilo.units.layers.add import Add as Add, GDAdd as GDAdd
 from jarilo.units.layers.all2all import All2All as All2All, GDAll2All as GDAll2All
+from jarilo.units.layers.attention import Attention as Attention, GDAttention as GDAttention
 from jarilo.units.layers.batch_norm import BatchNorm as BatchNorm, GDBatchNorm as GDBatchNorm
 from jarilo.units.layers.concat import Concat as Concat, GDConcat as GDConcat
 from jarilo.units.layers.conv import Conv as Conv, GDConv as GDConv
@@ -36,8 +37,13 @@ from jarilo.units.layers.embedding import Embedding as Embedding, GDEmbedding as
 from jarilo.units.layers.formulas import Affine as Affine, Clip as Clip
 from jarilo.units.layers.fusing import Fuses as Fuses
 from jarilo.units.layers.gradient import GradientUnit as GradientUnit
-from jarilo.units.layers.layer import Layer as Layer
-from jarilo.units.layers.layer_norm import GDLayerNorm as GDLayerNorm, LayerNorm as LayerNorm
+from jarilo.units.layers.layer import Layer as Layer, Packed as Packed
+from jarilo.units.layers.layer_norm import (
+    GDLayerNorm as GDLayerNorm,
+    GDRMSNorm as GDRMSNorm,
+    LayerNorm as LayerNorm,
+    RMSNorm as RMSNorm,
+)
 from jarilo.units.layers.minibatch import Minibatch as Minibatch
 from jarilo.units.layers.multiply import GDMultiply as GDMultiply, Multiply as Multiply
 from jarilo.units.layers.pooling import (
@@ -51,6 +57,7 @@ from jarilo.units.layers.pooling import (
     MaxAbsPooling as MaxAbsPooling,
     MaxPooling as MaxPooling,
 )
+from jarilo.units.layers.positions import GDPositions as GDPositions, Positions as Positions
 from jarilo.units.layers.reshape import (
     Flatten as Flatten,
     GDPermute as GDPermute,
@@ -74,6 +81,17 @@ from jarilo.units.layers.signals import (
 )
 from jarilo.units.layers.softmax import GDSoftmax as GDSoftmax, Softmax as Softmax
 from jarilo.units.layers.stochastic_pooling import StochasticPooling as StochasticPooling
+from jarilo.units.layers.swiglu import GDSwiGLU as GDSwiGLU, SwiGLU as SwiGLU
+from jarilo.units.layers.token_pooling import (
+    GDTokenPooling as GDTokenPooling,
+    GDUnpack as GDUnpack,
+    TokenPooling as TokenPooling,
+    Unpack as Unpack,
+)
+from jarilo.units.layers.tokens import (
+    GDTokenEmbedding as GDTokenEmbedding,
+    TokenEmbedding as TokenEmbedding,
+)
 from jarilo.units.layers.upsample import GDUpsample as GDUpsample, Upsample as Upsample
 from jarilo.units.loaders.full_batch import FullBatchLoader as FullBatchLoader
 from jarilo.units.losses import (

@@ -17,6 +17,9 @@
 #endif
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
+// How many of the `rows` count. For packed tokens `used` points to that number, and else it is null.
+#define IN_USE(used, rows) ((used) ? *(used) : (rows))
+
 // For a pass that reads memory in order. A CPU's own prefetching stops at the end of each page.
 #define FETCH_AHEAD(address) FETCH((address) + 4096 / sizeof(*(address)))
 

@@ -1,10 +1,11 @@
 // An activation as a step of its own: for the Activation layer, and after a layer with a late one.
 //
-// Layout: `count` values each, in samples of `sample_size`. `output` may be `input`.
+// Layout: (rows, width) each, in samples of `sample_size`. `output` may be `input`.
 // Work: the groups share the range. Defines: those of activation.inc.
 #include "dialect.cl"
 #include "activation.inc"
 #include "err_input.inc"
+#include "exponential.inc"
 
 #if ACTIVATION == GELU
 // The share of the normal distribution beyond `distance`, where exp(-distance^2 / 2) is `bell`.
@@ -48,7 +49,7 @@ FUNCTION realv gate_of(realv x, realv* rise) {
     // A sigmoid, of x or of the cubic in gelu_tanh. Beyond 40, the cubic's sigmoid is flat.
     const realv near = fmin(x * x, SPLAT(1600)) * REAL(0.07135481627260025);
     const realv u = ACTIVATION == SILU ? x : x * (REAL(1.5957691216057308) + near);
-    const realv small = exp(-fabs(u)), large = 1 / (1 + small);
+    const realv small = quick_exp(-fabs(u)), large = 1 / (1 + small);
     *rise = small * large * large;
     if (ACTIVATION == GELU_TANH) *rise *= REAL(1.5957691216057308) + 3 * near;
     return u < ZERO ? small * large : large;
@@ -56,12 +57,13 @@ FUNCTION realv gate_of(realv x, realv* rise) {
 }
 #endif
 
-KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* slopes, int count,
-                    int sample_size) {
+KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* slopes,
+                    int sample_size, GLOBAL const int* used, int rows, int width) {
+    const int count = IN_USE(used, rows) * width;
     FOR_SHARE(i, count, VECTOR) {
         const realv x = load(input + i, count - i);
 #if ACTIVATION == GELU
-        const realv bell = exp(x * x * REAL(-0.5)), tail = normal_tail(fabs(x), bell);
+        const realv bell = quick_exp(x * x * REAL(-0.5)), tail = normal_tail(fabs(x), bell);
         const realv below = x < ZERO ? tail : SPLAT(1) - tail;
         store(x * below, output + i, count - i);
         store(below + x * bell * REAL(0.3989422804014327), slopes + i, count - i);
@@ -83,7 +85,8 @@ KERNEL void forward(GLOBAL const real* input, GLOBAL real* output, GLOBAL real* 
 
 // `kept` is the output, or the slopes.
 KERNEL void backward(GLOBAL const real* err_output, GLOBAL const real* kept, GLOBAL real* err_input,
-                     real alpha, real beta, int count) {
+                     real alpha, real beta, GLOBAL const int* used, int rows, int width) {
+    const int count = IN_USE(used, rows) * width;
     FOR_SHARE(i, count, VECTOR) {
         const realv slope = derivative(load(kept + i, count - i));
         store_error(load(err_output + i, count - i) * slope, err_input + i, count - i, alpha, beta);

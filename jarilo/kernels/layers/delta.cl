@@ -33,8 +33,10 @@ FUNCTION void store_sums(realv* own, SHARED_POINTER realv* scratch, GLOBAL real*
 }
 
 KERNEL void make_delta(GLOBAL const real* err_output, GLOBAL const real* output,
-                       GLOBAL const int* hits, GLOBAL real* delta, GLOBAL real* sums, int rows) {
+                       GLOBAL const int* hits, GLOBAL real* delta, GLOBAL real* sums,
+                       GLOBAL const int* used, int all_rows) {
     SHARED realv scratch[LANES];
+    const int rows = IN_USE(used, all_rows);
     const int chunk = GROUP / STRIPS, chunk_rows = CEIL_DIV(rows, GROUPS / STRIPS);
     const int end = min((chunk + 1) * chunk_rows, rows);
     realv own[LANE_VECTORS];

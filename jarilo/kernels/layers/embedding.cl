@@ -1,13 +1,13 @@
 // Looking ids up in a table, and the table's gradient.
 //
-// Layout: `ids` has `count` values. The table is (n_ids, width), and the vectors (count, width).
+// Layout: `ids` has `rows` values. The table is (n_ids, width), and the vectors (rows, width).
 // Work: see each kernel. Defines: none.
 #include "dialect.cl"
 
 // The groups share the output. An id that the table lacks gives NaN.
-KERNEL void look_up(GLOBAL const int* ids, GLOBAL const real* table, GLOBAL real* output, int count,
-                    int n_ids, int width) {
-    FOR_MATRIX(token, count, i, width) {
+KERNEL void look_up(GLOBAL const int* ids, GLOBAL const real* table, GLOBAL real* output, int n_ids,
+                    GLOBAL const int* used, int rows, int width) {
+    FOR_MATRIX(token, IN_USE(used, rows), i, width) {
         const int id = ids[token], left = width - i;
         const realv row = id >= 0 && id < n_ids ? load(table + id * width + i, left) : SPLAT(NAN);
         store(row, output + token * width + i, left);
@@ -18,8 +18,8 @@ KERNEL void look_up(GLOBAL const int* ids, GLOBAL const real* table, GLOBAL real
 // each sum, in the order of the tokens, with no atomics and no barrier. All rows are cleared, and
 // not only those of the last step, since clipping, accumulation and workers write here too.
 KERNEL void sum_by_id(GLOBAL const int* ids, GLOBAL real* gradient, GLOBAL const real* errors,
-                      int count, int n_ids, int width) {
-    const int share = CEIL_DIV(n_ids, GROUPS), first = GROUP * share;
+                      int n_ids, GLOBAL const int* used, int rows, int width) {
+    const int count = IN_USE(used, rows), share = CEIL_DIV(n_ids, GROUPS), first = GROUP * share;
     const int end = min(first + share, n_ids);
     for (int id = first; id < end; id++)
         FOR_LANES(i, 0, width, VECTOR) store(ZERO, gradient + id * width + i, width - i);

@@ -1,8 +1,9 @@
-// Layer normalization. A row is read several times over, but only once from memory.
+// Layer normalization, and RMSNorm. A row is read several times over, but only once from memory.
 //
 // Layout: (rows, COLUMNS) matrices. `moments` is (rows, 2): the mean, and 1 / deviation.
 // Work: a group takes a share of the rows, one at a time; `sum_errors` as in columns.inc.
-// Defines: COLUMNS, and those of normalization.inc.
+// Defines: COLUMNS; CENTRES, without which the mean counts as 0 and there is no shift;
+// and those of normalization.inc.
 #include "dialect.cl"
 #include "err_input.inc"
 #include "normalization.inc"
@@ -10,6 +11,8 @@
 #define FOR_GROUP_ROWS(row, rows)                                                             \
     for (int row = chunk_start(GROUP, GROUPS, rows),                                          \
              row##_end = chunk_start(GROUP + 1, GROUPS, rows); row < row##_end; row++)
+
+#define SHIFT(i, count) (CENTRES ? load(shift + (i), count) : ZERO)
 
 // The values past the row's end are zero, and add nothing to a sum.
 FUNCTION realv load_offsets(GLOBAL const real* row, int i, real from) {
@@ -24,13 +27,13 @@ FUNCTION real row_mean(realv sums, SHARED_POINTER real* scratch) {
 
 KERNEL void normalize_rows(GLOBAL const real* input, GLOBAL const real* scale,
                            GLOBAL const real* shift, GLOBAL real* moments, GLOBAL real* output,
-                           real epsilon, int rows) {
+                           real epsilon, GLOBAL const int* used, int rows) {
     SHARED real scratch[LANES];
-    FOR_GROUP_ROWS(row, rows) {
+    FOR_GROUP_ROWS(row, IN_USE(used, rows)) {
         GLOBAL const real* x = input + row * COLUMNS;
         realv sums = ZERO, squares = ZERO;
-        FOR_LANES(i, 0, COLUMNS, VECTOR) sums += load_offsets(x, i, x[0]);
-        const real mean = x[0] + row_mean(sums, scratch);
+        if (CENTRES) FOR_LANES(i, 0, COLUMNS, VECTOR) sums += load_offsets(x, i, x[0]);
+        const real mean = CENTRES ? x[0] + row_mean(sums, scratch) : 0;
         FOR_LANES(i, 0, COLUMNS, VECTOR) {
             const realv centred = load_offsets(x, i, mean);
             squares += centred * centred;
@@ -39,7 +42,7 @@ KERNEL void normalize_rows(GLOBAL const real* input, GLOBAL const real* scale,
         FOR_LANES(i, 0, COLUMNS, VECTOR) {
             const int count = COLUMNS - i;
             const realv standard = (load(x + i, count) - mean) * inverse;
-            const realv argument = standard * load(scale + i, count) + load(shift + i, count);
+            const realv argument = standard * load(scale + i, count) + SHIFT(i, count);
             store(activate(argument), output + row * COLUMNS + i, count);
         }
         if (LANE == 0) {
@@ -62,7 +65,7 @@ FUNCTION Cell load_cell(GLOBAL const real* input, GLOBAL const real* scale,
     Cell cell;
     cell.standard = (load(input + at, count) - moments[2 * row]) * moments[2 * row + 1];
     const realv scaled = cell.standard * load(scale + column, count);
-    const realv argument = scaled + load(shift + column, count);
+    const realv argument = scaled + SHIFT(column, count);
     cell.error = load(err_output + at, count) * slope_at(argument, slopes, at, count);
     return cell;
 }
@@ -70,9 +73,10 @@ FUNCTION Cell load_cell(GLOBAL const real* input, GLOBAL const real* scale,
 // Each chunk's part of the gradients of the scale and the shift.
 KERNEL void sum_errors(GLOBAL const real* input, GLOBAL const real* scale, GLOBAL const real* shift,
                        GLOBAL const real* moments, GLOBAL const real* err_output,
-                       GLOBAL const real* slopes, GLOBAL real* chunk_sums, int rows, int columns,
-                       int strips) {
+                       GLOBAL const real* slopes, GLOBAL real* chunk_sums, GLOBAL const int* used,
+                       int most, int columns, int strips) {
     SHARED real scratch[2 * LANES];
+    const int rows = IN_USE(used, most);
     const Part part = backwards(OWN_PART(columns, strips));
     Sums sums[LANE_VECTORS];
     clear_sums(sums, part);
@@ -89,9 +93,10 @@ KERNEL void sum_errors(GLOBAL const real* input, GLOBAL const real* scale, GLOBA
 KERNEL void pass_errors(GLOBAL const real* input, GLOBAL const real* scale,
                         GLOBAL const real* shift, GLOBAL const real* moments,
                         GLOBAL const real* err_output, GLOBAL const real* slopes,
-                        GLOBAL real* err_input, real alpha, real beta, int rows) {
+                        GLOBAL real* err_input, real alpha, real beta, GLOBAL const int* used,
+                        int rows) {
     SHARED real scratch[LANES];
-    FOR_GROUP_ROWS(row, rows) {
+    FOR_GROUP_ROWS(row, IN_USE(used, rows)) {
         realv sums = ZERO, products = ZERO;
         FOR_LANES(i, 0, COLUMNS, VECTOR) {
             const Cell cell =
@@ -100,7 +105,8 @@ KERNEL void pass_errors(GLOBAL const real* input, GLOBAL const real* scale,
             sums += error;
             products += error * cell.standard;
         }
-        const real level = row_mean(sums, scratch), slope = row_mean(products, scratch);
+        const real level = CENTRES ? row_mean(sums, scratch) : 0;
+        const real slope = row_mean(products, scratch);
         FOR_LANES(i, 0, COLUMNS, VECTOR) {
             const Cell cell =
                 load_cell(input, scale, shift, moments, err_output, slopes, row, i, COLUMNS - i);

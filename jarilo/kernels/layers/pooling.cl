@@ -97,7 +97,7 @@ KERNEL void draw(GLOBAL const real* input, GLOBAL real* output, GLOBAL int* winn
         real uniforms[VECTOR];
         for (int i = 0, n = at % SAMPLE_SIZE; i < VECTOR; i++, n++) {
             if (i == 0 || n % 4 == 0)
-                sample_words(seed, purpose, place, position, at / SAMPLE_SIZE * row_step,
+                sample_words(seed, purpose, place, position, at / SAMPLE_SIZE * row_step, 1,
                              SAMPLE_SIZE, n / 4, words);
             const uint word = n & 2 ? (n & 1 ? words[3] : words[2]) : (n & 1 ? words[1] : words[0]);
             uniforms[i] = (word >> 8) * REAL(0x1p-24);

@@ -39,7 +39,7 @@ class ActivatedLayer(Activated, Layer, abstract=True):
     def late_steps(self) -> list[Launch]:
         if not self.is_late:
             return []
-        step = Activate(self.activation, self.output, self.output, self.slopes)
+        step = Activate(self.activation, self.output, self.output, self.slopes, used=self.used_rows)
         return step.launches(None if self.force_numpy else self.device)
 
     def run(self) -> None:

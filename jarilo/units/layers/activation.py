@@ -8,7 +8,7 @@ from jarilo.units.layers.activated import Activated, activation_name
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses, InPlace
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.layer import Layer, Packed
 
 _MAX_FACTOR = 1e30  # It becomes a literal in float32.
 
@@ -35,6 +35,8 @@ class Activation(_Activating, Layer, saved_as="Activation", fuses=Fuses.ACTIVATI
     `factor` is the slope of "linear", which makes it Veles' mul, or of "leaky_relu" below zero.
     """
 
+    packed = Packed.TOO
+
     def overwrites(self) -> list[InPlace]:
         return [InPlace(self.output, self.input)]
 
@@ -45,7 +47,9 @@ class Activation(_Activating, Layer, saved_as="Activation", fuses=Fuses.ACTIVATI
         self.launches = self._step().launches(self.device)
 
     def _step(self) -> Activate:
-        return Activate(self.activation, self.input, self.output, self.slopes, self.factor)
+        return Activate(
+            self.activation, self.input, self.output, self.slopes, self.factor, self.used_rows
+        )
 
 
 class GDActivation(_Activating, GradientUnit, of=Activation, fuses=Fuses.ACTIVATION):
@@ -63,6 +67,11 @@ class GDActivation(_Activating, GradientUnit, of=Activation, fuses=Fuses.ACTIVAT
     def kernel_init(self) -> None:
         if self.need_err_input:
             program = program_for(self.activation, self.factor, self.kernel_device, self.input)
-            arguments = self.err_output, self.kept(), *self.blend_arguments(), self.input.size
+            arguments = (
+                self.err_output,
+                self.kept(),
+                *self.blend_arguments(),
+                *self.extent(self.input),
+            )
             groups = program.groups_for(self.input.size)
             self.launches = [program.plan("backward", *arguments, groups=groups)]

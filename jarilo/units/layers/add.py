@@ -8,12 +8,15 @@ from jarilo.units.layers.delta import Delta
 from jarilo.units.layers.fusing import Fuses, InPlace
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.join import Join
+from jarilo.units.layers.layer import Packed
 from jarilo.units.layers.net_unit import array_in
 from jarilo.units.layers.wiring import overlap
 
 
 class Add(ActivatedLayer, Join, saved_as="Add", fuses=Fuses.SUM):
     """output = activation(the sum of `inputs`), a list of two or more Arrays of one shape."""
+
+    packed = Packed.TOO
 
     def overwrites(self) -> list[InPlace]:
         return [InPlace(self.output, self.inputs[0], besides=self.inputs[2:])]
@@ -27,7 +30,7 @@ class Add(ActivatedLayer, Join, saved_as="Add", fuses=Fuses.SUM):
         program = Program(self.kernel_device, "add", defines, self.output.dtype)
         total = self.inputs[0]
         for count, term in enumerate(self.inputs[1:], start=2):
-            arguments = total, term, self.output, size, count == len(self.inputs)
+            arguments = total, term, self.output, count == len(self.inputs), *self.extent(total)
             self.launches.append(program.plan("add", *arguments, groups=program.groups_for(size)))
             total = self.output
 
@@ -45,7 +48,9 @@ class GDAdd(Activated, GradientUnit, of=Add, fuses=Fuses.ACTIVATION):
             raise JariloValueError("it shares its err_input, so it takes no alpha or beta for it")
         if overlap(err_input := array_in(self, "err_input"), self.err_output):
             err_input.clear()  # It had no activation before.
-        self._delta = Delta(self.err_output, self.kept(), self.activation, into=err_input)
+        self._delta = Delta(
+            self.err_output, self.kept(), self.activation, into=err_input, used=self.used_rows
+        )
         err_input.share(self._delta.values)
 
     def overwrites(self) -> list[InPlace]:

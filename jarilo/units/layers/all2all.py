@@ -11,7 +11,7 @@ from jarilo.ops import Epilogue, Matmul, Product
 from jarilo.units.layers.activation import GDActivation
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses
-from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.layer import Layer, Packed
 from jarilo.units.layers.net_unit import viewed
 from jarilo.units.layers.weighted import Weighted, WeightedLayer
 from jarilo.units.layers.weighted_gradient import WeightedGradient
@@ -20,9 +20,13 @@ from jarilo.units.layers.weighted_gradient import WeightedGradient
 class _Dense(Weighted):
     flatten: bool = setting(validation.switch, True)
 
+    @property
+    def flattens(self) -> bool:
+        return self.flatten and self.sequences is None
+
     def rows(self) -> Shape:
         """The axes of the input that the product leaves as they are."""
-        return self.input.shape[: 1 if self.flatten else -1]
+        return self.input.shape[: 1 if self.flattens else -1]
 
     def bias_size(self) -> int:
         return math.prod(self.output_shape()) // math.prod(self.rows())
@@ -33,7 +37,10 @@ class _Dense(Weighted):
 
     def as_rows(self, array: Array) -> Array:
         """A product takes the first axis for the rows."""
-        return array if self.flatten else viewed(array, (math.prod(self.rows()), array.shape[-1]))
+        return array if self.flattens else viewed(array, (math.prod(self.rows()), array.shape[-1]))
+
+    def matmul(self, *operands: Any, **how: bool) -> Product:
+        return Matmul(*operands, **how, valid_rows=self.used_rows)
 
 
 class All2All(_Dense, WeightedLayer, saved_as="All2All", fuses=Fuses.POST_OPS | Fuses.FOLDING):
@@ -41,8 +48,10 @@ class All2All(_Dense, WeightedLayer, saved_as="All2All", fuses=Fuses.POST_OPS | 
 
     `outputs` is a count, or the shape of an output sample. Without `flatten`, it maps the last axis
     alone, with the same weights at each place: (batch, T, D) becomes (batch, T, outputs).
+    So it does with packed tokens.
     """
 
+    packed = Packed.TOO
     outputs: Shape = setting(validation.integers)
 
     def __init__(self, workflow: Workflow | None, **settings: Any) -> None:
@@ -53,36 +62,38 @@ class All2All(_Dense, WeightedLayer, saved_as="All2All", fuses=Fuses.POST_OPS | 
         super().__init__(workflow, **settings)
 
     def output_shape(self) -> Shape:
-        if len(outputs := self.checked("outputs")) > 1 and not self.flatten:
+        if len(outputs := self.checked("outputs")) > 1 and not self.flattens:
             raise JariloValueError(f"without flatten, outputs must be a count, not {outputs}")
         return *self.rows(), *outputs
 
     def product(self) -> Product:
-        operands = (
-            self.as_rows(self.input),
-            self.weights,
-            self.as_rows(self.output),
+        operands = self.as_rows(self.input), self.weights, self.as_rows(self.output)
+        return self.matmul(
+            *operands,
             self.epilogue(),
-        )
-        return Matmul(
-            *operands, transpose_b=not self.weights_transposed, sparse_a=_follows_relu(self)
+            transpose_b=not self.weights_transposed,
+            sparse_a=_follows_relu(self),
         )
 
 
 class GDAll2All(_Dense, WeightedGradient, of=All2All, fuses=Fuses.POST_OPS | Fuses.DERIVATIVE):
     def output_shape(self) -> Shape:
         shape = self.require_array("err_output").shape
-        return *self.rows(), *(shape[1:] if self.flatten else shape[-1:])
+        return *self.rows(), *(shape[1:] if self.flattens else shape[-1:])
 
     def input_product(self, delta: Array, epilogue: Epilogue) -> Product:
         operands = self.as_rows(delta), self.weights, self.as_rows(self.err_input), epilogue
-        return Matmul(*operands, transpose_b=self.weights_transposed, sparse_a=self._has_relu())
+        return self.matmul(
+            *operands, transpose_b=self.weights_transposed, sparse_a=self._has_relu()
+        )
 
     def weights_product(self, delta: Array) -> Product:
         a, b, sparse = self.as_rows(delta), self.as_rows(self.input), self._has_relu()
         if self.weights_transposed:
             a, b, sparse = b, a, _follows_relu(self)
-        return Matmul(a, b, self.gradient_weights, Epilogue(), transpose_a=True, sparse_a=sparse)
+        return self.matmul(
+            a, b, self.gradient_weights, Epilogue(), transpose_a=True, sparse_a=sparse
+        )
 
     def _has_relu(self) -> bool:
         """If the layer ends in one, its delta is zero wherever that was off."""

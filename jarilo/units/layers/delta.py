@@ -17,6 +17,7 @@ class Delta:
 
     Branches may share `err_output`, so it is never written. If there is nothing to do to it,
     `values` is `err_output` itself. For a late activation, `output` is the layer's slopes.
+    `used` holds the number of tokens, if they are packed.
     """
 
     def __init__(
@@ -28,9 +29,10 @@ class Delta:
         gradient_bias: Array | None = None,
         *,
         into: Array | None = None,
+        used: Array | None = None,
     ) -> None:
         self.err_output, self.output, self.activation = err_output, output, activation
-        self.divisor, self.gradient_bias = divisor or Divisor(), gradient_bias
+        self.divisor, self.gradient_bias, self.used = divisor or Divisor(), gradient_bias, used
         self.changes = activation != "linear" or self.divisor != Divisor()
         into = Array() if into is None else into
         self.values = (
@@ -42,9 +44,9 @@ class Delta:
         if self.output is not None and self.activation != "linear":
             error = error * ACTIVATIONS[self.activation].derivative(self.output.mem)
         if self.gradient_bias is not None:
-            self.gradient_bias.assign(
-                error.reshape(-1, self.gradient_bias.size).sum(0, dtype=float)
-            )
+            rows = error.reshape(-1, self.gradient_bias.size)
+            rows = rows[: self.used.mem.item()] if self.used else rows
+            self.gradient_bias.assign(rows.sum(0, dtype=float))
         if self.changes:
             self.values.assign(self.divisor.divide(error))
 
@@ -54,6 +56,8 @@ class Delta:
             return []
         if bias is not None:
             columns = bias.size
+        elif self.used:
+            columns = error.shape[-1]
         else:  # Any width will do, and a narrow one is walked in the order of memory.
             columns = _NARROW if error.size % _NARROW == 0 else error.size // error.shape[0]
         defines = {
@@ -86,7 +90,9 @@ class Delta:
         delta = self.values if self.changes else None
         inputs = error, self.output, self.divisor.hits
         launches: list[Launch] = [
-            program.plan("make_delta", *inputs, delta, sums, rows, groups=chunks * strips)
+            program.plan(
+                "make_delta", *inputs, delta, sums, self.used, rows, groups=chunks * strips
+            )
         ]
         if sums is not bias:
             launches.append(program.plan("add_chunks", sums, bias, chunks, groups=strips))

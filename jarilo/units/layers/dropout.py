@@ -8,7 +8,8 @@ from jarilo.random import Purpose
 from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.layer import Layer, Packed
+from jarilo.units.layers.net_unit import NetUnit
 
 
 class Dropout(Layer, saved_as="Dropout", fuses=Fuses.MEMORY):
@@ -18,13 +19,16 @@ class Dropout(Layer, saved_as="Dropout", fuses=Fuses.MEMORY):
     the sample's place in the global batch. Outside of training, the output is the input.
     """
 
+    packed = Packed.TOO
     keeps_zeros = True
     ratio: float = setting(validation.number, 0.5, least=0, below=1)
     mask: Array = buffer()
 
     def prepare(self) -> None:
         super().prepare()
-        ratio, rows = self.checked("ratio"), self.input.shape[0]
+        ratio, samples = self.checked("ratio"), self.input.shape[0]
+        self._each = 1 if self.sequences is None else self.input.shape[1]  # rows for a sample
+        rows = samples * self._each
         self._threshold, self._gain = int(ratio * 2**32), 1 / (1 - ratio)
         self._place, self._matrix = self.place, (rows, self.input.size // rows)
 
@@ -32,7 +36,10 @@ class Dropout(Layer, saved_as="Dropout", fuses=Fuses.MEMORY):
         if not self.minibatch.training:
             self.output.assign(self.input.mem)
             return
-        words = self.minibatch.words(Purpose.DROPOUT, self._place, *self._matrix)
+        words = self.minibatch.words(Purpose.DROPOUT, self._place, *self._matrix, self._each)
+        if self.sequences is not None:
+            places = self.sequences.tokens(self.sequences.places)
+            words[: len(places)] = words[places]
         self.mask.assign((words >= self._threshold).reshape(self.mask.shape) * self._gain)
         self.output.assign(self.input.mem * self.mask.mem)
 
@@ -41,8 +48,9 @@ class Dropout(Layer, saved_as="Dropout", fuses=Fuses.MEMORY):
         stream = self.minibatch.seed, int(Purpose.DROPOUT), self._place, self.minibatch.position
         arguments = self.input, self.mask, self.output, self._threshold, self._gain, *stream
         groups = program.groups_for(self.input.size // 4, cost=16)
-        self.launches = [program.plan("drop", *arguments, *self._matrix, groups=groups)]
-        self.evaluation_launches = _apply_mask(program, self.input, None, self.output, 1, 0)
+        tokens = self.sequences and self.sequences.places, self._each, self.used_rows
+        self.launches = [program.plan("drop", *arguments, *tokens, *self._matrix, groups=groups)]
+        self.evaluation_launches = _apply_mask(self, program, self.input, None, self.output, 1, 0)
 
 
 class GDDropout(GradientUnit, of=Dropout, fuses=Fuses.MEMORY):
@@ -58,11 +66,11 @@ class GDDropout(GradientUnit, of=Dropout, fuses=Fuses.MEMORY):
         if self.need_err_input:
             program = Program(self.kernel_device, "dropout", dtype=self.input.dtype)
             self.launches, self.evaluation_launches = (
-                _apply_mask(program, self.err_output, mask, *self.blend_arguments())
+                _apply_mask(self, program, self.err_output, mask, *self.blend_arguments())
                 for mask in (self.mask, None)
             )
 
 
-def _apply_mask(program: Program, source: Array, *rest: Any) -> list[Launch]:
+def _apply_mask(unit: NetUnit, program: Program, source: Array, *rest: Any) -> list[Launch]:
     groups = program.groups_for(source.size)
-    return [program.plan("apply_mask", source, *rest, source.size, groups=groups)]
+    return [program.plan("apply_mask", source, *rest, *unit.extent(source), groups=groups)]

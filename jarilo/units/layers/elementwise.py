@@ -7,11 +7,13 @@ from jarilo.devices import Launch, Program
 from jarilo.ops.formula import kernel_code
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.layer import Layer, Packed
 
 
 class Elementwise(Layer, abstract=True):
     """A subclass writes both methods in numpy's calls, from which its kernels are made too."""
+
+    packed = Packed.TOO
 
     def formula(self, x: Any) -> Any:
         raise NotImplementedError
@@ -43,4 +45,6 @@ class GDElementwise(GradientUnit, of=Elementwise, fuses=Fuses.MEMORY):
 def _plan(unit: Elementwise | GDElementwise, formula: Callable[[Any], Any], *rest: Any) -> Launch:
     x, defines = unit.input, {"FORMULA": kernel_code(formula, "x")}
     program = Program(unit.kernel_device, "elementwise", defines, x.dtype)
-    return program.plan("apply_formula", x, *rest, x.size, groups=program.groups_for(x.size))
+    return program.plan(
+        "apply_formula", x, *rest, *unit.extent(x), groups=program.groups_for(x.size)
+    )

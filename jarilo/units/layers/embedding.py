@@ -44,9 +44,12 @@ class Embedding(Layer, saved_as="Embedding", fuses=Fuses.MEMORY):
         self.output.assign(self.weights.mem[self.input.mem])
 
     def kernel_init(self) -> None:
+        self.launches = [self.plan_look_up(self.input)]
+
+    def plan_look_up(self, ids: Array) -> Launch:
         program = Program(self.kernel_device, "embedding", dtype=self.output.dtype)
-        groups = program.groups_for(self.output.size)
-        self.launches = _plan(program, "look_up", self.input, self.weights, self.output, groups)
+        arguments = ids, self.weights, self.output, self.n_ids, *self.extent(self.output)
+        return program.plan("look_up", *arguments, groups=program.groups_for(self.output.size))
 
 
 class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
@@ -55,10 +58,14 @@ class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
     from_forward = ("input", "output", "frozen")
     gradient_weights: Array
 
+    def looked_up(self) -> Array:
+        return self.input
+
     def numpy_run(self) -> None:
         if self.trained:
+            errors, ids = self.rows_of(self.err_output), self.looked_up().mem.ravel()
             self.gradient_weights.assign(0)
-            np.add.at(self.gradient_weights.mem, self.input.mem, self.err_output.mem)
+            np.add.at(self.gradient_weights.mem, ids[: len(errors)], errors)
 
     def kernel_init(self) -> None:
         if self.trained:
@@ -66,10 +73,6 @@ class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
             program = Program(device, "embedding", dtype=table.dtype)
             # Every group reads all ids, so there are only enough of them to fill the device.
             groups = min(table.shape[0], 4 * device.traits.compute_units)
-            self.launches = _plan(program, "sum_by_id", self.input, table, self.err_output, groups)
-
-
-def _plan(
-    program: Program, kernel: str, ids: Array, table: Array, vectors: Array, groups: int
-) -> list[Launch]:
-    return [program.plan(kernel, ids, table, vectors, ids.size, *table.shape, groups=groups)]
+            arguments = self.looked_up(), table, self.err_output, table.shape[0]
+            extent = self.extent(self.err_output)
+            self.launches = [program.plan("sum_by_id", *arguments, *extent, groups=groups)]

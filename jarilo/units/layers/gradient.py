@@ -80,6 +80,7 @@ class GradientUnit(NetUnit):
         vars(self).update({attribute: Array() for attribute in self.gradient_attrs})
         self.declare()
         if forward is not None:
+            self.link_attrs(forward, "sequences")
             self.link_attrs(forward, *(name for name in self.from_forward if name not in given))
 
     def __init_subclass__(cls, *, of: type[Layer] | None = None, **more: Any) -> None:
@@ -165,11 +166,13 @@ class GradientUnit(NetUnit):
         self._allocated = err_input.allocate(shape, dtype)
 
     def blend_err_input(self, gradient: NDArray[Any]) -> None:
-        """For `numpy_run`: store the gradient by `err_input_alpha` and `err_input_beta`."""
-        blend = self.err_input_alpha * gradient.reshape(self.err_input.shape)
-        if self.err_input_beta:
-            blend = blend + self.err_input_beta * self.err_input.mem
-        self.err_input.assign(blend)
+        """For `numpy_run`: store the gradient by `err_input_alpha` and `err_input_beta`.
+
+        For packed tokens, it may end with the last that is in use.
+        """
+        stored = self.err_input.mem.reshape(-1)[: None if self.sequences is None else gradient.size]
+        blend = self.err_input_alpha * gradient.reshape(stored.shape)
+        stored[:] = blend + self.err_input_beta * stored if self.err_input_beta else blend
 
     def blend_arguments(self) -> tuple[Array, float, float]:
         """The same for a kernel: what `store_error` in err_input.inc takes."""

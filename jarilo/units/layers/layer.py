@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+from enum import Enum, auto
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,9 +20,19 @@ from jarilo.random import MAX_SEED, Purpose, Stream
 from jarilo.units.layers.declarations import Buffer, Filling, Parameter, Role, Setting
 from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.net_unit import NetUnit, array_in
+from jarilo.units.layers.sequences import Sequences
 
 # Kernels index with 32-bit integers, and a bordered copy may be a few times its source.
 MAX_VALUES = 2**29
+
+
+class Packed(Enum):
+    """Whether a layer takes packed tokens, which `Sequences` describes."""
+
+    NEVER = auto()
+    TOO = auto()  # It works on each token alone, and sums nothing over the spare rows.
+    ONLY = auto()
+    ENDS = auto()  # It takes only those, and its output is not packed.
 
 
 class Layer(NetUnit):
@@ -38,6 +49,8 @@ class Layer(NetUnit):
     transient_attrs = ("output",)
     classes: ClassVar[dict[str, type[Layer]]] = {}  # by their saved names
     keeps_zeros: ClassVar[bool] = False  # whether the zeros of a ReLU before it stay as many
+    packed: ClassVar[Packed] = Packed.NEVER
+    least_id: ClassVar[int] = 0
     _saved_name: ClassVar[str]
     _draws: ClassVar[bool] = False  # whether a parameter may be filled at random
     __signature__: ClassVar[inspect.Signature]
@@ -82,12 +95,32 @@ class Layer(NetUnit):
                     )
                 if not source.output:
                     raise GraphError(f"{source.label} has no input yet: call it with one first")
+            self.sequences = self._sequences_of(sources)
             self.link_inputs(sources)
             self.check_demands()
             self._allocate_output()
             self.link_from(*sources)
         self.sources = sources
         return self
+
+    def _sequences_of(self, sources: tuple[Layer, ...]) -> Sequences | None:
+        if len(found := {source.output_sequences() for source in sources}) > 1:
+            raise GraphError("its inputs must all be tokens of one TokenEmbedding, or none of them")
+        sequences = next(iter(found), None)
+        if sequences is not None and self.packed is Packed.NEVER:
+            raise GraphError("it takes no packed tokens: put a TokenPooling or an Unpack before it")
+        if sequences is None and self.packed in (Packed.ONLY, Packed.ENDS):
+            raise GraphError("it takes packed tokens: begin the net with a TokenEmbedding")
+        return sequences
+
+    def output_sequences(self) -> Sequences | None:
+        """Where the tokens lie in `output`, if that is packed."""
+        return None if self.packed is Packed.ENDS else self.sequences
+
+    def output_values(self) -> NDArray[Any]:
+        """A copy on the host, in which packed tokens are padded again."""
+        sequences = self.output_sequences()
+        return self.output.numpy() if sequences is None else sequences.padded(self.output)
 
     def twin(self, workflow: Workflow | None) -> Layer:
         """A layer like this one that is not linked yet. It shares all weights and `frozen`."""
@@ -139,9 +172,10 @@ class Layer(NetUnit):
         """Refuse ids that it does not know. This is for the host, since a kernel cannot raise."""
         if (count := self.id_count()) is not None and inputs.size:
             for extreme in (inputs.min(), inputs.max()):
-                if not 0 <= extreme < count:
+                if not self.least_id <= extreme < count:
                     raise JariloValueError(
-                        f"{self.label} takes ids from 0 to {count - 1}, but is given {extreme}"
+                        f"{self.label} takes ids from {self.least_id} to {count - 1}, but is given "
+                        f"{extreme}"
                     )
 
     def prepare(self) -> None:

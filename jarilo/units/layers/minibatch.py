@@ -59,12 +59,15 @@ class Minibatch:
         """How many of the input's `rows` hold samples. This is for code on the host."""
         return min(max(int(self.valid_rows.mem.item()), 0), rows)
 
-    def words(self, purpose: Purpose, place: int, rows: int, count: int) -> NDArray[np.uint32]:
+    def words(
+        self, purpose: Purpose, place: int, rows: int, count: int, each: int = 1
+    ) -> NDArray[np.uint32]:
         """`count` random words for each row, as `sample_words` in minibatch.inc draws them.
 
         They depend on the sample's place in the global batch, and not on how ranks share that.
+        A sample has `each` rows.
         """
         step, first = self.position.mem.view(np.uint32).tolist()
         blocks = -(-count // 4)
-        counters = (first * blocks + np.arange(rows * blocks)) % 2**32
+        counters = (first * each * blocks + np.arange(rows * blocks)) % 2**32
         return philox(self.seed, counters, place, step, purpose).reshape(rows, -1)[:, :count]

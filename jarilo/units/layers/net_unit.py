@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from jarilo.devices import Array, Launch, Shape
 from jarilo.devices.program import Bound
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import AcceleratedUnit, Unit, Workflow
 from jarilo.ops import Product
+from jarilo.ops.rows import extent, rows_of
 from jarilo.units.layers.declarations import Declaration, Setting
 from jarilo.units.layers.fusing import Fuses, InPlace, Plan, PostOps
 from jarilo.units.layers.minibatch import Minibatch
+from jarilo.units.layers.sequences import Sequences
 
 AnyDeclaration = TypeVar("AnyDeclaration", bound=Declaration)
 AnyProduct = TypeVar("AnyProduct", bound=Product)
@@ -38,6 +40,7 @@ class NetUnit(AcceleratedUnit):
     output: Array
     activation: str
     minibatch: Minibatch
+    sequences: Sequences | None  # if its tokens are packed
     # What it launches outside of training, if that is not `launches`.
     evaluation_launches: list[Launch] | None = None
     # Only the pass in model/fusion sets these. A plan takes the place of the unit's own kernels:
@@ -50,6 +53,7 @@ class NetUnit(AcceleratedUnit):
         """It takes the declared settings. One that has no value must be set or linked later."""
         super().__init__(workflow, name=name)
         self.usual_gate = self.gate_skip  # One that a user has given another gate is never fused.
+        self.sequences = None
         if unknown := given.keys() - self.declared(Setting):
             raise JariloTypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         for keyword, x in self.declared(Setting).items():
@@ -89,6 +93,19 @@ class NetUnit(AcceleratedUnit):
         if array.shape != shape:
             raise JariloValueError(f"{name} must have shape {shape}, not {array.shape}")
         return array
+
+    @property
+    def used_rows(self) -> Array | None:
+        """The number of tokens, if they are packed."""
+        return None if self.sequences is None else self.sequences.count
+
+    def rows_of(self, array: Array) -> NDArray[Any]:
+        """A view with a row for each token or pixel that is in use."""
+        return rows_of(array, self.used_rows)
+
+    def extent(self, array: Array) -> tuple[Array | None, int, int]:
+        """The same for a kernel: its arguments `used`, `rows` and `width`."""
+        return extent(array, self.used_rows)
 
     def run(self) -> None:
         if self.check_order is not None:

@@ -31,12 +31,14 @@ class OverChannels(NetUnit):
 
 
 class Scaling(OverChannels, Activated):
+    centres: ClassVar[bool] = True  # whether it subtracts the mean, and has a shift
     scale: Array = parameter(Role.SCALE, channels, fill=1)
     shift: Array = parameter(Role.BIAS, channels, fill=0)
 
     def numpy_finish(self, standard: NDArray[Any]) -> NDArray[Any]:
         """The output for standardized inputs."""
-        return ACTIVATIONS[self.activation].apply(standard * self.scale.mem + self.shift.mem)
+        shift = self.shift.mem if self.centres else 0
+        return ACTIVATIONS[self.activation].apply(standard * self.scale.mem + shift)
 
 
 class Normalization(Scaling, ActivatedLayer, abstract=True):
@@ -64,6 +66,7 @@ class NormalizationGradient(Scaling, GradientUnit):
         error = as_rows(self.err_output)[: len(standard)] * slopes
         if self.trained:
             self.gradient_scale.assign((error * standard).sum(0, dtype=float))
+        if "shift" in self.trained:
             self.gradient_shift.assign(error.sum(0, dtype=float))
         return error * self.scale.mem
 

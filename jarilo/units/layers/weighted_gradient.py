@@ -74,7 +74,9 @@ class WeightedGradient(Weighted, UpdateRule, GradientUnit):
             error, activation = self.fused_error, "linear"
         kept = None if activation == "linear" else self.kept()
         bias = self.gradient_bias if "bias" in self.trained else None
-        delta = Delta(error, kept, activation, self.divisor(), bias, into=self.delta)
+        delta = Delta(
+            error, kept, activation, self.divisor(), bias, into=self.delta, used=self.used_rows
+        )
         self._steps: list[Delta | Product] = [delta]
         if self.need_err_input:
             epilogue = Epilogue(alpha=self.err_input_alpha, beta=self.err_input_beta)

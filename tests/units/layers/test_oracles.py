@@ -56,7 +56,9 @@ def test_every_layer_has_a_row():
     assert with_gradients - {case.kind for case in ROWS.values()} == set()
 
 
-@pytest.mark.parametrize("name", [x for x in ROWS if ROWS[x].kind.__name__ in oracles.LAYERS])
+@pytest.mark.parametrize(
+    "name", [x for x, y in ROWS.items() if y.kind.__name__ in oracles.LAYERS and not y.packed]
+)
 def test_outputs_and_gradients_match_pytorch(name):
     case = ROWS[name]
     check_with_pytorch(case.kind, *case.shapes, **case.settings)

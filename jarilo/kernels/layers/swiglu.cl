@@ -1,0 +1,28 @@
+// silu(gate) * values, and the errors of both.
+//
+// Layout: (rows, width) each. Work: the groups share the rows that are in use. Defines: none.
+#include "dialect.cl"
+#include "exponential.inc"
+
+FUNCTION realv sigmoid(realv x) { return 1 / (1 + quick_exp(-x)); }
+
+KERNEL void forward(GLOBAL const real* gate, GLOBAL const real* values, GLOBAL real* output,
+                    GLOBAL const int* used, int rows, int width) {
+    const int count = IN_USE(used, rows) * width;
+    FOR_SHARE(i, count, VECTOR) {
+        const realv x = load(gate + i, count - i);
+        store(x * sigmoid(x) * load(values + i, count - i), output + i, count - i);
+    }
+}
+
+KERNEL void backward(GLOBAL const real* gate, GLOBAL const real* values,
+                     GLOBAL const real* err_output, GLOBAL real* err_gate, GLOBAL real* err_values,
+                     GLOBAL const int* used, int rows, int width) {
+    const int count = IN_USE(used, rows) * width;
+    FOR_SHARE(i, count, VECTOR) {
+        const realv x = load(gate + i, count - i), share = sigmoid(x);
+        const realv error = load(err_output + i, count - i) * share;
+        store(error * load(values + i, count - i) * (1 + x * (1 - share)), err_gate + i, count - i);
+        store(error * x, err_values + i, count - i);
+    }
+}
