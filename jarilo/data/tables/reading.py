@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -110,12 +110,18 @@ def read_table(
     return Dataset(**parts, schema=schema, former=None if is_frame(path) else again)
 
 
-def infer_schema(frame: Any, label: str, trend: NDArray[Any] | None, width: int) -> Schema:
-    """For a net with `width` inputs. If it has one for each column, those of no use stay at 0."""
+def infer_schema(
+    frame: Any, label: str, trend: NDArray[Any] | None, width: int, texts: Collection[int] = ()
+) -> Schema:
+    """For a net with `width` inputs. If it has one for each column, those of no use stay at 0.
+
+    The columns at the places in `texts` are categories, whatever they hold.
+    """
     table = open_table(frame)
     places = list(range(len(table.names)))
-    numbers, mark = read_numbers(table, [x for x in places if holds_numbers(table, x)])
-    survey = Survey(table, numbers)
+    numeric = [x for x in places if x not in texts and holds_numbers(table, x)]
+    numbers, mark = read_numbers(table, numeric)
+    survey = Survey(table, numbers, texts)
     columns = survey.fitted(survey.useful(places, trend), np.arange(len(table)))
     if sum(len(x.input_names) for x in columns.values()) != width == len(places):
         columns = {x: columns.get(x, Column(table.names[x], is_constant=True)) for x in places}
