@@ -16,6 +16,7 @@ EXTRAS = {
     "images": ["huggingface-hub"],
     "mpi": ["mpi4py", "mpich; sys_platform != 'win32'", "threadpoolctl"],
     "onnx": ["onnx"],
+    "sklearn": ["scikit-learn>=1.6"],
     "tensorboard": ["tensorboard"],
     "text": ["huggingface-hub", "jinja2", "tokenizers"],
 }
@@ -65,7 +66,6 @@ setup(
             "peft==0.22.0",
             "pytest",
             "pytest-xdist",
-            "scikit-learn",
             "setuptools>=68",
             "torch==2.13.0",
             "transformers==5.27.1",

@@ -26,7 +26,7 @@ from tests.test_manual import PAGES, RELEASED, each, prose
 MODULES = [
     *("jarilo", "jarilo.cluster", "jarilo.data", "jarilo.ddp", "jarilo.errors"),
     *("jarilo.compression", "jarilo.compression.marina", "jarilo.compression.tensor_encoding"),
-    *("jarilo.units", "jarilo.units.rates", "jarilo.workflows.comparison"),
+    *("jarilo.units", "jarilo.units.rates", "jarilo.sklearn", "jarilo.workflows.comparison"),
 ]
 # The pages for contributors name private things too.
 USER_PAGES = [page for page in PAGES if page.stem not in ("architecture", "contributing")]
