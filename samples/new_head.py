@@ -14,7 +14,7 @@ SHELVES = np.array(["top", "legs", "top", "top", "top", "shoe", "top", "shoe", "
 
 
 def on_shelves(split: Split, count: int) -> Split:
-    return Split(split.inputs[:count], SHELVES[split.targets[:count]])
+    return Split(split.inputs[:count], SHELVES[np.asarray(split.targets)[:count]])
 
 
 def workflow(

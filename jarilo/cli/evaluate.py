@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     # What the user's code prints is no part of the JSON.
     with redirect_stdout(sys.stderr), workflow_file.loaded(options) as model:
-        data = read_labelled(options.data, options.targets, model.encoding, model.input.shape)
+        shapes = {name: source.shape for name, source in model.inputs.items()}
+        data = read_labelled(
+            options.data, options.targets, model.encoding, shapes, [*model.outputs]
+        )
         scores = model.evaluate(data, **flags.given_settings(options))
     print(json.dumps({name: x if math.isfinite(x) else None for name, x in scores.items()}))
     return 0

@@ -69,17 +69,25 @@ def _read(path: str, model: Model) -> tuple[Columns, Sequence[object], str]:
 
 
 def _classes(model: Model) -> dict[str, NDArray[Any]]:
-    """Those of the outputs that give one label for each sample."""
+    """Those of the outputs that give labels."""
     targets = {} if model.encoding is None else model.encoding.targets
     return {name: x.classes for name, x in targets.items() if isinstance(x, Labels)}
+
+
+def _positions(model: Model, name: str) -> int:
+    """How many pixels or tokens of a sample get a label each, or 0 if the sample has just one."""
+    count = math.prod(model.targets[name].shape) // len(_classes(model)[name])
+    return count if count > 1 else 0
 
 
 def _header(model: Model, name_column: str) -> Sequence[object]:
     header = []
     for name, layer in model.outputs.items():
         own = prediction.output_names(layer, model.encoding, model.loss, name)
-        own = ["label", *own] if name in _classes(model) else own
-        header += [x if name == OUTPUT or x.startswith(name) else f"{name}_{x}" for x in own]
+        if name in _classes(model):
+            own = [f"label_{place}" for place in range(_positions(model, name))] or ["label", *own]
+        is_named = name == OUTPUT or own[0] in (name, f"{name}_0")
+        header += own if is_named else [f"{name}_{x}" for x in own]
     return [name_column, *(f"predicted_{x}" if x == name_column else x for x in header)]
 
 
@@ -89,7 +97,8 @@ def _rows(
     with np.errstate(over="ignore", invalid="ignore"):
         # The scale is checked already, on all the samples: one batch may well be dark.
         results = model.predict(batch, **how, check_scale=False)
-    columns, classes = [names], _classes(model)
+    columns: list[Any] = [names]
+    classes = _classes(model)
     for name, values in (results if isinstance(results, dict) else {OUTPUT: results}).items():
         flat = values.reshape(len(values), math.prod(values.shape[1:]))
         if not (finite := np.isfinite(flat).all(1)).all():
@@ -97,6 +106,10 @@ def _rows(
                 f"the prediction for {name_column} {names[int(finite.argmin())]} is not "
                 "finite: its values may be far beyond those that the model was trained on"
             )
-        columns += [classes[name][flat.argmax(1)].tolist()] if name in classes else []
-        columns += list(flat.T)
+        if name in classes and (positions := _positions(model, name)):
+            labels = classes[name][values.argmax(model.targets[name].axis)]
+            columns += labels.reshape(-1, positions).T.tolist()
+        else:
+            columns += [classes[name][flat.argmax(1)].tolist()] if name in classes else []
+            columns += list(flat.T)
     return list(zip(*columns, strict=True))

@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import os
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -68,12 +69,12 @@ def read_array(path: Path, role: str) -> NDArray[Any]:
 def read_named(path: PathLike, names: Collection[str]) -> dict[str, NDArray[Any]]:
     """The arrays of these names in an NPZ file."""
     path = as_path(path)
-    is_npz = first_bytes(path).startswith(_ZIP_MAGIC)
-    with _opened(path) as contents:
-        arrays = np.load(contents) if is_npz else {}
-        if any(name not in arrays for name in names):
-            raise JariloValueError(f"{path} must be an NPZ file with the arrays {listed(names)}")
-        return {name: arrays[name] for name in names}
+    if not os.path.isdir(path) and first_bytes(path).startswith(_ZIP_MAGIC):  # noqa: PTH112
+        with _opened(path) as contents:
+            arrays = np.load(contents)
+            if all(name in arrays for name in names):
+                return {name: arrays[name] for name in names}
+    raise JariloValueError(f"{path} must be an NPZ file with the arrays {listed(names)}")
 
 
 def _read_all(path: Path) -> dict[tuple[str, str], NDArray[Any]]:

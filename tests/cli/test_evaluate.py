@@ -1,5 +1,6 @@
 """`jarilo evaluate` reads data as the model's own were read, and prints one JSON object."""
 
+import io
 import json
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from PIL import Image
 from sklearn import metrics
 
 from jarilo import load
+from jarilo.units import All2All, EvaluatorSoftmax
 from tests.cli.made_up import write_fashion
-from tests.workflows.nets import blobs
+from tests.model.test_models import INPUTS, TARGETS, two_by_two
+from tests.workflows.nets import blobs, dense
 
 RANDOM = np.random.default_rng(0)
 
@@ -42,18 +45,8 @@ def table(task):
 
 def test_a_table_with_other_spellings_gaps_and_order(jarilo):
     frame = table("classes")
-    jarilo(
-        "train",
-        "table",
-        "--data",
-        "table.csv",
-        "--out",
-        "run",
-        "--epochs",
-        "1",
-        "--class-weight",
-        "balanced",
-    )
+    flags = "--data", "table.csv", "--out", "run", "--epochs", "1", "--class-weight", "balanced"
+    jarilo("train", "table", *flags)
     shares = load("run").predict(frame.drop(columns="y"))[1:]
     frame.assign(y=["", *frame["y"][1:].str.upper()])[["y", "colour", "size"]].to_csv(
         "new.csv", index=False
@@ -113,3 +106,34 @@ def test_a_folder_of_classes(jarilo):
     found, expected = scores(jarilo, "pets"), of_the_run()
     assert {name: found[name] for name in expected} == expected
     assert scores(jarilo, "pets/test") == found
+
+
+def test_several_inputs_and_outputs_go_by_their_names(jarilo):
+    two_by_two().fit(INPUTS, TARGETS, test=(INPUTS, TARGETS), out="run")
+    np.savez("all.npz", **INPUTS, **TARGETS), np.savez("inputs.npz", **INPUTS)
+    found, expected = scores(jarilo, "all.npz"), of_the_run()
+    assert {name: found[name] for name in expected} == expected
+    for path in ("inputs.npz", "."):
+        done = jarilo("evaluate", "run", path)
+        assert done.status == 2 and "with the arrays left, right, kind, price" in done.err
+    assert jarilo("report", "run").status == 0 and ">test loss<" in Path("report.html").read_text()
+
+
+def test_a_table_has_a_column_for_each_output(jarilo):
+    wf, inputs = dense(ignore_label=9), pd.DataFrame(INPUTS["left"], columns=list("abcd"))
+    wf.outputs = {"kind": wf.layers[-1], "p": All2All(wf, outputs=1)(wf.layers[1])}
+    targets = {"kind": np.append(blobs()[1][:-1], 9), "p": TARGETS["price"]}
+    wf.fit(inputs, targets, out="run")
+    inputs.assign(kind=targets["kind"], p=[None, *targets["p"][1:]]).to_csv("new.csv", index=False)
+    expected = wf.evaluate(inputs[1:], {name: x[1:] for name, x in targets.items()})
+    assert scores(jarilo, "new.csv") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_labels_for_each_position_are_predicted_as_they_are_scored(jarilo, axis):
+    x, labels = blobs()[0], RANDOM.choice([2, 4, 8], (30, 3))
+    dense((3, 3), loss=EvaluatorSoftmax(class_axis=axis)).fit(x, labels, out="run")
+    np.savez("all.npz", x=x, y=labels)
+    printed = pd.read_csv(io.StringIO(jarilo("predict", "run", "all.npz").out), index_col="row")
+    assert list(printed) == ["label_0", "label_1", "label_2"]
+    assert np.mean(printed.to_numpy() == labels) == scores(jarilo, "all.npz")["accuracy"]
