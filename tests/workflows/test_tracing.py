@@ -89,3 +89,22 @@ def test_a_unit_that_may_change_the_values_is_named():
     Doubler.result_attrs, Doubler.run = (), lambda _: None
     wf.fit(X)
     assert wf.predict(X).shape == X.shape
+
+
+def test_several_outputs_are_predicted_and_scored_as_in_the_run(tmp_path):
+    class Two(ByHand):
+        def link_decision(self, evaluator, *parents):
+            head = units.All2All(self, outputs=3, name="Head").link_from(*parents)
+            head.link_attrs(self["All2All"], ("input", "output"))
+            entropy = units.EvaluatorSoftmax(self).link_from(head).link_attrs(head, "output")
+            entropy.labels, entropy.weight = self.loader.targets["kind"], 2
+            return super().link_decision({"place": evaluator, "kind": entropy}, entropy)
+
+    wf, targets = Two(), {"place": -X, "kind": np.array(["a", "b", "c"])[Y]}
+    wf.fit(X, targets, test=(X, targets), metrics="mse", out=tmp_path)
+    of_run = {name[5:]: x for name, x in wf.result.items() if name.startswith("test_")}
+    for model in (wf, jarilo.load(tmp_path, **QUIET)):
+        scores = model.evaluate(X, targets)
+        assert {name: scores[name] for name in of_run} == pytest.approx(of_run, rel=1e-5)
+        error = np.mean((model.predict(X)["place"] + X) ** 2)
+        assert error == pytest.approx(of_run["place_mse"], rel=1e-5)

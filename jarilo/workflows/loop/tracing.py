@@ -14,16 +14,19 @@ from jarilo.model.model import Model
 from jarilo.units import FullBatchLoader, Layer
 from jarilo.units.layers.declarations import Buffer
 from jarilo.units.losses import Evaluator
+from jarilo.units.metrics import names_in
 from jarilo.workflows.loop.training_graph import TrainingGraph
 
 
 def trace(workflow: TrainingGraph) -> Model:
-    """A model of twins of the layers between the loader and the evaluator, once initialized."""
-    loader, evaluator = workflow.loader, workflow.decision.evaluator
+    """A model of twins of the layers between the loader and the evaluators, once initialized."""
+    loader, evaluators = workflow.loader, workflow.decision.evaluators
+    losses = {name: type(x)(None, **settings_of(x)) for name, x in evaluators.items()}
+    factors = {name: x.weight for name, x in evaluators.items() if x.weight != 1}
     model = Model(
         {name: array.shape[1:] for name, array in loader.inputs.items()},
         input_dtype={name: array.dtype.name for name, array in loader.inputs.items()},
-        loss=Loss(type(evaluator)(None, **settings_of(evaluator))),
+        loss=Loss(losses[OUTPUT] if [*losses] == [OUTPUT] else losses, loss_weights=factors),
         dtype=workflow.settings.dtype,
         seed=workflow.settings.seed,
     )
@@ -45,15 +48,14 @@ def trace(workflow: TrainingGraph) -> Model:
             twin.name = _path(layer)
         return twins[layer.output]
 
-    twin_behind(evaluator.output, evaluator)
-    _check_untouched(set(twins), _units_between(loader, evaluator), makers)
+    model.outputs = {name: twin_behind(x.output, x) for name, x in evaluators.items()}
+    _check_untouched(set(twins), _units_between(loader, [*evaluators.values()]), makers)
     saving.describe(model.whole())
-    transform, model.encoding = _target_transform(loader, evaluator), loader.encoding
-    if (
-        list(loader.encoding.targets) != [OUTPUT]
-        or loader.encoding.targets[OUTPUT] is not transform
-    ):
-        model.encoding = replace(loader.encoding, targets={OUTPUT: transform} if transform else {})
+    targets = {name: x for name in evaluators if (x := _target_transform(loader, evaluators[name]))}
+    served = loader.encoding.targets
+    is_alike = served.keys() == targets.keys() and all(served[x] is targets[x] for x in served)
+    model.encoding = loader.encoding if is_alike else replace(loader.encoding, targets=targets)
+    model.metrics = names_in(workflow.settings.metrics)
     return model
 
 
@@ -67,12 +69,12 @@ def _target_transform(loader: FullBatchLoader, evaluator: Evaluator) -> Transfor
     return transforms.get(evaluator.targets)
 
 
-def _units_between(loader: Unit, evaluator: Unit) -> list[Unit]:
-    found = [evaluator]
+def _units_between(loader: Unit, evaluators: list[Unit]) -> list[Unit]:
+    found = evaluators.copy()
     for unit in found:
         found += [x for x in unit.links_from if x is not loader and x not in found]
         found += [x for x in unit.units if x not in found] if isinstance(unit, Workflow) else []
-    return found[1:]
+    return found[len(evaluators) :]
 
 
 def _check_untouched(arrays: set[Array], units: list[Unit], makers: dict[Array, Layer]) -> None:
