@@ -24,7 +24,7 @@ class Overview:
     curve: list[Json] = field(default_factory=list)
     graph: list[Json] = field(default_factory=list)  # "name", "group", "shape" and "sources"
     times: Json | None = None  # the "units" with their "name", "kind" and "ms"; of how many "steps"
-    findings: Json | None = None  # of the latest pass through the test or validation set
+    findings: Json | None = None  # of the pass through the test or validation set that counts
     filters: Json | None = None
     fault: str | None = None  # what has ended the run
 

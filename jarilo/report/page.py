@@ -38,6 +38,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
         for key, (title, shown) in _CLASS_SCORES.items()
     },
     **{f"{split}_rmse": (f"{split} RMSE", number) for split in _SPLITS},
+    **{f"{split}_loss": (f"{split} loss", number) for split in _SPLITS},
     "compress": ("codec", str),
     "bytes_per_step": ("sent a step", size),
     "step_ms": ("ms a step", "{:.3g}".format),
@@ -79,6 +80,8 @@ def _badge(run: Run) -> Element:
 
 def _summary(runs: Sequence[Run]) -> Element:
     keys = [key for key in _COLUMNS if any(key in run.facts for run in runs)]
+    if all(run.facts.keys() & {"train_accuracy", "train_rmse"} for run in runs if run.history):
+        keys = [key for key in keys if not key.endswith("_loss")]  # It is for several outputs.
     if all("test_f1" in run.facts for run in runs):  # The table has room for one split's.
         keys = [key for key in keys if key.removeprefix("validation_") not in _CLASS_SCORES]
 

@@ -203,7 +203,8 @@ def test_damaged_settings_are_named(tmp_path):
 def made_up_row():
     def run(seed, score, seconds):
         curve = [Point(0.5, 1e6, 1), Point(score, 2.5e6, seconds)]
-        return Run(seed, {"bytes_per_step": 2500}, "test_accuracy", 100_000, curve)
+        result = {"bytes_per_step": 2500, "test_accuracy": score}
+        return Run(seed, result, "test_accuracy", 100_000, curve)
 
     return Row("topk(0.1) | fp16", "ef", [run(0, 0.8, 2), run(1, 0.9, 3)], {2: "it did"})
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from numpy.testing import assert_array_equal
 
 from jarilo import JariloError, StandardWorkflow, load
 from jarilo.cluster import run_in_threads
+from jarilo.report.overview import Overview
 from jarilo.storage import read_snapshot, write_snapshot
 from jarilo.units import All2All, BatchNorm
+from jarilo.workflows.comparison.rows import Row, Run
 from tests.workflows.nets import QUIET, blobs, interrupt, level
 
 X, Y = blobs()
@@ -56,11 +59,19 @@ def test_the_model_the_result_and_the_folder_are_those_of_the_best_step(settings
     assert result["steps"] == workflow.history[-1]["step"] > best["step"]
     assert result["validation_loss"] == best["validation_loss"]
     assert json.loads((tmp_path / "result.json").read_text()) == result
+    overview = Overview.read(tmp_path)
+    assert overview.findings["step"] == overview.filters["step"] == best["step"]
     short = fitted(steps=best["step"], backend=settings.get("backend", "numpy"))
     assert result["weights_sha256"] == short.result["weights_sha256"]
     for model in (workflow, load(tmp_path), load(tmp_path / "best.safetensors")):
         assert_same(model, short)
     assert_array_equal(workflow.predict(X), short.predict(X))
+
+
+def test_a_comparison_scores_the_best_weights():
+    patient = fitted(patience=3, feedback="none")
+    run = replace(Run.of(patient), metric="validation_loss")
+    assert Row("none", "none", [run]).final.score == patient.result["validation_loss"]
 
 
 def test_it_waits_for_more_than_so_many_records(patient):

@@ -26,6 +26,7 @@ class Observer:
     """All ranks run within one. It changes nothing in the run, and has no part in its snapshots.
 
     It writes before each snapshot, so a resumed run finds all up to its step, and drops the rest.
+    For a run that `ends_with_best` weights, the findings and the filters are those of the best.
     """
 
     def __init__(
@@ -36,7 +37,10 @@ class Observer:
         facts: Callable[[], Json],
         *,
         tensorboard: bool,
+        ends_with_best: bool,
     ) -> None:
+        self._ends_with_best = ends_with_best
+        self._findings: Json | None = None
         self._folder, self._facts, self._total_steps = folder, facts, facts()["planned_steps"]
         self._loader, self._decision = decision.loader, decision
         self._stride = min(max(self._total_steps // _POINTS, _LEAST_STRIDE), _LONGEST_STRIDE)
@@ -70,7 +74,7 @@ class Observer:
         if self._examiner.can_examine and loader.minibatch_class == self._examiner.split:
             self._examiner.look()
             if loader.last_minibatch:
-                overview.findings = self._examiner.conclude()
+                self._findings = self._examiner.conclude()
 
     def _resumed(self) -> Overview:
         step = self._loader.step
@@ -102,7 +106,8 @@ class Observer:
         earlier = self._decision.history[:-1]
         start = earlier[-1]["step"] if earlier else 0
         self._add_point(record.get("train_loss", math.nan) * self._batches_since(start), start)
-        if self._writes:
+        if self._writes and (self._decision.improved or not self._ends_with_best):
+            self._overview.findings = self._findings
             self._overview.filters = pictures.filters(self._first_layer, self._loader)
         self._write()
 

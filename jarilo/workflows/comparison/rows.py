@@ -29,6 +29,11 @@ class Run:
     dense_bytes: int  # of a step without compression
     curve: list[Point]
 
+    @property
+    def end(self) -> Point:
+        """With `patience`, the score is of the best weights, and the cost is of all steps."""
+        return self.curve[-1]._replace(score=self.result[self.metric])
+
     @staticmethod
     def of(workflow: TrainingWorkflow) -> "Run":
         result, settings = workflow.result, workflow.settings
@@ -68,13 +73,13 @@ class Row:
 
     @property
     def final(self) -> Point:
-        ends = [run.curve[-1] for run in self.runs]
+        ends = [run.end for run in self.runs]
         return Point(*map(statistics.fmean, zip(*ends, strict=True)))
 
     @property
     def spread(self) -> float | None:
         """The standard deviation of the score, which takes two runs."""
-        scores = [run.curve[-1].score for run in self.runs]
+        scores = [run.end.score for run in self.runs]
         return statistics.stdev(scores) if len(scores) > 1 else None
 
     @property

@@ -17,8 +17,8 @@ def observed(workflow: TrainingGraph) -> AbstractContextManager[None]:
     settings, facts = workflow.settings, partial(_facts, workflow)
     if settings.out is None:
         return nullcontext()
-    folder = Path(settings.out)
-    return Observer(workflow, workflow.decision, folder, facts, tensorboard=settings.tensorboard)
+    how = {"tensorboard": settings.tensorboard, "ends_with_best": settings.patience is not None}
+    return Observer(workflow, workflow.decision, Path(settings.out), facts, **how)
 
 
 def profiled(workflow: TrainingGraph) -> AbstractContextManager[Profile | None]:
