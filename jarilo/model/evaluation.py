@@ -1,6 +1,7 @@
 """A model's loss and metrics on samples with targets."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 from jarilo.data import Dataset
 from jarilo.data.dataset import Columns
 from jarilo.data.preprocessing import Preprocessing
-from jarilo.data.transforms import AS_THEY_ARE, Labels, Normalizer, Transform
+from jarilo.data.transforms import AS_THEY_ARE, Labels, Normalizer
 from jarilo.devices import Array, open_device
+from jarilo.errors import JariloValueError
 from jarilo.model import matching
 from jarilo.model.model import Model
 from jarilo.units.losses import Evaluator, scoreboard
@@ -31,8 +33,7 @@ def evaluate(
     if model.encoding is not None:
         model.encoding.check_schema(data.schema)
     data = matching.conform(data, model.sources, model.targets)
-    encoding, split = model.encoding or _untrained(model, data), data.train
-    matching.check_kinds(encoding, data, model.targets)
+    encoding, split = matching.for_targets(_completed(model, data), data, model.targets), data.train
     encoding.check_scale("the inputs", split.inputs, split.inputs.shape[1:])
 
     width = max(
@@ -57,19 +58,22 @@ def evaluate(
             )
             _run(unit, outputs[name], targets, part.weights)
         board.add(len(part))
+    if not all(unit.totals.numpy()[:, 1].any() for unit in units.values()):
+        raise JariloValueError("these data count for nothing: each target is ignored")
     return scoreboard.losses(units, len(split)) | board.metrics()
 
 
-def _untrained(model: Model, data: Dataset) -> Preprocessing:
-    """For weights that came from elsewhere, such as an ONNX file."""
-    targets: dict[str, Transform] = {}
-    for name, target in model.targets.items():
-        given = data.train.named_targets.get(name)
+def _completed(model: Model, data: Dataset) -> Preprocessing:
+    """The model's encoding. A new head has none, and nor have weights that came from elsewhere."""
+    encoding = model.encoding or Preprocessing(dict.fromkeys(model.inputs, AS_THEY_ARE), {})
+    targets = dict(encoding.targets)
+    for name in model.outputs.keys() - targets.keys():
+        given, target = data.train.named_targets.get(name), model.targets[name]
         if given is not None and target.label_shape(given) is not None:
             targets[name] = matching.labels_for(given, target)
         else:
             targets[name] = Normalizer.dividing(data.full_scale if target.kind == "binary" else 1)
-    return Preprocessing(dict.fromkeys(model.inputs, AS_THEY_ARE), targets)
+    return replace(encoding, targets=targets)
 
 
 def _evaluator(

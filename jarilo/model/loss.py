@@ -14,7 +14,7 @@ from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.graph.wrappers import keywords_of
 from jarilo.model.matching import Target
-from jarilo.units import FullBatchLoader, Layer
+from jarilo.units import FullBatchLoader, Layer, Softmax
 from jarilo.units.losses import LOSSES, Evaluator
 from jarilo.units.losses.evaluator import checked_label, checked_smoothing
 
@@ -61,6 +61,8 @@ class Loss:
                 raise JariloValueError(
                     f"{keyword} names {others.pop()!r}, but the net's outputs are {list(outputs)}"
                 )
+        if not any(self._weights.get(name, 1) for name in outputs):
+            raise JariloValueError("all loss_weights are 0, which leaves nothing to learn")
         named = [self._given(name) for name in outputs]
         if all(named):  # What "auto" takes is known only with the data.
             self._check_shared(named)
@@ -89,8 +91,9 @@ class Loss:
                 "an Unpack"
             )
         if layer.activation == unit.link:
+            remedy = "leave {} out" if isinstance(layer, Softmax) else "make {} linear"
             raise JariloValueError(
-                f"{unit.kind} takes the {unit.link} itself: make {layer.label} linear"
+                f"{unit.kind} takes the {unit.link} itself: {remedy.format(layer.label)}"
             )
         unit.workflow = workflow
         workflow.units.append(unit)
@@ -101,7 +104,7 @@ class Loss:
         if loader.targets[name] is getattr(loader, first):
             unit.link_attrs(loader, (ours, first))
         else:
-            unit.set_targets(loader.targets[name])
+            setattr(unit, ours, loader.targets[name])
         unit.read_from(loader)
         return unit.link_from(layer).link_attrs(layer, "output")
 

@@ -13,7 +13,7 @@ from jarilo.data import Dataset
 from jarilo.data.dataset import INPUT, OUTPUT, Columns, distinct, squeezed
 from jarilo.data.lazy import Samples, in_blocks
 from jarilo.data.preprocessing import Preprocessing
-from jarilo.data.transforms import Labels
+from jarilo.data.transforms import Labels, Normalizer
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.units import Deconv, Layer
@@ -130,16 +130,24 @@ def labels_for(labels: Samples, target: Target) -> Labels:
     return Labels(found, target.ignore)
 
 
-def check_kinds(preprocessing: Preprocessing, data: Dataset, targets: Targets) -> None:
-    """A later `fit` keeps the first one's preprocessing, so it must be the same kind of task."""
+def for_targets(preprocessing: Preprocessing, data: Dataset, targets: Targets) -> Preprocessing:
+    """Later data keep the first ones' preprocessing, so they must be of the same kind of task.
+
+    A mask's yes may be 1 or 255, whichever it was before.
+    """
     check_outputs(preprocessing, targets)
     for name, target in targets.items():
-        are_labels = target.label_shape(data.train.named_targets.get(name)) is not None
+        values = data.train.named_targets.get(name)
+        are_labels = target.label_shape(values) is not None
         if are_labels != isinstance(preprocessing.targets[name], Labels):
             given, former = ("labels", "values") if are_labels else ("values", "labels")
             raise JariloValueError(
                 f"these targets are {given}, but the model was trained on {former}{_NEW_TASK}"
             )
+        if target.kind == "binary" and values is not None and not are_labels:
+            shares = {name: Normalizer.dividing(data.full_scale)}
+            preprocessing = replace(preprocessing, targets={**preprocessing.targets, **shares})
+    return preprocessing
 
 
 def check_outputs(preprocessing: Preprocessing, targets: Targets) -> None:

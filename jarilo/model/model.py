@@ -117,6 +117,14 @@ class Model(Net):
         weighted = [x for x in self._trained if x.workflow is not None and x.parameter_names()]
         return 0 if weighted and all(layer.frozen for layer in weighted) else self.steps
 
+    def trains_only_heads(self) -> bool:
+        """Whether there are layers to train, and the weights of none come after another's."""
+        depths: dict[Layer, int] = {}
+        for layer in self.layers:
+            before = max((depths[source] for source in layer.sources), default=0)
+            depths[layer] = before + ("weights" in layer.parameter_names() and not layer.frozen)
+        return max(depths.values(), default=0) == 1
+
     # Data and weights
 
     @property

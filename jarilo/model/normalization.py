@@ -52,7 +52,7 @@ class Normalization:
             chosen.check_schema(data.schema)
             outputs = self._outputs(data, targets, chosen.input_normalizer, layers, chosen.targets)
             chosen = replace(chosen, targets=outputs, schema=data.schema or chosen.schema)
-        matching.check_kinds(chosen, data, targets)
+        chosen = matching.for_targets(chosen, data, targets)
         self._is_stated |= data.mean is not None
         return chosen.going_on_with(data)
 

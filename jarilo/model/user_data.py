@@ -116,6 +116,8 @@ class _Reader:
 
     def read(self, inputs: Any) -> Any:
         """A model that was trained on arrays knows no names, and takes a table as an array."""
+        if len(self.sources) > 1 and isinstance(inputs, list | tuple):
+            raise JariloTypeError(f"the net has the inputs {[*self.sources]}: give a dict of them")
         if isinstance(inputs, Mapping):
             return {x: _read_frame(y, self.frames.get(x, self.schema)) for x, y in inputs.items()}
         return _read_frame(inputs, self.schema or next(iter(self.frames.values()), None))

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import importlib.util
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -44,6 +45,10 @@ _OTHER_NAMES = {
     "eps": "epsilon",
     "groups": "parameter_groups",
     "clip_norm": "max_grad_norm",
+}
+_ELSEWHERE = {
+    **dict.fromkeys(("validation_split", "validation_data"), "give fit validation="),
+    **dict.fromkeys(("loss", "loss_weights"), "it is a keyword of StandardWorkflow"),
 }
 
 
@@ -238,11 +243,14 @@ class Settings:
         """The length of a run on so many training samples."""
         return self.steps or self._epochs_for(samples) * -(-samples // self.batch_size)
 
-    def completed(self, samples: int, earlier_steps: int, depth: int) -> "Settings":
+    def completed(
+        self, samples: int, earlier_steps: int, depth: int, only_heads: bool
+    ) -> "Settings":
         """With what the data, the model and the other settings have been left to decide."""
         if (rate := self.given_rate) is None:
             steps = self.steps_for(samples)
             most = defaults.most_rate(samples, steps / -(-samples // self.batch_size))
+            most = math.inf if only_heads else most  # They have far to go, and little to overfit.
             rate = defaults.rate(self.optimizer_class, earlier_steps + steps, depth, most)
         schedule, epochs = self.schedule, self._epochs_for(samples)
         if schedule is WarmupConstantDecay and self.patience is not None:
@@ -274,6 +282,7 @@ class Settings:
             if name not in known:
                 close = difflib.get_close_matches(_OTHER_NAMES.get(name, name), known, 1)
                 advice = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
+                advice = _ELSEWHERE.get(name, advice)
                 raise JariloTypeError(f"there is no training setting {name!r}: {advice}")
         if "epochs" in changes and changes.get("steps") is not None:
             raise JariloValueError("give epochs or steps, not both")

@@ -108,12 +108,18 @@ class StandardWorkflow(TrainingWorkflow):
     def whole_model(self) -> Model:
         return self.model
 
-    def freeze(self, *layers: Layer | str) -> None:
+    def freeze(self, *layers: Layer | str | list[Layer | str]) -> None:
         """Keep layers as they are in training: all so far, or these, also by labels or patterns."""
-        self.model.set_frozen(layers, True)
+        self._set_frozen(layers, True)
 
-    def unfreeze(self, *layers: Layer | str) -> None:
-        self.model.set_frozen(layers, False)
+    def unfreeze(self, *layers: Layer | str | list[Layer | str]) -> None:
+        self._set_frozen(layers, False)
+
+    def _set_frozen(self, given: tuple[Any, ...], frozen: bool) -> None:
+        self._check_between_fits("freeze" if frozen else "unfreeze")
+        layers = [x for each in given for x in (each if isinstance(each, list) else [each])]
+        if layers or not given:
+            self.model.set_frozen(layers, frozen)
 
     def remove_head(self, after: Layer | str | None = None, **loss: Any) -> Layer:
         """Remove the last layer with weights, or all that follows `after`. Build on the result.
@@ -121,6 +127,7 @@ class StandardWorkflow(TrainingWorkflow):
         The next `fit` learns the new head's classes or scale, and keeps the inputs' scaling. The
         keywords name its loss, as the constructor's do.
         """
+        self._check_between_fits("remove_head")
         return self.model.remove_head(after, Loss(**loss) if loss else None)
 
     def remove(self, unit: Unit) -> None:

@@ -67,6 +67,7 @@ class TrainingWorkflow(TrainingGraph):
         or shares to hold out of the training data. A fit that is refused, or that diverges, leaves
         the model as it was. Under mpiexec or srun, all ranks call it, and train together.
         """
+        self._check_between_fits("fit")
         if unnamed:
             raise JariloTypeError("after inputs and targets, fit takes keywords, such as epochs=3")
         chosen, self.given_keywords = self.defaults.override(settings), given(settings)
@@ -193,6 +194,10 @@ class TrainingWorkflow(TrainingGraph):
             raise GraphError(f"{self._running.label} calls predict within a fit: leave backend out")
 
     # The run
+
+    def _check_between_fits(self, method: str) -> None:
+        if self._running is not None:
+            raise GraphError(f"{method} cannot be called within a fit: stop that one first")
 
     def build(self, data: Dataset | None = None, **settings: Any) -> None:
         """Wire the training graph, without a device. `fit` does this itself."""

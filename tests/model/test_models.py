@@ -33,12 +33,33 @@ def trained(make=dense, data=(X, Y), **settings):
 
 
 def test_each_output_is_predicted_in_its_own_units_also_after_loading(tmp_path):
-    wf = trained(two_by_two, (INPUTS, TARGETS), epochs=15, test=(INPUTS, TARGETS), out=tmp_path)
+    data = INPUTS, TARGETS
+    wf = trained(two_by_two, data, epochs=15, lr=0.05, test=data, out=tmp_path)
     found = jarilo.load(tmp_path).predict(dict(reversed(INPUTS.items())), backend="numpy")
     assert (wf.classes["kind"][found["kind"].argmax(1)] == TARGETS["kind"]).all()
     error = np.sqrt(np.mean((found["price"][:, 0] - TARGETS["price"]) ** 2))
     assert error == pytest.approx(wf.result["test_price_rmse"], rel=1e-4)
     assert error < 0.5 * TARGETS["price"].std()
+
+
+def test_two_outputs_of_each_kind_have_their_own_targets_and_weights():
+    wf = dense(loss_weights={"b": 3}, class_weight={"b": {"yes": 2}}, lr=0)
+    sizes = {"b": 2, "c": 1, "d": 2}
+    heads = {name: All2All(wf, outputs=size)(wf.layers[1]) for name, size in sizes.items()}
+    wf.outputs = {"a": wf.layers[2], **heads}
+    targets = {"a": Y, "b": np.where(Y == 0, "yes", "no"), "c": X[:, :1], "d": 50 * X[:, 2:]}
+    wf.fit(X, targets)
+    found, is_yes = wf.predict(X), (Y == 0).astype(int)
+    losses = {
+        "a": -np.log(found["a"][range(30), Y]).mean(),
+        "b": np.average(-np.log(found["b"][range(30), is_yes]), weights=1 + is_yes),
+    }
+    for name in "cd":
+        errors = found[name] - targets[name]
+        losses[name] = np.square(errors / targets[name].std(0)).sum(1).mean() / 2
+        assert wf.result[f"train_{name}_rmse"] == pytest.approx(np.mean(errors**2) ** 0.5, rel=1e-5)
+    assert {x: wf.result[f"train_{x}_loss"] for x in losses} == pytest.approx(losses, rel=1e-5)
+    assert wf.result["train_loss"] == pytest.approx(sum(losses.values()) + 2 * losses["b"])
 
 
 def test_kernels_train_several_outputs_as_numpy_does(kernel_device):
@@ -74,6 +95,7 @@ def test_workers_follow_one_with_several_outputs():
     [
         (lambda wf: wf.fit(X, TARGETS), r"inputs \['left', 'right'\], but the data have one"),
         (lambda wf: wf.fit(INPUTS, Y), r"outputs \['kind', 'price'\], but the data have one"),
+        (lambda wf: wf.fit([X, X], TARGETS), r"inputs \['left', 'right'\]: give a dict"),
         (lambda wf: wf.predict({"left": X, "right": X[:3, :2]}), "30.* 3"),
         (lambda wf: wf.input, "take one from `inputs`"),
         (lambda wf: setattr(wf, "outputs", [wf["Kind"]]), "must be a dict"),
@@ -152,6 +174,13 @@ def test_freezing_takes_tied_layers_along():
     assert (weights_of(wf)["Encoder.bias"] != before["Encoder.bias"]).all()
 
 
+def test_a_list_of_layers_is_frozen_and_an_empty_one_is_none():
+    wf = dense()
+    wf.freeze([])
+    wf.freeze(wf.layers[1:2])
+    assert [layer.frozen for layer in wf.layers] == [False, True, False]
+
+
 # A new head
 
 
@@ -209,6 +238,12 @@ def test_a_trained_head_keeps_its_classes_beside_a_new_one():
     wf.fit(X[Y < 2], {name: x[Y < 2] for name, x in TARGETS.items()})
     np.testing.assert_array_equal(wf.predict(X)["kind"], before)
     assert wf.classes["kind"].tolist() == ["a", "b", "c"]
+
+
+def test_a_new_head_is_evaluated_before_its_first_fit():
+    wf, labels = trained(), (Y == 0).astype(int)
+    All2All(wf, outputs=2)(wf.remove_head())
+    assert wf.evaluate(X, labels)["accuracy"] == np.mean(wf.predict(X).argmax(1) == labels)
 
 
 def test_other_classes_need_a_new_head():

@@ -59,6 +59,10 @@ def test_a_run_that_a_callback_stops_can_go_on(tmp_path):
         (["note"], "'note' cannot be"),
         ([lambda record: None], r"called as f\(workflow, record\)"),
         ([lambda _, record: record.update(step=0)], "has changed step"),
+        ([lambda _, record: record.update(train_loss=None)], "has changed train_loss"),
+        ([lambda wf, _: wf.unfreeze()], "unfreeze cannot be called within a fit"),
+        ([lambda wf, _: wf.remove_head()], "remove_head cannot be called within a fit"),
+        ([lambda wf, _: wf.fit(X, Y)], "fit cannot be called within a fit"),
         ([lambda _, record: record.update(net=object())], "has added 'net', but .* not object"),
     ],
 )

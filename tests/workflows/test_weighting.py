@@ -145,6 +145,30 @@ def test_the_reported_loss_is_the_weighted_mean():
     assert workflow.result["train_accuracy"] == np.mean(workflow.predict(X).argmax(1) == LABELS)
 
 
+def test_only_the_validation_set_may_have_weights():
+    (workflow := dense()).fit(X, LABELS, validation=(X, LABELS, WEIGHTS))
+    losses = -np.log(workflow.predict(X)[range(23), LABELS])
+    expected = pytest.approx(np.average(losses, weights=WEIGHTS), rel=1e-5)
+    assert workflow.result["validation_loss"] == expected
+    assert workflow.evaluate(X, LABELS, sample_weight=WEIGHTS)["loss"] == expected
+
+
+def test_data_that_are_all_ignored_have_no_score():
+    (workflow := dense(ignore_label=9)).fit(X, LABELS)
+    with pytest.raises(JariloError, match="each target is ignored"):
+        workflow.evaluate(X, np.full(23, 9))
+
+
+@pytest.mark.parametrize(("first", "later"), [(1, 255), (255, 1)])
+def test_a_later_masks_yes_may_be_1_or_255(first, later):
+    masks = np.uint8(X.reshape(23, 2, 2) > 0)
+    workflow = dense((2, 2), loss="binary_cross_entropy")
+    workflow.fit(X, masks * first)
+    scores = workflow.evaluate(X, masks * first)
+    assert workflow.evaluate(X, masks * later) == scores
+    assert workflow.fit(X, masks * later, lr=0)[0]["train_loss"] == pytest.approx(scores["loss"])
+
+
 def test_a_rare_class_is_found_once_it_has_weight():
     labels = np.where(np.arange(1000) < 20, "fraud", "fine")
     inputs = RANDOM.normal(size=(1000, 4)) + 0.8 * (labels == "fraud")[:, np.newaxis]
@@ -219,6 +243,8 @@ def test_a_run_resumes_only_with_its_own_weights(tmp_path, change):
         (1, {"ignore_label": 0, "loss": "binary_cross_entropy"}, "needs labels and cross_entropy"),
         (1, {"ignore_label": 0}, "ignore_label needs labels"),
         (3, {"loss_weights": {"price": 2}}, "loss_weights names 'price'"),
+        (3, {"loss_weights": {"output": 0}}, "all loss_weights are 0"),
+        (3, {"validation_split": 0.1}, "give fit validation="),
         (1, {"loss": ElementwiseEvaluator}, "it needs a formula"),
     ],
 )

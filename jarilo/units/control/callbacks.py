@@ -12,7 +12,7 @@ from jarilo.graph import Workflow
 Record = dict[str, Any]
 Callback = Callable[[Any, Record], object]
 
-_DECIDING = ("epoch", "step", "validation_loss")
+_DECIDING = ("epoch", "step", "train_loss", "validation_loss")
 
 
 def checked(name: str, callbacks: Any) -> tuple[Callback, ...]:

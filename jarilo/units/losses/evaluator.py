@@ -137,7 +137,8 @@ class Evaluator(AcceleratedUnit):
         for name in ("valid_rows", "global_rows"):
             if getattr(self, name) is None:
                 self.link_attrs(loader, name)
-        if self.sample_weights is None and loader.data.train.weights is not None:
+        has_weights = any(split.weights is not None for split in loader.data.splits.values())
+        if self.sample_weights is None and has_weights:
             self.link_attrs(loader, ("sample_weights", "minibatch_weights"))
         if self.count is None and self.counts != "samples" and (column := self.column_in(loader)):
             self.count = loader.step_total(column, self.count_of)

@@ -39,7 +39,10 @@ def give_class_weights(
     """Unless it is by output, it goes to each loss that has classes."""
     fitting = [name for name, unit in evaluators.items() if unit.takes != "values"]
     if not fitting:
-        raise JariloValueError("class_weight needs classes, but these targets are values")
+        raise JariloValueError(
+            "class_weight needs classes, but these targets are values: for two classes on one "
+            'output, give the workflow loss="binary_cross_entropy"'
+        )
     by_output = (
         class_weight if _is_by_output(class_weight) else dict.fromkeys(fitting, class_weight)
     )

@@ -165,7 +165,8 @@ class TrainingGraph(Workflow):
 
     def completed(self, settings: Settings, data: Dataset) -> Settings:
         model = self.model
-        return settings.completed(len(data.train), model.earlier_steps(), model.depth())
+        samples, only_heads = len(data.train), model.trains_only_heads()
+        return settings.completed(samples, model.earlier_steps(), model.depth(), only_heads)
 
     def wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
         self.settings, self._data = self.completed(settings, data), data
