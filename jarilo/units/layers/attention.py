@@ -1,5 +1,7 @@
 """Attention with several heads, of Vaswani and others (2017)."""
 
+from collections.abc import Callable
+
 from jarilo import validation
 from jarilo.devices import Array, Launch, Shape
 from jarilo.errors import GraphError, JariloValueError
@@ -59,12 +61,8 @@ class _Attending(Joining):
         shared = self.table, self.sequences.positions, self.sequences.count, backwards
         return [Rotation(sources[i], outs[i], *shared) for i in range(2 if self.rotary else 0)]
 
-    def _plan(self, training: bool) -> list[Launch]:
-        raise NotImplementedError
-
-    def kernel_init(self) -> None:
-        self.launches = self._plan(True)
-        self.evaluation_launches = self._plan(False) if self.dropout else None
+    def _plan_both_modes(self, plan: Callable[[bool], list[Launch]]) -> None:
+        self.launches, self.evaluation_launches = plan(True), plan(False) if self.dropout else None
 
 
 class Attention(_Attending, Join, saved_as="Attention", fuses=Fuses.MEMORY):
@@ -93,6 +91,9 @@ class Attention(_Attending, Join, saved_as="Attention", fuses=Fuses.MEMORY):
         for step in self._steps(bool(self.minibatch.training)):
             step.compute()
 
+    def kernel_init(self) -> None:
+        self._plan_both_modes(self._plan)
+
     def _plan(self, training: bool) -> list[Launch]:
         return [x for step in self._steps(training) for x in step.plan(self.kernel_device)]
 
@@ -111,9 +112,11 @@ class GDAttention(_Attending, JoinGradient, of=Attention, fuses=Fuses.MEMORY):
             for rotation in self._rotations(errors, errors, True):
                 rotation.compute()
 
+    def kernel_init(self) -> None:
+        if self.need_err_input:
+            self._plan_both_modes(self._plan)
+
     def _plan(self, training: bool) -> list[Launch]:
-        if not self.need_err_input:
-            return []
         device, errors = self.kernel_device, self.err_inputs
         into = attention.Gradients(*errors)
         launches = self._attention(training).plan_gradients(device, self.err_output, into)

@@ -89,9 +89,8 @@ def test_steps_agree_with_pytorch(pooling):
         np.testing.assert_allclose(values, p[name].detach(), atol=1e-12, err_msg=name)
 
 
-@pytest.mark.parametrize("backend", ["ocl", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_one_recorded_step_serves_unlike_minibatches(backend):
-    ours, reference = (transformer(dropout=0.2, backend=x) for x in (backend, "numpy"))
+def test_one_recorded_step_serves_unlike_minibatches(kernel_device):
+    ours, reference = (transformer(dropout=0.2, backend=x) for x in (kernel_device, "numpy"))
     ours.fit(IDS, LABELS, epochs=3, batch_size=4, accumulate=2, **RUN)
     reference.fit(IDS, LABELS, epochs=3, batch_size=4, **RUN)
     for name, values in weights_of(reference).items():
