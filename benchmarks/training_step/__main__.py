@@ -7,21 +7,23 @@ import sys
 from collections.abc import Sequence
 
 from benchmarks import machine
-from benchmarks.nets import NETS
 from benchmarks.slow_link import __main__ as slow_link
-from benchmarks.training_step import command, race
-from benchmarks.training_step.contender import ON_NUMPY, OURS, PYTORCH
+from benchmarks.training_step import command, race, text_jobs
+from benchmarks.training_step.contender import ON_NUMPY, OURS, WORK, peers_for
 
-PARTS = (*NETS, "start", "memory", "link")
+PARTS = (*WORK, "start", "memory", "link")
 
 
 def time_steps(nets: Sequence[str], options: argparse.Namespace) -> None:
-    peers = [name for name in PYTORCH if not (options.no_compile and name == "compiled")]
     _print_row(race.HEADS)
     _print_row(("---", "--:", "--:", "---", "--:", "--:", "--:"))
     for net in nets:
+        if net == "minilm" and text_jobs.TEXTS not in os.environ:
+            print(f"{net} is left out, since {text_jobs.TEXTS} names no table", file=sys.stderr)
+            continue
+        peers = [x for x in peers_for(net) if not (options.no_compile and x == "compiled")]
         names = [OURS, *peers, *[ON_NUMPY] * (net == "fashion_cnn")]
-        records = race.race(net, names, options.rounds, options.steps or NETS[net].steps)
+        records = race.race(net, names, options.rounds, options.steps or WORK[net].steps)
         for name, record in records.items():
             times = " ".join(f"{ms:.4g}" for ms in record.times)
             print(f"{net}, {name}: {record.peak:.0f} MB; ms {times}", file=sys.stderr)
@@ -33,8 +35,8 @@ def time_link(options: argparse.Namespace) -> None:
     if os.geteuid():
         print("\nThe slow link is left out, since only root can make one.")
         return
-    rivals = ["--codecs", "topk(0.01)", "--hooks", "PowerSGD"]
-    slow_link.main(["--megabits", "100", *rivals, *["--no-compile"] * options.no_compile])
+    contenders = ["--codecs", "topk(0.01)", "--hooks", "PowerSGD"]
+    slow_link.main(["--megabits", "100", *contenders, *["--no-compile"] * options.no_compile])
     slow_link.main(["--megabits", "100", "--accuracy"])
 
 
@@ -48,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     options = parser.parse_args(arguments)
     print(f"{machine.description()}\n", flush=True)
-    if nets := [part for part in options.only if part in NETS]:
+    if nets := [part for part in options.only if part in WORK]:
         time_steps(nets, options)
     if "start" in options.only:
         cold, *warm = command.seconds_to_first_step()

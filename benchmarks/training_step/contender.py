@@ -7,10 +7,14 @@ import time
 from dataclasses import dataclass, field, replace
 
 from benchmarks import machine, nets
+from benchmarks.training_step import text_jobs
 from benchmarks.training_step.pacer import Pacer
+from benchmarks.training_step.text_jobs import JOBS
+from jarilo import StandardWorkflow
 from jarilo.data import Dataset
 
 WARMUP_STEPS = 5
+WORK: dict[str, nets.Net | text_jobs.Job] = {**nets.NETS, **JOBS}
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,15 @@ PYTORCH = {
     "eager": Contender({"channels_last": False}),
     "channels-last, lean": Contender({"channels_last": True, "lean": True}),
     "channels-last, malloc tuned": Contender({"channels_last": True}, machine.TUNED_MALLOC),
+    "malloc tuned": Contender({}, machine.TUNED_MALLOC),
     "compiled": Contender({"channels_last": True, "compiled": True}, machine.TUNED_MALLOC),
 }
+
+
+def peers_for(net: str) -> list[str]:
+    """Only images have channels."""
+    other = "channels-last" if net in JOBS else "malloc tuned"
+    return [name for name in PYTORCH if not name.startswith(other)]
 
 
 class Rounds:
@@ -43,22 +54,28 @@ class Rounds:
 
 def train_jarilo(net: str, backend: str, rounds: Rounds, count: int) -> None:
     """One run with the net's own settings, of which the rounds are the parts."""
-    workflow = nets.workflow(net)
-    own = workflow.data
-    # There is no test set and no augmentation, as the twins have none.
-    data = (
-        Dataset(nets.pictures(net)) if own is None else replace(own, test=None, flip=False, shift=0)
-    )
+    workflow, data = text_jobs.workflow(JOBS[net]) if net in JOBS else _image_net(net)
     Pacer(workflow, rounds.pause, first=rounds.warmup, every=rounds.steps)
-    steps, batch_size = rounds.warmup + count * rounds.steps + 1, nets.NETS[net].batch_size
+    steps, batch_size = rounds.warmup + count * rounds.steps + 1, WORK[net].batch_size
     workflow.fit(data, steps=steps, batch_size=batch_size, backend=backend, progress=False)
+
+
+def _image_net(net: str) -> tuple[StandardWorkflow, Dataset]:
+    """There is no test set and no augmentation, as the twins have none."""
+    workflow = nets.workflow(net)
+    if workflow.data is None:
+        return workflow, Dataset(nets.pictures(net))
+    return workflow, replace(workflow.data, test=None, flip=False, shift=0)
 
 
 def train_pytorch(net: str, contender: Contender, rounds: Rounds) -> None:
     from benchmarks import twins
 
-    batch_size = nets.NETS[net].batch_size
-    step = twins.training_step(net, nets.pictures(net), batch_size, "cpu", **contender.options)
+    batch_size, options = WORK[net].batch_size, contender.options
+    if net in JOBS:
+        step = text_jobs.training_step(JOBS[net], **options)
+    else:
+        step = twins.training_step(net, nets.pictures(net), batch_size, "cpu", **options)
     steps = rounds.warmup
     while True:
         for _ in range(steps):
@@ -70,7 +87,7 @@ def train_pytorch(net: str, contender: Contender, rounds: Rounds) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=[OURS, ON_NUMPY, *PYTORCH])
-    parser.add_argument("net", choices=nets.NETS)
+    parser.add_argument("net", choices=WORK)
     parser.add_argument("rounds", type=int)
     parser.add_argument("steps", type=int)
     options = parser.parse_args()
