@@ -71,7 +71,8 @@ def test_it_is_the_default_only_for_large_products_with_the_hint_on_a_cpu():
         return replace(product, **changes).default(device_like(like).traits).method
 
     assert default(128, 256) == "sparse"
-    others = default(1, 4096), default(4096, 10), default(128, 256, "large gpu")
+    assert default(1, 4096) == "few_rows"
+    others = default(4096, 10), default(128, 256, "large gpu")
     assert {*others, default(128, 256, sparse_a=False)} == {"dense"}
 
 

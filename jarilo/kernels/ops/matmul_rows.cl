@@ -1,0 +1,112 @@
+// A product of a few rows with a large matrix, which is read once, where it lies.
+//
+// Layout: a is (rows, depth) and out is (rows, columns), of which `valid` rows are in use.
+// For `dots`, b is (columns, depth). For `blend`, it is (depth, columns), and `partial` is
+// (slices, rows, columns). The sizes are arguments, so that a net's layers share one program.
+//
+// Work: see each kernel. Both read STREAMS distant parts of b side by side, since a CPU's core has
+// more loads in flight that way.
+//
+// Defines: ROWS; TILE_ROWS, which `dots` keeps in registers; STREAMS; PIECE; MOST_ACROSS;
+// SPAN_VECTORS; and those of finish.inc.
+#include "dialect.cl"
+#include "finish.inc"
+#include "loops.inc"
+
+#define USED_ROWS min(IN_USE(valid, ROWS), ROWS)
+#define FETCH_NEXT(address) FETCH((address) + 1024 / sizeof_dtype)
+
+// Lanes form a grid: ACROSS share the depth, and DOWN the columns.
+#define ACROSS (LANES < MOST_ACROSS ? LANES : MOST_ACROSS)
+#define DOWN (LANES / ACROSS)
+#define RUN (PIECE / STREAMS)
+#define SPAN (SPAN_VECTORS * LANES * VECTOR)
+
+// As vector_sum, but by halves, so that few of its additions wait for each other.
+FUNCTION real folded(realv values) {
+    real part[VECTOR];
+    store_whole(values, part);
+#pragma unroll
+    for (int reach = VECTOR / 2; reach > 0; reach /= 2)
+        UNROLLED(i, VECTOR / 2) if (i < reach) part[i] += part[i + reach];
+    return part[0];
+}
+
+FUNCTION void add_dots(GLOBAL const real* a, GLOBAL const real* b, const int* row,
+                       const int* column, int count, realv* sums) {
+    realv weights[STREAMS];
+    UNROLLED(j, STREAMS) FETCH_NEXT(b + column[j]), weights[j] = load(b + column[j], count);
+    UNROLLED(i, TILE_ROWS) {
+        const realv values = load(a + row[i], count);
+        UNROLLED(j, STREAMS) sums[i * STREAMS + j] = MAD(values, weights[j], sums[i * STREAMS + j]);
+    }
+}
+
+// A group makes PIECE columns. A tile that passes an edge repeats the last row or column.
+KERNEL void dots(GLOBAL const real* a, GLOBAL const real* b, int columns, int depth,
+                 GLOBAL const int* valid, GLOBAL const real* bias, GLOBAL const int* hits,
+                 GLOBAL const real* addend, GLOBAL const real* gate, GLOBAL real* out, real alpha,
+                 real beta) {
+    SHARED real parts[ROWS * PIECE * ACROSS];
+    const int rows = USED_ROWS, left = GROUP * PIECE, whole = depth / VECTOR * VECTOR;
+    for (int turn = LANE / ACROSS; turn < RUN; turn += DOWN) ROLLED_BY(top, rows, TILE_ROWS) {
+        int row[TILE_ROWS], column[STREAMS];
+        realv sums[TILE_ROWS * STREAMS];
+        UNROLLED(i, TILE_ROWS) row[i] = min(top + i, rows - 1) * depth;
+        UNROLLED(j, STREAMS) column[j] = min(left + j * RUN + turn, columns - 1) * depth;
+        UNROLLED(n, TILE_ROWS * STREAMS) sums[n] = ZERO;
+#pragma unroll 2
+        for (int k = LANE % ACROSS * VECTOR; k < whole; k += ACROSS * VECTOR)
+            add_dots(a + k, b + k, row, column, VECTOR, sums);
+        if (whole < depth) add_dots(a + whole, b + whole, row, column, depth - whole, sums);
+        UNROLLED(i, TILE_ROWS) UNROLLED(j, STREAMS) if (top + i < rows) {
+            const int cell = (top + i) * PIECE + j * RUN + turn;
+            parts[LANE % ACROSS * ROWS * PIECE + cell] = folded(sums[i * STREAMS + j]);
+        }
+    }
+    BARRIER();
+    FOR_LANES(cell, 0, rows * PIECE, VECTOR) {
+        const int column = left + cell % PIECE;
+        realv sums = ZERO;
+        ROLLED(lane, ACROSS) sums += load_whole(parts + lane * ROWS * PIECE + cell);
+        if (column < columns)
+            finish(sums, cell / PIECE * columns + column, column, columns - column, OUTPUT);
+    }
+}
+
+// A group sums one slice of the depth for a SPAN of the columns, of which each lane has its own.
+KERNEL void blend(GLOBAL const real* a, GLOBAL const real* b, int columns, int depth,
+                  GLOBAL const int* valid, GLOBAL real* partial, int run) {
+    const int rows = USED_ROWS, spans = CEIL_DIV(columns, SPAN), slice = GROUP / spans;
+    const int left = GROUP % spans * SPAN + LANE * VECTOR;
+    const int vectors = min(CEIL_DIV(columns - left, LANES * VECTOR), SPAN_VECTORS);
+    realv sums[SPAN_VECTORS * ROWS];
+    ROLLED(n, vectors) UNROLLED(i, ROWS) sums[n * ROWS + i] = ZERO;
+    ROLLED_FROM(first, slice * STREAMS * run, (slice * STREAMS + 1) * run) ROLLED(n, vectors) {
+        const int column = left + n * LANES * VECTOR;
+        UNROLLED(j, STREAMS) if (first + j * run < depth) {
+            const int k = first + j * run;
+            FETCH_NEXT(b + k * columns + column);
+            const realv weights = load(b + k * columns + column, columns - column);
+            UNROLLED(i, ROWS) if (i < rows)
+                sums[n * ROWS + i] = MAD(SPLAT(a[i * depth + k]), weights, sums[n * ROWS + i]);
+        }
+    }
+    ROLLED(n, vectors) UNROLLED(i, ROWS) if (i < rows) {
+        const int column = left + n * LANES * VECTOR;
+        store(sums[n * ROWS + i], partial + (slice * ROWS + i) * columns + column, columns - column);
+    }
+}
+
+// The groups share the output.
+KERNEL void add_slices(GLOBAL const real* partial, int columns, int slices, GLOBAL const int* valid,
+                       GLOBAL const real* bias, GLOBAL const int* hits, GLOBAL const real* addend,
+                       GLOBAL const real* gate, GLOBAL real* out, real alpha, real beta) {
+    const int vectors = CEIL_DIV(columns, VECTOR);
+    FOR_SHARE(cell, USED_ROWS * vectors, 1) {
+        const int column = cell % vectors * VECTOR, at = cell / vectors * columns + column;
+        realv sums = ZERO;
+        ROLLED(slice, slices) sums += load(partial + slice * ROWS * columns + at, columns - column);
+        finish(sums, at, column, columns - column, OUTPUT);
+    }
+}
