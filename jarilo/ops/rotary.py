@@ -17,6 +17,13 @@ def angles(base: float, positions: int, width: int) -> NDArray[Any]:
     return np.stack([np.cos(turns), np.sin(turns)], axis=1)
 
 
+def turned(heads: NDArray[Any], by: NDArray[Any], backwards: bool = False) -> NDArray[Any]:
+    """`heads` is (tokens, heads, width), and `by` has a row of the `angles` for each token."""
+    first, second = np.split(heads, 2, axis=-1)
+    cos, sin = by[:, :1], -by[:, 1:] if backwards else by[:, 1:]
+    return np.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
 @dataclass(frozen=True)
 class Rotation:
     """Turns the values i and i + width / 2 of each head as a pair, by the token's position.
@@ -32,15 +39,11 @@ class Rotation:
     backwards: bool = False
 
     def compute(self) -> None:
-        count, half = self.count.mem.item(), self.table.shape[-1]
+        count, width = self.count.mem.item(), 2 * self.table.shape[-1]
         source, out = (
-            x.mem.reshape(self.positions.size, -1, 2, half)[:count] for x in (self.source, self.out)
+            x.mem.reshape(self.positions.size, -1, width)[:count] for x in (self.source, self.out)
         )
-        cos, sin = self.table.mem[self.positions.mem.ravel()[:count], np.newaxis].transpose(
-            2, 0, 1, 3
-        )
-        first, second, sin = source[:, :, 0], source[:, :, 1], -sin if self.backwards else sin
-        out[:] = np.stack([first * cos - second * sin, second * cos + first * sin], axis=2)
+        out[:] = turned(source, self.table.mem[self.positions.mem.ravel()[:count]], self.backwards)
 
     def plan(self, device: KernelDevice) -> list[Launch]:
         program, half = Program(device, "rotary", dtype=self.out.dtype), self.table.shape[-1]

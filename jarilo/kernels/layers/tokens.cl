@@ -14,8 +14,8 @@ KERNEL void count_tokens(GLOBAL const int* padded, GLOBAL int* lengths, int rows
 }
 
 KERNEL void pack(GLOBAL const int* padded, GLOBAL const int* lengths, int rows, int longest,
-                 GLOBAL int* ids, GLOBAL int* count, GLOBAL int* starts, GLOBAL int* positions,
-                 GLOBAL int* places) {
+                 GLOBAL const int* first, GLOBAL int* ids, GLOBAL int* count, GLOBAL int* starts,
+                 GLOBAL int* positions, GLOBAL int* places) {
     FOR_SHARE(row, rows, 1) {
         int start = 0;
         for (int earlier = 0; earlier < row; earlier++) start += lengths[earlier];
@@ -24,7 +24,7 @@ KERNEL void pack(GLOBAL const int* padded, GLOBAL const int* lengths, int rows, 
         for (int place = row * longest, position = 0; position < lengths[row]; place++) {
             if (padded[place] < 0) continue;
             ids[start + position] = padded[place];
-            positions[start + position] = position;
+            positions[start + position] = *first + position;
             places[start + position++] = place;
         }
     }

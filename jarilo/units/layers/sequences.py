@@ -15,11 +15,13 @@ class Sequences:
 
     Its first `count` rows of `width` values are in use, and the others may hold anything. Sequence
     s has the rows from `starts[s]` to `starts[s + 1]`. For each token, `positions` has its number
-    in its sequence, and `places` its flat index in the padded input. All are int32, and lie on the
-    device, so the same launches serve every minibatch.
+    in its sequence, and `places` its flat index in the padded input. Positions count from `first`,
+    which is 0 unless a cache has earlier tokens. All are int32, and lie on the device, so the same
+    launches serve every minibatch.
     """
 
     count: Array = field(default_factory=lambda: Array.zeros(1, np.int32))
+    first: Array = field(default_factory=lambda: Array.zeros(1, np.int32))
     starts: Array = field(default_factory=Array)
     positions: Array = field(default_factory=Array)
     places: Array = field(default_factory=Array)
@@ -38,7 +40,7 @@ class Sequences:
         self.starts.assign(np.cumsum([0, *is_token.sum(1)]))
         self.count.assign(self.starts.mem[-1])
         self.tokens(self.places)[:] = np.flatnonzero(is_token)
-        self.tokens(self.positions)[:] = (is_token.cumsum(1) - 1)[is_token]
+        self.tokens(self.positions)[:] = self.first.mem + (is_token.cumsum(1) - 1)[is_token]
 
     def tokens(self, array: Array) -> NDArray[Any]:
         """A view of the rows that are in use."""

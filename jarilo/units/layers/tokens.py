@@ -49,7 +49,7 @@ class TokenEmbedding(Embedding, saved_as="TokenEmbedding", fuses=Fuses.MEMORY):
         results = self.ids, found.count, found.starts, found.positions, found.places
         self.launches = [
             program.plan("count_tokens", *shared, self.minibatch.valid_rows, groups=groups),
-            program.plan("pack", *shared, *results, groups=groups),
+            program.plan("pack", *shared, found.first, *results, groups=groups),
             self.plan_look_up(self.ids),
         ]
 

@@ -1,0 +1,64 @@
+"""The rows for generation: products of a few rows, and attention with a cache."""
+
+from functools import partial
+
+import numpy as np
+
+from jarilo.checks.case import SINGLE, Case, Results, Trial
+from jarilo.devices import Array, KernelDevice, Launch
+from jarilo.ops import Epilogue, Matmul
+from jarilo.ops.attention_cache import Cache, CachedAttention
+from jarilo.ops.tuning import Choice
+
+
+def _products(trial: Trial, rows: int, used: int) -> Results:
+    """Of weights in both layouts. The spare rows are neither read nor written."""
+    results, columns, depth = {}, 37, 71
+    a, valid = trial.normal(rows, depth), Array(np.array([used], np.int32))
+    a.mem[used:] = np.nan
+    epilogue = Epilogue(bias=trial.normal(columns), activation="relu", beta=1.0)
+    for shape in (columns, depth), (depth, columns):
+        out, is_flipped = trial.normal(rows, columns), shape[1] == depth
+        b = trial.normal(*shape)
+        product = Matmul(a, b, out, epilogue, transpose_b=is_flipped, valid_rows=valid)
+        runs: list[Launch] = [product.compute]
+        if isinstance(trial.device, KernelDevice):
+            runs = product.plan_as(Choice("few_rows", {}), trial.device)
+        for run in runs:
+            run()
+        results[f"output for weights of {shape}"] = out.numpy()
+    return results
+
+
+def _attention(trial: Trial, tokens: int, heads: int, width: int, rotary: int | None) -> Results:
+    """The new tokens begin a sequence, and then cross the end of a block in a longer one."""
+    cache, results = Cache(135, 2, width, rotary, trial.dtype), {}
+    for array in cache.keys, cache.values:
+        array.assign(trial.normal(*array.shape).numpy())
+    queries, keys, values, out = (trial.normal(tokens, x * width) for x in (heads, 2, 2, heads))
+    first, count = Array.zeros(1, np.int32), Array.zeros(1, np.int32)
+    op = CachedAttention(queries, keys, values, out, cache, first, count)
+    runs = op.plan(trial.device) if isinstance(trial.device, KernelDevice) else [op.compute]
+    for start, used in (0, tokens), (130 - tokens // 2 * 2, max(tokens - 1, 1)):
+        first.assign(start)
+        count.assign(used)
+        for run in runs:
+            run()
+        results[f"output from {start} on"] = out.numpy()
+    return {**results, "keys": cache.keys.numpy(), "values": cache.values.numpy()}
+
+
+CASES = [
+    Case("products of one row", partial(_products, rows=1, used=1), SINGLE),
+    Case("products of a few rows", partial(_products, rows=7, used=5), primary=True),
+    Case(
+        "cached attention, one token",
+        partial(_attention, tokens=1, heads=2, width=19, rotary=None),
+        SINGLE,
+    ),
+    Case(
+        "cached attention, grouped and rotary",
+        partial(_attention, tokens=5, heads=6, width=6, rotary=100),
+        primary=True,
+    ),
+]
