@@ -5,14 +5,22 @@ import json
 import math
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 
 from jarilo.cli import flags, workflow_file
+from jarilo.data import Dataset, Split, corpus
+from jarilo.data.arrays import holds_arrays
+from jarilo.data.files import as_path, first_bytes
 from jarilo.data.labelled import read_labelled
+from jarilo.data.tokens import Tokens
+from jarilo.errors import JariloValueError
+from jarilo.model.model import Model
+from jarilo.model.texts import TextReader
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="DIR", help="a run's folder, or a model's file")
-    what = "a table, an NPZ file, or a folder of class folders or of IDX files"
+    what = "a table, a text, an NPZ file, or a folder of class folders or of IDX files"
     parser.add_argument("data", metavar="DATA", help=f"{what}; of several splits, the last counts")
     parser.add_argument("--targets", metavar="FILE", help="those of an NPY or IDX file of inputs")
     flags.add(parser, "metrics", "backend", "batch_size", "fuse")
@@ -23,9 +31,30 @@ def run(options: argparse.Namespace) -> int:
     # What the user's code prints is no part of the JSON.
     with redirect_stdout(sys.stderr), workflow_file.loaded(options) as model:
         shapes = {name: source.shape for name, source in model.inputs.items()}
-        data = read_labelled(
+        data = _read_texts(as_path(options.data), model.model) or read_labelled(
             options.data, options.targets, model.encoding, shapes, [*model.outputs]
         )
         scores = model.evaluate(data, **flags.given_settings(options))
     print(json.dumps({name: x if math.isfinite(x) else None for name, x in scores.items()}))
     return 0
+
+
+def _read_texts(path: Path, model: Model) -> Dataset | None:
+    """For a model that takes texts: a corpus if it is a language model, and otherwise a table."""
+    readers, tokenizer = [*TextReader.for_each(model.sources).values()], model.tokenizer
+    if tokenizer is None or not len(readers) == len(model.inputs) == len(model.outputs) == 1:
+        return None
+    if not path.is_dir() and holds_arrays(first_bytes(path)):
+        return None
+    if any(layer.output_sequences() for layer in model.outputs.values()):
+        context = tokenizer.context or min(corpus.CONTEXT, readers[0].most or corpus.CONTEXT)
+        data = corpus.read_corpus(path, tokenizer, context=context, test=0)
+        if isinstance(data.train.inputs, Tokens):
+            data.train.inputs.warn_of_cuts()
+        return data
+    if model.encoding is None or (classes := model.encoding.classes) is None:
+        raise JariloValueError("the model has learnt no classes to score a table of texts by")
+    from jarilo.data.tables import prose
+
+    texts, labels = prose.labelled_texts_in(path, model.encoding.schema, classes)
+    return Dataset(Split(readers[0].read(texts), labels))

@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.cli import flags, workflow_file
 from jarilo.data import read_samples, write_csv
-from jarilo.data.arrays import read_named
+from jarilo.data.arrays import holds_arrays, read_array, read_named
 from jarilo.data.dataset import INPUT, OUTPUT, Columns
+from jarilo.data.files import as_path, first_bytes
+from jarilo.data.lazy import Samples
 from jarilo.data.transforms import Labels
 from jarilo.devices import open_device
 from jarilo.errors import JariloValueError
-from jarilo.model import matching, prediction, user_data
+from jarilo.model import lengths, matching, prediction, texts, user_data
 from jarilo.model.model import Model
 
 _LARGEST_DEFAULT_BATCH = 512
@@ -28,7 +30,9 @@ _LARGEST_DEFAULT_BATCH = 512
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="DIR", help="a run's folder, or a model's file")
     parser.add_argument(
-        "input", metavar="INPUT", help="a CSV, NPY, NPZ or IDX file, an image, or a folder of them"
+        "input",
+        metavar="INPUT",
+        help="a table, an NPY, NPZ or IDX file, an image, or a folder of them",
     )
     flags.add(parser, "backend", "batch_size", "fuse")
     parser.add_argument("--workflow", metavar="FILE", help="the file that defines your own layers")
@@ -64,8 +68,30 @@ def _read(path: str, model: Model) -> tuple[Columns, Sequence[object], str]:
             user_data.batches(read_named(path, model.inputs), model.sources, model.encoding)
         )
         return columns, range(1, len(next(iter(columns.values()))) + 1), "row"
+    for reader in texts.TextReader.for_each(model.sources).values():
+        if reader.tokenizer is not None or reader.is_free:
+            ids = _read_tokens(path, model, reader)
+            return {INPUT: ids}, range(1, len(ids) + 1), "row"
     inputs, names, name_column = read_samples(path, model.encoding, model.input.shape)
     return matching.conform_inputs(what, {INPUT: inputs}, model.sources), names, name_column
+
+
+def _read_tokens(path: str, model: Model, reader: texts.TextReader) -> Samples:
+    """A file of ids, or of texts."""
+    if any(layer.output_sequences() for layer in model.outputs.values()):
+        raise JariloValueError(
+            "this model gives a vector for each token, which makes no table: use jarilo generate "
+            "or jarilo evaluate, or predict in Python"
+        )
+    if holds_arrays(first_bytes(as_path(path))):
+        ids = read_array(as_path(path), "inputs")
+    else:
+        from jarilo.data.tables import prose
+
+        ids = reader.read(prose.texts_in(path, model.encoding and model.encoding.schema))
+    if reader.is_free and any(len(x.output.shape) > 2 for x in model.outputs.values()):
+        model.set_length(lengths.width_of(ids))  # The header has a column for each token.
+    return ids
 
 
 def _classes(model: Model) -> dict[str, NDArray[Any]]:

@@ -3,32 +3,38 @@
 from typing import TYPE_CHECKING
 
 from jarilo.data.arrays import read_arrays
+from jarilo.data.corpus import read_corpus
 from jarilo.data.dataset import Dataset, Split
 from jarilo.data.fashion import fashion_mnist
 from jarilo.data.idx import read_idx
 from jarilo.data.images import read_images
 from jarilo.data.new_samples import read_samples
 from jarilo.data.tables.writing import write_csv
+from jarilo.data.tokenizer import Tokenizer
 
 __all__ = [
     "Dataset",
     "Split",
+    "Tokenizer",
     "fashion_mnist",
     "read_arrays",
+    "read_corpus",
     "read_idx",
     "read_images",
     "read_samples",
     "read_table",
+    "read_texts",
     "write_csv",
 ]
 
 if TYPE_CHECKING:
+    from jarilo.data.tables.prose import read_texts
     from jarilo.data.tables.reading import read_table
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "read_table":
+        if name not in ("read_table", "read_texts"):
             raise AttributeError(f"module 'jarilo.data' has no attribute {name!r}")
-        from jarilo.data.tables.reading import read_table  # Arrow takes long to import.
+        from jarilo.data.tables import prose, reading  # Arrow takes long to import.
 
-        return read_table
+        return reading.read_table if name == "read_table" else prose.read_texts

@@ -15,6 +15,7 @@ from jarilo.data.holdout import find_copies, hold_out
 from jarilo.data.lazy import LazySamples, Samples, in_blocks, subset
 from jarilo.data.names import in_order
 from jarilo.data.schema import Schema
+from jarilo.data.tokens import Tokens
 from jarilo.errors import JariloTypeError, JariloValueError
 
 Columns = dict[str, Samples]
@@ -334,7 +335,8 @@ def _check_alike(split: str, role: str, train: Columns, other: Columns) -> None:
         )
     for name in train:
         ours, theirs = train[name].shape[1:], other[name].shape[1:]
-        if squeezed(ours) != squeezed(theirs):
+        are_ragged = isinstance(train[name], Tokens) and isinstance(other[name], Tokens)
+        if squeezed(ours) != squeezed(theirs) and not are_ragged:
             raise JariloValueError(
                 f"a sample's {role}{f' {name!r}' * (len(train) > 1)} have shape {theirs} in the "
                 f"{split} split, but {ours} in the train split"

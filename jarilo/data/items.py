@@ -19,6 +19,7 @@ from jarilo.errors import JariloError, JariloValueError
 Block = dict[tuple[str, str], NDArray[Any]]
 
 _ROLES = {"inputs": INPUT, "targets": OUTPUT, "weights": ""}
+ANY_LENGTH = (-1,)  # the shape of a sequence
 
 
 def is_source(value: Any) -> bool:
@@ -166,6 +167,8 @@ class Items:
             # A net that is wired by hand takes any shape, so a list of labels must show it.
             has_labels = first.ndim > 1 and any(x.ndim == 1 for x in block.values())
             return has_rows and (has_labels or bool(getattr(self.source, "batch_size", None)))
+        if shape == ANY_LENGTH:
+            return first.ndim > 1
         if first.size == math.prod(shape):  # one sample, maybe in a batch
             return has_rows and len(first) == 1 and (self.are_batches or first.ndim > len(shape))
         return first.ndim > 0 and math.prod(first.shape[1:]) == math.prod(shape)

@@ -13,6 +13,7 @@ from jarilo.data import Dataset
 from jarilo.data.dataset import INPUT, OUTPUT, Columns, distinct, squeezed
 from jarilo.data.lazy import Samples, in_blocks
 from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.tokenizer import Tokenizer
 from jarilo.data.transforms import Labels, Normalizer
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
@@ -27,6 +28,7 @@ class Source(NamedTuple):
     layer: Layer
     shape: Shape
     ids: bool = False
+    tokenizer: Tokenizer | None = None
 
 
 class Target(NamedTuple):

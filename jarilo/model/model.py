@@ -15,10 +15,11 @@ from jarilo.data import Dataset
 from jarilo.data.dataset import OUTPUT, Columns
 from jarilo.data.lazy import in_blocks
 from jarilo.data.preprocessing import Preprocessing
+from jarilo.data.tokenizer import Tokenizer
 from jarilo.data.transforms import Ids, Labels, Normalizer
 from jarilo.devices import Device, open_device
 from jarilo.errors import GraphError, JariloValueError
-from jarilo.model import matching, saving, user_data, weights
+from jarilo.model import lengths, matching, saving, user_data, weights
 from jarilo.model.inputs import Shapes
 from jarilo.model.loss import Loss
 from jarilo.model.net import Net, Values
@@ -54,6 +55,8 @@ class Model(Net):
         self.normalization = Normalization(normalization)
         self.loss = loss or Loss()
         self.encoding: Preprocessing | None = None
+        self.tokenizer: Tokenizer | None = None  # for texts, in place of an input's ids
+        self._tokens = ""  # what the summary says of the latest fit's texts
         self.metrics: Any = None  # the names of those that the last fit asked for
         self.fits, self.steps = 0, 0  # that have made the weights
         self._heads: dict[Layer, str] = {}  # the outputs that the encoding's targets are for
@@ -69,7 +72,7 @@ class Model(Net):
     def summary(self) -> str:
         """A table of the layers, with their shapes and parameter counts; losses; unused columns."""
         table, losses = summarize(self.whole()), self.loss.summary(self.outputs, self.encoding)
-        return Text(table + losses + user_data.left_out(self.encoding))
+        return Text(table + losses + user_data.left_out(self.encoding) + self._tokens)
 
     # Changing the outputs
 
@@ -129,7 +132,8 @@ class Model(Net):
 
     @property
     def sources(self) -> dict[str, matching.Source]:
-        return {name: matching.Source(x, x.shape, x.integers) for name, x in self.inputs.items()}
+        inputs = self.inputs.items()
+        return {name: matching.Source(x, x.shape, x.integers, self.tokenizer) for name, x in inputs}
 
     @property
     def targets(self) -> dict[str, matching.Target]:
@@ -137,7 +141,8 @@ class Model(Net):
 
     def adapt(self, data: Dataset) -> Dataset:
         """`data` in the net's shapes. The first ones choose the encoding, which later ones keep."""
-        sources, targets = self.sources, self.targets
+        data = lengths.follow(self, data, self.targets, training=True)
+        sources, targets, self._tokens = self.sources, self.targets, lengths.summary(data)
         data = matching.conform(data, sources, targets)
         for name, split in itertools.product(data.ids, data.splits.values()):
             for _, block in in_blocks(split.named_inputs[name]):
@@ -213,13 +218,15 @@ class Model(Net):
         most = self.rows_that_fit(128) if batch_size is None else batch_size
         most = validation.integer("batch_size", most)
         device = open_device(backend or self.layers[0].device)
-        parts = [
-            {name: np.empty((0, *x.output.shape[1:]), self.dtype) for name, x in outputs.items()}
-        ]
-        for columns in user_data.batches(inputs, self.sources, self.encoding, check_scale):
+        parts: list[Values] = []
+        for given in user_data.batches(inputs, self.sources, self.encoding, check_scale):
+            columns, rows = lengths.follow_inputs(self, given, most)
             count = len(next(iter(columns.values())))
-            self.bind([*outputs.values()], range(min(count or 1, most), most + 1), device, fuse)
-            parts += self.forward(self._minibatches(columns, count), outputs)
+            self.bind([*outputs.values()], range(min(count or 1, rows), most + 1), device, fuse)
+            made = self.forward(self._minibatches(columns, count), outputs)
+            parts += lengths.trimmed(self, given, outputs, made)
+        if not parts:
+            return {x: np.empty((0, *y.output.shape[1:]), self.dtype) for x, y in outputs.items()}
         return {name: np.concatenate([part[name] for part in parts]) for name in outputs}
 
     def _minibatches(self, columns: Columns, count: int) -> Iterator[Values]:
@@ -239,6 +246,8 @@ class Model(Net):
         """All that a file holds of the model, but for its layers' weights."""
         encoding = {} if self.encoding is None else self.encoding.state()
         state: State = {"fits": self.fits, "steps": self.steps, **nest("encoding", encoding)}
+        if self.tokenizer is not None:
+            state["tokenizer"] = self.tokenizer.state()
         if self.inputs:
             layers = self.whole()
             state["model"] = {
@@ -307,6 +316,7 @@ class Model(Net):
                 raise JariloValueError(f"the saved {name} is not finite")
             model.normalization.restore(saved, layers)
             model.metrics = saved.get("metrics")
+            model.tokenizer = Tokenizer(**state["tokenizer"]) if "tokenizer" in state else None
             model.adopt(state)
             model._note_heads()
             model.complete()

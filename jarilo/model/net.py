@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from jarilo import validation
 from jarilo.data.dataset import OUTPUT
 from jarilo.data.names import listed
-from jarilo.devices import Array, Device
-from jarilo.errors import GraphError, JariloTypeError, JariloValueError
+from jarilo.devices import Array, Device, Shape
+from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
 from jarilo.model import footprint, fusion, weights
 from jarilo.model.inputs import Input, Shapes, checked_name, make_inputs
@@ -156,6 +156,31 @@ class Net:
         """A batch size of up to `most` that takes a modest amount of memory."""
         values = sum(math.prod(layer.output.shape[1:]) for layer in self.layers)
         return min(max(_MOST_VALUES // values, 1), most)
+
+    def set_length(self, length: int, name: str | None = None) -> None:
+        """Have an input of tokens take so many. The layers keep their weights."""
+        source = self.input if name is None else self.inputs[name]
+        if (former := source.shape) == (length := validation.integer("the length", length),):
+            return
+        if (caller := self.workflow._running) is not None:
+            raise GraphError(
+                f"{caller.label} gives sequences of {length} tokens within a fit whose own have "
+                f"{former[0]}: cut them, or load a saved copy"
+            )
+        try:
+            self._reshape(source, (length,))
+        except JariloError:
+            self._reshape(source, former)
+            raise
+
+    def _reshape(self, source: Input, shape: Shape) -> None:
+        self._binder.undo()
+        source.shape = shape
+        for layer in self.layers:
+            layer.device = None
+            with layer.blamed():
+                shape = (1, *layer.shape) if isinstance(layer, Input) else layer.output_shape()
+            layer.output.allocate(shape, layer.output.dtype)
 
     def check_ids(self, name: str, values: NDArray[Any]) -> None:
         for layer in self.inputs[name].links_to:

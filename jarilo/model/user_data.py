@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -14,11 +15,12 @@ from jarilo.data import Dataset, Split, streams
 from jarilo.data.dataset import Columns, as_columns, check_lengths, full_scale_of
 from jarilo.data.files import is_frame
 from jarilo.data.holdout import hold_out
-from jarilo.data.items import Items, as_split, is_indexed, is_source
+from jarilo.data.items import ANY_LENGTH, Items, as_split, is_indexed, is_source
 from jarilo.data.names import counted, listed
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.schema import Schema
 from jarilo.errors import JariloTypeError, JariloValueError
+from jarilo.model import lengths, texts
 from jarilo.model.matching import Sources, conform_inputs
 
 # Samples that judge a model: (inputs, targets), maybe with weights; an iterable or a data set of
@@ -57,7 +59,7 @@ def as_dataset(
         return data.split(**shares, seed=seed) if data and shares else data
     reader = _Reader.of(encoding, sources or {}, inputs, targets)
     if not is_source(inputs) or (targets is not None and is_indexed(inputs)):
-        splits = {"train": Split(reader.read(inputs), targets, sample_weight)}
+        splits = {"train": reader.split(inputs, targets, sample_weight)}
     elif targets is not None or sample_weight is not None:
         raise JariloTypeError(
             "an iterable or a data set must yield its own targets and weights: "
@@ -67,6 +69,7 @@ def as_dataset(
         splits = reader.streamed("train", inputs, needed, seed=seed, **shares)
         shares = {}
     parts: Any = splits | {name: reader.held(name, x) for name, x in given.items()}
+    parts = texts.loosened(parts) if reader.free else parts
     scale = full_scale_of(splits["train"])
     data = Dataset(**parts, full_scale=scale, schema=reader.schema, frames=reader.frames)
     return data.split(**shares, seed=seed) if shares else data
@@ -84,7 +87,7 @@ def batches(
     else:
         parts = [as_columns("inputs", reader.read(inputs))]
     for number, columns in enumerate(parts):
-        columns = conform_inputs("the inputs", columns, sources)
+        columns = conform_inputs("the inputs", columns, reader.sources_for(columns))
         check_lengths(inputs=columns)
         if check_scale and encoding is not None and not number:
             first = next(iter(columns.values()))
@@ -108,23 +111,56 @@ class _Reader:
         if encoding is not None:
             return cls(sources, encoding.schema, encoding.frames)
         widths = {name: math.prod(source.shape) for name, source in sources.items()}
+        takers = texts.TextReader.for_each(sources)
         if is_frame(inputs) and len(sources) < 2:
+            if takers:
+                return cls(sources, texts.schema_of(inputs, targets))
             return cls(sources, _schema_of(inputs, targets, sum(widths.values())))
         named = inputs.items() if isinstance(inputs, Mapping) else ()
-        frames = {x: _schema_of(y, targets, widths.get(x, 0)) for x, y in named if is_frame(y)}
+        tables = {x: y for x, y in named if is_frame(y) and x not in takers}
+        frames = {x: _schema_of(y, targets, widths.get(x, 0)) for x, y in tables.items()}
         return cls(sources, None, frames)
 
-    def read(self, inputs: Any) -> Any:
+    @cached_property
+    def text_readers(self) -> dict[str, texts.TextReader]:
+        return texts.TextReader.for_each(self.sources)
+
+    @property
+    def free(self) -> list[str]:
+        """The inputs that take any length."""
+        return [name for name, reader in self.text_readers.items() if reader.is_free]
+
+    def sources_for(self, columns: Columns) -> Sources:
+        """With the lengths that `columns` have, where the net takes any."""
+        sources = dict(self.sources)
+        for name in self.free:
+            if (key := lengths.column(columns, name, sources)) and len(columns[key]):
+                sources[name] = sources[name]._replace(shape=(lengths.width_of(columns[key]),))
+        return sources
+
+    def read(self, inputs: Any, *, is_item: bool = False) -> Any:
         """A model that was trained on arrays knows no names, and takes a table as an array."""
         if len(self.sources) > 1 and isinstance(inputs, list | tuple):
             raise JariloTypeError(f"the net has the inputs {[*self.sources]}: give a dict of them")
+
+        def read(name: str, values: Any, schema: Schema | None) -> Any:
+            name = next(iter(self.sources)) if len(self.sources) == 1 else name
+            if (reader := self.text_readers.get(name)) is None:
+                return _read_frame(values, schema)
+            return (reader.read_item if is_item else reader.read)(values, schema)
+
         if isinstance(inputs, Mapping):
-            return {x: _read_frame(y, self.frames.get(x, self.schema)) for x, y in inputs.items()}
-        return _read_frame(inputs, self.schema or next(iter(self.frames.values()), None))
+            return {x: read(x, y, self.frames.get(x, self.schema)) for x, y in inputs.items()}
+        return read("", inputs, self.schema or next(iter(self.frames.values()), None))
+
+    def split(self, inputs: Any, targets: Any, weights: Any = None) -> Split:
+        targets = texts.ragged("the targets", targets) if self.free else targets
+        return Split(self.read(inputs), targets, weights)
 
     def items(self, name: str, source: Any, *, inputs_only: bool = False) -> Items:
-        shapes = {name: x.shape for name, x in self.sources.items()}
-        return Items(name, source, shapes, self.read, inputs_only=inputs_only)
+        shapes = {x: ANY_LENGTH if x in self.free else y.shape for x, y in self.sources.items()}
+        read = partial(self.read, is_item=True)
+        return Items(name, source, shapes, read, inputs_only=inputs_only)
 
     def streamed(
         self, name: str, source: Any, needed: int | None = None, **shares: Any
@@ -152,7 +188,7 @@ class _Reader:
                 "data set of such pairs; or a share, such as 0.1"
             )
         try:
-            return Split(self.read(held[0]), *held[1:])
+            return self.split(*held)
         except (JariloTypeError, JariloValueError) as error:
             raise type(error)(f"{name}: {error}") from None
 

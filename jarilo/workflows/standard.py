@@ -7,10 +7,11 @@ import numpy as np
 
 from jarilo.data import Dataset
 from jarilo.data.dataset import OUTPUT
+from jarilo.data.tokenizer import Tokenizer
 from jarilo.devices import Device
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Repeater, Unit
-from jarilo.model import backward, footprint, saving
+from jarilo.model import backward, footprint, lengths, saving
 from jarilo.model.inputs import Input, Shapes
 from jarilo.model.loss import Choice, Loss
 from jarilo.model.model import Model
@@ -32,6 +33,7 @@ class StandardWorkflow(TrainingWorkflow):
     feature; for weights that were given, only if it is "standard". These and the other settings of
     the loss are part of the model. Other keywords are defaults for `fit`.
 
+    With a `tokenizer`, a net that begins with a TokenEmbedding takes texts.
     `layers` and `loss_function` build the net from a Veles list, which brings Veles' defaults.
     """
 
@@ -42,6 +44,7 @@ class StandardWorkflow(TrainingWorkflow):
         *,
         input_shape: Shapes | None = None,
         input_dtype: str | Mapping[str, str] | None = None,
+        tokenizer: Tokenizer | None = None,
         model: Model | None = None,
         data: Dataset | None = None,
         layers: Entries | None = None,
@@ -77,6 +80,7 @@ class StandardWorkflow(TrainingWorkflow):
         self.given_defaults &= defaults.keys()
         model.move_to(self)
         self.model, model.dtype, model.seed = model, self.defaults.dtype, self.defaults.seed
+        self.tokenizer = tokenizer or model.tokenizer
         if layers is not None:
             self._listed = LayerList(self.input, layers, loss_function)
             if data is not None:
@@ -99,6 +103,17 @@ class StandardWorkflow(TrainingWorkflow):
     @outputs.setter
     def outputs(self, outputs: Mapping[str, Layer]) -> None:
         self.model.outputs = outputs
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.model.tokenizer
+
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer | None) -> None:
+        if not isinstance(tokenizer, Tokenizer | None):
+            kind = type(tokenizer).__name__
+            raise JariloTypeError(f"tokenizer must be a jarilo.data.Tokenizer, not this {kind}")
+        self.model.tokenizer = tokenizer
 
     @property
     def layers(self) -> list[Layer]:
@@ -203,6 +218,9 @@ class StandardWorkflow(TrainingWorkflow):
     def check_resumable(self, saved: Mapping[str, Any]) -> None:
         if "model" not in saved:
             raise JariloValueError("the snapshot is of a hand-wired workflow")
+        for name, record in zip(self.inputs, saved["model"]["layers"], strict=False):
+            if name in lengths.free_inputs(self.model):  # The data will set its length.
+                self.model.set_length(record["settings"]["shape"][0], name)
         saving.check_same(self.model.whole(), saved["model"]["layers"])
         identity.check_same(saved["model"], self.model.keywords())
 

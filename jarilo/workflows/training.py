@@ -1,5 +1,6 @@
 """TrainingWorkflow: a graph of units that `fit` runs with settings, a folder and a result."""
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -13,7 +14,7 @@ from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Device, open_device
 from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
-from jarilo.model import evaluation, user_data
+from jarilo.model import evaluation, lengths, user_data
 from jarilo.model.model import Model
 from jarilo.notebook import History
 from jarilo.profiling import Profile
@@ -24,7 +25,7 @@ from jarilo.workflows.loop import graph_checks, tracing
 from jarilo.workflows.loop.training_graph import TrainingGraph, given
 from jarilo.workflows.run import run_folder
 from jarilo.workflows.run.run import Run
-from jarilo.workflows.settings import as_path
+from jarilo.workflows.settings import Settings, as_path
 from jarilo.workflows.workers import agreement
 
 
@@ -85,12 +86,21 @@ class TrainingWorkflow(TrainingGraph):
             )
             if group is not None:
                 chosen, data = agreement.seated(chosen, group), agreement.sampled_alike(data, group)
+            chosen = self._within_memory(chosen, data)
             with run_folder.locked(chosen.out if self.is_reporter else None):
                 self._fit = Run(self, self.precedent)
                 self._fit.fit(data, chosen)
             if group is not None:
                 group.share(None)  # No rank goes on before the files are there.
         return History(self.decision.history)
+
+    def _within_memory(self, settings: Settings, data: Dataset) -> Settings:
+        if settings.accumulate > 1 or "accumulate" in self.given_defaults | self.given_keywords:
+            return settings
+        parts, cause = lengths.accumulation(self.model, data, settings.batch_size)
+        if cause and self.is_reporter:
+            logging.getLogger("jarilo").warning("%s", cause)
+        return settings.override({"accumulate": parts})
 
     # Using the model
 
@@ -156,6 +166,7 @@ class TrainingWorkflow(TrainingGraph):
             inputs, targets, None, None, sample_weight=sample_weight, **known
         )
         assert data is not None
+        data = lengths.follow(model, data, model.targets, training=False)
         wanted = self.settings.metrics or model.metrics if metrics is None else metrics
         forward = partial(model.plain_outputs, outputs=model.outputs, **how, check_scale=False)
         return evaluation.evaluate(model, data, wanted or (), forward, how["batch_size"])

@@ -7,7 +7,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import chardet
 import numpy as np
 
 from jarilo.data.files import unpacked
@@ -39,7 +38,7 @@ def parts_of(path: Path, encoding: str | None, code_page: str = "cp1252") -> Par
     """In UTF-8, with line feeds. Text that is not Unicode is in `code_page`."""
     line, rest = 1, b""
     try:
-        for chunk in _in_utf8(path, encoding, code_page):
+        for chunk in in_utf8(path, encoding, code_page):
             if len(rest) > MAX_LINE:
                 raise JariloValueError(f"{path} has a line of over {MAX_LINE:,} bytes")
             if not (end := chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1):
@@ -63,13 +62,15 @@ def _plain(path: Path, line: int, part: bytes) -> bytes:
     return part
 
 
-def _in_utf8(path: Path, encoding: str | None, code_page: str) -> Iterator[bytes]:
+def in_utf8(path: Path, encoding: str | None, code_page: str) -> Iterator[bytes]:
     """Without the byte order marks that joined files have. ASCII shows no encoding."""
     chunks = chunks_of(path)
     for chunk in chunks:
         if not encoding and chunk.isascii() and 0 not in chunk[:4096]:
             yield chunk
             continue
+        import chardet  # It takes long to import.
+
         among: Any = {"include_encodings": [*_UNICODE, code_page], "no_match_encoding": code_page}
         try:
             found = encoding or chardet.detect(chunk, max_bytes=len(chunk), **among)["encoding"]

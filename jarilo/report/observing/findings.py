@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 
 from jarilo.data.schema import Schema
 from jarilo.data.streams import StreamedSplit
+from jarilo.data.tokens import Tokens
 from jarilo.devices import Array
 from jarilo.ops.activations import ACTIVATIONS
+from jarilo.report.markup import shortened
 from jarilo.report.observing.pictures import picture_shape, png
 from jarilo.report.overview import Json
 from jarilo.units import Decision
 from jarilo.units.losses.evaluator import log_softmax
 
 _WORST, _RECONSTRUCTIONS, _POINTS, _COLUMNS = 16, 12, 400, 12
+_LONGEST_TEXT = 300  # characters
 
 
 class Examiner:
@@ -108,6 +111,12 @@ class Examiner:
         found = [dict(zip(keys, row, strict=True)) for row in worst.tolist()]
         if not found or self._is_streamed:
             return {"mistakes": []}
+        inputs = self._data.splits[self.split].inputs
+        if isinstance(inputs, Tokens) and (texts := inputs.texts(worst[:, 0].astype(np.int64))):
+            for wrong, text in zip(found, texts, strict=True):
+                wrong["cells"] = [shortened(" ".join(text.split()), _LONGEST_TEXT)]
+            name = "text" if schema is None else schema.input_names[0]
+            return {"mistakes": found, "columns": [name], "all_columns": 1}
         samples = self._inputs(worst[:, 0])
         if shape := picture_shape(samples.shape[1:], self._data):
             for wrong, sample in zip(found, samples, strict=True):
