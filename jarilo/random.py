@@ -32,6 +32,7 @@ class Purpose(IntEnum):
     POOLING = 6
     AUGMENTATION = 7
     SPLIT = 8
+    MASKING = 9
 
 
 def philox(seed: int, *counter: ArrayLike) -> NDArray[np.uint32]:

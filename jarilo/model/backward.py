@@ -11,6 +11,7 @@ from jarilo.graph import Unit, Workflow
 from jarilo.units import Add, GradientUnit, Layer
 from jarilo.units.layers.sequences import Sequences
 from jarilo.units.losses.evaluator import Evaluator
+from jarilo.units.losses.vocabulary import EvaluatorTokens
 
 
 class _Term(NamedTuple):
@@ -68,6 +69,13 @@ def derive(
             if trained[layer]:
                 raise GraphError(f"no error reaches {layer.label} to train it: freeze it")
             continue
+        if isinstance(loss := evaluators.get(layer), EvaluatorTokens):  # It has done the work.
+            loss.need_err_output, loss.trained = learns[layer.sources[0]], trained[layer]
+            errors.setdefault(layer.sources[0], []).extend(errors[layer])
+            for name in trained[layer]:
+                term = _Term(loss, f"gradient_{name}", getattr(loss, f"gradient_{name}"))
+                parts.setdefault(getattr(layer, name), []).append(term)
+            continue
         if not hasattr(layer, "gradient_unit"):
             raise GraphError(f"{layer.label} has no gradient unit, so errors cannot pass it")
         error = total(errors[layer], "SumErrors", layer.output_sequences())
@@ -85,8 +93,10 @@ def derive(
                 attribute = "err_input" if array is unit.err_input else None
                 errors.setdefault(source, []).append(_Term(unit, attribute, array))
         for name in trained[layer]:
-            term = _Term(unit, f"gradient_{name}", unit.gradient_of(name))
-            parts.setdefault(getattr(layer, name), []).append(term)
+            terms = parts.setdefault(getattr(layer, name), [])
+            if terms and isinstance(terms[0].unit, Evaluator) and unit.add_to(name, terms[0].array):
+                unit.link_from(terms.pop(0).unit)
+            terms.append(_Term(unit, f"gradient_{name}", unit.gradient_of(name)))
 
     # In the forward order, which is that of the weights.
     for layer in layers:

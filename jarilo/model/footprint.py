@@ -25,7 +25,7 @@ def check(
         fixed += (1 + state) * _count([layer for layer in layers if not layer.frozen])
         copies, fewer_rows = 1 if any(layer.frozen for layer in layers) else 2, SMALLER_BATCH
     itemsize = np.dtype(dtype).itemsize
-    outputs = [rows * math.prod(layer.output.shape[1:]) for layer in layers]
+    outputs = [rows * layer.stored_values() for layer in layers]
     passing = outputs[0] + outputs[-1]
     if not (fuse and isinstance(device, KernelDevice)):  # Else fusion knows best, and checks later.
         passing += copies * sum(outputs[1:-1])

@@ -13,10 +13,12 @@ from jarilo.data.transforms import Labels
 from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.graph.wrappers import keywords_of
+from jarilo.model import language
 from jarilo.model.matching import Target
-from jarilo.units import FullBatchLoader, Layer, Softmax
-from jarilo.units.losses import LOSSES, Evaluator
+from jarilo.units import FullBatchLoader, Layer, Softmax, Vocabulary
+from jarilo.units.losses import LOSSES, Evaluator, EvaluatorSoftmax
 from jarilo.units.losses.evaluator import checked_label, checked_smoothing
+from jarilo.units.losses.vocabulary import EvaluatorTokens
 
 Choice = str | Evaluator | type[Evaluator]
 
@@ -85,10 +87,13 @@ class Loss:
         units = {each: self.of(each, loader.encoding) for each in loader.targets}
         self._check_shared(list(units.values()))
         unit = units[name]
-        if layer.output_sequences() is not None:
+        if isinstance(layer, Vocabulary):
+            has_labels = name in loader.data.train.named_targets
+            unit = language.evaluator_for(layer, unit, has_labels=has_labels)
+        elif layer.output_sequences() is not None:
             raise JariloValueError(
-                f"{unit.kind} takes no packed tokens: follow {layer.label} with a TokenPooling or "
-                "an Unpack"
+                f"{unit.kind} takes no packed tokens: follow {layer.label} with a TokenPooling, "
+                "an Unpack or a Vocabulary"
             )
         if layer.activation == unit.link:
             remedy = "leave {} out" if isinstance(layer, Softmax) else "make {} linear"
@@ -106,6 +111,8 @@ class Loss:
         else:
             setattr(unit, ours, loader.targets[name])
         unit.read_from(loader)
+        if isinstance(unit, EvaluatorTokens):
+            return language.link(unit, loader)
         return unit.link_from(layer).link_attrs(layer, "output")
 
     def check_known(self) -> None:
@@ -173,6 +180,10 @@ class Loss:
 
     def _target(self, name: str, layer: Layer) -> Target:
         unit, ignore = self._given(name), self._shared.get("ignore_label")
+        if isinstance(layer, Vocabulary):
+            if unit is not None and (type(unit) is not EvaluatorSoftmax or unit.class_axis != -1):
+                raise JariloValueError(f"{layer.label} has its own cross_entropy: leave loss out")
+            return Target(layer, "tokens", unit.ignore_label if unit and ignore is None else ignore)
         if unit is None:
             return Target(layer, "auto", ignore)
         ignore = ignore if ignore is not None and unit.takes == "labels" else unit.ignore_label

@@ -17,7 +17,8 @@ from jarilo.data.tokenizer import Tokenizer
 from jarilo.data.transforms import Labels, Normalizer
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
-from jarilo.units import Deconv, Layer
+from jarilo.model import language
+from jarilo.units import Deconv, Layer, Vocabulary
 
 _NEW_TASK = ": for another task, call remove_head and add a new one"
 
@@ -36,6 +37,7 @@ class Target(NamedTuple):
 
     Labels have their classes on the output's `axis`, and one that equals `ignore` does not count.
     Values are standardized if `scaled`, and by their median if that is "robust".
+    A Vocabulary takes "tokens", which are labels even where none are given.
     """
 
     layer: Layer
@@ -50,6 +52,8 @@ class Target(NamedTuple):
 
     def label_shape(self, targets: Samples | None) -> Shape | None:
         """That of a sample's labels: () for one, or that of its positions. None for values."""
+        if self.kind == "tokens":
+            return self.shape[:-1]
         if targets is None or self.kind == "values":
             return None
         given, made = math.prod(targets.shape[1:]), math.prod(self.shape)
@@ -92,12 +96,20 @@ def conform(data: Dataset, sources: Sources, targets: Targets) -> Dataset:
 
     def change(split: str, inputs: Columns, given: Columns) -> tuple[Columns, Columns]:
         inputs = conform_inputs(f"the {split} inputs", inputs, sources)
-        if not given:
+        is_language = len(inputs) == 1 and [x.kind for x in targets.values()] == ["tokens"]
+        if not given and not is_language:
             return inputs, _restored_inputs(split, inputs, targets, data.full_scale)
-        return inputs, {
-            name: _conform_target(split, values, targets[name], data.full_scale)
-            for name, values in _by_names("outputs", given, targets).items()
-        }
+        given, conformed = given and _by_names("outputs", given, targets), {}
+        for name, target in targets.items():
+            if not isinstance(head := target.layer, Vocabulary):
+                conformed[name] = _conform_target(split, given[name], target, data.full_scale)
+                continue
+            ids = inputs[language.input_name(head, {x: y.layer for x, y in sources.items()})]
+            if (
+                labels := language.labels_of(head, ids, given.get(name), target.ignore)
+            ) is not None:
+                conformed[name] = labels
+        return inputs, conformed
 
     splits: dict[str, Any] = {
         name: x.changed(partial(change, name)) for name, x in data.splits.items()
@@ -114,6 +126,8 @@ def conform_inputs(what: str, inputs: Columns, sources: Sources) -> Columns:
 
 def labels_for(labels: Samples, target: Target) -> Labels:
     """The classes that the training labels show, one for each of the net's outputs."""
+    if target.kind == "tokens":
+        return Labels(np.arange(target.shape[-1]), -1)
     count, found = target.class_count(per_position=labels.ndim > 1), distinct(labels)
     found = found[found != target.ignore]
     outputs = "one output, for 2 classes" if target.kind == "binary" else f"{count} outputs"

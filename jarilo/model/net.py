@@ -1,6 +1,5 @@
 """Net: a graph of layers from named inputs to named outputs, and its forward pass."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -154,7 +153,7 @@ class Net:
 
     def rows_that_fit(self, most: int) -> int:
         """A batch size of up to `most` that takes a modest amount of memory."""
-        values = sum(math.prod(layer.output.shape[1:]) for layer in self.layers)
+        values = sum(layer.stored_values() for layer in self.layers)
         return min(max(_MOST_VALUES // values, 1), most)
 
     def set_length(self, length: int, name: str | None = None) -> None:

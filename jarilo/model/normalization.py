@@ -149,8 +149,8 @@ def _target_transform(
     """`is_given` says whether given weights make this output."""
     values, is_stated = data.train.named_targets.get(name), data.mean is not None
     is_bounded = target.layer.activation != "linear"
-    if values is not None and target.label_shape(values) is not None:
-        return matching.labels_for(values, target)
+    if target.label_shape(values) is not None:
+        return matching.labels_for(data.train.inputs if values is None else values, target)
     if target.kind == "binary" or (target.scaled and is_given and is_stated and is_bounded):
         return Normalizer.dividing(data.full_scale)
     if not target.scaled or (is_given and (values is not None or not is_stated)):

@@ -93,6 +93,7 @@ from jarilo.units.layers.tokens import (
     TokenEmbedding as TokenEmbedding,
 )
 from jarilo.units.layers.upsample import GDUpsample as GDUpsample, Upsample as Upsample
+from jarilo.units.layers.vocabulary import Vocabulary as Vocabulary
 from jarilo.units.loaders.full_batch import FullBatchLoader as FullBatchLoader
 from jarilo.units.losses import (
     ElementwiseEvaluator as ElementwiseEvaluator,

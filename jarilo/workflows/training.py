@@ -168,7 +168,7 @@ class TrainingWorkflow(TrainingGraph):
         assert data is not None
         data = lengths.follow(model, data, model.targets, training=False)
         wanted = self.settings.metrics or model.metrics if metrics is None else metrics
-        forward = partial(model.plain_outputs, outputs=model.outputs, **how, check_scale=False)
+        forward = partial(model.plain_outputs, **how, check_scale=False)
         return evaluation.evaluate(model, data, wanted or (), forward, how["batch_size"])
 
     def save(self, path: PathLike) -> None:

@@ -15,13 +15,14 @@ KERNEL void look_up(GLOBAL const int* ids, GLOBAL const real* table, GLOBAL real
 }
 
 // A group owns a range of rows, and each lane the same columns in all of them. So one lane makes
-// each sum, in the order of the tokens, with no atomics and no barrier. All rows are cleared, and
-// not only those of the last step, since clipping, accumulation and workers write here too.
-KERNEL void sum_by_id(GLOBAL const int* ids, GLOBAL real* gradient, GLOBAL const real* errors,
-                      int n_ids, GLOBAL const int* used, int rows, int width) {
+// each sum, in the order of the tokens, with no atomics and no barrier. Unless it `adds`, all rows
+// are cleared, and not only the last step's, since clipping, accumulation and workers write here too.
+KERNEL void sum_by_id(GLOBAL const int* ids, GLOBAL real* gradient, int adds,
+                      GLOBAL const real* errors, int n_ids, GLOBAL const int* used, int rows,
+                      int width) {
     const int count = IN_USE(used, rows), share = CEIL_DIV(n_ids, GROUPS), first = GROUP * share;
     const int end = min(first + share, n_ids);
-    for (int id = first; id < end; id++)
+    for (int id = first; id < end && !adds; id++)
         FOR_LANES(i, 0, width, VECTOR) store(ZERO, gradient + id * width + i, width - i);
     for (int token = 0; token < count; token++) {
         const int id = ids[token];

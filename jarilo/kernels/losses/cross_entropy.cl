@@ -6,28 +6,7 @@
 // Work: see loss.inc; an item is a position. `across_classes` needs a span and a stride of 1, and
 // its lanes and vectors share the classes. Those of `across_positions` share the positions.
 // Defines: none.
-#include "loss.inc"
-
-// 1 if a class beats the label: by a higher score, or an equal one and a lower index.
-FUNCTION realv beats(realv x, realv index, realv score, realv label) {
-    return ((x < score) | ((x == score) & (index >= label))) ? ZERO : SPLAT(1);
-}
-
-FUNCTION realv smoothed(realv index, realv label, real smoothing, int classes) {
-    return (index == label ? SPLAT(1 - smoothing) : ZERO) + smoothing / classes;
-}
-
-// `gap` is from the label's logit up to the peak, and `gaps` the sum of that over all classes.
-FUNCTION realv loss_of(realv sum, realv gap, realv gaps, real smoothing, int classes) {
-    // Without smoothing, a class that is ruled out by a logit of minus infinity costs nothing.
-    const realv spread = smoothing > 0 ? smoothing * gaps / (real)classes : ZERO;
-    return log(sum) + (1 - smoothing) * gap + spread;
-}
-
-FUNCTION real weight_of(GLOBAL const real* sample_weights, GLOBAL const real* class_weights,
-                        int row, int label) {
-    return (sample_weights ? sample_weights[row] : 1) * (class_weights ? class_weights[label] : 1);
-}
+#include "cross_entropy.inc"
 
 KERNEL void across_classes(GLOBAL const real* output, GLOBAL const int* labels, real smoothing,
                            int positions, int classes, int stride,

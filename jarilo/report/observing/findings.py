@@ -31,6 +31,7 @@ class Examiner:
         self._is_streamed = isinstance(loader.data.splits[self.split], StreamedSplit)
         self._first_index = sum(length for _, length in others)
         has_rows = evaluator.output.shape[0] == loader.max_minibatch_size
+        has_rows &= evaluator.shows_outputs
         self._are_masks = evaluator.labels_each > 1
         self._labels: Array | None = None if self._are_masks else getattr(evaluator, "labels", None)
         self._target_shape = None

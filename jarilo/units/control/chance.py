@@ -7,6 +7,8 @@ import numpy as np
 
 from jarilo.units.loaders.full_batch import FullBatchLoader
 from jarilo.units.losses import Evaluator
+from jarilo.units.losses.evaluator import Values
+from jarilo.units.losses.vocabulary import EvaluatorTokens
 
 # Targets may be pictures on a disk, so only so many values are read.
 _MOST_VALUES, _LEAST_ROWS = 1 << 20, 64
@@ -30,10 +32,11 @@ def of_training(loader: FullBatchLoader, evaluators: Sequence[Evaluator]) -> Cha
 
 def _of_one(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
     column, train = evaluator.column_in(loader), loader.data.train
-    if column is None or "best_constant" not in vars(type(evaluator)):
+    if column is None or not {"best_constant", "unigram_totals"} & vars(type(evaluator)).keys():
         return None
-    given, shape = train.named_targets.get(column, train.inputs), evaluator.output.shape
-    count = min(max(_MOST_VALUES * shape[0] // evaluator.output.size, _LEAST_ROWS), len(given))
+    given = train.named_targets.get(column, train.inputs)
+    largest = evaluator.output if evaluator.shows_outputs else loader.targets[column]
+    count = min(max(_MOST_VALUES * largest.shape[0] // largest.size, _LEAST_ROWS), len(given))
     # An even stride could miss classes that take turns.
     rows = np.sort(np.random.default_rng(0).choice(len(given), count, replace=False))
     targets = loader.encoding.targets[column].apply(np.asarray(given[rows]), np.float64)
@@ -41,7 +44,18 @@ def _of_one(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
     weights = None if train.weights is None else train.weights[rows]
     if not evaluator.count_of(targets, weights).any():
         return None
-    constant = evaluator.best_constant(targets, weights)
+    totals = _totals(evaluator, targets, weights)
+    scores = evaluator.means(totals.sum(0), count)
+    losses, counts = totals.T[:2]
+    deviation = np.std(losses - scores["loss"] * counts) / (counts.mean() or 1)
+    return Chance(scores["loss"], float(deviation), scores.get("accuracy", 0.0))
+
+
+def _totals(evaluator: Evaluator, targets: Values, weights: Values | None) -> Values:
+    """Those of each sample."""
+    if isinstance(evaluator, EvaluatorTokens):
+        return evaluator.unigram_totals(targets, weights)
+    constant, shape = evaluator.best_constant(targets, weights), evaluator.output.shape
     # Samples with the same label have the same figures.
     are_labels = targets.ndim == 1
     targets, places = np.unique(targets, return_inverse=True) if are_labels else (targets, ...)
@@ -49,7 +63,4 @@ def _of_one(loader: FullBatchLoader, evaluator: Evaluator) -> Chance | None:
     totals = evaluator.measure(outputs, targets, None)[1][places]
     if weights is not None:
         totals[:, :2] *= weights[:, np.newaxis]
-    scores = evaluator.means(totals.sum(0), count)
-    losses, counts = totals.T[:2]
-    deviation = np.std(losses - scores["loss"] * counts) / (counts.mean() or 1)
-    return Chance(scores["loss"], float(deviation), scores.get("accuracy", 0.0))
+    return totals

@@ -53,10 +53,19 @@ class Embedding(Layer, saved_as="Embedding", fuses=Fuses.MEMORY):
 
 
 class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
-    """Ids have no gradient, so it makes only `gradient_weights`."""
+    """Ids have no gradient, so it makes only `gradient_weights`.
+
+    If it `adds`, that holds the gradient of a tied head already.
+    """
 
     from_forward = ("input", "output", "frozen")
+    compiled_in = (*GradientUnit.compiled_in, "adds")
+    adds = False
     gradient_weights: Array
+
+    def add_to(self, parameter: str, gradient: Array) -> bool:
+        self.gradient_weights, self.adds = gradient, True
+        return True
 
     def looked_up(self) -> Array:
         return self.input
@@ -64,7 +73,8 @@ class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
     def numpy_run(self) -> None:
         if self.trained:
             errors, ids = self.rows_of(self.err_output), self.looked_up().mem.ravel()
-            self.gradient_weights.assign(0)
+            if not self.adds:
+                self.gradient_weights.assign(0)
             np.add.at(self.gradient_weights.mem, ids[: len(errors)], errors)
 
     def kernel_init(self) -> None:
@@ -73,6 +83,6 @@ class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
             program = Program(device, "embedding", dtype=table.dtype)
             # Every group reads all ids, so there are only enough of them to fill the device.
             groups = min(table.shape[0], 4 * device.traits.compute_units)
-            arguments = self.looked_up(), table, self.err_output, table.shape[0]
+            arguments = self.looked_up(), table, self.adds, self.err_output, table.shape[0]
             extent = self.extent(self.err_output)
             self.launches = [program.plan("sum_by_id", *arguments, *extent, groups=groups)]

@@ -118,6 +118,10 @@ class GradientUnit(NetUnit):
     def gradient_of(self, parameter: str) -> Array:
         return array_in(self, f"gradient_{parameter}")
 
+    def add_to(self, parameter: str, gradient: Array) -> bool:
+        """Add its gradient to one that a loss has made, if it can. That saves a pass over both."""
+        return False
+
     def output_shape(self) -> Shape:
         """The shape of the layer's output, and so of `err_output`."""
         return (self.output or self.first_input()).shape

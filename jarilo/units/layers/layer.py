@@ -51,6 +51,7 @@ class Layer(NetUnit):
     keeps_zeros: ClassVar[bool] = False  # whether the zeros of a ReLU before it stay as many
     packed: ClassVar[Packed] = Packed.NEVER
     least_id: ClassVar[int] = 0
+    stores_output: ClassVar[bool] = True  # Else `output` is only a shape, and nothing may follow.
     _saved_name: ClassVar[str]
     _draws: ClassVar[bool] = False  # whether a parameter may be filled at random
     __signature__: ClassVar[inspect.Signature]
@@ -95,6 +96,8 @@ class Layer(NetUnit):
                     )
                 if not source.output:
                     raise GraphError(f"{source.label} has no input yet: call it with one first")
+                if not source.stores_output:
+                    raise GraphError(f"{source.label} ends a net, and nothing can follow it")
             self.sequences = self._sequences_of(sources)
             self.link_inputs(sources)
             self.check_demands()
@@ -116,6 +119,10 @@ class Layer(NetUnit):
     def output_sequences(self) -> Sequences | None:
         """Where the tokens lie in `output`, if that is packed."""
         return None if self.packed is Packed.ENDS else self.sequences
+
+    def stored_values(self) -> int:
+        """How many values its output takes for each sample."""
+        return math.prod(self.output.shape[1:]) if self.stores_output else 0
 
     def output_values(self) -> NDArray[Any]:
         """A copy on the host, in which packed tokens are padded again."""
@@ -198,7 +205,8 @@ class Layer(NetUnit):
         if not source.shape or not source.size:
             raise JariloValueError(f"the input has shape {source.shape}, and so no samples")
         shape = self.output_shape()
-        shapes = {"input": source.shape, "output": shape, **self.parameter_shapes()}
+        stored = shape if self.stores_output else ()
+        shapes = {"input": source.shape, "output": stored, **self.parameter_shapes()}
         for name, checked in shapes.items():
             if math.prod(checked) > MAX_VALUES:
                 raise JariloValueError(f"{name} of shape {checked} has over {MAX_VALUES:,} values")

@@ -49,6 +49,7 @@ class Evaluator(AcceleratedUnit):
     metric: ClassVar[str]  # the one that its kernel keeps
     # Whether values are standardized for it. "robust" does so by their median.
     scales_targets: ClassVar[bool | str] = False
+    shows_outputs: ClassVar[bool] = True  # whether `output` holds what the net predicts
     class_axis = -1
     ignore_label: int | None = None
     output: Array

@@ -103,12 +103,13 @@ def _by_output(
             fitting = [
                 x
                 for x in outputs
-                if callable(metric) or metric == evaluators[x].metric or tallies[x].knows(metric)
+                if (evaluators[x].shows_outputs if callable(metric) else tallies[x].knows(metric))
+                or metric == evaluators[x].metric
             ]
             if not fitting:
                 known = (y for x in outputs for y in (evaluators[x].metric, *tallies[x].known))
                 raise JariloValueError(
-                    f"the metric {metric} does not fit these targets, for which there are "
+                    f"the metric {name_of(metric)} does not fit these targets, for which there are "
                     f"{', '.join(dict.fromkeys(known))}"
                 )
             for each in fitting:

@@ -5,6 +5,7 @@ from jarilo.graph import Unit, Workflow
 from jarilo.graph.unit import arrays_in
 from jarilo.units import Add, GradientCompressor, GradientUnit
 from jarilo.units.compressor import BucketStarter
+from jarilo.units.losses import Evaluator
 
 
 def link_starters(workflow: Workflow, compressor: GradientCompressor) -> None:
@@ -33,4 +34,4 @@ def _only_backward_follows(maker: Unit, compressor: GradientCompressor) -> bool:
     reached = [maker]
     for unit in reached:
         reached += [x for x in unit.links_to if x is not compressor and x not in reached]
-    return len(reached) > 1 and all(isinstance(unit, GradientUnit | Add) for unit in reached)
+    return len(reached) > 1 and all(isinstance(x, Evaluator | GradientUnit | Add) for x in reached)

@@ -201,7 +201,7 @@ def _blame_ids(unit: Unit) -> str | None:
 
 def _results(unit: Unit) -> dict[Array, str]:
     """The Arrays of real numbers that a unit has just written, with their names."""
-    names = [*(unit.result_attrs or ["output"])]
+    names = ["output"] if unit.result_attrs is None else [*unit.result_attrs]
     if isinstance(unit, GradientUnit):
         names += unit.gradient_attrs
     if isinstance(unit, Layer):
