@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from jarilo.cli import flags, workflow_file
-from jarilo.data import Dataset, Split, corpus
+from jarilo.data import Dataset, Split, read_corpus
 from jarilo.data.arrays import holds_arrays
 from jarilo.data.files import as_path, first_bytes
 from jarilo.data.labelled import read_labelled
@@ -47,8 +47,7 @@ def _read_texts(path: Path, model: Model) -> Dataset | None:
     if not path.is_dir() and holds_arrays(first_bytes(path)):
         return None
     if any(layer.output_sequences() for layer in model.outputs.values()):
-        context = tokenizer.context or min(corpus.CONTEXT, readers[0].most or corpus.CONTEXT)
-        data = corpus.read_corpus(path, tokenizer, context=context, test=0)
+        data = read_corpus(path, tokenizer, test=0)
         if isinstance(data.train.inputs, Tokens):
             data.train.inputs.warn_of_cuts()
         return data

@@ -6,17 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
+from jarilo.data.names import folded, listed
 from jarilo.errors import JariloError, JariloValueError
 
 Messages = Sequence[Mapping[str, Any]]
 
+_ROLES = ("system", "user", "assistant", "tool")  # A template may know more.
 # transformers' own tags around an answer. They print nothing.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
 def render(template: str, messages: Messages, prompt: bool, tokens: Mapping[str, str]) -> str:
     """A template comes with a checkpoint, so it runs in jinja2's sandbox."""
-    _check(messages)
+    messages = _checked(messages, template)
     try:
         compiled = _compiled(template)
         return str(compiled.render(messages=messages, add_generation_prompt=prompt, **tokens))
@@ -32,7 +34,7 @@ def answers(
     """The whole chat's text, and the start and the end of each of the assistant's turns in it."""
     text, spans = spell(messages, False), []
     for place, message in enumerate(messages):
-        if place and message["role"] == "assistant":
+        if place and folded(message["role"]) == "assistant":
             before, after = spell(messages[:place], True), spell(messages[: place + 1], False)
             start, end = _shared(before, text), _shared(after, text)
             if start < len(before.rstrip()) or message["content"].strip() not in text[start:end]:
@@ -56,9 +58,11 @@ def _shared(one: str, other: str) -> int:
     return next((place for place, x in enumerate(other) if x != one[place]), len(other))
 
 
-def _check(messages: object) -> None:
+def _checked(messages: object, template: str) -> Messages:
+    """With the roles as templates spell them."""
     if not isinstance(messages, list | tuple) or not messages:
         raise JariloValueError(f"a chat must be a list of messages, not {messages!r:.60}")
+    checked = []
     for number, message in enumerate(messages, 1):
         keys = message if isinstance(message, Mapping) else {}
         if not all(isinstance(keys.get(name), str) for name in ("role", "content")):
@@ -66,6 +70,13 @@ def _check(messages: object) -> None:
                 f"message {number} must have a role and a content, both text, but is "
                 f"{message!r:.80}"
             )
+        role = folded(keys["role"])
+        if role not in _ROLES and not (role and f"'{role}'" in template.replace('"', "'")):
+            raise JariloValueError(
+                f"message {number} has the role {keys['role']!r}, and none of {listed(_ROLES)}"
+            )
+        checked.append({**keys, "role": role})
+    return checked
 
 
 @lru_cache(4)

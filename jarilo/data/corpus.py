@@ -21,11 +21,10 @@ from jarilo.data.tokens import PADDING, Tokens
 from jarilo.errors import JariloValueError
 from jarilo.storage import PathLike
 
-CONTEXT = 256
-
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 # Tokenizers split at these places themselves, so the pieces have the ids of the whole.
 _BOUNDARY = re.compile(r"(?<=\w)(?= \w)|(?<=\S\n)(?=\S)")
+_USUAL_CONTEXT = 256
 _PIECE = 1 << 16  # characters
 _LEAST = 2  # tokens: one to read, and one to predict
 
@@ -54,18 +53,21 @@ def read_corpus(
     path: PathLike,
     tokenizer: Tokenizer,
     *,
-    context: int = CONTEXT,
+    context: int | None = None,
     validation: float = 0.0,
     test: float = 0.1,
     seed: int = 0,
     encoding: str | None = None,
 ) -> Dataset:
-    """Sequences of up to `context` tokens, which the tokenizer notes for later files.
+    """Sequences of up to `context` tokens: by default 256, or as this tokenizer has read before.
 
     Running text is cut into contexts, and its end is held out. Of JSON Lines, whole lines are held
     out. A `text` ends with the closing token, and may make several contexts. A chat's `messages`
     are cut to one, and have labels: the ids of the answers, and elsewhere -1.
     """
+    if context is None:
+        context = tokenizer.context or _USUAL_CONTEXT
+        context = min(context, tokenizer.max_length or context)
     context = checked.integer("context", context, least=_LEAST)
     if context > (tokenizer.max_length or context):
         raise JariloValueError(

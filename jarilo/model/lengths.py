@@ -177,7 +177,7 @@ def accumulation(net: Net, data: Dataset, batch_size: int) -> tuple[int, str]:
         if (key := column(data.train.named_inputs, name, net.inputs)) is None:
             continue
         longest = max(width_of(split.named_inputs[key]) for split in data.splits.values())
-        each = sum(math.prod(layer.output.shape[2:]) for layer in tokens.per_token)
+        each = sum(layer.stored_values() for layer in tokens.per_token) // tokens.length
         rows = min(batch_size, max(map(len, data.splits.values())))
         parts = -(-rows // max(_MOST_VALUES // (each * tokens.rounded(longest)), 1))
         # The statistics of a BatchNorm would change with the minibatch.

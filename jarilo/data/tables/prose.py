@@ -74,7 +74,7 @@ def read_texts(
     sources = {"train": path} if is_frame(path) else tables_in(as_path(path))
     if "train" not in sources:
         raise JariloValueError(f"{path} has no table named train, such as train.csv")
-    how: dict[str, Any] = {"separator": separator, "header": header}
+    how: dict[str, Any] = {"separator": separator, "header": header, "as_written": True}
     table = open_table(sources.pop("train"), encoding, **how)
     text_place, label_place = _columns(table, text, label)
     rows, places, classes = labels.read_targets(table, label_place, None, keep_case)
@@ -87,6 +87,8 @@ def read_texts(
     form = table.has_header, keep_case, table.separator, None, encoding
     schema = Schema(tuple(table.names), names[1], (Column(names[0]),), *form)
     splits = {"train": (_cells(table, text_place, rows), classes[places])}
+    if not any(map(str.strip, splits["train"][0])):
+        raise table.error(f"the text {names[0]!r} is empty: set text to another column")
     for name, source in sources.items():
         splits[name] = _labelled(open_table(source, encoding, **how), schema, classes)
     logger.info(
@@ -150,7 +152,7 @@ def labelled_texts_in(
 
 
 def _opened(source: Any, schema: Schema | None) -> Table:
-    return open_table(source, code_page=(schema and schema.encoding) or "cp1252")
+    return open_table(source, code_page=(schema and schema.encoding) or "cp1252", as_written=True)
 
 
 def _lone_column(path: Path, schema: Schema | None) -> list[str] | None:

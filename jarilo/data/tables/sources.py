@@ -27,9 +27,17 @@ _JSON = re.compile(rb'\s*((\[\s*)?\{\s*"|\[[^]\n]*,[^]\n]*\]\s*\n)')
 
 
 def open_table(
-    source: Any, encoding: str | None = None, code_page: str = "cp1252", **hints: Any
+    source: Any,
+    encoding: str | None = None,
+    code_page: str = "cp1252",
+    *,
+    as_written: bool = False,
+    **hints: Any,
 ) -> Table:
-    """Text that is not Unicode is in `code_page`. The `hints` are for `find_layout`."""
+    """Text that is not Unicode is in `code_page`. The `hints` are for `find_layout`.
+
+    Unless cells are wanted `as_written`, a column of fractions becomes floats at once.
+    """
     if is_frame(source):
         return _typed("the table", source)
     start = first_bytes(path := as_path(source))
@@ -43,6 +51,7 @@ def open_table(
         if _JSON.match(head[0][1]) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
             return _json(path, b"".join(part for _, part in chain(head, parts)))
         layout = find_layout(path, _lines(head, parts), **hints)
+        layout = layout._replace(fractions=set()) if as_written else layout
         below = b"".join(islice(_lines(head, iter(())), layout.first_line - 1, None))
         return read_delimited(path, chain([(layout.first_line, below)], parts), layout)
     except (arrow.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
