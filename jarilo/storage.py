@@ -4,18 +4,19 @@ A snapshot is a safetensors file. Its arrays have names, and the rest of the sta
 object under the metadata key "jarilo". A checksum covers both. Reading one runs no code.
 """
 
+import itertools
 import json
+import math
 import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from jarilo import migration
@@ -32,6 +33,22 @@ PathLike = str | os.PathLike[str]
 State = dict[str, Any]
 
 
+@runtime_checkable
+class Elsewhere(Protocol):
+    """Values that come to the host only while they are written, such as an Array's."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def numpy(self) -> NDArray[Any]: ...
+
+
+Tensors = Mapping[str, NDArray[Any] | Elsewhere]
+
+
 def cache_directory() -> Path:
     """Where built kernels and downloads are kept. It may not exist yet, or be unwritable."""
     import platformdirs
@@ -40,7 +57,9 @@ def cache_directory() -> Path:
     return Path(os.environ.get("JARILO_CACHE") or usual)
 
 
-def write_atomically(path: PathLike, contents: bytes, *, durable: bool = True) -> None:
+def write_atomically(
+    path: PathLike, contents: bytes | Iterator[bytes | memoryview], *, durable: bool = True
+) -> None:
     """Replace a file so that any reader, at any moment, finds it whole: old or new.
 
     A `durable` file is on the disk before it takes the old one's place, and so is that move before
@@ -55,7 +74,7 @@ def write_atomically(path: PathLike, contents: bytes, *, durable: bool = True) -
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(contents)
+                file.writelines(contents if isinstance(contents, Iterator) else [contents])
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
@@ -96,38 +115,55 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def write_tensors(path: PathLike, tensors: Tensors, metadata: Mapping[str, str]) -> None:
+    """A safetensors file. The library would need all tensors on the host at once, and a copy."""
+    # With the widest types first, each tensor is aligned.
+    names = sorted(tensors, key=lambda name: (-tensors[name].dtype.itemsize, name))
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        shape, dtype = tensors[name].shape, tensors[name].dtype
+        kind = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+        start, end = end, end + math.prod(shape) * dtype.itemsize
+        entries[name] = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > MAX_HEADER_BYTES:
+        raise JariloValueError(f"cannot write {path}: {_HEADER_LIMIT}")
+    values = (_bytes_of(tensors[name]) for name in names)
+    write_atomically(path, itertools.chain([len(header).to_bytes(8, "little"), header], values))
+
+
 def write_snapshot(path: PathLike, state: Mapping[str, Any]) -> None:
     """Numpy's scalars and arrays of text go into the JSON, and come back as Python's own types."""
     arrays, values = {}, {}
     for name, value in state.items():
         if not isinstance(name, str) or name == "__metadata__" or _SURROGATE.search(name):
             raise JariloTypeError(f"cannot write {path}: {name!r} cannot name a part of a state")
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
-            arrays[name] = np.require(value, value.dtype.newbyteorder("="), "C")
+        dtype = value.dtype if isinstance(value, np.ndarray | Elsewhere) else None
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8:
+            arrays[name] = value
             continue
         try:
             values[name] = json.loads(json.dumps(value, default=_as_plain))
         except (TypeError, ValueError, RecursionError) as error:
             raise JariloTypeError(f"cannot write {name} to {path}: {error}") from error
     text = json.dumps({"version": SNAPSHOT_VERSION, "values": values}).removesuffix("}")
-    header = f'{text}{_CHECKSUM_KEY}"{_checksum(text, arrays)}"}}'
-    try:
-        contents = safetensors.numpy.save(arrays, metadata={"jarilo": header})
-    except safetensors.SafetensorError as error:
-        raise JariloValueError(f"cannot write {path}: {error}; {_HEADER_LIMIT}") from error
-    # Older versions of safetensors would write a file that they cannot read.
-    if int.from_bytes(contents[:8], "little") > MAX_HEADER_BYTES:
-        raise JariloValueError(f"cannot write {path}: {_HEADER_LIMIT}")
-    write_atomically(path, contents)
+    write_tensors(path, arrays, {"jarilo": f'{text}{_CHECKSUM_KEY}"{_checksum(text, arrays)}"}}'})
 
 
-def _checksum(text: str, arrays: Mapping[str, NDArray[Any]]) -> str:
+def _bytes_of(tensor: NDArray[Any] | Elsewhere) -> memoryview:
+    values = tensor if isinstance(tensor, np.ndarray) else tensor.numpy()
+    return np.require(values, values.dtype.newbyteorder("<"), "C").reshape(-1).view(np.uint8).data
+
+
+def _checksum(text: str, arrays: Tensors) -> str:
     """The CRC-32 of the JSON so far, and of each array's name, type, shape and bytes."""
     checksum = zlib.crc32(text.encode())
     for name in sorted(arrays):
-        array = np.require(arrays[name], arrays[name].dtype.newbyteorder("<"), "C")
-        checksum = zlib.crc32(json.dumps([name, array.dtype.str, array.shape]).encode(), checksum)
-        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
+        facts = name, arrays[name].dtype.newbyteorder("<").str, arrays[name].shape
+        checksum = zlib.crc32(json.dumps(facts).encode(), checksum)
+        checksum = zlib.crc32(_bytes_of(arrays[name]), checksum)
     return f"{checksum:08x}"
 
 

@@ -40,7 +40,7 @@ class Snapshotter(Unit):
         self.decision = decision
         self.folder = None if folder is None else Path(folder)
         self.every = None if every is None else validation.integer("every", every)
-        self.collect: Callable[[], State] = lambda: on_host(self.root.state())
+        self.collect: Callable[[], State] = lambda: self.root.state()
 
     @property
     def can_save(self) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from jarilo import validation
 from jarilo.cluster import Group
 from jarilo.cluster.values import checksum
+from jarilo.devices import Array
 from jarilo.graph import Unit
 from jarilo.storage import State, nest, unnest
 from jarilo.units import GradientCompressor
@@ -24,9 +25,13 @@ logger = logging.getLogger("jarilo")
 
 def collect(group: Group, state: State) -> State:
     """The snapshot, which is whole only on rank 0."""
-    sums = {name: checksum(x) for name, x in state.items() if name.startswith("units/")}
+
+    def on_host(name: str) -> Any:
+        return x.numpy() if isinstance(x := state[name], Array) else x
+
+    sums = {name: checksum(on_host(name)) for name in state if name.startswith("units/")}
     firsts = group.broadcast(sums)
-    own = {name: state[name] for name, value in sums.items() if firsts.get(name) != value}
+    own = {name: on_host(name) for name, value in sums.items() if firsts.get(name) != value}
     for rank, part in enumerate(group.gather(own)):
         state |= nest(f"ranks/{rank}", part)
     return state | {"workers": group.size}

@@ -11,7 +11,6 @@ from jarilo.devices import Array
 from jarilo.model import weights
 from jarilo.storage import State, nest
 from jarilo.units import GradientCompressor, Layer, Snapshotter
-from jarilo.units.control.snapshotter import on_host
 from jarilo.units.updates import Update
 from jarilo.workflows.loop.training_graph import TrainingGraph
 from jarilo.workflows.workers import agreement, rank_states
@@ -53,7 +52,7 @@ class Replicas:
     def _collect(self) -> State:
         """Statistics are not averaged for this, so that saving has no effect on the run."""
         self._workflow.check_weights(self._group)
-        return rank_states.collect(self._group, on_host(self._workflow.state()))
+        return rank_states.collect(self._group, self._workflow.state())
 
     def _repair(self, arrays: dict[str, Array], when: str) -> None:
         """Only the Arrays that differ somewhere cross the network."""
