@@ -18,7 +18,7 @@ EXTRAS = {
     "onnx": ["onnx"],
     "sklearn": ["scikit-learn>=1.6"],
     "tensorboard": ["tensorboard"],
-    "text": ["huggingface-hub", "jinja2", "tokenizers"],
+    "text": ["huggingface-hub", "jinja2", "ml-dtypes", "tokenizers"],
 }
 
 setup(

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jarilo.errors import JariloError
     from jarilo.graph import AcceleratedUnit, Bool, Repeater, Unit, Workflow
     from jarilo.workflows import StandardWorkflow, TrainingWorkflow, load
+    from jarilo.workflows.pretrained import from_pretrained
 
 __all__ = [
     "AcceleratedUnit",
@@ -22,6 +23,7 @@ __all__ = [
     "Unit",
     "Workflow",
     "check_layer",
+    "from_pretrained",
     "load",
     "open_device",
 ]
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "check_layer": "checks.own_layer",
     **dict.fromkeys(("Array", "Device", "open_device"), "devices"),
+    "from_pretrained": "workflows.pretrained",
     "JariloError": "errors",
     **dict.fromkeys(("AcceleratedUnit", "Bool", "Repeater", "Unit", "Workflow"), "graph"),
     **dict.fromkeys(("StandardWorkflow", "TrainingWorkflow", "load"), "workflows"),

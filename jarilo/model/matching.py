@@ -45,6 +45,7 @@ class Target(NamedTuple):
     ignore: int | None = None
     axis: int = -1
     scaled: bool | str = True
+    classes: NDArray[Any] | None = None  # the names that a checkpoint has for its outputs
 
     @property
     def shape(self) -> Shape:
@@ -139,6 +140,8 @@ def labels_for(labels: Samples, target: Target) -> Labels:
         )
     if found.dtype.kind in "iuf" and found.size and found[0] >= 0 and found[-1] < count:
         return Labels(np.arange(count), target.ignore)  # These samples may lack some classes.
+    if found.dtype.kind == "U" and target.classes is not None and len(target.classes) == count:
+        return Labels(target.classes, target.ignore)
     if len(found) != count:
         listed = np.array2string(found, separator=", ", threshold=20)
         hint = "; if one marks what does not count, name it as ignore_label" * (labels.ndim > 1)

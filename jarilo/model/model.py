@@ -28,7 +28,6 @@ from jarilo.model.summary import summarize
 from jarilo.notebook import Text
 from jarilo.storage import State, nest, read_snapshot, unnest, write_snapshot
 from jarilo.units import Layer
-from jarilo.units.control.snapshotter import on_host
 
 # Weights that were trained elsewhere count as having had so many steps.
 PRETRAINED_STEPS = 1000
@@ -58,6 +57,7 @@ class Model(Net):
         self.tokenizer: Tokenizer | None = None  # for texts, in place of an input's ids
         self._tokens = ""  # what the summary says of the latest fit's texts
         self.metrics: Any = None  # the names of those that the last fit asked for
+        self.origin: dict[str, Any] | None = None  # as JSON values: the checkpoint that it began as
         self.fits, self.steps = 0, 0  # that have made the weights
         self._heads: dict[Layer, str] = {}  # the outputs that the encoding's targets are for
         self._trained: list[Layer] = []  # those that the `steps` were made with
@@ -67,6 +67,8 @@ class Model(Net):
         """A trained classifier's labels, by the columns of `predict`. Named outputs give a dict."""
         targets = {} if self.encoding is None else self.encoding.targets
         found = {name: x.classes for name, x in targets.items() if isinstance(x, Labels)}
+        if not targets and self.origin is not None:
+            return next(iter(self.targets.values())).classes
         return found.get(OUTPUT) if targets.keys() <= {OUTPUT} else found
 
     def summary(self) -> str:
@@ -137,7 +139,11 @@ class Model(Net):
 
     @property
     def targets(self) -> dict[str, matching.Target]:
-        return self.loss.targets(self.outputs)
+        targets, origin = self.loss.targets(self.outputs), self.origin
+        for name, target in targets.items():
+            if origin is not None and origin["classes"] and target.layer.name == origin["last"]:
+                targets[name] = target._replace(classes=np.array(origin["classes"]))
+        return targets
 
     def adapt(self, data: Dataset) -> Dataset:
         """`data` in the net's shapes. The first ones choose the encoding, which later ones keep."""
@@ -256,6 +262,7 @@ class Model(Net):
                 "made": [layers.index(x) for x in self.workflow.walk() if x in layers],
                 "dtype": self.dtype,
                 "metrics": self.metrics,
+                **({} if self.origin is None else {"origin": self.origin}),
                 **self.keywords(),
                 **self.normalization.state(self.encoding, layers),
             }
@@ -279,7 +286,7 @@ class Model(Net):
         layers, state = self.complete(), self.description()
         for layer in layers:
             state |= nest(f"units/{layer.label}", layer.state())
-        write_snapshot(path, on_host(state))
+        write_snapshot(path, state)
 
     @classmethod
     def load(cls, path: Path, *, best: bool = False) -> Model:
@@ -308,6 +315,10 @@ class Model(Net):
             model.outputs = {x: saving.layer_at(layers, i) for x, i in saved["outputs"].items()}
             saving.reorder(model.workflow, [saving.layer_at(layers, i) for i in saved["made"]])
             saving.check_backed(layers, state)
+            for layer, label in zip(layers, saved["labels"], strict=True):
+                for name, shape in layer.parameter_shapes().items():
+                    if name in layer.declarations and f"units/{label}/{name}" in state:
+                        getattr(layer, name).allocate(shape, model.dtype)  # So it is not drawn.
             model.allocate(1)
             for layer, label in zip(layers, saved["labels"], strict=True):
                 with layer.blamed():
@@ -315,8 +326,8 @@ class Model(Net):
             if name := weights.first_not_finite(weights.state(layers)):
                 raise JariloValueError(f"the saved {name} is not finite")
             model.normalization.restore(saved, layers)
-            model.metrics = saved.get("metrics")
             model.tokenizer = Tokenizer(**state["tokenizer"]) if "tokenizer" in state else None
+            model.metrics, model.origin = saved.get("metrics"), saved.get("origin")
             model.adopt(state)
             model._note_heads()
             model.complete()

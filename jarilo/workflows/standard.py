@@ -19,6 +19,7 @@ from jarilo.storage import PathLike
 from jarilo.units import BatchNorm, Layer
 from jarilo.units.losses.evaluator import Evaluator
 from jarilo.units.metrics import names_in
+from jarilo.workflows import fine_tuning
 from jarilo.workflows.run import identity, run_folder
 from jarilo.workflows.settings import as_path
 from jarilo.workflows.training import TrainingWorkflow
@@ -66,7 +67,7 @@ class StandardWorkflow(TrainingWorkflow):
             has_loss = loss != "auto" or label_smoothing or loss_weights or ignore_label is not None
             if any((input_shape, input_dtype, normalization, has_loss)):
                 raise JariloTypeError("a model brings its own inputs, normalization and loss")
-            brought = {"dtype": model.dtype, "seed": model.seed}
+            brought = {"dtype": model.dtype, "seed": model.seed, **fine_tuning.keywords(model)}
         elif input_shape is None or (isinstance(input_shape, Mapping) and not input_shape):
             raise JariloTypeError("StandardWorkflow needs input_shape, the shape of one sample")
         else:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jarilo import storage, validation
 from jarilo.data import Dataset
@@ -175,10 +175,34 @@ class TrainingWorkflow(TrainingGraph):
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
         self.whole_model().save(as_path("the model's file", path))
 
-    def export(self, path: PathLike) -> None:
-        """Write an ONNX file that computes what `predict` does, in float32."""
+    def embed(
+        self, inputs: Any, *, batch_size: int | None = None, backend: str | Device | None = None
+    ) -> NDArray[Any]:
+        """A pretrained model's vector for each text, or for each row of ids.
+
+        It is pooled and normalized as the checkpoint's files for sentence-transformers say.
+        """
+        from jarilo.interop.huggingface import sentences
+
+        how = self._for_predicting(batch_size, backend, None)
+        return sentences.embed(self.whole_model(), inputs, **how)
+
+    def export(self, path: PathLike, *, format: str = "onnx", adapter: bool = False) -> None:
+        """Write an ONNX file that computes what `predict` does, in float32.
+
+        For a pretrained model, the format "huggingface" writes a folder with its tokenizer. LoRA is
+        merged into the weights, unless only the `adapter` is asked for.
+        """
+        if validation.choice("format", format, ("onnx", "huggingface")) == "huggingface":
+            from jarilo.interop.huggingface import export
+
+            folder, adapter = as_path("the folder", path), validation.switch("adapter", adapter)
+            export.write(self.whole_model(), folder, adapter=adapter)
+            return
         from jarilo.interop import onnx_export
 
+        if adapter:
+            raise JariloValueError("adapter goes with the format huggingface")
         if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
             raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
         model = self.whole_model()
@@ -239,8 +263,8 @@ class TrainingWorkflow(TrainingGraph):
             return super().description()
         return self.whole_model().description()
 
-    def checkpoint(self) -> Callable[[], None]:
-        roll_back, traced = super().checkpoint(), self._traced
+    def checkpoint(self, resume: bool) -> Callable[[], None]:
+        roll_back, traced = super().checkpoint(resume), self._traced
 
         def roll_back_all() -> None:
             roll_back()

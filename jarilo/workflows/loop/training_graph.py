@@ -24,6 +24,7 @@ from jarilo.units.layers.minibatch import Minibatch
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.losses import Evaluator, weighting
 from jarilo.units.updates import Update
+from jarilo.workflows import fine_tuning
 from jarilo.workflows.loop.update_wiring import UpdateWiring
 from jarilo.workflows.settings import Settings
 
@@ -166,6 +167,7 @@ class TrainingGraph(Workflow):
     def completed(self, settings: Settings, data: Dataset) -> Settings:
         model = self.model
         samples, only_heads = len(data.train), model.trains_only_heads()
+        settings = fine_tuning.completed(settings, model, samples)
         return settings.completed(samples, model.earlier_steps(), model.depth(), only_heads)
 
     def wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
@@ -185,15 +187,26 @@ class TrainingGraph(Workflow):
             layer.minibatch = minibatch
             layer.configure_run(seed=settings.seed, dtype=settings.dtype)
 
-    def checkpoint(self) -> Callable[[], None]:
-        """A function that makes the model, the settings and the result what they are now."""
-        values, model = self._carried | weights.copy(self.weights()), copy.copy(self.model)
+    def checkpoint(self, resume: bool) -> Callable[[], None]:
+        """A function that makes the model, the settings and the result what they are now.
+
+        Frozen weights need no copy, unless a run that will `resume` overwrites them.
+        """
+        frozen = (x for x in self.units_of(Layer) if x.frozen and not (resume or x in self.loop))
+        kept = {x: x.view(0, x.shape) for x in weights.state(frozen).values() if x}
+
+        def others() -> dict[str, Array]:
+            return {name: x for name, x in self.weights().items() if x not in kept}
+
+        values, model = self._carried | weights.copy(others()), copy.copy(self.model)
         former = self.defaults, self.settings, self.result
 
         def roll_back() -> None:
             self.defaults, self.settings, self.result = former
             vars(self.model).update(vars(model))
-            weights.put(self.weights(), values)
+            weights.put(others(), values)
+            for array, view in kept.items():
+                array.share(view)  # It may have been given another type.
             for layer in self.units_of(Layer):
                 layer.device = None  # Its kernels were bound to the values that are gone.
 

@@ -49,7 +49,7 @@ class Run:
     def fit(self, data: Dataset, settings: Settings) -> None:
         """One that is refused, or that diverges, leaves the model as it was."""
         workflow = self._workflow
-        roll_back = workflow.checkpoint()
+        roll_back = workflow.checkpoint(settings.resume)
         try:
             self._start(data, settings)
         except BaseException:
