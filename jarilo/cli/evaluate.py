@@ -53,7 +53,7 @@ def _read_texts(path: Path, model: Model) -> Dataset | None:
         return data
     if model.encoding is None or (classes := model.encoding.classes) is None:
         raise JariloValueError("the model has learnt no classes to score a table of texts by")
-    from jarilo.data.tables import prose
+    from jarilo.data import prose
 
     texts, labels = prose.labelled_texts_in(path, model.encoding.schema, classes)
     return Dataset(Split(readers[0].read(texts), labels))

@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
         how = {"batch_size": size, "backend": device, "fuse": options.fuse is not False}
         header = [_header(model, name_column)]
         for start in range(0, max(len(names), 1), size):
-            batch = {name: values[start : start + size] for name, values in inputs.items()}
+            batch: Columns = {name: values[start : start + size] for name, values in inputs.items()}
             rows = _rows(model, batch, names[start : start + size], name_column, how)
             write_csv(table, [*header, *rows])  # A failure of the first batch prints nothing.
             header = []
@@ -86,9 +86,9 @@ def _read_tokens(path: str, model: Model, reader: texts.TextReader) -> Samples:
     if holds_arrays(first_bytes(as_path(path))):
         ids = read_array(as_path(path), "inputs")
     else:
-        from jarilo.data.tables import prose
+        from jarilo.data import prose
 
-        ids = reader.read(prose.texts_in(path, model.encoding and model.encoding.schema))
+        ids = reader.read(prose.texts_in(path, model.encoding.schema if model.encoding else None))
     if reader.is_free and any(len(x.output.shape) > 2 for x in model.outputs.values()):
         model.set_length(lengths.width_of(ids))  # The header has a column for each token.
     return ids

@@ -28,13 +28,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from jarilo.data.tables.prose import read_texts
+    from jarilo.data.prose import read_texts
     from jarilo.data.tables.reading import read_table
 else:
 
     def __getattr__(name: str) -> object:
         if name not in ("read_table", "read_texts"):
             raise AttributeError(f"module 'jarilo.data' has no attribute {name!r}")
-        from jarilo.data.tables import prose, reading  # Arrow takes long to import.
+        from jarilo.data import prose  # Arrow takes long to import.
+        from jarilo.data.tables import reading
 
         return reading.read_table if name == "read_table" else prose.read_texts

@@ -40,7 +40,7 @@ class TextReader:
         readers = {}
         for name, source in sources.items():
             if source.ids and (tokens := TokenInput.of(source.layer)):
-                limits = tokens.most, source.tokenizer and source.tokenizer.max_length
+                limits = tokens.most, source.tokenizer.max_length if source.tokenizer else None
                 most = min(filter(None, limits), default=None) if tokens.is_free else tokens.most
                 readers[name] = cls(source.tokenizer, most, tokens.is_free)
         return readers
@@ -71,7 +71,7 @@ class TextReader:
 
 def schema_of(frame: Any, targets: Any) -> Schema | None:
     """Which of a frame's columns holds the texts. A frame of ids is an array."""
-    from jarilo.data.tables import prose
+    from jarilo.data import prose
 
     label = getattr(targets, "name", None)
     return prose.schema_of(frame, label) if prose.has_texts(frame) else None
@@ -79,7 +79,7 @@ def schema_of(frame: Any, targets: Any) -> Schema | None:
 
 def _texts_in(values: Any, schema: Schema | None) -> list[str] | None:
     if is_frame(values):
-        from jarilo.data.tables import prose
+        from jarilo.data import prose
 
         return prose.texts_in(values, schema) if prose.has_texts(values) else None
     items = _as_list(values)

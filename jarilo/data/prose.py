@@ -217,7 +217,7 @@ def _columns(table: Table, text: Name, label: Name) -> tuple[int, int]:
     if label is not None and known == text_place:
         raise table.error(f"{table.names[text_place]!r} is both the text and the label")
     if known not in (None, text_place):
-        return text_place, known  # type: ignore[return-value]
+        return text_place, known
     others = [x for x in _plain_columns(table) if x != text_place]
     recurring = [x for x in others if 1 < len(table.spellings(x)[0]) <= len(table) / 2]
     return text_place, _the_one(table, "label", recurring or others)
@@ -225,7 +225,7 @@ def _columns(table: Table, text: Name, label: Name) -> tuple[int, int]:
 
 def _text_place(table: Table, label: int | None = None) -> int:
     if (place := table.find("text")) not in (None, label):
-        return place  # type: ignore[return-value]
+        return place
     words = [x for x in _plain_columns(table) if x != label and not holds_numbers(table, x)]
     varied = [x for x in words if 2 * len({*table.head(x)}) > len(table.head(x))] or words
     prose = [x for x in varied if np.mean([" " in cell for cell in table.head(x)]) > _LEAST_PROSE]

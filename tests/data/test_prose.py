@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 from jarilo import JariloError
-from jarilo.data import read_texts
-from jarilo.data.tables import prose
+from jarilo.data import prose, read_texts
 
 TEXTS = ["NA", "007", 'she said "no", twice', "two\nlines", "", " spaced ", "null", "1.50", "a; b"]
 TEXTS += ["#1 again", "café “x”", "NA"]
