@@ -5,9 +5,10 @@ import os
 
 import pytest
 
+from jarilo.checks.case import Case
 from jarilo.devices import open_device
 from tests.cuda.gpu import cuda_device
-from tests.quick import Quick
+from tests.quick import Quick, device_of, parameter
 
 os.environ["JARILO_TUNING"] = "off"  # The user's tuning would change which kernels are tested.
 
@@ -22,6 +23,7 @@ KERNEL_DEVICES = ["ocl", "ocl-gpu-shaped", pytest.param("cuda", marks=pytest.mar
 FOR_WORKERS = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "POCL_AFFINITY": "0"}
 # Their tests take up to a minute each, which at the end would leave the other workers idle.
 FIRST = ("tests/kernels/", "tests/benchmarks/")
+WHOLE_RUNS = ("tests/workflows/", "tests/model/", "tests/samples/", "tests/cli/", "tests/report/")
 
 
 def pytest_addoption(parser):
@@ -37,7 +39,20 @@ def pytest_configure(config):
         os.environ.update(FOR_WORKERS)
 
 
+def repeats_others(item):
+    """CUDA runs the same GPU-shaped kernels, and the CPU shape the same OpenCL host code.
+
+    So OpenCL's GPU shape leaves whole runs to those two, and float64 but for the primary rows.
+    """
+    if device_of(item) != "ocl-gpu-shaped":
+        return False
+    if isinstance(case := parameter(item, "case"), Case):
+        return parameter(item, "dtype") != case.dtypes[0] and not case.primary
+    return item.nodeid.startswith(WHOLE_RUNS)
+
+
 def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not repeats_others(item)]
     items.sort(key=lambda item: not item.nodeid.startswith(FIRST))
 
 

@@ -11,13 +11,14 @@ import pytest
 
 from jarilo.devices.source import KERNELS
 from tests.kernels import rows
+from tests.kernels.collector import covering_rows
 
 LANES = 16
 # Oclgrind cannot run LLVM's `freeze`, which a late pass puts wherever / and % share operands.
 # Preparing for link-time optimization stops short of that pass, and is four times as fast to
 # simulate as no optimization.
 BUILD_OPTIONS = "-w -flto=thin"
-SHARES = 4
+SHARES = 2
 
 
 def simulate(names, shape="gpu", *, lanes=LANES, kernels=KERNELS, max_errors=5):
@@ -31,11 +32,16 @@ def simulate(names, shape="gpu", *, lanes=LANES, kernels=KERNELS, max_errors=5):
 
 
 @pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("shape", ["gpu", "cpu"])
-def test_every_row_is_clean(shape, share):
-    outcome = simulate(list(rows.ROWS)[share::SHARES], shape)
-    assert outcome.complaints == ""
-    assert max(outcome.lanes) == (LANES if shape == "gpu" else 1)
+def test_every_gpu_shaped_kernel_is_clean(share):
+    """Rows that differ only in sizes are left to the stand-in, which finds overruns far sooner."""
+    outcome = simulate(covering_rows()[share::SHARES])
+    assert (outcome.complaints, max(outcome.lanes)) == ("", LANES)
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_every_row_is_clean_in_the_cpu_shape(share):
+    outcome = simulate(list(rows.ROWS)[share::SHARES], "cpu")
+    assert (outcome.complaints, outcome.lanes) == ("", [1])
 
 
 def test_groups_of_full_size_are_clean():

@@ -7,8 +7,8 @@ import pytest
 from jarilo.devices.source import KERNELS
 from tests.kernels import rows
 
-# Building is what costs, so these are few. Between them they use every kernel file.
-NAMES = [
+# Building is what costs, so these are few: products, reductions and the like.
+COMMON = [
     "all2all, one deep row",
     "conv, gaps and wide padding",
     "add, three",
@@ -20,18 +20,22 @@ NAMES = [
     "loader, pictures and labels",
     "softmax evaluator, many classes",
     "mse evaluator",
-    *(case.name for case in rows.ROWS.values() if case.primary),
     *(case.name for case in rows.ODD_LENGTHS),
 ]
+PRIMARY = [case.name for case in rows.ROWS.values() if case.primary and case.name not in COMMON]
 # tests/devices/ runs this one under these limits.
 ELSEWHERE = {"probe.cl"}
 
 
-@pytest.mark.parametrize(("limit", "lanes"), [(1, 1), (12, 8)])
-def test_rows_fit_the_limit_of_the_device(limit, lanes):
-    outcome = rows.run(NAMES, "Portable", "gpu", POCL_MAX_WORK_GROUP_SIZE=limit)
-    assert outcome.complaints == ""
-    assert max(outcome.lanes) == lanes
+def test_a_group_may_have_one_lane():
+    """The CPU shape runs the other files so."""
+    outcome = rows.run(COMMON, "Portable", "gpu", POCL_MAX_WORK_GROUP_SIZE=1)
+    assert (outcome.complaints, outcome.lanes) == ("", [1])
+
+
+def test_every_file_fits_the_limit_of_the_device():
+    outcome = rows.run([*COMMON, *PRIMARY], "Portable", "gpu", POCL_MAX_WORK_GROUP_SIZE=12)
+    assert (outcome.complaints, max(outcome.lanes)) == ("", 8)
     names = {path.name for path in KERNELS.glob("*/*.*") if path.suffix != ".cu"}
     for_gpus = {name for name in names if not re.match(rows.FOR_CPUS, name)}
     assert for_gpus - ELSEWHERE - set(outcome.files) == set(), "add a row that uses these"
