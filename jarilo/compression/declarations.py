@@ -40,6 +40,8 @@ def check_class(kind: type[Stage]) -> None:
 
 
 def check_declarations(stage: Stage) -> None:
+    if not isinstance(stage, Stage):
+        raise JariloTypeError(f"expected a stage, such as Hadamard(), not {stage!r}")
     check_class(type(stage))
     outputs, keys = stage.outputs((1,)), stage.compressible_tensors_keys
     if not isinstance(outputs, Mapping) or not all(isinstance(o, Output) for o in outputs.values()):

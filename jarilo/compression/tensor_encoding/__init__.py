@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from jarilo.compression.stage import Stage, StateAggregationMode
-from jarilo.compression.stage_parts.walsh import walsh_hadamard as fast_walsh_hadamard_transform
 from jarilo.compression.stages import bitpack, clip, hadamard, uniform
 from jarilo.compression.stages.identity import Flatten, Identity
 from jarilo.compression.stages.indices import DifferenceBetweenIntegers
@@ -22,7 +21,6 @@ from jarilo.compression.tensor_encoding.flat_encoders import (
     SimpleEncoder,
     TensorSpec,
 )
-from jarilo.compression.tensor_encoding.stateless import as_adaptive_encoding_stage
 from jarilo.errors import JariloValueError
 
 __all__ = [
@@ -46,11 +44,9 @@ __all__ = [
     "StateAggregationMode",
     "TensorSpec",
     "UniformQuantization",
-    "as_adaptive_encoding_stage",
     "as_encoder",
     "as_gather_encoder",
     "as_simple_encoder",
-    "fast_walsh_hadamard_transform",
     "hadamard_quantization",
     "identity",
     "uniform_quantization",

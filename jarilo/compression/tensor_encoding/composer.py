@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from jarilo.compression import declarations
 from jarilo.compression.codec import CodecLike, as_tree
 from jarilo.compression.stage import Stage
 from jarilo.compression.tensor_encoding.encoder import Encoder
-from jarilo.compression.tensor_encoding.stateless import unwrapped
 from jarilo.compression.tree import Tree
 from jarilo.errors import JariloValueError
 
@@ -19,7 +19,8 @@ class EncoderComposer:
     """One node of a tree under construction."""
 
     def __init__(self, stage: Stage) -> None:
-        self.stage = unwrapped(stage)
+        declarations.check_declarations(stage)
+        self.stage = stage
         self.children: dict[str, EncoderComposer] = {}
         # A stage's arguments may attach others, as dither's norm does. Indices are left as they
         # are, for a child to take; a message packs them if none does.

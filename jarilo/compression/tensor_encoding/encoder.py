@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jarilo import validation
+from jarilo.compression import declarations
 from jarilo.compression.params import Params
-from jarilo.compression.stage import Stage
+from jarilo.compression.stage import AdaptiveStage, Stage
 from jarilo.compression.stages.identity import Flatten, Identity
-from jarilo.compression.tensor_encoding.stateless import as_adaptive_encoding_stage, unwrapped
 from jarilo.compression.tree import Tree
 from jarilo.devices import Shape
 from jarilo.errors import JariloTypeError, JariloValueError
@@ -43,8 +43,9 @@ class Encoder:
     """An EncoderComposer or `as_encoder` makes one. The caller holds its state and its params."""
 
     def __init__(self, stage: Stage, children: Mapping[str, Encoder]) -> None:
-        self.stage, self.children = unwrapped(stage), dict(children)
-        self._adaptive = as_adaptive_encoding_stage(stage)
+        declarations.check_declarations(stage)
+        self.stage, self.children = stage, dict(children)
+        self._adaptive = stage if isinstance(stage, AdaptiveStage) else None
         self._flattens = False
 
     @classmethod
@@ -69,13 +70,17 @@ class Encoder:
     def initial_state(self, shape: Shape = ()) -> Record:
         """Only a state whose size depends on the input's, as PowerSGD's does, needs `shape`."""
         shapes = self.output_shapes(shape) if shape else dict.fromkeys(self.children, ())
-        own = self._adaptive.initial_state(self._as_given(shape) if shape else ())
+        given = self._as_given(shape) if shape else ()
+        own = self._adaptive.initial_state(given) if self._adaptive else {}
         return self._record(STATE, own, lambda key, child: child.initial_state(shapes[key]))
 
     def get_params(self, state: Record) -> tuple[Record, Record]:
         """Those of `encode` and those of `decode`, for one round."""
         state = self._checked(STATE, state)
-        encoding, decoding = self._adaptive.get_params(state[STATE])
+        adaptive = self._adaptive
+        encoding, decoding = (
+            adaptive.get_params(state[STATE]) if adaptive else self.stage.get_params()
+        )
         below = {key: c.get_params(state[CHILDREN][key]) for key, c in self.children.items()}
         return (
             self._record(PARAMS, encoding, lambda key, _: below[key][0]),
@@ -84,7 +89,7 @@ class Encoder:
 
     @property
     def state_update_aggregation_modes(self) -> Record:
-        own = dict(self._adaptive.state_update_aggregation_modes)
+        own = dict(self._adaptive.state_update_aggregation_modes) if self._adaptive else {}
         return self._record(TENSORS, own, lambda _, child: child.state_update_aggregation_modes)
 
     def update_state(self, state: Record, state_update_tensors: Record) -> Record:
@@ -92,7 +97,7 @@ class Encoder:
         state, updates = self._checked(STATE, state), self._checked(TENSORS, state_update_tensors)
         return self._record(
             STATE,
-            self._adaptive.update_state(state[STATE], updates[TENSORS]),
+            self._adaptive.update_state(state[STATE], updates[TENSORS]) if self._adaptive else {},
             lambda key, child: child.update_state(state[CHILDREN][key], updates[CHILDREN][key]),
         )
 
@@ -102,7 +107,8 @@ class Encoder:
         """The nested outputs, the state's updates, and the shapes that decoding needs."""
         params, values = self._checked(PARAMS, encode_params), self._as_input(x)
         own = _SenderParams(params[PARAMS])
-        outputs, updates = self._adaptive.encode(values.reshape(self._as_given(values.shape)), own)
+        made = self.stage.encode(values.reshape(self._as_given(values.shape)), own)
+        outputs, updates = made if self._adaptive else (made, {})
         if not isinstance(outputs, Mapping) or not self.children.keys() <= outputs.keys():
             declared = ", ".join(self.stage.outputs((1,)))
             raise JariloValueError(f"{self.stage}: encode must return a dictionary of {declared}")

@@ -7,23 +7,12 @@ import pytest
 
 from jarilo.compression import StateAggregationMode
 from jarilo.compression import tensor_encoding as te
-from tests.compression.encoders.eager import X, chain, gathered
+from tests.compression.encoders.eager import chain, gathered
 from tests.compression.own_stages import (
     Normalizing,
     PlusOneOverN,
     own_names,  # noqa: F401
 )
-
-
-def test_a_plain_stage_is_given_an_empty_state():
-    stage = te.as_adaptive_encoding_stage(te.Flatten())
-    assert te.as_adaptive_encoding_stage(Normalizing()) == Normalizing()
-    assert (stage.name, stage.commutes_with_sum) == ("flatten", True)
-    assert stage.initial_state() == stage.state_update_aggregation_modes == {}
-    encoding, decoding = stage.get_params({})
-    encoded, updates = stage.encode(X, encoding)
-    assert updates == stage.update_state({}, updates) == {}
-    np.testing.assert_array_equal(stage.decode(encoded, decoding, shape=X.shape), X)
 
 
 def test_a_lone_sender_adds_one_over_n_and_learns_its_factor():

@@ -60,7 +60,7 @@ def test_only_the_leading_stages_are_decoded_after_the_sum():
         ),
         (chain(te.UniformQuantization(2), te.Flatten(), te.Bitpacking(8)), "uniform(2)"),
         (te.as_encoder("flatten | topk(3)"), "flatten | topk(3)"),
-        (te.as_adaptive_encoding_stage(te.KashinHadamard()), "kashin"),
+        (te.KashinHadamard(), "kashin"),
     ],
     ids=str,
 )
