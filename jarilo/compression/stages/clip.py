@@ -28,13 +28,13 @@ class _Clip(Unchanged):
         return slot.program("clip").plan("clip_values", *arguments, groups=source.chunk_count)
 
     def _plan_by_norm(self, slot: Slot, source: Segments, kernel: str, *own: Any) -> list[Launch]:
-        """`kernel` finds each segment's limits from its chunks' squares."""
+        """`kernel` finds each segment's limits from its chunks' measures."""
         plan, chunks = slot.program("clip").plan, source.chunk_count
-        squares = Array.zeros((chunks, 2), slot.dtype)
+        measures = Array.zeros((chunks, 2), slot.dtype)
         limits = Array.zeros((len(slot.sizes), 4), slot.dtype)
         return [
-            plan("square_chunks", source.buffer, source.chunks, squares, groups=chunks),
-            plan(kernel, source.table, squares, *own, limits, groups=len(slot.sizes)),
+            plan("measure", source.buffer, source.chunks, measures, groups=chunks),
+            plan(kernel, source.table, measures, *own, limits, groups=len(slot.sizes)),
             self._plan_clip(slot, source, limits),
         ]
 

@@ -2,62 +2,42 @@
 //
 // A kernel that takes `chunks` has a group for each, and one that takes `segments` likewise.
 //
-// Defines: none of its own.
+// Defines: HALF (0, for lengths.inc).
 #include "dialect.cl"
 #include "bits.cl"
+#include "stored.cl"
 #include "codec.inc"
+#include "lengths.inc"
 
 // The scale has two factors, since their product may be too small for a real.
 typedef struct { real first_scale, second_scale, lo, hi; } Limits;
-// A sum of squares, in the `unit_of` its values.
-typedef struct { real unit, sum; } Squares;
 
-KERNEL void square_chunks(GLOBAL const real* values, GLOBAL const Chunk* chunks,
-                          GLOBAL Squares* squares) {
+KERNEL void measure(GLOBAL const real* values, GLOBAL const Chunk* chunks, GLOBAL real* measures) {
     SHARED real scratch[LANES];
     Chunk chunk = chunks[GROUP];
-    Squares own = {unit_of(values + chunk.place, chunk.length, scratch), 0};
-    realv sum = ZERO;
-    real inverse = 1 / own.unit;
-    FOR_LANES(i, 0, chunk.length, VECTOR) {
-        realv value = inverse * load(values + chunk.place + i, chunk.length - i);
-        sum += value * value;
-    }
-    own.sum = group_sum(vector_sum(sum), scratch);
-    if (LANE == 0) squares[GROUP] = own;
+    measures += 2 * GROUP;
+    measure_chunk(values + chunk.place, chunk.length, measures, measures + 1, scratch);
 }
 
-FUNCTION Squares squares_of(Segment segment, GLOBAL const Squares* squares,
-                            SHARED_POINTER real* scratch) {
-    real unit = 0, sum = 0;
-    FOR_LANES(c, segment.first_chunk, segment.end_chunk, 1) unit = fmax(unit, squares[c].unit);
-    unit = group_max(unit, scratch);
-    FOR_LANES(c, segment.first_chunk, segment.end_chunk, 1) {
-        real ratio = squares[c].unit / unit;
-        sum += ratio * ratio * squares[c].sum;
-    }
-    Squares total = {unit, group_sum(sum, scratch)};
-    return total;
-}
-
-KERNEL void limit_norm(GLOBAL const Segment* segments, GLOBAL const Squares* squares, real most,
+KERNEL void limit_norm(GLOBAL const Segment* segments, GLOBAL const real* measures, real most,
                        GLOBAL Limits* limits) {
     SHARED real scratch[LANES];
-    Squares total = squares_of(segments[GROUP], squares, scratch);
+    Segment s = segments[GROUP];
+    Length norm = length_of(measures, measures + 1, 2, s.first_chunk, s.end_chunk, scratch);
     Limits own = {1, 1, -(real)INFINITY, (real)INFINITY};
-    if (total.unit * sqrt(total.sum) > most) {
-        own.first_scale = 1 / total.unit;
-        own.second_scale = most / sqrt(total.sum);
+    if (norm.root / norm.scale > most) {
+        own.first_scale = norm.scale;
+        own.second_scale = most / norm.root;
     }
     if (LANE == 0) limits[GROUP] = own;
 }
 
-KERNEL void limit_by_rms(GLOBAL const Segment* segments, GLOBAL const Squares* squares,
-                         real sigmas, GLOBAL const real* running, GLOBAL real* reports,
-                         GLOBAL Limits* limits) {
+KERNEL void limit_by_rms(GLOBAL const Segment* segments, GLOBAL const real* measures, real sigmas,
+                         GLOBAL const real* running, GLOBAL real* reports, GLOBAL Limits* limits) {
     SHARED real scratch[LANES];
-    Squares total = squares_of(segments[GROUP], squares, scratch);
-    real rms = total.unit * sqrt(total.sum / max(segments[GROUP].length, 1));
+    Segment s = segments[GROUP];
+    Length norm = length_of(measures, measures + 1, 2, s.first_chunk, s.end_chunk, scratch);
+    real rms = norm.root / sqrt((real)max(s.length, 1)) / norm.scale;
     real level = sigmas * (running[GROUP] > 0 ? running[GROUP] : rms);
     Limits own = {1, 1, -level, level};
     if (LANE == 0) reports[GROUP] = rms, limits[GROUP] = own;
