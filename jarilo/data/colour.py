@@ -1,4 +1,4 @@
-"""What an image shows: its colours in sRGB, on a ground where it is transparent. Needs Pillow."""
+"""What an image shows: its colours in sRGB, on a ground where it is transparent."""
 
 import io
 from functools import lru_cache

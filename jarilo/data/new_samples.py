@@ -1,6 +1,5 @@
 """Reading new files for a trained model, in the way in which its training data were read."""
 
-import importlib.util
 import math
 import os
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from jarilo.data.dataset import INPUT, as_samples
 from jarilo.data.files import as_path, first_bytes
 from jarilo.data.folders import find_pictures
 from jarilo.data.lazy import Samples
-from jarilo.data.pictures import as_pixels, is_named_as_picture, look_at
+from jarilo.data.pictures import as_pixels, look_at
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.transforms import AS_THEY_ARE
 from jarilo.errors import JariloValueError
@@ -44,8 +43,7 @@ def read_samples(
         array = read_array(path, "inputs")
         is_one_sample = array.size == math.prod(input_shape) and array.shape[:1] != (1,)
         inputs = as_samples(f"the inputs in {path}", array[np.newaxis] if is_one_sample else array)
-    # Those who have only tables need not install Pillow.
-    elif (is_named_as_picture(path) or importlib.util.find_spec("PIL")) and look_at(path):
+    elif look_at(path):
         return as_pictures(path.parent, [path], encoding, input_shape)
     else:
         from jarilo.data.tables.inputs import read_inputs

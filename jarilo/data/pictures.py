@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jarilo.data import depth
 from jarilo.data.lazy import LazySamples
-from jarilo.errors import JariloError, JariloValueError
+from jarilo.errors import JariloValueError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -53,7 +53,7 @@ def look_at(path: Path) -> Picture | None:
         except (OSError, ValueError) as error:
             if getattr(error, "errno", None):
                 raise
-            if is_named_as_picture(path):
+            if _is_named_as_picture(path):
                 raise ValueError(advice) from error
             return None
         _check_size(*image.size)
@@ -61,7 +61,7 @@ def look_at(path: Path) -> Picture | None:
         return Picture(path, size, pillow.getmodebase(image.mode) == "L", depth.is_deep(image))
 
 
-def is_named_as_picture(path: Path) -> bool:
+def _is_named_as_picture(path: Path) -> bool:
     return path.suffix.lower() in (*_SUFFIXES.split(), *_PLUG_INS)
 
 
@@ -167,10 +167,8 @@ def _opened(path: Path, *, mend: bool = True) -> Iterator["ImageFile"]:
 
 
 def _pillow() -> Any:
-    try:
-        from PIL import Image
-    except ImportError as error:
-        raise JariloError("reading images needs Pillow: pip install '.[images]'") from error
+    from PIL import Image
+
     _load_plug_ins()
     return Image
 

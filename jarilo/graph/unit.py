@@ -255,10 +255,6 @@ class Unit:
             raise GraphError(f"{self.label} is in no workflow")
         return self.workflow if self.workflow.workflow is None else self.workflow.root
 
-    @property
-    def average_run_time(self) -> float:
-        return self.total_run_time / max(self.run_count, 1)
-
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Put this unit's name before the message of any of our errors that has none yet."""

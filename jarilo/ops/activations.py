@@ -39,11 +39,6 @@ class Curve(NamedTuple):
     def is_late(self) -> bool:
         return self.late is not None
 
-    @property
-    def derived_from(self) -> str:
-        """The layer's Array that `derivative` takes."""
-        return "slopes" if self.is_late else "output"
-
 
 def _identity(x: Values) -> Values:
     return x

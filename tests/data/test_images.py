@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -113,7 +111,7 @@ def test_broken_and_huge_images_are_named(tmp_path, monkeypatch):
             read_images(tmp_path)
 
 
-def test_other_mistakes(tmp_path, monkeypatch):
+def test_other_mistakes(tmp_path):
     def refused(cause, call, *arguments):
         with pytest.raises(JariloError, match=cause):
             call(*arguments)
@@ -123,5 +121,3 @@ def test_other_mistakes(tmp_path, monkeypatch):
     path = put(tmp_path, "a/1.png")
     refused("two or more classes, but has only a", read_images, tmp_path)
     refused(r"samples have shape \(13,\)", read_samples, path, None, (13,))
-    monkeypatch.setitem(sys.modules, "PIL", None)
-    refused(r"pip install '\.\[images\]'", read_images, tmp_path)

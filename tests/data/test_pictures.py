@@ -1,7 +1,6 @@
 """However an image is stored, it gives the pixels that it shows."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -261,11 +260,6 @@ def test_a_plug_in_that_the_user_has_registered_is_used(tmp_path, monkeypatch):
     Image.init()
     monkeypatch.setitem(Image.OPEN, "OWN", (Reader, lambda start: start.startswith(b"OWN")))
     np.testing.assert_array_equal(pixels(alone(tmp_path, b"OWN" + GREY.tobytes()))[..., 0], GREY)
-
-
-def test_tables_and_arrays_need_no_pillow(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL", None)
-    assert read_samples(alone(tmp_path, b"1,2\n3,4\n"), None, (2,)).inputs.shape == (2, 2)
 
 
 def test_a_model_of_release_0_1_predicts_as_it_did(tmp_path):

@@ -164,8 +164,8 @@ def test_time_is_counted_for_each_unit_and_summed_by_class(wf, nested, monkeypat
     # Each Step takes one second on this clock.
     monkeypatch.setattr(workflow, "time", SimpleNamespace(perf_counter=lambda: len(nested)))
     wf.run()
-    times = [(u.run_count, u.total_run_time, u.average_run_time) for u in wf.units_of(Step)]
-    assert times == [(6, 6, 1), (2, 2, 1)]
+    times = [(u.run_count, u.total_run_time) for u in wf.units_of(Step)]
+    assert times == [(6, 6), (2, 2)]
     assert wf["inner"].total_run_time == 6
     wf.print_stats(top_number=1)
     wf.print_stats(by_name=True, top_number=2)
