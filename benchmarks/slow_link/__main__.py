@@ -83,9 +83,9 @@ def table(runs: Sequence[Figures]) -> str:
     for run in runs:
         styles[run["name"]][run.get("style", "")].append(run)
     best = {name: min(found.values(), key=_median_ms) for name, found in styles.items()}
-    rivals = [name for name in ("DDP, dense", "DDP, PowerSGD") if name in best]
+    baselines = [name for name in ("DDP, dense", "DDP, PowerSGD") if name in best]
     head = ["", "ms a step, median", "best", "bytes reported", "bytes on the link"]
-    rows = [[*head, *(f"speed against {name}" for name in rivals)]]
+    rows = [[*head, *(f"speed against {name}" for name in baselines)]]
     rows.append(["---", *["--:"] * (len(rows[0]) - 1)])
     for name, rounds in best.items():
         last, median = rounds[-1], _median_ms(rounds)
@@ -96,7 +96,7 @@ def table(runs: Sequence[Figures]) -> str:
                 f"{min(run['step_ms'] for run in rounds):.1f}",
                 f"{last['reported']:,.0f}" if "reported" in last else "",
                 f"{last['carried']:,.0f}",
-                *(f"{_median_ms(best[rival]) / median:.2f}" for rival in rivals),
+                *(f"{_median_ms(best[baseline]) / median:.2f}" for baseline in baselines),
             ]
         )
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -50,11 +50,13 @@ class Winograd(Method[Pass]):
 
     def is_worthwhile(self, product: Pass, traits: Traits) -> bool:
         best = self._ranked(product, traits, {})[0]
-        rival = _direct_cost(product.geometry, best.vector)
+        other_cost = _direct_cost(product.geometry, best.vector)
         if self._pool is not None:  # Odd tiles and a pooling of its own may be cheaper.
             pooling = POOL_COST * math.prod(product.geometry.code_shape) / best.vector
-            rival = min(rival, Winograd()._ranked(product, traits, {})[0].cost() + pooling)
-        return best.cost() <= rival
+            other_cost = min(
+                other_cost, Winograd()._ranked(product, traits, {})[0].cost() + pooling
+            )
+        return best.cost() <= other_cost
 
     def candidates(self, product: Pass, traits: Traits) -> Iterator[Tunables]:
         best, *others = self._ranked(product, traits, {})

@@ -37,12 +37,14 @@ def test_training_and_then_predicting_agree(tmp_path):
     assert workflow.result["parameters"] == 272_186
 
     inputs = torch.tensor((images - images.mean()) / images.std())[:, None]
-    goals, optimizer = torch.tensor(labels).long(), torch.optim.SGD(twin.parameters(), 0.01)
+    targets, optimizer = torch.tensor(labels).long(), torch.optim.SGD(twin.parameters(), 0.01)
     for record in history:
         losses = []
         for batch in (slice(3), slice(3, 5)):
             optimizer.zero_grad()
-            loss = functional.cross_entropy(twin(inputs[batch]), goals[batch], label_smoothing=0.1)
+            loss = functional.cross_entropy(
+                twin(inputs[batch]), targets[batch], label_smoothing=0.1
+            )
             loss.backward()
             optimizer.step()
             losses.append(loss.item())

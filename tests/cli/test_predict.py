@@ -189,19 +189,19 @@ def test_a_mistake_is_named_and_prints_no_table(jarilo, model, command, cause):
     assert cause in done.err
 
 
-@pytest.mark.parametrize(("learnt", "given"), [(255, 255), (255, 1), (1, 255), (1, 1)])
-def test_an_array_on_another_scale_is_refused(jarilo, learnt, given):
+@pytest.mark.parametrize(("white", "given"), [(255, 255), (255, 1), (1, 255), (1, 1)])
+def test_an_array_on_another_scale_is_refused(jarilo, white, given):
     images = np.random.default_rng(0).random((6, 6, 4, 2))
-    forked().fit(images * learnt, np.arange(6) % 3, out="run")
+    forked().fit(images * white, np.arange(6) % 3, out="run")
     images[0] /= 255  # A dark image is no other scale, even in a batch of its own.
     np.save("new.npy", images * given)
     done = jarilo("predict", "run", "new.npy", "--batch-size", 1)
-    if learnt == given:
+    if white == given:
         assert (len(table_of(done)[1]), done.err) == (6, "")
     else:
         assert (done.status, done.out) == (2, "")
         assert "new.npy go from" in done.err
-        assert f"was trained on pixels from 0 to {learnt}" in done.err
+        assert f"was trained on pixels from 0 to {white}" in done.err
 
 
 def test_a_run_that_has_not_ended_says_so(jarilo, model):

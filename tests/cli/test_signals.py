@@ -54,12 +54,12 @@ def net_file(elsewhere):
 def paused(start):
     """Start a run, and wait until it is in the middle of a step."""
 
-    def heed_ctrl_c():  # A shell makes its background jobs ignore it.
+    def restore_ctrl_c():  # A shell makes its background jobs ignore it.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     def run(step, *flags):
         flags = "--out", "parts", f"--set=pause_at={step}", *flags
-        process = start(*TRAIN, *flags, preexec_fn=heed_ctrl_c, text=True)
+        process = start(*TRAIN, *flags, preexec_fn=restore_ctrl_c, text=True)
         assert process.stdout.readline() == "there\n", process.stderr.read()
         return process
 

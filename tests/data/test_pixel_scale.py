@@ -26,7 +26,7 @@ def trained(inputs, **keywords):
 @pytest.mark.parametrize("normalization", ["standard", "none"])
 @pytest.mark.parametrize("shape", [(8, 8, 1), (8, 8), (64,)])
 @pytest.mark.parametrize(
-    ("learnt", "given", "advice"),
+    ("training", "given", "advice"),
     [
         (BYTES, SHARES, "multiply"),
         (BYTES * 1.0, SHARES[:1], "multiply"),
@@ -36,9 +36,9 @@ def trained(inputs, **keywords):
         (SHARES, BYTES // 32, "divide"),
     ],
 )
-def test_the_other_scale_is_refused(tmp_path, learnt, given, advice, shape, normalization):
-    learnt, given = learnt.reshape(-1, *shape), given.reshape(-1, *shape)
-    trained(learnt, normalization=normalization).save(tmp_path / "model")
+def test_the_other_scale_is_refused(tmp_path, training, given, advice, shape, normalization):
+    training, given = training.reshape(-1, *shape), given.reshape(-1, *shape)
+    trained(training, normalization=normalization).save(tmp_path / "model")
     model = jarilo.load(tmp_path / "model")
     with pytest.raises(JariloError, match=f"{advice} them by 255"):
         model.predict(given, backend="numpy")
@@ -71,22 +71,22 @@ HONEST = {
 
 @pytest.mark.parametrize("case", HONEST)
 def test_honest_data_are_not_refused(case):
-    learnt, given = HONEST[case]
-    assert trained(learnt).predict(given).shape == (len(given), 2)
+    training, given = HONEST[case]
+    assert trained(training).predict(given).shape == (len(given), 2)
 
 
-@pytest.mark.parametrize("learnt", [BYTES, SHARES, SHARES[..., 0], BYTES * 1.0])
-def test_image_files_are_scaled_to_fit(tmp_path, learnt):
-    model, path = trained(learnt), put(tmp_path, "a.png", image=Image.fromarray(BYTES[0, ..., 0]))
+@pytest.mark.parametrize("training", [BYTES, SHARES, SHARES[..., 0], BYTES * 1.0])
+def test_image_files_are_scaled_to_fit(tmp_path, training):
+    model, path = trained(training), put(tmp_path, "a.png", image=Image.fromarray(BYTES[0, ..., 0]))
     for source in (path, tmp_path):
         inputs = read_samples(source, model.encoding, model.input.shape).inputs
-        np.testing.assert_allclose(model.predict(inputs), model.predict(learnt[:1]), atol=1e-6)
+        np.testing.assert_allclose(model.predict(inputs), model.predict(training[:1]), atol=1e-6)
 
 
-@pytest.mark.parametrize("learnt", [SHARES * 2 - 1, BYTES * 257.0, BYTES // 16 * 1.0])
-def test_image_files_are_refused_by_a_model_of_neither_scale(tmp_path, learnt):
+@pytest.mark.parametrize("training", [SHARES * 2 - 1, BYTES * 257.0, BYTES // 16 * 1.0])
+def test_image_files_are_refused_by_a_model_of_neither_scale(tmp_path, training):
     with pytest.raises(JariloError, match=r"a\.png cannot be read as an image .* NPY file"):
-        read_samples(put(tmp_path, "a.png"), trained(learnt).encoding, (8, 8, 1))
+        read_samples(put(tmp_path, "a.png"), trained(training).encoding, (8, 8, 1))
 
 
 def test_fit_refuses_the_other_scale_unless_a_normalization_says_that_it_is_meant():

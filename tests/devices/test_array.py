@@ -123,7 +123,7 @@ def test_views_and_packed_aliases_share_values(kernel_device):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "error", "message"),
+    ("call", "error", "message"),
     [
         (lambda a: a.assign([1, 2, 3]), JariloValueError, r"shape \(3,\) to an Array of \(2,\)"),
         (lambda a: a.assign([[1], 2]), JariloValueError, "do not make an array"),
@@ -139,10 +139,10 @@ def test_views_and_packed_aliases_share_values(kernel_device):
         (lambda a: Array().numpy(), JariloValueError, "is empty"),
     ],
 )
-def test_mistakes_leave_the_values(mistake, error, message):
+def test_mistakes_leave_the_values(call, error, message):
     array = Array(np.uint8([7, 8]))
     with pytest.raises(error, match=message):
-        mistake(array)
+        call(array)
     assert array.numpy().tolist() == [7, 8]
 
 

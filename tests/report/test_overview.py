@@ -58,10 +58,10 @@ def test_findings_agree_with_predict_and_the_run_is_unchanged(tmp_path, device):
     np.testing.assert_array_equal(matrix_of(overview.findings), expected)
     wrong = np.flatnonzero(shares.argmax(1) != HELD[1])
     worst = wrong[np.argsort(-shares.max(1)[wrong])][:16]
-    mistakes = overview.findings["mistakes"]
-    assert [x["index"] for x in mistakes] == worst.tolist()
-    np.testing.assert_allclose([x["badness"] for x in mistakes], shares.max(1)[worst], rtol=1e-5)
-    assert mistakes[0]["cells"] == [f"{x:.6g}" for x in HELD[0][worst[0]]]
+    shown = overview.findings["mistakes"]
+    assert [x["index"] for x in shown] == worst.tolist()
+    np.testing.assert_allclose([x["badness"] for x in shown], shares.max(1)[worst], rtol=1e-5)
+    assert shown[0]["cells"] == [f"{x:.6g}" for x in HELD[0][worst[0]]]
     times = {unit["name"]: unit["ms"] for unit in overview.times["units"]}
     assert overview.times["steps"] == 2 and times["LANSUpdate"] > 0 and "Decision" not in times
 

@@ -72,7 +72,7 @@ def conv(wf, **settings):
     return Conv(wf, **{"n_kernels": 4, "kx": 3, "ky": 3} | settings)(wf.input)
 
 
-MISTAKES = {
+REFUSED = {
     "groups=4 must divide both the input's 2 channels": lambda wf: conv(wf, groups=4),
     "and n_kernels=3": lambda wf: conv(wf, groups=2, n_kernels=3),
     r"dilation=\(4, 1\) does not fit": lambda wf: conv(wf, dilation=(4, 1)),
@@ -92,10 +92,10 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("message", MISTAKES)
+@pytest.mark.parametrize("message", REFUSED)
 def test_mistakes(message):
     with pytest.raises(JariloError, match=message):
-        MISTAKES[message](StandardWorkflow(input_shape=(8, 8, 2)))
+        REFUSED[message](StandardWorkflow(input_shape=(8, 8, 2)))
 
 
 def test_link_conv_attrs_takes_groups_and_dilation():

@@ -153,7 +153,7 @@ def test_other_optimizers_take_rates_and_refuse_the_rest():
 
 
 CONV = {"type": "conv", **KERNELS}
-MISTAKES = {
+REFUSED = {
     "one or more dicts": [],
     r'layers\[1\]: it must be a dict with a "type"': [CONV, "softmax"],
     "did you mean conv_relu": [{"type": "conv_rleu"}],
@@ -179,10 +179,10 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("message", MISTAKES)
+@pytest.mark.parametrize("message", REFUSED)
 def test_mistakes_are_named(message):
     with pytest.raises(JariloError, match=message):
-        listed(*MISTAKES[message])
+        listed(*REFUSED[message])
 
 
 def test_the_loss_must_fit_the_last_layer_and_the_data():

@@ -20,27 +20,29 @@ def normalized(**defaults):
     return workflow
 
 
-def learnt(workflow):
+def weights_of(workflow):
     return weights.copy(weights.state(workflow.layers))
 
 
 def changed_by_fit(workflow, **settings):
-    before = learnt(workflow)
+    before = weights_of(workflow)
     workflow.fit(*blobs(), **settings)
-    return {name for name, now in learnt(workflow).items() if (now != before[name]).any()}
+    return {name for name, now in weights_of(workflow).items() if (now != before[name]).any()}
 
 
 def test_predict_evaluates_as_the_test_pass_does_and_changes_nothing(tmp_path):
     workflow, (inputs, labels) = normalized(), blobs()
-    judged = normalized().fit(inputs, labels, test=(inputs, labels))[-1]["test_loss"]
+    test_loss = normalized().fit(inputs, labels, test=(inputs, labels))[-1]["test_loss"]
     workflow.fit(inputs, labels)  # This one ends in a short training minibatch.
-    before, probabilities = learnt(workflow), workflow.predict(inputs)
-    assert -np.log(probabilities[np.arange(30), labels]).mean() == pytest.approx(judged, rel=1e-5)
+    before, probabilities = weights_of(workflow), workflow.predict(inputs)
+    assert -np.log(probabilities[np.arange(30), labels]).mean() == pytest.approx(
+        test_loss, rel=1e-5
+    )
     np.testing.assert_allclose(workflow.predict(inputs, batch_size=1), probabilities, rtol=1e-5)
-    np.testing.assert_equal(learnt(workflow), before)
+    np.testing.assert_equal(weights_of(workflow), before)
     workflow.save(tmp_path / "model.safetensors")
     loaded = jarilo.load(tmp_path / "model.safetensors")
-    np.testing.assert_equal(learnt(loaded), before)
+    np.testing.assert_equal(weights_of(loaded), before)
     np.testing.assert_allclose(loaded.predict(inputs, backend="numpy"), probabilities, rtol=1e-5)
 
 
@@ -49,16 +51,16 @@ def test_a_resumed_run_has_the_same_masks_and_statistics(tmp_path):
     whole.fit(*blobs(), epochs=2)
     normalized(schedule=level).fit(*blobs(), out=tmp_path)
     resumed.fit(*blobs(), epochs=2, out=tmp_path, resume=True)
-    np.testing.assert_equal(learnt(resumed), learnt(whole))
+    np.testing.assert_equal(weights_of(resumed), weights_of(whole))
 
 
 def test_statistics_survive_divergence_and_a_change_of_type():
     workflow = normalized()
     workflow.fit(*blobs())
-    before = learnt(workflow)
+    before = weights_of(workflow)
     with pytest.raises(DivergenceError):
         workflow.fit(*blobs(), optimizer="sgd", lr=1e30, epochs=3)
-    np.testing.assert_equal(learnt(workflow), before)
+    np.testing.assert_equal(weights_of(workflow), before)
     workflow["BatchNorm"].momentum = 0
     assert "BatchNorm.running_mean" not in changed_by_fit(workflow, dtype="float64")
     assert workflow["BatchNorm"].running_mean.dtype == np.float64
@@ -88,7 +90,7 @@ def test_frozen_layers_cost_nothing_and_can_be_thawed():
     assert not workflow["GDAll2All"][0].gradient_weights
     for layer in workflow.layers:
         layer.frozen = False
-    assert changed_by_fit(workflow) == set(learnt(workflow))
+    assert changed_by_fit(workflow) == set(weights_of(workflow))
 
 
 def test_freezing_that_makes_no_sense_is_refused():

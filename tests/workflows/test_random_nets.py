@@ -64,7 +64,7 @@ def random_net(seed, *, without=()):
     return wf
 
 
-def learnt(wf):
+def weights_of(wf):
     return weights.copy(weights.state(wf.layers))
 
 
@@ -119,7 +119,7 @@ def test_ranks_and_accumulation_change_nothing(seed):
     def trained(**settings):
         wf = random_net(seed, without=MIXING)
         wf.fit(IMAGES, LABELS, epochs=2, **settings)
-        return learnt(wf)
+        return weights_of(wf)
 
     alone = trained()
     for other in trained(accumulate=4), *run_in_threads(2, lambda group: trained(workers=group)):
@@ -135,7 +135,7 @@ def test_ranks_resume_exactly_and_the_model_loads(seed, tmp_path):
         whole.fit(IMAGES, LABELS, epochs=2, **settings)
         begun.fit(IMAGES, LABELS, out=tmp_path, **settings)
         resumed.fit(IMAGES, LABELS, epochs=2, out=tmp_path, resume=True, **settings)
-        np.testing.assert_equal(learnt(resumed), learnt(whole))
+        np.testing.assert_equal(weights_of(resumed), weights_of(whole))
         return whole.predict(IMAGES)
 
     predictions = run_in_threads(2, run)

@@ -23,7 +23,7 @@ def open_the_end(workflow):
     workflow.end_point.gate_block = Bool()
 
 
-@pytest.mark.parametrize("sets", [{}, SETS], ids=["alone", "judged"])
+@pytest.mark.parametrize("sets", [{}, SETS], ids=["alone", "evaluated"])
 @pytest.mark.parametrize("step", [2, 4, 6])
 @pytest.mark.parametrize("end", [stop, complete, open_the_end])
 def test_a_stopped_fit_is_a_shorter_one(end, step, sets, tmp_path):

@@ -12,7 +12,7 @@ X, Y = blobs()
 DTYPES = ["uint8", "int8", "int16", "uint16", "int32", "int64", "float16", "float32", ">f8", object]
 
 
-def learnt(inputs, labels, **settings):
+def fitted(inputs, labels, **settings):
     workflow = dense(**settings)
     workflow.fit(inputs, labels, epochs=15, lr=0.1)
     return workflow.classes[workflow.predict(inputs).argmax(1)].tolist(), workflow
@@ -21,7 +21,7 @@ def learnt(inputs, labels, **settings):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_inputs_of_any_type_train_alike(dtype):
     whole = X.round()
-    (_, expected), (found, workflow) = learnt(whole, Y), learnt(whole.astype(dtype), Y)
+    (_, expected), (found, workflow) = fitted(whole, Y), fitted(whole.astype(dtype), Y)
     assert found == Y.tolist()
     np.testing.assert_allclose(workflow.predict(whole), expected.predict(whole), atol=1e-4)
 
@@ -40,7 +40,7 @@ def test_inputs_of_any_type_train_alike(dtype):
     ids=["lists", "bool", "fortran", "unflattened", "huge", "tiny", "offset"],
 )
 def test_inputs_in_other_forms(inputs):
-    assert learnt(inputs, Y)[0] == Y.tolist()
+    assert fitted(inputs, Y)[0] == Y.tolist()
 
 
 @pytest.mark.parametrize(
@@ -58,11 +58,11 @@ def test_inputs_in_other_forms(inputs):
     ],
 )
 def test_predictions_come_in_the_users_own_labels(labels):
-    assert learnt(X, labels)[0] == np.ravel(labels).tolist()
+    assert fitted(X, labels)[0] == np.ravel(labels).tolist()
 
 
 def test_true_and_false_are_labels():
-    assert learnt(X, Y == 1, outputs=2)[0] == (Y == 1).tolist()
+    assert fitted(X, Y == 1, outputs=2)[0] == (Y == 1).tolist()
 
 
 def test_a_class_may_be_absent_from_the_training_set():
@@ -159,7 +159,7 @@ def test_a_later_fit_must_be_the_same_task():
         workflow.fit(X, X[:, :3])
     All2All(workflow, outputs=5)(workflow.layers[-1])
     for use in (lambda: workflow.fit(X, Y), lambda: workflow.predict(X)):
-        with pytest.raises(JariloError, match="learnt 3 classes, but All2All#3 has 5 outputs"):
+        with pytest.raises(JariloError, match="on 3 classes, but All2All#3 has 5 outputs"):
             use()
 
 

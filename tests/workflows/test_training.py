@@ -80,11 +80,11 @@ def test_the_shortest_runs_learn(steps, optimizer):
 
 
 def test_judging_changes_nothing_and_runs_no_gradient_unit():
-    plain, judged = dense(compress="randk(0.5)"), dense(compress="randk(0.5)")
+    plain, evaluated = dense(compress="randk(0.5)"), dense(compress="randk(0.5)")
     plain.fit(X, Y, epochs=2)
-    judged.fit(X, Y, epochs=2, validation=blobs(9, seed=1), test=blobs(3, seed=2))
-    assert judged.result["weights_sha256"] == plain.result["weights_sha256"]
-    assert (judged["GDAll2All#2"].run_count, judged["All2All#2"].run_count) == (8, 14)
+    evaluated.fit(X, Y, epochs=2, validation=blobs(9, seed=1), test=blobs(3, seed=2))
+    assert evaluated.result["weights_sha256"] == plain.result["weights_sha256"]
+    assert (evaluated["GDAll2All#2"].run_count, evaluated["All2All#2"].run_count) == (8, 14)
 
 
 def test_patience_ends_the_run_and_the_best_epoch_can_be_loaded(tmp_path):

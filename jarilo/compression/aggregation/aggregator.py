@@ -107,7 +107,7 @@ class Aggregator:
     def launches(self) -> list[Launch]:
         starts = reversed(list(enumerate(self._current.starts)))
         pending = [x for bucket, start in starts if bucket not in self._started for x in start]
-        return pending + self._current.ending
+        return pending + self._current.finishing
 
     # What was sent. Reading it waits for the device.
 

@@ -21,7 +21,7 @@ class BucketRounds(NamedTuple):
 
 
 class StepPlan:
-    """`starts` take each bucket up to its first transfers, and `ending` does all that is left."""
+    """`starts` take each bucket up to its first transfers, and `finishing` does the rest."""
 
     def __init__(self, buckets: Sequence[BucketRounds], guard: Guard) -> None:
         self.rounds = [each for bucket in buckets for each in bucket.rounds]
@@ -33,7 +33,7 @@ class StepPlan:
             phases = [_phases(each.sending) for each in bucket.rounds]
             self.starts.append([*bucket.before, *chain.from_iterable(own[0] for own in phases)])
             later[:0] = [own[1:] for own in phases]  # The last bucket is the first to start.
-        self.ending = [
+        self.finishing = [
             *(x for phases in zip_longest(*later, fillvalue=[]) for phase in phases for x in phase),
             *(launch for each in self.rounds for launch in each.checks),
             *(launch for each in self.rounds for launch in each.closing),

@@ -15,7 +15,7 @@ from jarilo.workflows.loop.training_graph import TrainingGraph
 
 def check(workflow: TrainingGraph) -> None:
     _check_units(workflow)
-    _check_ending(workflow.run_order(), workflow.decision)
+    _check_end(workflow.run_order(), workflow.decision)
     _check_learning(workflow)
 
 
@@ -44,7 +44,7 @@ def _check_units(workflow: TrainingGraph) -> None:
             raise JariloValueError(f"{name} {value} needs a codec: set compress")
 
 
-def _check_ending(order: RunOrder, decision: Decision) -> None:
+def _check_end(order: RunOrder, decision: Decision) -> None:
     """The loop must go on until the decision is complete, and then reach the end."""
     with assuming(decision.loader.epoch_ended, True):
         with assuming(decision.complete, False):

@@ -115,13 +115,13 @@ class _Probe:
         workflow.decision.complete <<= False
         for evaluator in workflow.units_of(Evaluator):
             evaluator.reset()
-        former, workflow.runner = workflow.runner, self._take_turn
+        former, workflow.runner = workflow.runner, self._run
         try:
             Workflow.run(workflow)
         finally:
             workflow.runner = former
 
-    def _take_turn(self, unit: Unit) -> None:
+    def _run(self, unit: Unit) -> None:
         loader = self._loader
         if unit is loader:
             if self._is_inside and loader.last_minibatch:

@@ -39,8 +39,8 @@ def test_binary_cross_entropy_agrees_with_pytorch(width, smoothing):
     target = LABELS[:, None] * 1.0 if width == 1 else np.random.default_rng(0).random((5, 3))
     given = {"labels": LABELS} if width == 1 else {"target": target}
     evaluator = evaluated(EvaluatorBCE, x.detach(), {"label_smoothing": smoothing}, **given)
-    goal = torch.tensor(target * (1 - smoothing) + smoothing / 2)
-    check(evaluator, x, functional.binary_cross_entropy_with_logits(x, goal, reduction="sum") / 5)
+    truth = torch.tensor(target * (1 - smoothing) + smoothing / 2)
+    check(evaluator, x, functional.binary_cross_entropy_with_logits(x, truth, reduction="sum") / 5)
     right = (x.detach().numpy() > 0) == (target > 0.5)
     assert evaluator.scores(5)["accuracy"] == pytest.approx(right.mean())
 
@@ -62,10 +62,10 @@ def test_binary_targets_that_do_not_fit_are_refused(given, cause):
 @pytest.mark.parametrize("kind", [EvaluatorSoftmax, EvaluatorBCE, EvaluatorMSE])
 def test_ranks_add_up_to_the_whole_minibatch(kind):
     output = normal(5, 3).mem
-    name, goal = ("labels", LABELS) if kind is EvaluatorSoftmax else ("target", np.eye(5, 3))
-    whole, errors, totals = evaluated(kind, output, **{name: goal}), [], 0
+    name, truth = ("labels", LABELS) if kind is EvaluatorSoftmax else ("target", np.eye(5, 3))
+    whole, errors, totals = evaluated(kind, output, **{name: truth}), [], 0
     for start, rows in ((0, 3), (3, 2), (5, 0)):
-        own = {name: np.roll(goal, -start, 0), "global_rows": np.int32([5])}
+        own = {name: np.roll(truth, -start, 0), "global_rows": np.int32([5])}
         rank = evaluated(kind, np.roll(output, -start, 0), valid_rows=np.int32([rows]), **own)
         assert not rank.err_output.mem[rows:].any()
         errors.append(rank.err_output.mem[:rows])
