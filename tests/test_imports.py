@@ -28,7 +28,7 @@ def test_the_package_and_its_help_need_no_numpy():
 
 @pytest.mark.parametrize(
     ("command", "spared"),
-    [("train", "jarilo.interop"), ("predict", "jarilo.interop"), ("devices", "jarilo.units")],
+    [("train", "jarilo.interop"), ("predict", "jarilo.report"), ("devices", "jarilo.units")],
 )
 def test_a_command_starts_without_what_it_may_never_need(command, spared):
     script = f"""
