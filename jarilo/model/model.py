@@ -315,8 +315,10 @@ class Model(Net):
             model.outputs = {x: saving.layer_at(layers, i) for x, i in saved["outputs"].items()}
             saving.reorder(model.workflow, [saving.layer_at(layers, i) for i in saved["made"]])
             saving.check_backed(layers, state)
+            # Only by the same draw is an untrained model of release 0.1 known to be one.
+            needs_draw = "given" not in saved and not state.get("steps")
             for layer, label in zip(layers, saved["labels"], strict=True):
-                for name, shape in layer.parameter_shapes().items():
+                for name, shape in () if needs_draw else layer.parameter_shapes().items():
                     if name in layer.declarations and f"units/{label}/{name}" in state:
                         getattr(layer, name).allocate(shape, model.dtype)  # So it is not drawn.
             model.allocate(1)

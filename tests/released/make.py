@@ -3,6 +3,7 @@
 snapshots/             Each of `programs.RUNS` after step 10
 folder/                All that the run "every-layer" left at its end
 model.safetensors      That run's model, from `save`
+untrained.safetensors  All2All(outputs=2) on 3 inputs, saved before any fit
 ends.npz               Each run's final weights and validation loss, and that model's predictions
 """
 

@@ -49,3 +49,9 @@ def test_a_folder_is_reported_and_its_run_lengthened(tmp_path, monkeypatch):
     *kept, added = (folder / "metrics.jsonl").read_text().splitlines()
     assert kept == former and json.loads(added)["step"] == 24
     assert main(["report", str(folder)]) == 0
+
+
+def test_an_untrained_model_still_standardizes_its_first_data():
+    model, inputs = jarilo.load(HERE / "untrained.safetensors"), 50 + np.eye(4, 3)
+    model.fit(inputs, [0, 1, 0, 1], epochs=1, backend="numpy", progress=False)
+    np.testing.assert_allclose(model.encoding.input_normalizer.mean, inputs.mean(0))
