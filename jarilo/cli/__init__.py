@@ -4,6 +4,7 @@ A command is the module of its name, with `add_arguments(parser)` and `run(optio
 """
 
 import argparse
+import gc
 import io
 import sys
 from collections.abc import Callable, Sequence
@@ -73,7 +74,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status is 1 for a failed check, a diverged run or a lost rank, 2 for bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does already
-    command, options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+    if arguments is None:
+        # Parsing imports the command. Modules last, so the collector need never search them.
+        gc.disable()
+        command, options = _parse(sys.argv[1:])
+        gc.freeze()
+        gc.enable()
+    else:
+        command, options = _parse(list(arguments))
     from jarilo.cli import running
 
     return running.run(command, options)
