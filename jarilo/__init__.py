@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from jarilo.devices import Array, Device, open_device
     from jarilo.errors import JariloError
     from jarilo.graph import AcceleratedUnit, Bool, Repeater, Unit, Workflow
-    from jarilo.workflows import StandardWorkflow, TrainingWorkflow, load
+    from jarilo.workflows import StandardWorkflow, TrainingWorkflow, from_onnx, load
     from jarilo.workflows.pretrained import from_pretrained
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Unit",
     "Workflow",
     "check_layer",
+    "from_onnx",
     "from_pretrained",
     "load",
     "open_device",
@@ -34,7 +35,7 @@ _HOMES = {
     "from_pretrained": "workflows.pretrained",
     "JariloError": "errors",
     **dict.fromkeys(("AcceleratedUnit", "Bool", "Repeater", "Unit", "Workflow"), "graph"),
-    **dict.fromkeys(("StandardWorkflow", "TrainingWorkflow", "load"), "workflows"),
+    **dict.fromkeys(("StandardWorkflow", "TrainingWorkflow", "from_onnx", "load"), "workflows"),
 }
 _MODULES = ("cluster", "compression", "data", "devices", "errors", "graph", "units", "workflows")
 

@@ -96,6 +96,9 @@ def test_the_page_opens_with_an_example_that_is_run(page):
     assert code and (language == "python" or is_commands)
 
 
+@pytest.mark.filterwarnings(
+    "ignore:You are using the legacy TorchScript", "ignore:The feature will"
+)
 @each(PAGES)
 def test_the_examples(page, folder):
     run(page, all_commands=page.name == "training.md")

@@ -3,9 +3,9 @@
 import argparse
 import logging
 
-from jarilo.interop import onnx_export
-from jarilo.model.saving import UnknownLayerError
-from jarilo.workflows import load
+from jarilo.cli import workflow_file
+from jarilo.data.dataset import INPUT
+from jarilo.interop.onnx_export.ends import input_type
 
 logger = logging.getLogger("jarilo")
 
@@ -22,20 +22,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--adapter", action="store_true", help="write only LoRA's matrices, for PEFT"
     )
+    parser.add_argument("--workflow", metavar="FILE", help="the file that defines your own layers")
 
 
 def run(options: argparse.Namespace) -> int:
-    try:
-        model = load(options.model)
-    except UnknownLayerError as error:
-        raise onnx_export.refusal(error.names) if options.format == "onnx" else error from None
-    model.export(options.file, format=options.format, adapter=options.adapter)
+    with workflow_file.loaded(options) as workflow:
+        workflow.export(options.file, format=options.format, adapter=options.adapter)
     if options.format == "huggingface":
         logger.info(
             "Wrote %s, for %s.", options.file, "PEFT" if options.adapter else "transformers"
         )
         return 0
-    shape = ", ".join(map(str, model.input.shape))
-    dtype = onnx_export.input_type(model.encoding)
-    logger.info("Wrote %s. Its input is %s, of shape (batch, %s).", options.file, dtype, shape)
+    inputs = (
+        f" Its {name if name == INPUT else f'input {name}'} is {input_type(workflow.model, name)}, "
+        f"of shape (batch, {', '.join(map(str, source.shape))})."
+        for name, source in workflow.inputs.items()
+    )
+    logger.info("Wrote %s.%s", options.file, "".join(inputs))
     return 0

@@ -14,6 +14,7 @@ from jarilo.errors import JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.graph.wrappers import keywords_of
 from jarilo.model import language
+from jarilo.model.links import Link
 from jarilo.model.matching import Target
 from jarilo.units import FullBatchLoader, Layer, Softmax, Vocabulary
 from jarilo.units.losses import LOSSES, Evaluator, EvaluatorSoftmax
@@ -54,6 +55,7 @@ class Loss:
             name: validation.number(f"the loss weight of {name}", weight, least=0)
             for name, weight in (loss_weights or {}).items()
         }
+        self.links: dict[str, Link] = {}  # The model keeps them up to date, and saves them.
         self._unknown: dict[str, Any] = {}  # the saved state, if it names a class that is not there
 
     def targets(self, outputs: Mapping[str, Layer]) -> dict[str, Target]:
@@ -74,7 +76,7 @@ class Loss:
         """A new unit for this output, which is in no workflow."""
         takes = "labels" if isinstance(encoding.targets[name], Labels) else "values"
         unit = copy.deepcopy(self._given(name)) or LOSSES[_USUAL[takes]]()
-        unit.weight = self._weights.get(name, 1.0)
+        unit.weight, unit.class_axis = self._weights.get(name, 1.0), self._class_axis(name, unit)
         for setting in self._shared.keys() & vars(unit):
             setattr(unit, setting, self._shared[setting])
         return unit
@@ -114,6 +116,10 @@ class Loss:
         if isinstance(unit, EvaluatorTokens):
             return language.link(unit, loader)
         return unit.link_from(layer).link_attrs(layer, "output")
+
+    def can_apply(self, name: str, link: str) -> bool:
+        """Whether this output's loss takes that function itself, or is yet to be chosen."""
+        return (unit := self._given(name)) is None or unit.link == link
 
     def check_known(self) -> None:
         if self._unknown:
@@ -176,7 +182,12 @@ class Loss:
                 raise JariloValueError(f"{setting} needs labels and cross_entropy, not {kinds}")
 
     def _given(self, name: str) -> Evaluator | None:
-        return self._units.get(name, self._units.get(_ALL))
+        return self._units.get(name, self._units.get(_ALL)) or self.links.get(name, Link()).loss()
+
+    def _class_axis(self, name: str, unit: Evaluator | None) -> int:
+        if unit is None or (unit.takes == "labels" and unit.class_axis == -1):
+            return self.links.get(name, Link()).class_axis
+        return unit.class_axis
 
     def _target(self, name: str, layer: Layer) -> Target:
         unit, ignore = self._given(name), self._shared.get("ignore_label")
@@ -184,12 +195,12 @@ class Loss:
             if unit is not None and (type(unit) is not EvaluatorSoftmax or unit.class_axis != -1):
                 raise JariloValueError(f"{layer.label} has its own cross_entropy: leave loss out")
             return Target(layer, "tokens", unit.ignore_label if unit and ignore is None else ignore)
+        if not 0 < abs(axis := self._class_axis(name, unit)) < len(layer.output.shape):
+            raise JariloValueError(f"{layer.label} has no axis {axis} for the classes")
         if unit is None:
-            return Target(layer, "auto", ignore)
+            return Target(layer, "auto", ignore, axis)
         ignore = ignore if ignore is not None and unit.takes == "labels" else unit.ignore_label
-        if not 0 < abs(unit.class_axis) < len(layer.output.shape):
-            raise JariloValueError(f"{layer.label} has no axis {unit.class_axis} for the classes")
-        return Target(layer, unit.takes, ignore, unit.class_axis, unit.scales_targets)
+        return Target(layer, unit.takes, ignore, axis, unit.scales_targets)
 
 
 def _as_unit(loss: Choice) -> Evaluator | None:

@@ -21,13 +21,14 @@ from jarilo.devices import Device, open_device
 from jarilo.errors import GraphError, JariloValueError
 from jarilo.model import lengths, matching, saving, user_data, weights
 from jarilo.model.inputs import Shapes
+from jarilo.model.links import Link
 from jarilo.model.loss import Loss
 from jarilo.model.net import Net, Values
 from jarilo.model.normalization import Normalization
 from jarilo.model.summary import summarize
 from jarilo.notebook import Text
 from jarilo.storage import State, nest, read_snapshot, unnest, write_snapshot
-from jarilo.units import Layer
+from jarilo.units import BatchNorm, Layer, LayerNorm
 
 # Weights that were trained elsewhere count as having had so many steps.
 PRETRAINED_STEPS = 1000
@@ -56,9 +57,11 @@ class Model(Net):
         self.encoding: Preprocessing | None = None
         self.tokenizer: Tokenizer | None = None  # for texts, in place of an input's ids
         self._tokens = ""  # what the summary says of the latest fit's texts
+        self.links: dict[Layer, Link] = {}  # of the outputs of an imported net
         self.metrics: Any = None  # the names of those that the last fit asked for
         self.origin: dict[str, Any] | None = None  # as JSON values: the checkpoint that it began as
         self.fits, self.steps = 0, 0  # that have made the weights
+        self.is_pretrained = False  # whether weights have come from elsewhere
         self._heads: dict[Layer, str] = {}  # the outputs that the encoding's targets are for
         self._trained: list[Layer] = []  # those that the `steps` were made with
 
@@ -99,12 +102,15 @@ class Model(Net):
         self._outputs = {name: x for name, x in self._outputs.items() if x not in head}
         for layer in reversed(head):
             self.workflow.remove(layer)
-        self.follow_heads()
         self.loss = loss or (self.loss if self._outputs else Loss())
+        self.follow_heads()
         return base
 
     def follow_heads(self) -> None:
         """Classes and scales of targets go with the layer that has been trained on them."""
+        self.links = {x: link for x, link in self.links.items() if x.workflow is not None}
+        linked = self._outputs or dict(zip([OUTPUT], self.links, strict=False))
+        self.loss.links = {name: self.links[x] for name, x in linked.items() if x in self.links}
         names = {layer: name for name, layer in self._outputs.items()} or {
             x: OUTPUT for x, name in self._heads.items() if name == OUTPUT or x is self.layers[-1]
         }
@@ -129,6 +135,19 @@ class Model(Net):
             before = max((depths[source] for source in layer.sources), default=0)
             depths[layer] = before + ("weights" in layer.parameter_names() and not layer.frozen)
         return max(depths.values(), default=0) == 1
+
+    def fragile_layers(self) -> int:
+        """How many layers of a pretrained net are trained with no normalization after them.
+
+        Packed tokens have one in each block.
+        """
+
+        def is_normalized(layer: Layer) -> bool:
+            norms = (x for x in layer.links_to if isinstance(x, BatchNorm | LayerNorm))
+            return layer.sequences is not None or any(not x.frozen for x in norms)
+
+        trained = (x for x in self.layers if "weights" in x.parameter_names() and not x.frozen)
+        return sum(not is_normalized(x) for x in trained) if self.is_pretrained else 0
 
     # Data and weights
 
@@ -165,6 +184,7 @@ class Model(Net):
             self.encoding, loaded, self.sources, self.targets, self.whole()
         )
         self.steps, self._trained = max(self.steps, PRETRAINED_STEPS), [*self._trained, *loaded]
+        self.is_pretrained = True
 
     def complete(self) -> list[Layer]:
         """The layers, with all their weights. They must still fit the encoding."""
@@ -205,9 +225,11 @@ class Model(Net):
             is_one = len(found) == 1 and not isinstance(layer, list | tuple)
             outputs = {OUTPUT: found[0]} if is_one else {x.label: x for x in found}
         results = self.plain_outputs(inputs, outputs, batch_size, backend, fuse, check_scale)
-        if encoding is not None and layer is None:
-            for name, transform in encoding.targets.items():
-                results[name] = self.loss.of(name, encoding).predictions(results[name], transform)
+        for name, plain in results.items() if layer is None else ():
+            if encoding is not None and (transform := encoding.targets.get(name)) is not None:
+                results[name] = self.loss.of(name, encoding).predictions(plain, transform)
+            else:
+                results[name] = self.loss.links.get(name, Link()).predictions(plain)
         return results[OUTPUT] if results.keys() == {OUTPUT} else results
 
     def plain_outputs(
@@ -262,6 +284,8 @@ class Model(Net):
                 "made": [layers.index(x) for x in self.workflow.walk() if x in layers],
                 "dtype": self.dtype,
                 "metrics": self.metrics,
+                "pretrained": self.is_pretrained,
+                "links": [[layers.index(x), *link] for x, link in self.links.items()],
                 **({} if self.origin is None else {"origin": self.origin}),
                 **self.keywords(),
                 **self.normalization.state(self.encoding, layers),
@@ -312,6 +336,8 @@ class Model(Net):
                 dtype=validation.real_dtype("dtype", saved["dtype"]).name,
             )
             layers = saving.rebuild(model.workflow, model.inputs.values(), saved["layers"])
+            for index, *link in saved.get("links", ()):
+                model.links[saving.layer_at(layers, index)] = Link.restored(*link)
             model.outputs = {x: saving.layer_at(layers, i) for x, i in saved["outputs"].items()}
             saving.reorder(model.workflow, [saving.layer_at(layers, i) for i in saved["made"]])
             saving.check_backed(layers, state)
@@ -328,6 +354,7 @@ class Model(Net):
             if name := weights.first_not_finite(weights.state(layers)):
                 raise JariloValueError(f"the saved {name} is not finite")
             model.normalization.restore(saved, layers)
+            model.is_pretrained = bool(saved.get("pretrained"))
             model.tokenizer = Tokenizer(**state["tokenizer"]) if "tokenizer" in state else None
             model.metrics, model.origin = saved.get("metrics"), saved.get("origin")
             model.adopt(state)

@@ -13,6 +13,8 @@ PATIENT_WARMUP = 1000
 _SAMPLES_SEEN, _LEAST_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 2_000_000, 3, 30, 300
 _DISTANCE, _LEAST_RATE, _MOST_RATE = 0.6, 0.002, 0.05
 _SHALLOW = 4  # layers
+# Of all layers together. A ResNet-18 without BatchNorm falls to chance at nine times this.
+_FRAGILE_CHANGE = 0.04
 _RATE_PER_ROOT_SAMPLE, _RATE_TIMES_EPOCHS = 0.0003, 0.2
 
 
@@ -40,14 +42,22 @@ def most_rate(samples: int, epochs: float) -> float:
     return max(_RATE_PER_ROOT_SAMPLE * math.sqrt(samples), _RATE_TIMES_EPOCHS / epochs)
 
 
-def rate(optimizer: type[Update], steps: int, depth: int = 1, most: float = math.inf) -> float:
+def rate(
+    optimizer: type[Update],
+    steps: int,
+    depth: int = 1,
+    most: float = math.inf,
+    fragile_layers: int = 0,
+) -> float:
     """Normalized steps have a set length, however noisy the gradient is.
 
     So the noise of a run adds up as the rate times the root of its steps, which is held level.
     It also adds up over the `depth` of layers that a sample cannot pass by. The `steps` include
-    those of earlier fits.
+    those of earlier fits. In pretrained `fragile_layers`, which no normalization follows, the
+    changes multiply.
     """
     if not optimizer.normalizes_steps:
         return float(optimizer.hyperparameters["learning_rate"].default)
     level = min(_DISTANCE / math.sqrt(steps * max(depth / _SHALLOW, 1)), most)
-    return float(f"{min(max(level, _LEAST_RATE), _MOST_RATE):.2g}")
+    ceiling = _FRAGILE_CHANGE / fragile_layers if fragile_layers > 1 else _MOST_RATE
+    return float(f"{min(max(level, _LEAST_RATE), ceiling):.2g}")

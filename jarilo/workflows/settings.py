@@ -244,14 +244,16 @@ class Settings:
         return self.steps or self._epochs_for(samples) * -(-samples // self.batch_size)
 
     def completed(
-        self, samples: int, earlier_steps: int, depth: int, only_heads: bool
+        self, samples: int, earlier_steps: int, depth: int, only_heads: bool, fragile_layers: int
     ) -> "Settings":
         """With what the data, the model and the other settings have been left to decide."""
         if (rate := self.given_rate) is None:
             steps = self.steps_for(samples)
             most = defaults.most_rate(samples, steps / -(-samples // self.batch_size))
             most = math.inf if only_heads else most  # They have far to go, and little to overfit.
-            rate = defaults.rate(self.optimizer_class, earlier_steps + steps, depth, most)
+            rate = defaults.rate(
+                self.optimizer_class, earlier_steps + steps, depth, most, fragile_layers
+            )
         schedule, epochs = self.schedule, self._epochs_for(samples)
         if schedule is WarmupConstantDecay and self.patience is not None:
             schedule = defaults.LimitedWarmup(defaults.PATIENT_WARMUP)

@@ -205,9 +205,7 @@ class TrainingWorkflow(TrainingGraph):
             raise JariloValueError("adapter goes with the format huggingface")
         if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
             raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
-        model = self.whole_model()
-        contents = onnx_export.serialize(model.complete(), model.encoding, model.loss)
-        storage.write_atomically(file, contents)
+        storage.write_atomically(file, onnx_export.serialize(self.whole_model()))
 
     def _for_predicting(
         self, batch_size: int | None, backend: str | Device | None, fuse: bool | None

@@ -143,6 +143,8 @@ def test_a_layer_of_the_users_predicts_with_its_file_and_does_not_export(jarilo,
     done = jarilo("predict", "saved", "new.npy")
     assert (done.status, "Chatty: name the file that defines it" in done.err) == (2, True)
     done = jarilo("export", "saved", "model.onnx")
+    assert (done.status, "Chatty: name the file that defines it" in done.err) == (2, True)
+    done = jarilo("export", "saved", "model.onnx", "--workflow", "own.py")
     assert (done.status, "cannot export Chatty" in done.err) == (2, True)
     assert not Path("model.onnx").exists()
     done = jarilo("predict", "saved", "new.npy", "--workflow", "own.py")

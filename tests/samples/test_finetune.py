@@ -8,44 +8,15 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from torch import nn
 
 from jarilo import JariloError, StandardWorkflow
 from jarilo.cli.workflow_file import SAMPLES
 from jarilo.model import weights
 from tests.interop.onnx_export.runtime import metadata_of, run_onnx
+from tests.interop.onnx_import.nets import ResNet18
 from tests.workflows.nets import QUIET
 
 SAMPLE = runpy.run_path(str(SAMPLES / "finetune.py"))
-
-
-class Block(nn.Module):
-    def __init__(self, inputs, width):
-        super().__init__()
-        stride = width // inputs
-        self.conv1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
-        self.conv2 = nn.Conv2d(width, width, 3, 1, 1, bias=False)
-        self.bn1, self.bn2 = nn.BatchNorm2d(width), nn.BatchNorm2d(width)
-        projection = nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)
-        self.downsample = nn.Sequential(*projection) if stride > 1 else nn.Identity()
-
-    def forward(self, x):
-        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
-
-
-class ResNet18(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-        self.layer1, self.layer2, self.layer3, self.layer4 = (
-            nn.Sequential(Block(inputs, width), Block(width, width))
-            for inputs, width in ((64, 64), (64, 128), (128, 256), (256, 512))
-        )
-        self.fc = nn.Linear(512, 1000)
-
-    def forward(self, x):
-        x = nn.functional.max_pool2d(self.bn1(self.conv1(x)).relu(), 3, 2, 1)
-        return self.fc(self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean((2, 3)))
 
 
 def pytorch_logits(file, images):

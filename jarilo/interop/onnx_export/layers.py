@@ -1,93 +1,125 @@
-"""Each kind of layer in ONNX, as `predict` runs it, up to its activation."""
+"""The layers that compute, in ONNX: as `predict` runs them, up to their activation."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jarilo import units
-from jarilo.interop.onnx_export import poolings
-from jarilo.interop.onnx_export.graph import CHANNELS_FIRST, Graph, makes_images, onnx_pads
+from jarilo.devices import Array
+from jarilo.interop.onnx_export.graph import Graph, makes_images, window_attributes
 from jarilo.units import Layer
 from jarilo.units.layers.weighted import WeightedLayer
 
 
-def _unchanged(graph: Graph, layer: Layer, x: str) -> str:
+def unchanged(graph: Graph, layer: Layer, x: str) -> str:
     return x
 
 
-def _dense(graph: Graph, layer: units.All2All, x: str) -> str:
-    rows = graph.add("Flatten", graph.channels_last(x, layer.sources[0]))
-    y = graph.add("Gemm", rows, _matrix(layer), *_bias(layer), transB=1)
-    shape = layer.output.shape[1:]
-    return y if len(shape) == 1 else graph.channels_first(graph.reshape(y, shape), layer)
+def dense(graph: Graph, layer: units.All2All, x: str) -> str:
+    x, shape = graph.channels_last(x, layer.sources[0]), layer.output.shape[1:]
+    weights, is_turned = layer.weights.numpy(), layer.weights_transposed  # as others may share them
+    if layer.flatten:
+        y = graph.add("Gemm", graph.add("Flatten", x), weights, *_bias(layer), transB=1 - is_turned)
+        y = y if len(shape) == 1 else graph.reshape(y, shape)
+    else:
+        y = graph.add("MatMul", x, weights if is_turned else graph.add("Transpose", weights))
+        y = graph.add("Add", y, *_bias(layer)) if layer.include_bias else y
+    return graph.channels_first(y, layer)
 
 
-def _conv(graph: Graph, layer: units.Conv, x: str) -> str:
-    geometry = layer.geometry()
-    return graph.add(
-        "Conv",
-        x,
-        _kernels(layer),
-        *_bias(layer),
-        kernel_shape=(geometry.ky, geometry.kx),
-        strides=geometry.sliding[::-1],
-        dilations=geometry.dilation[::-1],
-        pads=onnx_pads(geometry.padding),
-        group=geometry.groups,
-    )
+def embedding(graph: Graph, layer: units.Embedding, x: str) -> str:
+    ids = graph.channels_last(x, layer.sources[0])
+    return graph.channels_first(graph.add("Gather", layer.weights.numpy(), ids), layer)
 
 
-def _deconv(graph: Graph, layer: units.Deconv, x: str) -> str:
-    geometry = layer.geometry()
-    kernel, strides = (geometry.ky, geometry.kx), geometry.sliding[::-1]
-    starts = onnx_pads(geometry.padding)[:2]
-    reach = (np.array(geometry.code_shape[1:3]) - 1) * strides + kernel - starts
+def conv(graph: Graph, layer: units.Conv, x: str) -> str:
+    geometry, count = layer.geometry(), layer.dimensions
+    operands = graph.spatial(x, layer), _kernels(layer), *_bias(layer)
+    taps = {"dilations": geometry.dilation[::-1][-count:], "group": geometry.groups}
+    y = graph.add("Conv", *operands, **window_attributes(geometry, count), **taps)
+    return graph.spatial(y, layer)
+
+
+def deconv(graph: Graph, layer: units.Deconv, x: str) -> str:
+    geometry, count = layer.geometry(), layer.dimensions
+    window = window_attributes(geometry, count)
+    starts = window["pads"][:count]
+    reach = (np.array(layer.input.shape[1:-1]) - 1) * window["strides"] + window["kernel_shape"]
     # The last windows may reach past the image, or stop short of its edge.
-    excess = reach - geometry.image_shape[1:3]
-    y = graph.add(
-        "ConvTranspose",
-        x,
-        _kernels(layer),
-        kernel_shape=kernel,
-        strides=strides,
-        pads=[*starts, *np.maximum(excess, 0).tolist()],
-        output_padding=np.maximum(-excess, 0).tolist(),
-    )
-    if layer.average:
-        hits = np.maximum(geometry.hits()[0, ..., 0], 1.0)
-        y = graph.add("Div", y, hits if np.ptp(hits) else hits[0, 0])
-    return graph.add("Add", y, layer.bias.numpy().reshape(-1, 1, 1)) if layer.include_bias else y
-
-
-def _matrix(layer: WeightedLayer) -> NDArray[Any]:
-    weights = layer.weights.numpy()
-    return weights.T if layer.weights_transposed else weights
+    excess = reach - starts - layer.output.shape[1:-1]
+    window["pads"] = [*starts, *np.maximum(excess, 0).tolist()]
+    window["output_padding"] = np.maximum(-excess, 0).tolist()
+    operands = graph.spatial(x, layer), _kernels(layer)
+    if not layer.average:
+        return graph.spatial(graph.add("ConvTranspose", *operands, *_bias(layer), **window), layer)
+    hits = np.maximum(geometry.hits()[0, ..., 0], 1.0)
+    y = graph.add("ConvTranspose", *operands, **window)
+    y = graph.spatial(graph.add("Div", y, hits if np.ptp(hits) else hits[0, 0]), layer)
+    return graph.add("Add", y, _by_channel(layer, layer.bias)) if layer.include_bias else y
 
 
 def _kernels(layer: units.Conv | units.Deconv) -> NDArray[Any]:
-    matrix = _matrix(layer)
-    return matrix.reshape(len(matrix), layer.ky, layer.kx, -1).transpose(CHANNELS_FIRST)
+    matrix = layer.weights.numpy().T if layer.weights_transposed else layer.weights.numpy()
+    window = (layer.ky, layer.kx)[-layer.dimensions :]
+    return np.moveaxis(matrix.reshape(len(matrix), *window, -1), -1, 1)
 
 
 def _bias(layer: WeightedLayer) -> list[NDArray[Any]]:
     return [layer.bias.numpy()] if layer.include_bias else []
 
 
-def _batch_norm(graph: Graph, layer: units.BatchNorm, x: str) -> str:
+def _by_channel(layer: Layer, values: Array) -> NDArray[Any]:
+    return values.numpy().reshape((-1, 1, 1) if makes_images(layer) else -1)
+
+
+def scale(graph: Graph, layer: units.Scale, x: str) -> str:
+    y = graph.add("Mul", x, _by_channel(layer, layer.scale))
+    return graph.add("Add", y, _by_channel(layer, layer.shift)) if layer.include_bias else y
+
+
+def multiply(graph: Graph, layer: units.Multiply, *factors: str) -> str:
+    """A gate of (batch, channels) gets the axes that it lacks."""
+    *places, channels = layer.output.shape[1:]
+    gate = (channels, 1, 1) if makes_images(layer) else (*[1] * len(places), channels)
+    full = (
+        graph.reshape(x, gate) if places and len(source.output.shape) == 2 else x
+        for x, source in zip(factors, layer.sources, strict=True)
+    )
+    return graph.add("Mul", *full)
+
+
+def softmax(graph: Graph, layer: units.Softmax, x: str) -> str:
+    return graph.add("Softmax", x, axis=_channel_axis(layer))
+
+
+def swiglu(graph: Graph, layer: units.SwiGLU, gate: str, values: str) -> str:
+    return graph.add("Mul", graph.add("Mul", gate, graph.add("Sigmoid", gate)), values)
+
+
+def _channel_axis(layer: Layer) -> int:
+    return 1 if makes_images(layer) else -1
+
+
+def batch_norm(graph: Graph, layer: units.BatchNorm, x: str) -> str:
     arrays = layer.scale, layer.shift, layer.running_mean, layer.running_variance
     values = (array.numpy() for array in arrays)
     return _over_channels(graph, layer, "BatchNormalization", x, *values, epsilon=layer.epsilon)
 
 
-def _layer_norm(graph: Graph, layer: units.LayerNorm, x: str) -> str:
+def layer_norm(graph: Graph, layer: units.LayerNorm, x: str) -> str:
     operands = graph.channels_last(x, layer), layer.scale.numpy(), layer.shift.numpy()
     y = graph.add("LayerNormalization", *operands, axis=-1, epsilon=layer.epsilon)
     return graph.channels_first(y, layer)
 
 
-def _response_norm(graph: Graph, layer: units.LocalResponseNorm, x: str) -> str:
+def rms_norm(graph: Graph, layer: units.RMSNorm, x: str) -> str:
+    power = graph.add("ReduceMean", graph.add("Mul", x, x), axes=[_channel_axis(layer)])
+    y = graph.add("Div", x, graph.add("Sqrt", graph.add("Add", power, layer.epsilon)))
+    return graph.add("Mul", y, _by_channel(layer, layer.scale))
+
+
+def response_norm(graph: Graph, layer: units.LocalResponseNorm, x: str) -> str:
     if not layer.alpha or not layer.beta:  # which onnxruntime refuses
         return graph.add("Mul", x, layer.k**-layer.beta)
     size = min(layer.n // 2, layer.input.shape[-1] - 1) * 2 + 1
@@ -104,38 +136,3 @@ def _over_channels(
     shape = layer.output.shape[1:]
     pixels = graph.reshape(x, (shape[-1], 1, 1))
     return graph.reshape(graph.add(operator, pixels, *operands, **attributes), shape)
-
-
-def _concat(graph: Graph, layer: units.Concat, *parts: str) -> str:
-    axis = layer.axis % len(layer.output.shape)
-    axis = CHANNELS_FIRST.index(axis) if makes_images(layer) else axis
-    return graph.add("Concat", *parts, axis=axis)
-
-
-def _cutter(graph: Graph, layer: units.Cutter, x: str) -> str:
-    starts = onnx_pads(layer.padding)[:2]
-    return graph.add("Slice", x, starts, np.add(starts, layer.output.shape[1:3]), [2, 3])
-
-
-# Each takes the graph, the layer and its sources' values. A subclass may compute something else,
-# so only the class itself counts.
-EXPORTERS: dict[type[Layer], Callable[..., str]] = {
-    units.Activation: _unchanged,
-    units.Add: lambda graph, _, *parts: graph.add("Sum", *parts),
-    units.All2All: _dense,
-    units.AvgPooling: poolings.avg_pooling,
-    units.BatchNorm: _batch_norm,
-    units.Concat: _concat,
-    units.Conv: _conv,
-    units.Cutter: _cutter,
-    units.Deconv: _deconv,
-    units.Depooling: poolings.depooling,
-    units.Dropout: _unchanged,
-    units.GlobalAvgPooling: poolings.global_avg_pooling,
-    units.LayerNorm: _layer_norm,
-    units.LocalResponseNorm: _response_norm,
-    units.MaxAbsPooling: poolings.choosing_pooling,
-    units.MaxPooling: poolings.max_pooling,
-    units.Multiply: lambda graph, _, *parts: graph.add("Mul", *parts),
-    units.StochasticPooling: poolings.choosing_pooling,
-}

@@ -9,29 +9,38 @@ from typing import Any
 
 import numpy as np
 
-from jarilo.interop.onnx_export.graph import Graph, onnx_pads
-from jarilo.units import AvgPooling, Depooling, Layer, MaxPooling, StochasticPooling
+from jarilo.interop.onnx_export.graph import Graph, window_attributes
+from jarilo.units import (
+    AvgPooling,
+    Depooling,
+    GlobalAvgPooling,
+    GlobalMaxPooling,
+    Layer,
+    MaxPooling,
+    StochasticPooling,
+)
 from jarilo.units.layers.pooling import ChoosingPooling, Pooling
 from jarilo.units.layers.windows import Windows
 
-_FLOAT = 1  # as ONNX numbers its types
-
 
 def max_pooling(graph: Graph, layer: MaxPooling, x: str) -> str:
-    return graph.add("MaxPool", x, **_window_attributes(layer))
+    largest = graph.add("MaxPool", graph.spatial(x, layer), **_window_attributes(layer))
+    return graph.spatial(largest, layer)
 
 
 def avg_pooling(graph: Graph, layer: AvgPooling, x: str) -> str:
-    means = graph.add("AveragePool", x, **_window_attributes(layer))
-    if not layer.count_padding:
-        return means
-    # ONNX's own count_include_pad would count the overhang of a last window as padding.
-    plane = _plane(layer)
-    return graph.add("Mul", means, plane.average(np.ones(plane.image_shape))[0, ..., 0])
+    means = graph.add("AveragePool", graph.spatial(x, layer), **_window_attributes(layer))
+    if layer.count_padding:
+        # ONNX's own count_include_pad would count the overhang of a last window as padding.
+        plane = _plane(layer)
+        means = graph.add("Mul", means, plane.average(np.ones(plane.image_shape))[0, ..., 0])
+    return graph.spatial(means, layer)
 
 
-def global_avg_pooling(graph: Graph, layer: Layer, x: str) -> str:
-    return graph.add("Flatten", graph.add("GlobalAveragePool", x))
+def global_pooling(graph: Graph, layer: GlobalAvgPooling | GlobalMaxPooling, x: str) -> str:
+    operator = "GlobalAveragePool" if isinstance(layer, GlobalAvgPooling) else "GlobalMaxPool"
+    pooled = graph.add(operator, graph.spatial(x, layer))
+    return graph.spatial(pooled, layer) if layer.keep_axes else graph.add("Flatten", pooled)
 
 
 def choosing_pooling(graph: Graph, layer: ChoosingPooling, x: str) -> str:
@@ -51,17 +60,13 @@ def depooling(graph: Graph, layer: Depooling, x: str, *_: str) -> str:
 
 def _window_attributes(layer: Pooling) -> dict[str, Any]:
     """Runtimes differ on `ceil_mode`, so the padding reaches as far as the windows do."""
-    geometry = layer.windows().geometry
-    return {
-        "kernel_shape": (geometry.ky, geometry.kx),
-        "strides": geometry.sliding[::-1],
-        "pads": onnx_pads(geometry.padding),
-    }
+    return window_attributes(layer.windows().geometry, layer.dimensions)
 
 
 def _plane(layer: Pooling) -> Windows:
     """The windows over one channel of one image."""
-    return replace(layer.windows(), image_shape=(1, *layer.input.shape[1:3], 1))
+    windows = layer.windows()
+    return replace(windows, image_shape=(1, *windows.image_shape[1:3], 1))
 
 
 def _flat(graph: Graph, images: str) -> str:
@@ -102,7 +107,5 @@ def _drawn_taps(graph: Graph, layer: StochasticPooling, merits: str, inside: Any
     chances = graph.add("Where", has_any, chances, inside)
     mark = graph.add("Mul", graph.add("ReduceSum", chances, [3]), uniforms.T[..., np.newaxis])
     is_reached = graph.add("LessOrEqual", graph.add("CumSum", chances, 3, exclusive=1), mark)
-    wins = graph.add(
-        "Cast", graph.add("And", graph.add("Greater", chances, 0.0), is_reached), to=_FLOAT
-    )
+    wins = graph.cast(graph.add("And", graph.add("Greater", chances, 0.0), is_reached), "float32")
     return graph.add("ArgMax", wins, axis=3, keepdims=0, select_last_index=1)

@@ -168,7 +168,9 @@ class TrainingGraph(Workflow):
         model = self.model
         samples, only_heads = len(data.train), model.trains_only_heads()
         settings = fine_tuning.completed(settings, model, samples)
-        return settings.completed(samples, model.earlier_steps(), model.depth(), only_heads)
+        return settings.completed(
+            samples, model.earlier_steps(), model.depth(), only_heads, model.fragile_layers()
+        )
 
     def wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
         self.settings, self._data = self.completed(settings, data), data

@@ -3,11 +3,12 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from jarilo import JariloError, StandardWorkflow, load
 from jarilo.data import read_samples, read_table
-from jarilo.units import All2All, Dropout
+from jarilo.units import All2All, Concat, Conv, Dropout, Embedding, EvaluatorSoftmax, Flatten
 from tests.interop.onnx_export.runtime import assert_agrees, metadata_of, run_onnx, session_of
 from tests.workflows.nets import QUIET, blobs, dense, forked, pictures, weights_of
 
@@ -73,6 +74,47 @@ def test_a_tables_row_may_be_a_column_to_the_net(tmp_path):
     All2All(workflow, outputs=1)(workflow.input)
     workflow.fit()
     assert_agrees(workflow, np.arange(6).reshape(3, 2, 1), tmp_path)
+
+
+def test_several_inputs_and_outputs_keep_their_names(tmp_path):
+    table = pd.DataFrame({"length": INPUTS[:, 0], "colour": np.array(["red", "blue"])[LABELS % 2]})
+    inputs = {"words": LABELS[:, None] + [0, 1], "table": table, "price": INPUTS}
+    shapes = {"words": 2, "table": 3, "price": 4}
+    wf = StandardWorkflow(input_shape=shapes, input_dtype={"words": "int32"}, epochs=2, **QUIET)
+    words, *others = wf.inputs.values()
+    x = Concat(wf)(Flatten(wf)(Embedding(wf, n_ids=5, outputs=3)(words)), *others)
+    wf.outputs = {"kind": All2All(wf, outputs=3)(x), "price": All2All(wf, outputs=1)(x)}
+    wf.fit(inputs, {"kind": np.array(["a", "b", "c"])[LABELS], "price": INPUTS[:, 1]})
+    wf.export(file := tmp_path / "model.onnx")
+
+    table.loc[0, "length"] = np.nan
+    numbers = np.column_stack([table["length"], LABELS % 2, 1 - LABELS % 2])
+    found, expected = run_onnx(file, inputs | {"table": numbers}), wf.predict(inputs)
+    np.testing.assert_allclose(found["kind"], expected["kind"], atol=1e-5)
+    np.testing.assert_allclose(found["price_output"], expected["price"], rtol=1e-5)
+    assert metadata_of(file) == {
+        "classes": {"kind": ["a", "b", "c"]},
+        "input_names": {"table": ["length", "colour=blue", "colour=red"]},
+        "output_names": {"kind": ["p_a", "p_b", "p_c"], "price": ["price"]},
+    }
+
+
+@pytest.mark.parametrize("axis", [-1, 1])
+def test_a_class_for_each_pixel(tmp_path, axis):
+    images, labels = pictures()
+    wf = StandardWorkflow(input_shape=(6, 4, 2), loss=EvaluatorSoftmax(class_axis=axis), **QUIET)
+    Conv(wf, n_kernels=6, kx=1, ky=1)(wf.input)
+    wf.fit(
+        images, np.tile(labels, (6, 4, 1) if axis < 0 else (4, 6, 1)).transpose(2, 0, 1), steps=2
+    )
+    assert_agrees(wf, images, tmp_path)
+
+
+def test_a_model_without_its_head_gives_features(tmp_path):
+    workflow = dense()
+    workflow.fit(INPUTS, LABELS)
+    workflow.remove_head()
+    assert_agrees(workflow, INPUTS, tmp_path)
 
 
 def test_exporting_does_not_change_later_training(tmp_path):
