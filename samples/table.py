@@ -23,11 +23,14 @@ def workflow(
         raise JariloError(f"table has no setting {unknown[0]}, only hidden, {', '.join(known)}")
     table = read_table(data, validation=validation, test=test, **reading)
     rows = len(table.train)
+    # A small table is soon learnt by heart, so go slowly on it, and end with the best weights.
+    slow = {"lans": 0.003, "lamb": 0.003} if rows < 1000 else {}
     wf = StandardWorkflow(
         input_shape=table.input_shape,
         data=table,
         batch_size=min(max(rows // 32, 16), 256),
-        lr={"adamw": 0.002, "sgd": 0.01},
+        patience=None if table.validation is None else 10,
+        lr={"adamw": 0.002, "sgd": 0.01, **slow},
         weights_decay={"lans": 0.01, "lamb": 0.01, "adamw": 0.01, "muon": 0.01, "sgd": 0.0001},
     )
     x = All2All(wf, outputs=hidden, activation="relu")(wf.input)
