@@ -1,7 +1,7 @@
 """Samples in the form in which their files hold them, and their splits."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -158,6 +158,10 @@ class Split:
         """The same samples, with what `change` makes of the inputs and the targets."""
         inputs, targets = change(self.named_inputs, self.named_targets)
         return Split(inputs, targets or None, self.weights)
+
+    def parts(self) -> "Iterator[Split]":
+        """All the samples, in one piece unless they are streamed."""
+        yield self
 
     def subset(self, rows: NDArray[Any]) -> "Split":
         inputs, targets = (

@@ -149,7 +149,8 @@ class Items:
                 f"it has {len(parts)} parts, and not inputs, targets and maybe weights: "
                 "put several inputs or targets into a dict"
             )
-        parts[0], block = self._prepare(parts[0]), {}
+        parts[0] = self._prepare(parts[0])
+        block: Block = {}
         for (role, usual), part in zip(_ROLES.items(), parts[: self._parts], strict=False):
             named = part if isinstance(part, Mapping) else {} if part is None else {usual: part}
             try:

@@ -49,6 +49,15 @@ class StreamedSplit(Split):
     def subset(self, rows: NDArray[Any]) -> Split:
         return self._read(rows)
 
+    def parts(self) -> Iterator[Split]:
+        size = len(self.inputs)
+        if not self.is_counted:
+            logger.warning("The stream may be endless, so %d samples stand for all of it", size)
+            yield Split(self.named_inputs, self.named_targets or None, self.weights)
+            return
+        for start in range(0, len(self), size):
+            yield self.subset(np.arange(start, min(start + size, len(self))))
+
     def changed(self, change: Change) -> "StreamedSplit":
         return self.with_sample(super().changed(change), change)
 
@@ -56,6 +65,21 @@ class StreamedSplit(Split):
         read = self._read if change is None else lambda rows: self._read(rows).changed(change)
         kind = {"is_ordered": self.is_ordered, "is_counted": self.is_counted}
         return StreamedSplit(sample, self._length, read, **kind)
+
+
+class OnePass(Split):
+    """Its columns hold the first of its `parts`, which is the largest. They can be read once."""
+
+    def __init__(self, parts: Iterator[Split]) -> None:
+        first = next(parts)
+        super().__init__(first.named_inputs, first.named_targets or None, first.weights)
+        self._parts = chain([first], parts)
+
+    def parts(self) -> Iterator[Split]:
+        return self._parts
+
+    def changed(self, change: Change) -> "OnePass":
+        return OnePass(part.changed(change) for part in self._parts)
 
 
 def has_samples_by_index(items: Items) -> bool:
@@ -83,34 +107,41 @@ def indexed_split(items: Items, places: NDArray[Any]) -> StreamedSplit:
 
 def iterable_split(items: Items, needed: int | None = None) -> Split:
     """It is read once to count it, unless the run has said how many samples are `needed`."""
-    reader = _Reader(iter(items))
-    head, source = _head(items, reader), items.source
-    if isinstance(source, Iterator) and reader.is_at_end():
+    reader, source = _Reader(iter(items)), items.source
+    # One thread makes all reads, since the source may hold what is bound to it, such as a database.
+    thread = ThreadPoolExecutor(1, "jarilo-reader")
+
+    def served(position: _Position) -> Callable[[NDArray[Any]], Split]:
+        return lambda rows: thread.submit(position.read, rows).result()
+
+    head = thread.submit(_head, items, reader).result()
+    is_whole = thread.submit(reader.is_at_end).result()
+    if isinstance(source, Iterator) and is_whole:
         return as_split(head)  # It cannot be read again, and all of it is here.
-    if needed is not None and not isinstance(source, Sized) and not reader.is_at_end():
+    if needed is not None and not isinstance(source, Sized) and not is_whole:
         if needed > _MOST_SAMPLES:
             raise JariloValueError(f"a run takes at most {_MOST_SAMPLES:,} samples of a stream")
-        blocks = chain([head], reader.in_blocks(), _again_and_again(items))
-        read = _Position(items, None, _Reader(blocks)).read
+        endless = _Reader(chain([head], reader.rest(), _again_and_again(items)))
+        read = served(_Position(items, None, endless))
         return StreamedSplit(as_split(head), needed, read, is_ordered=True, is_counted=False)
     if isinstance(source, Iterator):
         raise JariloValueError(
             f"{items.name} can be read only once, but must be counted, and read for each epoch: "
             "pass the function that makes the generator, or for training set steps"
         )
-    sample, count = _survey(items.name, chain([head], reader.in_blocks()))
-    return StreamedSplit(as_split(sample), count, _Position(items, count).read, is_ordered=True)
+    rest = iter(lambda: thread.submit(reader.take).result(), {})
+    sample, count = _survey(items.name, chain([head], rest))
+    return StreamedSplit(as_split(sample), count, served(_Position(items, count)), is_ordered=True)
 
 
-def read_ahead(items: Items) -> Iterator[Block]:
+def read_ahead(items: Items) -> Iterator[Split]:
     """All the samples, a block at a time. The next one is read while the caller works."""
     reader = _Reader(iter(items))
     with ThreadPoolExecutor(1, "jarilo-reader") as thread:
-        block: Block | None = thread.submit(_head, items, reader).result()
-        blocks = reader.in_blocks()
-        while block is not None:
-            following = thread.submit(next, blocks, None)
-            yield block
+        block = thread.submit(_head, items, reader).result()
+        while block:
+            following = thread.submit(reader.take)
+            yield as_split(block)
             block = following.result()
 
 
@@ -118,7 +149,8 @@ class _Reader:
     """Cuts blocks of any lengths anew."""
 
     def __init__(self, blocks: Iterable[Block]) -> None:
-        self._blocks, self.position = filter(rows_in, blocks), 0
+        self._blocks: Iterator[Block] = filter(rows_in, blocks)
+        self.position = 0
         self._next: Block | None = None
 
     def is_at_end(self) -> bool:
@@ -139,6 +171,10 @@ class _Reader:
 
     def in_blocks(self) -> Iterator[Block]:
         return iter(self.take, {})
+
+    def rest(self) -> Iterator[Block]:
+        """As it comes, so that no step waits for a long block."""
+        return chain([self._next] if self._next else [], self._blocks)
 
 
 class _Position:
@@ -162,9 +198,12 @@ class _Position:
 
 def _again_and_again(items: Items, expected: int | None = None) -> Iterator[Block]:
     while True:
-        count = 0
-        for block in items:
+        count, blocks = 0, filter(rows_in, items)
+        for block in blocks:
             count += rows_in(block)
+            # Asking for more also runs what follows the source's last yield, such as a reshuffle.
+            if expected and count >= expected and (count > expected or next(blocks, None)):
+                logger.warning("%s have grown: an epoch takes %d samples", items.name, expected)
             yield block
         if not count:
             raise JariloValueError(
@@ -215,7 +254,7 @@ def _survey(name: str, blocks: Iterable[Block]) -> tuple[Block, int]:
 
 def _labels(block: Block) -> dict[tuple[Any, Any], int]:
     """What may be labels, by column and value, each with a row that has it."""
-    rows = {}
+    rows: dict[tuple[Any, Any], int] = {}
     for key, values in block.items():
         if key[0] == "targets" and values.dtype.kind != "f":
             found, firsts = np.unique(values, return_index=True)

@@ -1,13 +1,13 @@
 """A model's loss and metrics on samples with targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.data import Dataset
+from jarilo.data import Dataset, Split
 from jarilo.data.dataset import Columns
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.transforms import AS_THEY_ARE, Labels, Normalizer
@@ -49,8 +49,9 @@ def evaluate(
     board = scoreboard.Scoreboard(
         units, encoding.targets, checked_metrics("metrics", metrics), "cheap"
     )
-    for start in range(0, len(split), rows):
-        part = split.subset(np.arange(start, min(start + rows, len(split))))
+    count = 0
+    for part in _in_parts(split, rows):
+        count += len(part)
         inputs, targets = dict(part.named_inputs), {}
         for name, unit in units.items():
             given = part.named_targets.get(name, part.inputs)
@@ -68,7 +69,13 @@ def evaluate(
         board.add(len(part))
     if not all(unit.totals.numpy()[:, 1].any() for unit in units.values()):
         raise JariloValueError("these data count for nothing: each target is ignored")
-    return scoreboard.losses(units, len(split)) | board.metrics()
+    return scoreboard.losses(units, count) | board.metrics()
+
+
+def _in_parts(split: Split, rows: int) -> Iterator[Split]:
+    for part in split.parts():
+        for start in range(0, len(part), rows):
+            yield part.subset(np.arange(start, min(start + rows, len(part))))
 
 
 def _completed(model: Model, data: Dataset) -> Preprocessing:

@@ -15,7 +15,7 @@ from jarilo.data import Dataset, Split, streams
 from jarilo.data.dataset import Columns, as_columns, check_lengths, full_scale_of
 from jarilo.data.files import is_frame
 from jarilo.data.holdout import hold_out
-from jarilo.data.items import ANY_LENGTH, Items, as_split, is_indexed, is_source
+from jarilo.data.items import ANY_LENGTH, Items, is_indexed, is_source
 from jarilo.data.names import counted, listed
 from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.schema import Schema
@@ -40,11 +40,13 @@ def as_dataset(
     encoding: Preprocessing | None = None,
     sources: Sources | None = None,
     needed: int | None = None,
+    once: bool = False,
 ) -> Dataset | None:
     """The data that were given to `fit`, or else the workflow's `own`.
 
     They are read for the model with this `encoding` and these `sources`, if it has any yet.
     A run of a set number of steps says how many samples are `needed`, so that they may be endless.
+    An iterable that is to be read only `once` is not counted.
     """
     held = {"validation": validation, "test": test}
     shares: dict[str, Any] = {name: x for name, x in held.items() if isinstance(x, Real)}
@@ -65,6 +67,8 @@ def as_dataset(
             "an iterable or a data set must yield its own targets and weights: "
             "(inputs, targets) or (inputs, targets, weights)"
         )
+    elif once:
+        splits = {"train": streams.OnePass(streams.read_ahead(reader.items("the data", inputs)))}
     else:
         splits = reader.streamed("train", inputs, needed, seed=seed, **shares)
         shares = {}
@@ -82,8 +86,8 @@ def batches(
     reader = _Reader(sources, encoding.schema, encoding.frames) if encoding else _Reader(sources)
     checked.switch("check_scale", check_scale)
     if is_source(inputs):
-        blocks = streams.read_ahead(reader.items("the inputs", inputs, inputs_only=True))
-        parts: Iterable[Columns] = (as_split(block).named_inputs for block in blocks)
+        splits = streams.read_ahead(reader.items("the inputs", inputs, inputs_only=True))
+        parts: Iterable[Columns] = (split.named_inputs for split in splits)
     else:
         parts = [as_columns("inputs", reader.read(inputs))]
     for number, columns in enumerate(parts):

@@ -1,8 +1,10 @@
 """Iterables and data sets as the source of a fit and of predictions."""
 
 import itertools
+import sqlite3
 import threading
 import weakref
+from functools import partial
 
 import numpy as np
 import pandas
@@ -98,6 +100,53 @@ def test_a_source_does_what_its_arrays_do(kind, tmp_path):
     wf = fitted(make(), validation=make(), test=(X[:9], Y[:9]), out=tmp_path, **PLAIN)
     assert_same(wf, fitted(X, Y, validation=(X, Y), test=(X[:9], Y[:9]), **PLAIN))
     np.testing.assert_allclose(wf.predict(make()), wf.predict(X))
+    assert wf.evaluate(make()) == pytest.approx(wf.evaluate(X, Y))
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {2: 5}])
+@pytest.mark.parametrize("source", [Indexed(X, Y, W), lambda: zip(X, Y, W, strict=True)])
+def test_weights_are_those_of_the_whole_stream(small_samples, source, class_weight):
+    def trained(*data, **settings):
+        (wf := net(normalization="none")).fit(*data, class_weight=class_weight, **PLAIN, **settings)
+        return wf
+
+    alone = trained(X, Y, sample_weight=W)
+    assert_same(trained(source), alone)
+    for wf in run_in_threads(2, lambda group: trained(source, workers=group, accumulate=2)):
+        assert_same(wf, alone)
+
+
+def test_the_balance_of_an_endless_stream_is_said_to_be_a_guess(small_samples, caplog):
+    fitted(itertools.cycle(samples()), steps=2, class_weight="balanced")
+    assert "16 samples stand for all" in caplog.text
+
+
+@pytest.mark.parametrize("length", [{"steps": 7}, {"epochs": 2, "class_weight": "balanced"}])
+def test_a_source_may_be_bound_to_its_thread(small_samples, length):
+    def source():
+        for (row,) in sqlite3.connect(":memory:").execute(
+            "values " + ",".join(f"({row})" for row in range(50))
+        ):
+            yield X[row], Y[row]
+
+    assert_same(fitted(source, **length), fitted(samples, **length))
+
+
+def test_each_pass_runs_to_its_end():
+    ends = []
+
+    def source():
+        yield from batches()
+        ends.append(True)
+
+    fitted(source, epochs=3)
+    assert len(ends) == 1 + 3
+
+
+def test_a_fit_takes_no_more_of_a_generator_than_it_needs(small_samples):
+    numbers = itertools.count()
+    fitted(((X[n % 50], Y[n % 50]) for n in numbers), steps=5)
+    assert next(numbers) == 5 * 8
 
 
 def test_a_data_set_is_shuffled_as_arrays_are_and_read_in_a_thread(device):
@@ -178,14 +227,20 @@ def test_a_stream_that_has_become_shorter_starts_again(caplog):
     assert "ended after 45 of 50 samples" in caplog.text
 
 
+def test_a_stream_that_has_grown_is_reported(caplog):
+    lengths = iter([45, 50])
+    fitted(lambda: itertools.islice(samples(), next(lengths)), epochs=1)
+    assert "an epoch takes 45 samples" in caplog.text
+
+
 def test_an_error_of_the_user_comes_out_as_it_is(small_samples):
     def source():
         yield from samples()
         raise KeyError("my file")
 
-    for call in (lambda: fitted(source, steps=9), lambda: net().predict(source)):
+    for call in (partial(fitted, steps=9), fitted, net().predict, net().evaluate):
         with pytest.raises(KeyError, match="my file") as caught:
-            call()
+            call(source)
         assert caught.traceback[-1].name == "source"
 
 

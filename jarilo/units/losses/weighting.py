@@ -1,6 +1,7 @@
 """The weights of a fit: from `class_weight` to the Arrays that losses read, and their check."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,8 @@ def _weights(given: ClassWeight, loader: FullBatchLoader, column: str) -> Values
 
 def _counts(loader: FullBatchLoader, column: str) -> Values:
     train, transform = loader.data.train, loader.encoding.targets[column]
-    counts = []
-    for _, block in in_blocks(train.named_targets.get(column, train.inputs)):
+    counts, columns = [], (x.named_targets.get(column, x.inputs) for x in train.parts())
+    for _, block in chain.from_iterable(map(in_blocks, columns)):
         served = transform.apply(block, np.float64)
         if isinstance(transform, Labels):
             counts.append(np.bincount(served[served >= 0], minlength=len(transform.classes)))
