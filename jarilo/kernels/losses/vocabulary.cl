@@ -76,7 +76,8 @@ KERNEL void score(GLOBAL real* logits, int ids, GLOBAL const int* wanted,
     logits += GROUP * ids;
     const int label = wanted[GROUP];
     const real weight = weights[GROUP];
-    const realv own = SPLAT(logits[label]);
+    // Only the lane that will overwrite the label's logit may read it.
+    const realv own = SPLAT(group_sum(LANE == label / VECTOR % LANES ? logits[label] : 0, scratch));
 
     realv peaks = SPLAT(-INFINITY), better = ZERO;
     FOR_LANES(i, 0, ids, VECTOR) {

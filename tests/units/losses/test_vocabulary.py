@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 from torch.nn import functional
 
 from jarilo import JariloError, StandardWorkflow, load, units
+from jarilo.cluster import run_in_threads
 from jarilo.errors import DivergenceError
 from jarilo.units.loaders.masking import Masking
 from tests.workflows.nets import QUIET, level
@@ -228,6 +229,39 @@ def test_a_masked_step_divides_by_the_tokens_that_were_drawn():
 
 
 # The rest of a run
+
+
+@pytest.mark.parametrize(("head", "labels"), [({"include_bias": True}, LABELS), (MASKED, None)])
+def test_workers_follow_one(head, labels):
+    def work(group):
+        wf = language_model(head)
+        run = {"epochs": 2, "batch_size": 5, "accumulate": min(group.size, 2), **RUN}
+        return wf, wf.fit(IDS, labels, validation=(IDS, labels), workers=group, **run)
+
+    ((alone, expected),), workers = run_in_threads(1, work), run_in_threads(3, work)
+    for wf, history in workers:
+        assert_same_weights(wf, weights_of(alone))
+        assert history[-1] == pytest.approx(expected[-1])
+
+
+def test_a_resumed_run_draws_the_masks_that_it_would_have(tmp_path):
+    whole, stopped, resumed = (language_model(MASKED) for _ in range(3))
+    run = {"batch_size": 3, "validation": (IDS, None), "patience": 9, **RUN}
+    expected = whole.fit(IDS, epochs=4, **run)
+    stopped.fit(IDS, epochs=2, out=tmp_path, **run)
+    assert resumed.fit(IDS, epochs=4, out=tmp_path, resume=True, **run) == expected
+    assert_same_weights(resumed, weights_of(whole), 0)
+
+
+def test_it_may_be_one_of_several_outputs():
+    both, x = start(loss_weights={"kind": 0})
+    kind = units.All2All(both, outputs=2)(units.TokenPooling(both)(x))
+    both.outputs = {"next": units.Vocabulary(both)(x), "kind": kind}
+    targets, alone = {"next": IDS, "kind": np.arange(7) % 2}, language_model()
+    alone.fit(IDS, steps=2, **RUN)
+    both.fit(IDS, targets, steps=2, **RUN)
+    assert_same_weights(alone, weights_of(both))
+    assert both.evaluate(IDS, targets)["next_loss"] == pytest.approx(alone.evaluate(IDS)["loss"])
 
 
 def test_chance_is_the_unigram_loss():
