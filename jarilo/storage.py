@@ -140,7 +140,8 @@ def write_snapshot(path: PathLike, state: Mapping[str, Any]) -> None:
     for name, value in state.items():
         if not isinstance(name, str) or name == "__metadata__" or _SURROGATE.search(name):
             raise JariloTypeError(f"cannot write {path}: {name!r} cannot name a part of a state")
-        dtype = value.dtype if isinstance(value, np.ndarray | Elsewhere) else None
+        is_tensor = hasattr(value, "dtype") and isinstance(value, np.ndarray | Elsewhere)
+        dtype = value.dtype if is_tensor else None
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8:
             arrays[name] = value
             continue

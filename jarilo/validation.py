@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def integer(name: str, value: Any, *, least: int = 1, most: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise JariloTypeError(f"{name} must be a whole number, not {value!r}")
     whole = int(value)
     if whole < least or (most is not None and whole > most):

@@ -35,7 +35,7 @@ class MatrixProduct(Product):
         return self.out.size * self.sizes[2]
 
     def sums(self) -> NDArray[Any]:
-        a, b = as_matrix(self.a).mem, as_matrix(self.b).mem
+        a, b = (x.mem.reshape(x.shape[0], -1) for x in (self.a, self.b))
         a, b = a[: self._valid_count()], b.T if self.transpose_b else b
         return a.T @ b[: len(a)] if self.transpose_a else a @ b
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Values = NDArray[Any]
 
 # A length from 1 / _MODERATE to _MODERATE comes out right from plain squares, as in trust.cl.
-_MODERATE = {"float32": 1e12, "float64": 1e120}
+_MODERATE = {np.float32: 1e12, np.float64: 1e120}
 # Runs of this many squares are summed in the values' own type, and those sums in float64.
 _RUN = 256
 
@@ -35,7 +35,7 @@ def scaled_to(values: Values, length: float) -> Values:
 
 def _factors(values: Values) -> tuple[float, float]:
     """Two whose product is the length, which itself might not fit the type."""
-    length, limit = _plain_norm(values), _MODERATE[values.dtype.name]
+    length, limit = _plain_norm(values), _MODERATE[values.dtype.type]
     if 1 / limit < length < limit or not (peak := np.abs(values).max(initial=0)):
         return 1.0, length
     return float(peak), _plain_norm(values / peak)
@@ -44,6 +44,8 @@ def _factors(values: Values) -> tuple[float, float]:
 def _plain_norm(values: Values) -> float:
     flat = values.reshape(-1)
     whole = flat.size - flat.size % _RUN
-    runs, rest = flat[:whole].reshape(-1, _RUN), flat[whole:]
     with np.errstate(over="ignore", under="ignore"):
+        if not whole:
+            return math.sqrt(flat @ flat)
+        runs, rest = flat[:whole].reshape(-1, _RUN), flat[whole:]
         return math.sqrt(np.einsum("ij,ij->i", runs, runs).sum(dtype=np.float64) + rest @ rest)
