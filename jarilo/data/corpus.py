@@ -33,14 +33,14 @@ Records = list[tuple[int, dict[str, Any]]]  # with their lines
 logger = logging.getLogger("jarilo")
 
 
-def read_text(path: PathLike, encoding: str | None = None) -> str:
-    """A file's text, with line feeds. It may be gzipped, and shows its `encoding` by default."""
+def read_text(path: PathLike, encoding: str | None = None, code_page: str = "cp1252") -> str:
+    """A file's text, with line feeds. It may be gzipped. What is not Unicode is in `code_page`."""
     path = as_path(path)
     try:
-        text = b"".join(in_utf8(path, encoding, "cp1252")).decode()
+        text = b"".join(in_utf8(path, encoding, code_page)).decode()
     except UnicodeError:
         raise JariloValueError(
-            f"{path} is not {encoding or 'Unicode or cp1252'} text: save it in UTF-8"
+            f"{path} is not {encoding or f'Unicode or {code_page}'} text: save it in UTF-8"
         ) from None
     if "\0" in text:
         raise JariloValueError(f"{path} holds a NUL, so it is not text")

@@ -33,6 +33,7 @@ _SPLITS = SPLIT_ALIASES | {"dev": "validation"}
 _TABLES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"}
 _LEAST_PROSE = 0.5  # of a column's cells that have several words
 _FEW_CLASSES = 20
+_HEAD = 1000  # characters, within which a header lies
 
 logger = logging.getLogger("jarilo")
 
@@ -152,7 +153,11 @@ def labelled_texts_in(
 
 
 def _opened(source: Any, schema: Schema | None) -> Table:
-    return open_table(source, code_page=(schema and schema.encoding) or "cp1252", as_written=True)
+    return open_table(source, code_page=_code_page(schema), as_written=True)
+
+
+def _code_page(schema: Schema | None) -> str:
+    return (schema.encoding if schema else None) or "cp1252"
 
 
 def _lone_column(path: Path, schema: Schema | None) -> list[str] | None:
@@ -160,7 +165,7 @@ def _lone_column(path: Path, schema: Schema | None) -> list[str] | None:
     if first_bytes(path).startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return None
     name = folded(schema.input_names[0] if schema else "text")
-    heading, _, rest = (whole := read_text(path)).partition("\n")
+    heading, _, rest = (whole := read_text(path, None, _code_page(schema))).partition("\n")
     if folded(heading.strip('" ')) == name:
         limit = csv.field_size_limit(2**31 - 1)
         try:
@@ -176,10 +181,17 @@ def _lone_column(path: Path, schema: Schema | None) -> list[str] | None:
         finally:
             csv.field_size_limit(limit)
     cells = {folded(cell.strip('" ')) for cell in re.split("[,;|\t]", heading)}
-    is_table = name in cells or all("\t" in line for line in whole.splitlines() if line)
-    return (
-        whole.removesuffix("\n").split("\n") if ".txt" in path.suffixes and not is_table else None
-    )
+    lines = whole.removesuffix("\n").split("\n")
+    if name in cells or all("\t" in line for line in lines if line):
+        return None
+    if ".txt" in path.suffixes:
+        return lines
+    if len(cells) == 1 and name not in folded(whole[:_HEAD]):
+        raise JariloValueError(
+            f"{path}: there is no column {name!r}: make that its header, or for a text on each "
+            "line, have the file's name end in .txt"
+        )
+    return None
 
 
 def _labelled(

@@ -105,8 +105,8 @@ def follow(net: Net, data: Dataset, targets: Targets, *, training: bool) -> Data
         if None not in fills.values():
             if not training:
                 length = _to_predict(net, tokens, length, len(data.train))
-            elif isinstance(parts[0], Tokens):
-                length = tokens.rounded(length)
+            elif isinstance(parts[0], Tokens) and np.median(_lengths(parts[0])) < length:
+                length = tokens.rounded(length)  # Contexts have the length that was asked for.
         net.set_length(length, name)
         change = partial(_padded, length, key, fills)
         splits: dict[str, Any] = {x: split.changed(change) for x, split in data.splits.items()}

@@ -118,6 +118,7 @@ def test_language_lowers_the_loss_of_each_token_at_the_end_of_a_text(jarilo, res
     )
     assert result_in("run")["test_loss"] == pytest.approx(after, rel=1e-5)
     assert after < before
+    assert load("run").input.shape == (24,)
 
     Path("end.txt").write_text(end)
     assert json.loads(jarilo("evaluate", "run", "end.txt").out)["loss"] == pytest.approx(

@@ -56,6 +56,17 @@ def test_a_plain_file_has_a_text_on_each_line(tmp_path):
     lines = ['"Well", he said', "", "text, text, text"]
     (tmp_path / "new.txt").write_text("\n".join(lines) + "\n")
     assert prose.texts_in(tmp_path / "new.txt", read_texts(FRAME).schema) == lines
+    (tmp_path / "new.csv").write_text("a cat\na dog\na cow\n")
+    with pytest.raises(JariloError, match="there is no column 'text': make that its header"):
+        prose.texts_in(tmp_path / "new.csv", read_texts(FRAME).schema)
+
+
+def test_later_files_may_be_in_the_code_page_of_the_first(tmp_path):
+    frame = pd.DataFrame({"text": ["добрый день", "плохо"] * 6, "label": LABELS})
+    frame.to_csv(path := tmp_path / "a.csv", index=False, encoding="cp1251")
+    schema = read_texts(path, encoding="cp1251").schema
+    frame[["text"]].to_csv(path, index=False, encoding="cp1251")
+    assert prose.texts_in(path, schema) == frame["text"].tolist()
 
 
 @pytest.mark.parametrize(
