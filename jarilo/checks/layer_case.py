@@ -53,7 +53,7 @@ class LayerCase:
         layer.configure_run(seed=0, dtype=trial.dtype)
         layer.minibatch = Minibatch(seed=2**40 + 5)
         layer.minibatch.valid_rows.assign(rows := self.shapes[0][0])
-        sequences = _ragged(*self.shapes[0][:2], spare) if self.packed else None
+        sequences = _ragged(rows, self.shapes[0][1], spare) if self.packed else None
         layer(*(self._source(layer, trial, x, spare, sequences) for x in self.shapes)).prepare()
         if spare and layer.output.shape[0] != rows + spare:
             raise JariloError(f"{layer.label}: output_shape must follow the input's batch size")

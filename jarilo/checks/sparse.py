@@ -32,7 +32,8 @@ def _products(trial: Trial, *, infinite: bool = False) -> Results:
 
 
 def _products_of_valid_rows(trial: Trial) -> Results:
-    rows, valid, results = 300, Array.zeros(1, np.int32), {}
+    rows, valid = 300, Array.zeros(1, np.int32)
+    results: Results = {}
     a, errors, weights = trial.normal(rows, 21), trial.normal(rows, 19), trial.normal(19, 21)
     out, gradient = trial.normal(rows, 19), trial.normal(19, 21)
     biased = Epilogue(bias=trial.normal(19), beta=1.0)

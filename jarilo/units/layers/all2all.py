@@ -39,8 +39,8 @@ class _Dense(Weighted):
         """A product takes the first axis for the rows."""
         return array if self.flattens else viewed(array, (math.prod(self.rows()), array.shape[-1]))
 
-    def matmul(self, *operands: Any, **how: bool) -> Product:
-        return Matmul(*operands, **how, valid_rows=self.used_rows)
+    def matmul(self, a: Array, b: Array, out: Array, epilogue: Epilogue, **how: Any) -> Product:
+        return Matmul(a, b, out, epilogue, **how, valid_rows=self.used_rows)
 
 
 class All2All(_Dense, WeightedLayer, saved_as="All2All", fuses=Fuses.POST_OPS | Fuses.FOLDING):
