@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -169,14 +169,23 @@ class Model(Net):
         data = lengths.follow(self, data, self.targets, training=True)
         sources, targets, self._tokens = self.sources, self.targets, lengths.summary(data)
         data = matching.conform(data, sources, targets)
-        for name, split in itertools.product(data.ids, data.splits.values()):
-            for _, block in in_blocks(split.named_inputs[name]):
-                self.check_ids(name, block)
+        if data.ids:  # As a change, the check also reaches what a stream has yet to read.
+            check = partial(self._with_ids_checked, data.ids)
+            splits: Any = {name: split.changed(check) for name, split in data.splits.items()}
+            data = replace(data, **splits)
         self.encoding = self.normalization.preprocessing_for(
             data, sources, targets, self.whole(), self.encoding
         )
         self._note_heads()
         return data
+
+    def _with_ids_checked(
+        self, ids: Iterable[str], inputs: Columns, targets: Columns
+    ) -> tuple[Columns, Columns]:
+        for name in ids:
+            for _, block in in_blocks(inputs[name]):
+                self.check_ids(name, block)
+        return inputs, targets
 
     def mark_pretrained(self, loaded: set[Layer]) -> None:
         """These layers' weights were trained elsewhere, for inputs as they come."""

@@ -161,7 +161,7 @@ class TrainingWorkflow(TrainingGraph):
             inputs = Dataset(
                 [*whole.splits.values()][-1], full_scale=whole.full_scale, schema=whole.schema
             )
-        known: Any = {"encoding": model.encoding, "sources": model.sources}
+        known: Any = {"encoding": model.encoding, "sources": model.sources, "once": True}
         data = user_data.as_dataset(
             inputs, targets, None, None, sample_weight=sample_weight, **known
         )

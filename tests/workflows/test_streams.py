@@ -15,7 +15,8 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from jarilo import JariloError, StandardWorkflow
 from jarilo.cluster import run_in_threads
 from jarilo.data import streams
-from jarilo.units import All2All
+from jarilo.errors import JariloValueError
+from jarilo.units import All2All, Embedding
 from tests.workflows.nets import level
 
 RANDOM = np.random.default_rng(0)
@@ -103,6 +104,12 @@ def test_a_source_does_what_its_arrays_do(kind, tmp_path):
     assert wf.evaluate(make()) == pytest.approx(wf.evaluate(X, Y))
 
 
+def test_a_long_generator_is_evaluated_in_its_one_pass(small_samples):
+    wf, metrics = fitted(X, Y, epochs=1), ["auc"]
+    found = wf.evaluate(zip(X, Y, W, strict=True), metrics=metrics)
+    assert found == pytest.approx(wf.evaluate(X, Y, sample_weight=W, metrics=metrics))
+
+
 @pytest.mark.parametrize("class_weight", ["balanced", {2: 5}])
 @pytest.mark.parametrize("source", [Indexed(X, Y, W), lambda: zip(X, Y, W, strict=True)])
 def test_weights_are_those_of_the_whole_stream(small_samples, source, class_weight):
@@ -147,6 +154,14 @@ def test_a_fit_takes_no_more_of_a_generator_than_it_needs(small_samples):
     numbers = itertools.count()
     fitted(((X[n % 50], Y[n % 50]) for n in numbers), steps=5)
     assert next(numbers) == 5 * 8
+
+
+def test_an_id_out_of_range_is_refused_before_it_reaches_a_device(small_samples):
+    wf = StandardWorkflow(input_shape=1, input_dtype="int32", backend="numpy", progress=False)
+    All2All(wf, outputs=3)(Embedding(wf, n_ids=3, outputs=2)(wf.input))
+    with pytest.raises(JariloValueError, match="77"):
+        wf.fit(zip([*Y, 77] * 2, [*Y, 0] * 2, strict=True), steps=9, batch_size=8)
+    assert 77 not in wf.input.output.numpy()
 
 
 def test_a_data_set_is_shuffled_as_arrays_are_and_read_in_a_thread(device):
