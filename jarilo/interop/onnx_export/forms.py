@@ -58,7 +58,8 @@ def form_of(layer: Layer) -> Form | None:
         return None
     if type(layer) in FORMS:
         return _built_in
-    return formulas.elementwise if type(layer).numpy_run is units.Elementwise.numpy_run else None
+    is_formula = getattr(type(layer), "numpy_run", None) is units.Elementwise.numpy_run
+    return formulas.elementwise if is_formula else None
 
 
 def described(layer: Layer) -> str:

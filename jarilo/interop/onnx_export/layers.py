@@ -35,9 +35,9 @@ def embedding(graph: Graph, layer: units.Embedding, x: str) -> str:
 
 def conv(graph: Graph, layer: units.Conv, x: str) -> str:
     geometry, count = layer.geometry(), layer.dimensions
-    operands = graph.spatial(x, layer), _kernels(layer), *_bias(layer)
+    x, kernels = graph.spatial(x, layer), _kernels(layer)
     taps = {"dilations": geometry.dilation[::-1][-count:], "group": geometry.groups}
-    y = graph.add("Conv", *operands, **window_attributes(geometry, count), **taps)
+    y = graph.add("Conv", x, kernels, *_bias(layer), **window_attributes(geometry, count), **taps)
     return graph.spatial(y, layer)
 
 

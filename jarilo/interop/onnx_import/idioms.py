@@ -22,7 +22,7 @@ _MOST_NODES = 16
 # Close where the curves bend, and far enough out to meet any bound.
 _FAR = np.geomspace(1e-3, 1e30, 100)
 _PROBE = np.concatenate([np.linspace(-8, 8, 257), _FAR, -_FAR])
-_TOLERANCE = {"rtol": 2e-6, "atol": 2e-6}  # The file's constants are float32.
+_TOLERANCE: dict[str, Any] = {"rtol": 2e-6, "atol": 2e-6}  # The file's constants are float32.
 
 
 def simplify(graph: Graph) -> None:

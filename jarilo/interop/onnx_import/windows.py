@@ -156,7 +156,8 @@ def resize(
         else:
             own = _PLACES["align_corners" if is_aligned else "half_pixel"]
             ours = own(pixels, *counts, counts[0] / counts[1])
-        if not np.allclose(*np.clip([places, ours], 0, counts[1] - 1), rtol=1e-6, atol=1e-6):
+        places, ours = np.clip([places, ours], 0, counts[1] - 1)
+        if not np.allclose(places, ours, rtol=1e-6, atol=1e-6):
             rounding = f" and nearest_mode={nearest_mode}" * (mode == "nearest")
             raise lacking(
                 f"{mode} resizing by {factors[axis]:g} from {counts[1]} to {counts[0]} with "
@@ -188,7 +189,7 @@ def pad(
     only("constant_value", value, 0)
     if sides.min() < 0:
         raise lacking("negative pads")
-    order = _spatial_order(x, sides.any(0))
+    order = _spatial_order(x, sides.sum(0) > 0)
     return x.through(net.new(units.Pad, padding=sides[:, order[-2:0:-1]].ravel()), order)
 
 
