@@ -15,10 +15,9 @@ def check_order(order: RunOrder) -> None:
         for name in unit.result_attrs or ():
             for array in arrays_in(getattr(unit, name, None)):
                 makers.setdefault(array, {})[unit] = name
-    later = {unit: order.after(unit) for unit in order.units}
     for reader in (unit for unit in order.units if unit.result_attrs is not None):
         for mine, maker, theirs in _reads(reader, makers):
-            if reader not in later[maker] and reader not in _feeders(maker, makers):
+            if not order.leads(maker, reader) and reader not in _feeders(maker, makers):
                 raise GraphError(
                     f"{reader.label} takes its {mine} from {maker.label}.{theirs}, but may run "
                     f"before {maker.label}: put it after that unit with link_from"

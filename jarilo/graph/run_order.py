@@ -1,6 +1,7 @@
 """The order in which a workflow's units run, and the faults in its wiring."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from jarilo.errors import GraphError
@@ -77,18 +78,29 @@ class RunOrder:
         workflow = self._end.workflow.label if self._end.workflow else "the run"
         raise GraphError(f"{workflow} stalled before end_point: {'; '.join(causes)}")
 
-    def after(self, origin: Unit) -> set[Unit]:
-        """The units that control links put after `origin` within one round of a loop."""
-        found, pending = set[Unit](), [origin]
-        for unit in pending:
-            onward = {x for x in self._successors[unit] if (unit, x) not in self._ways_back}
-            pending += onward - found
-            found |= onward
-        return found
+    def leads(self, origin: Unit, unit: Unit) -> bool:
+        """Whether control links put `unit` after `origin` within one round of a loop."""
+        return bool(self._later[origin] & self._bits[unit])
+
+    @cached_property
+    def _bits(self) -> dict[Unit, int]:
+        return {unit: 1 << place for place, unit in enumerate(self.units)}
+
+    @cached_property
+    def _later(self) -> dict[Unit, int]:
+        """As sums of `_bits`. Most links point forward, so a second pass seldom finds more."""
+        later, former = dict.fromkeys(self.units, 0), None
+        while later != former:
+            former = later.copy()
+            for unit in reversed(self.units):
+                for successor in self._successors[unit]:
+                    if (unit, successor) not in self._ways_back:
+                        later[unit] |= self._bits[successor] | later[successor]
+        return later
 
     def foresee(self, origin: Unit) -> tuple[bool, bool]:
         """With the gates as they are once `origin` has run: is the end reached, and is a loop?"""
-        to_come = self.after(origin) | {self._end}
+        to_come = {unit for unit in self.units if self.leads(origin, unit)} | {self._end}
         reached = {unit for unit in self.units if unit not in to_come}
         for unit in (unit for unit in self.units if unit in to_come):
             arrived = reached.intersection(unit.links_from)

@@ -14,6 +14,7 @@ from jarilo.devices.workspace import Workspace
 from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import wrappers
 from jarilo.graph.gates import Bool
+from jarilo.graph.roster import Roster
 from jarilo.storage import State
 
 AnyUnit = TypeVar("AnyUnit", bound="Unit")
@@ -224,6 +225,8 @@ class Unit:
         def __setattr__(self, name: str, value: Any) -> None:
             if name in GATES and not isinstance(value, Bool):
                 raise JariloTypeError(f"{self.label}: {name} must be a Bool, not {value!r}")
+            if name == "name" and (workflow := vars(self).get("workflow")) is not None:
+                vars(workflow).pop("_latest_roster", None)
             link = vars(self).get("data_links", {}).get(name)
             if link is None:
                 is_recorded = name in vars(self).get("_recorded_names", ())
@@ -243,9 +246,8 @@ class Unit:
     @property
     def label(self) -> str:
         """The name, with a number for the second and later units that share it: "Conv#2"."""
-        units = [] if (workflow := vars(self).get("workflow")) is None else workflow.units
-        namesakes = [unit for unit in units if unit.name == self.name]
-        place = namesakes.index(self) + 1 if self in namesakes else 1
+        workflow = vars(self).get("workflow")
+        place = 1 if workflow is None else workflow._roster().places.get(self, 1)
         return self.name if place == 1 else f"{self.name}#{place}"
 
     @property
@@ -298,7 +300,15 @@ class Container(Unit):
                 yield from unit.walk()
 
     def units_of(self, kind: type[AnyUnit]) -> list[AnyUnit]:
-        return [unit for unit in self.walk() if isinstance(unit, kind)]
+        if (roster := self._roster()).of_kind(Container):
+            return [unit for unit in self.walk() if isinstance(unit, kind)]
+        return roster.of_kind(kind).copy()
+
+    def _roster(self) -> Roster:
+        roster = vars(self).get("_latest_roster")
+        if roster is None or roster.units != self.units:
+            roster = vars(self)["_latest_roster"] = Roster(self.units)
+        return roster
 
 
 class Repeater(Unit):

@@ -203,3 +203,13 @@ def test_wrong_arguments_of_initialize_are_named(wf, host):
         wf.initialize()
     with pytest.raises(JariloError, match="unexpected keyword argument 'snapshot'"):
         wf.initialize(host, snapshot=False)
+
+
+def test_labels_follow_new_names_and_a_new_order():
+    workflow = Workflow()
+    units = [Unit(workflow, name=name) for name in "aab"]
+    assert [unit.label for unit in units] == ["a", "a#2", "b"]
+    units[0].name = "b"
+    assert [unit.label for unit in units] == ["b", "a", "b#2"]
+    workflow.units.reverse()
+    assert [unit.label for unit in units] == ["b#2", "a", "b"]

@@ -8,6 +8,7 @@ import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from weakref import WeakSet
 
 from jarilo.devices import Array
@@ -63,13 +64,17 @@ def sharing(fusion: Fusion) -> Iterator[None]:
     """Note what the units that are initialized within use, and then give it its memory."""
     uses: dict[Storage, list[int]] = {}
     used: WeakSet[Storage] = WeakSet()  # by any unit
+    latest = 0  # Units are initialized nearly in their order, so a search begins with this one.
 
     def note(storage: Storage) -> bool:
+        nonlocal latest
         used.add(storage)
-        unit = next((unit for unit in fusion.units if unit._initializing), None)
-        if unit is not None:
-            uses.setdefault(storage, []).append(fusion.order[unit])
-        return unit is not None
+        for place in chain(range(latest, len(fusion.units)), range(latest)):
+            if (unit := fusion.units[place])._initializing:
+                latest = place
+                uses.setdefault(storage, []).append(fusion.order[unit])
+                return True
+        return False
 
     with deferring(note):
         yield

@@ -42,7 +42,10 @@ class Fusion:
         self.units = [unit for unit in order if unit in self._plain and isinstance(unit, NetUnit)]
         self.held = self.find_held()
         self._readers: dict[Array, list[NetUnit]] = {}
+        self._makers: dict[Array, list[NetUnit]] = {}  # now, or before they got post-ops
         for unit in self.units:
+            for array in arrays_in(_result(unit)):
+                self._makers.setdefault(array, []).append(unit)
             for array in arrays_in(getattr(unit, unit.input_attr)):
                 self._readers.setdefault(array, []).append(unit)
         self.removed: list[Array] = []
@@ -75,7 +78,8 @@ class Fusion:
 
     def maker(self, array: Array) -> NetUnit | None:
         """The first unit whose result it is: one with post-ops comes before the idle ones."""
-        return next((unit for unit in self.units if _result(unit) is array), None)
+        makers = (unit for unit in self._makers.get(array, ()) if _result(unit) is array)
+        return min(makers, key=self.order.__getitem__, default=None)
 
     def gradient(self, layer: Layer) -> GradientUnit | None:
         """The layer's gradient unit, if that is among `units`. Any other holds what it needs."""
@@ -120,6 +124,7 @@ class Fusion:
         """Have the unit write to `post_ops.out`, and no longer to its former result."""
         self.remove(_result(unit))
         self.set(unit, post_ops=post_ops)
+        self._makers.setdefault(post_ops.out, []).append(unit)
 
     def remove(self, *arrays: Array) -> None:
         """Say that nothing writes these any more, so that a kernel which takes one is an error."""

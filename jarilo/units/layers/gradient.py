@@ -160,9 +160,10 @@ class GradientUnit(NetUnit):
             if overlap(err_input, getattr(self, name)):
                 raise GraphError(f"its err_input would overwrite its {name}")
         for unit in neighbours(self, GradientUnit):
+            if not overlap(err_input, getattr(unit, "err_input", None)):
+                continue
             writes = unit.need_err_input and getattr(unit, "input", None) is self.input
-            adds = self.err_input_beta or unit.err_input_beta
-            if writes and not adds and overlap(err_input, unit.err_input):
+            if writes and not (self.err_input_beta or unit.err_input_beta):
                 raise GraphError(
                     f"it shares its err_input with {unit.label}, and one would overwrite the "
                     "other: give the later one err_input_beta=1"
@@ -184,13 +185,14 @@ class GradientUnit(NetUnit):
 
     def match_forward(self) -> Layer | None:
         """The forward layer, if it can be found. It must agree with this unit in their settings."""
-        layers = [
-            layer
-            for layer in neighbours(self, self.layer)
-            if all(getattr(layer, name) is getattr(self, name) for name in self.identified_by)
-        ]
+
+        def is_ours(layer: Layer) -> bool:
+            return all(getattr(layer, name) is getattr(self, name) for name in self.identified_by)
+
         # Several layers may read one input.
-        layers = [layer for layer in layers if layer.output is self.output] or layers
+        others, output = neighbours(self, self.layer), getattr(self, "output", None)
+        layers = [x for x in others if x.output is output and is_ours(x)]
+        layers = layers or [x for x in others if is_ours(x)]
         shared = [
             x for x, own in self.declared(Setting).items() if own is self.layer.declarations.get(x)
         ]

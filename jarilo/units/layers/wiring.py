@@ -11,12 +11,10 @@ AnyUnit = TypeVar("AnyUnit", bound=Unit)
 
 def neighbours(unit: Unit, kind: type[AnyUnit]) -> list[AnyUnit]:
     """The other units of this kind that `unit` links to, or that share its outermost workflow."""
-    found = [link.source for link in unit.data_links.values()]
+    found = [link.source for link in unit.data_links.values() if isinstance(link.source, kind)]
     if unit.workflow is not None:
-        found += unit.root.walk()
-    return [
-        other for other in dict.fromkeys(found) if isinstance(other, kind) and other is not unit
-    ]
+        found += unit.root.units_of(kind)
+    return [other for other in dict.fromkeys(found) if other is not unit]
 
 
 def overlap(first: object, second: object) -> bool:
@@ -25,4 +23,4 @@ def overlap(first: object, second: object) -> bool:
         return False
     if not first or not second:
         return first is second
-    return first_overlap([first, second]) is not None
+    return first.storage is second.storage and first_overlap([first, second]) is not None
