@@ -82,14 +82,21 @@ KERNEL void blend(GLOBAL const real* a, GLOBAL const real* b, int columns, int d
     const int vectors = min(CEIL_DIV(columns - left, LANES * VECTOR), SPAN_VECTORS);
     realv sums[SPAN_VECTORS * ROWS];
     ROLLED(n, vectors) UNROLLED(i, ROWS) sums[n * ROWS + i] = ZERO;
-    ROLLED_FROM(first, slice * STREAMS * run, (slice * STREAMS + 1) * run) ROLLED(n, vectors) {
-        const int column = left + n * LANES * VECTOR;
-        UNROLLED(j, STREAMS) if (first + j * run < depth) {
+    ROLLED_FROM(first, slice * STREAMS * run, (slice * STREAMS + 1) * run) {
+        real values[ROWS * STREAMS];  // Past the depth, both factors are zero.
+        UNROLLED(i, ROWS) UNROLLED(j, STREAMS) {
             const int k = first + j * run;
-            FETCH_NEXT(b + k * columns + column);
-            const realv weights = load(b + k * columns + column, columns - column);
-            UNROLLED(i, ROWS) if (i < rows)
-                sums[n * ROWS + i] = MAD(SPLAT(a[i * depth + k]), weights, sums[n * ROWS + i]);
+            values[i * STREAMS + j] = i < rows && k < depth ? a[i * depth + k] : 0;
+        }
+        ROLLED(n, vectors) {
+            realv weights[STREAMS];
+            UNROLLED(j, STREAMS) {
+                const int k = first + j * run, column = left + n * LANES * VECTOR;
+                FETCH_NEXT(b + k * columns + column);
+                weights[j] = k < depth ? load(b + k * columns + column, columns - column) : ZERO;
+            }
+            UNROLLED(i, ROWS) if (i < rows) UNROLLED(j, STREAMS) sums[n * ROWS + i] =
+                MAD(SPLAT(values[i * STREAMS + j]), weights[j], sums[n * ROWS + i]);
         }
     }
     ROLLED(n, vectors) UNROLLED(i, ROWS) if (i < rows) {
