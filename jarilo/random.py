@@ -33,6 +33,7 @@ class Purpose(IntEnum):
     AUGMENTATION = 7
     SPLIT = 8
     MASKING = 9
+    GENERATION = 10
 
 
 def philox(seed: int, *counter: ArrayLike) -> NDArray[np.uint32]:

@@ -18,6 +18,7 @@ COMMANDS = {
     "train": "Train a workflow.",
     "predict": "Print a trained model's predictions as CSV.",
     "evaluate": "Print a trained model's loss and metrics on some data, as JSON.",
+    "generate": "Print a language model's continuation of a prompt.",
     "export": "Write a trained model as an ONNX file, or as a Hugging Face folder.",
     "compare": "Train under several codecs and seeds, for a table and a plot.",
     "report": "Write an HTML page that shows one run, or several together.",

@@ -33,6 +33,7 @@ class Net:
         self.workflow = Workflow()
         self.inputs = make_inputs(self.workflow, shapes, dtypes)
         self.dtype, self.seed = dtype, seed
+        self.decoder: Any = None  # what generation keeps between its calls
         self._outputs: dict[str, Layer] = {}
         self._binder = fusion.Binder(self.workflow)
 
@@ -188,7 +189,7 @@ class Net:
 
     def allocate(self, rows: int) -> None:
         """Give every layer its output and its parameters, in the model's type, on the host."""
-        layers = self.whole()
+        layers, self.decoder = self.whole(), None  # That would keep old buffers of weights.
         self._binder.undo()
         for source in self.inputs.values():
             source.allocate(rows, self.dtype)
@@ -227,9 +228,13 @@ class Net:
             for layer in layers:
                 layer.initialize(device)
 
+    def in_turn(self) -> Sequence[Layer]:
+        """The layers, in the order that they are bound for."""
+        return self._binder.in_turn(self.layers)
+
     def forward(self, batches: Iterator[Values], wanted: Mapping[str, Layer]) -> Iterator[Values]:
         """The `wanted` outputs for each batch of inputs, which has at most the bound rows."""
-        order, minibatch = self._binder.in_turn(self.layers), self.layers[0].minibatch
+        order, minibatch = self.in_turn(), self.layers[0].minibatch
         with minibatch.evaluating():
             for batch in batches:
                 for name, values in batch.items():

@@ -1,7 +1,7 @@
 """TrainingWorkflow: a graph of units that `fit` runs with settings, a folder and a result."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn
@@ -14,7 +14,7 @@ from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Device, open_device
 from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
-from jarilo.model import evaluation, lengths, user_data
+from jarilo.model import evaluation, generation, lengths, user_data
 from jarilo.model.model import Model
 from jarilo.notebook import History
 from jarilo.profiling import Profile
@@ -170,6 +170,33 @@ class TrainingWorkflow(TrainingGraph):
         wanted = self.settings.metrics or model.metrics if metrics is None else metrics
         forward = partial(model.plain_outputs, **how, check_scale=False)
         return evaluation.evaluate(model, data, wanted or (), forward, how["batch_size"])
+
+    def generate(
+        self,
+        prompt: Any,
+        *,
+        tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        end: int | Iterable[int] | None = None,
+        stream: Callable[[Any], object] | None = None,
+        backend: str | Device | None = None,
+        fuse: bool | None = None,
+    ) -> Any:
+        """The text that continues a text or answers chat messages, or the ids that follow ids.
+
+        It has up to so many `tokens`, by default 100 or all that fit, and stops before any id in
+        `end`, by default the model's end token. It is greedy unless a `temperature`, `top_k` or
+        `top_p` is given. `stream` is called with each new id or piece of text.
+        """
+        how = self._for_predicting(None, backend, fuse)
+        sampling = generation.Sampling(temperature, top_k, top_p, seed)
+        where = open_device(how["backend"]), how["fuse"]
+        return generation.generate(
+            self.whole_model(), prompt, tokens, sampling, end, stream, *where
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
