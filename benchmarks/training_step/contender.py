@@ -7,14 +7,15 @@ import time
 from dataclasses import dataclass, field, replace
 
 from benchmarks import machine, nets
-from benchmarks.training_step import text_jobs
+from benchmarks.training_step import generation, text_jobs
+from benchmarks.training_step.generation import GENERATIONS
 from benchmarks.training_step.pacer import Pacer
 from benchmarks.training_step.text_jobs import JOBS
 from jarilo import StandardWorkflow
 from jarilo.data import Dataset
 
 WARMUP_STEPS = 5
-WORK: dict[str, nets.Net | text_jobs.Job] = {**nets.NETS, **JOBS}
+WORK: dict[str, nets.Net | text_jobs.Job] = {**nets.NETS, **JOBS, **GENERATIONS}
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ PYTORCH = {
 
 def peers_for(net: str) -> list[str]:
     """Only images have channels."""
-    other = "channels-last" if net in JOBS else "malloc tuned"
+    other = "malloc tuned" if net in nets.NETS else "channels-last"
     return [name for name in PYTORCH if not name.startswith(other)]
 
 
@@ -84,6 +85,17 @@ def train_pytorch(net: str, contender: Contender, rounds: Rounds) -> None:
         steps = rounds.steps
 
 
+def generate(name: str, job: text_jobs.Job, rounds: Rounds) -> None:
+    if name in PYTORCH:
+        call = generation.by_transformers(job, rounds.steps, **PYTORCH[name].options)
+    else:
+        call = generation.by_jarilo(job, rounds.steps, machine.cpu_backend())
+    while True:
+        if (count := len(call())) != rounds.steps:
+            raise SystemExit(f"{name} has made {count} tokens")
+        rounds.pause()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=[OURS, ON_NUMPY, *PYTORCH])
@@ -92,7 +104,9 @@ def main() -> None:
     parser.add_argument("steps", type=int)
     options = parser.parse_args()
     rounds = Rounds(options.steps)
-    if options.name in PYTORCH:
+    if options.net in GENERATIONS:
+        generate(options.name, GENERATIONS[options.net], rounds)
+    elif options.name in PYTORCH:
         train_pytorch(options.net, PYTORCH[options.name], rounds)
     else:
         backend = "numpy" if options.name == ON_NUMPY else machine.cpu_backend()
