@@ -1,8 +1,24 @@
 """Fine-tunes a pretrained transformer to tell a table's labels from its texts."""
 
-from jarilo import JariloError, StandardWorkflow, from_pretrained
+from pathlib import Path
+
+from jarilo import JariloError, StandardWorkflow, from_pretrained, load
 from jarilo import validation as checked
 from jarilo.data import read_texts
+from jarilo.units import All2All, TokenPooling, Vocabulary
+
+
+def classifier(model: str, classes: int, lora: int, batch_size: int) -> StandardWorkflow:
+    """`model` is a checkpoint, or the folder of a run of `masked`."""
+    if not Path(str(model), "last.safetensors").is_file():
+        return from_pretrained(model, head=classes, lora=lora, batch_size=batch_size)
+    wf = load(model, batch_size=batch_size)
+    if wf.model.origin is not None:
+        raise JariloError(f"{model} began as a checkpoint: export it with --format huggingface")
+    if lora or not isinstance(wf.layers[-1], Vocabulary):
+        raise JariloError("of runs, text takes only those of masked, and those without lora")
+    All2All(wf, outputs=classes)(TokenPooling(wf)(wf.remove_head()))
+    return wf
 
 
 def workflow(
@@ -36,9 +52,7 @@ def workflow(
         header=header,
     )
     rows = len(table.splits["train"][0])
-    wf = from_pretrained(
-        model, head=len(table.classes), lora=lora, batch_size=min(max(rows // 32, 8), 32)
-    )
+    wf = classifier(model, len(table.classes), lora, min(max(rows // 32, 8), 32))
     if (tokenizer := wf.tokenizer) is None:
         raise JariloError(f"{model} has no tokenizer.json, so it takes no texts")
     if length is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jarilo import JariloError, load, units
+from jarilo import JariloError, load
 from jarilo.cli import main
 from tests.workflows.nets import QUIET
 
@@ -23,7 +23,7 @@ def text(tmp_path):
     return file
 
 
-def test_it_learns_from_the_context_and_its_run_is_whole(text, tmp_path):
+def test_it_learns_from_the_context_and_text_fine_tunes_it(text, tmp_path):
     sets = [part for name, x in TINY.items() for part in ("--set", f"{name}={x}")]
     run = shlex.split("--steps 80 --lr 0.05 --batch-size 16 --accumulate 1 --backend numpy")
     out = tmp_path / "run"
@@ -34,11 +34,14 @@ def test_it_learns_from_the_context_and_its_run_is_whole(text, tmp_path):
     gapped = " ".join(["", *WORDS * 2]).replace(" four", "[MASK]", 1)
     guess = wf.predict([gapped])[0, 4].argmax()
     assert wf.tokenizer.decode([guess]) == " four"
-    x = units.TokenPooling(wf)(wf.remove_head())
-    units.All2All(wf, outputs=2)(x)
-    texts, labels = [" two three", " five six"], ["low", "high"]
-    wf.fit(texts, labels, steps=20)
-    assert wf.evaluate(texts, labels)["accuracy"] == 1
+
+    rows = [f"{x} {y},{'low' if x == 'two' else 'high'}" for x in ("two", "six") for y in "abcdef"]
+    (table := tmp_path / "table.csv").write_text("\n".join(["text,label", *rows]))
+    sets = "--data", str(table), "--set", f"model={out}", "--backend", "numpy"
+    tuned = tmp_path / "tuned"
+    assert main(["train", "text", *sets, "--steps", "20", "--lr", "0.05", "--out", str(tuned)]) == 0
+    assert json.loads((tuned / "result.json").read_text())["test_accuracy"] == 1
+    assert main(["train", "text", *sets, "--set", "lora=2"]) == 2
 
 
 def test_workers_and_resumed_runs_learn_the_same_tokenizer(text):
