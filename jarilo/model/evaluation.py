@@ -123,6 +123,7 @@ def _run_tokens(
     unit.sequences.assign(np.pad(is_token, ((0, spare), (0, 0))))
     unit.sequences.tokens(unit.output)[:] = vectors[is_token]
     if unit.device is None:
+        assert unit.head.device is not None
         unit.initialize(unit.head.device)
     _run(unit, None, *rest)
 

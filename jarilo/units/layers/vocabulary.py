@@ -67,6 +67,7 @@ class Vocabulary(Layer, saved_as="Vocabulary"):
     bias: Array = parameter(Role.BIAS, lambda layer: (layer.n_ids,), fill=0, when="include_bias")
     n_ids: int
     sequences: Sequences
+    _prediction: tuple[Matmul, list[Launch]] | None  # planned at its first use
 
     def link_inputs(self, sources: tuple[Layer, ...]) -> None:
         super().link_inputs(sources)
@@ -144,13 +145,13 @@ class Vocabulary(Layer, saved_as="Vocabulary"):
 
     def prepare(self) -> None:
         super().prepare()
-        self._prediction: tuple[Matmul, list[Launch]] | None = None  # planned at its first use
+        self._prediction = None
 
     def _plan_prediction(self) -> tuple[Matmul, list[Launch]]:
         chunk = self.chunk_for(self.input.size // self.input.shape[-1])
-        arrays = (Array.zeros((chunk, x.shape[-1]), x.dtype) for x in (self.input, self.output))
-        product, device = self.product(*arrays, Array.zeros(1, np.int32)), self.device
-        on_device = isinstance(device, KernelDevice) and not self.force_numpy
+        a, out = (Array.zeros((chunk, x.shape[-1]), x.dtype) for x in (self.input, self.output))
+        product = self.product(a, out, Array.zeros(1, np.int32))
+        on_device = isinstance(self.device, KernelDevice) and not self.force_numpy
         return product, product.plan(self.kernel_device) if on_device else [product.compute]
 
     def numpy_run(self) -> None:

@@ -109,10 +109,11 @@ class TokenMasker(AcceleratedUnit):
         rule = *special, masking.n_ids, masking.mask_id, masking.millionths, int(Purpose.MASKING)
         arguments = self.ids, self.labels, *self.ids.shape, *rule
         groups = program.groups_for(self.ids.shape[0], cost=16 * self.ids.shape[1])
-        self.launches, self._fixed = (
-            [program.plan("mask_tokens", *arguments, *draw, groups=groups)]
+        drawn, fixed = (
+            program.plan("mask_tokens", *arguments, *draw, groups=groups)
             for draw in ((self.seed, self.position), (0, None))
         )
+        self.launches, self._fixed = [drawn], fixed
 
     def _due_launches(self) -> list[Launch]:
-        return self.launches if self.training else self._fixed
+        return self.launches if self.training else [self._fixed]

@@ -39,7 +39,7 @@ class Evaluator(AcceleratedUnit):
 
     view_group = "EVALUATOR"
     compiled_in: ClassVar[tuple[str, ...]] = ("mean", "weight", "err_output", *_OPTIONAL_INPUTS)
-    result_attrs = ("err_output", "totals")
+    result_attrs: ClassVar[tuple[str, ...]] = ("err_output", "totals")
     numpy_helpers = ("measure",)
     kernel_helpers = ("_plan",)
 

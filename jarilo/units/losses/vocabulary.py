@@ -110,8 +110,9 @@ class EvaluatorTokens(Evaluator):
         self._chunks = [
             _Chunk(
                 self._gathered.view(i * chunk * width, (chunk, width)),
-                *(array.view(i * chunk, (chunk,)) for array in (self._wanted, self._weights)),
-                in_use=self._in_use.view(i, (1,)),
+                self._wanted.view(i * chunk, (chunk,)),
+                self._weights.view(i * chunk, (chunk,)),
+                self._in_use.view(i, (1,)),
                 is_first=not i,
             )
             for i in range(chunks)
