@@ -15,7 +15,7 @@ import numpy as np
 
 from jarilo import JariloError, open_device
 from jarilo.cli.workflow_file import SAMPLES
-from jarilo.data import Dataset, Tokenizer
+from jarilo.data import Dataset, Split, Tokenizer
 from jarilo.errors import DivergenceError
 
 TEXTS = Path("/usr/share/doc/python3.11/html/_sources")
@@ -23,7 +23,7 @@ NET = {"width": 64, "depth": 2, "heads": 2}
 CORPUS = {"vocabulary": 1024, "context": 32, "test": 0.03}
 MINIBATCH = 32
 # Where the search for each rate begins, at the small batch and at the large one.
-FIRST_RATES = {"lans": (0.01, 0.02), "lamb": (0.01, 0.02), "adamw": (0.004, 0.008)}
+FIRST_RATES = {"lans": (0.02, 0.02), "lamb": (0.02, 0.02), "adamw": (0.004, 0.016)}
 _MOST_RATES = 8
 
 
@@ -49,7 +49,7 @@ def unigram_loss(data: Dataset, tokenizer: Tokenizer) -> float:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.large_batches", description=__doc__)
     parser.add_argument("--texts", type=Path, default=TEXTS, help="a folder of .txt files")
-    parser.add_argument("--contexts", type=int, default=49152, help="that each run trains on")
+    parser.add_argument("--contexts", type=int, default=40960, help="that each run trains on")
     parser.add_argument("--batches", type=int, nargs=2, default=[32, 256])
     parser.add_argument("--optimizers", nargs="+", choices=FIRST_RATES, default=[*FIRST_RATES])
     parser.add_argument("--seed", type=int, default=0)
@@ -63,6 +63,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         (text := Path(folder, "all.txt")).write_bytes(b"".join(x.read_bytes() for x in files))
         given = sample["workflow"](str(text), **NET, **CORPUS)
+    whole = np.asarray(given.data.train.inputs)
+    chosen = np.resize(np.random.default_rng(0).permutation(len(whole)), options.contexts)
+    data = Dataset(Split(whole[chosen]), test=given.data.test)
     recipe = {name: getattr(given.defaults, name) for name in ("weights_decay", "schedule")}
     recipe |= {"seed": options.seed, "backend": device, "progress": False}
 
@@ -70,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         started, wf = time.perf_counter(), sample["bert"](given.tokenizer, **NET, **recipe)
         run: dict[str, Any] = {"steps": options.contexts // batch, "batch_size": batch, "lr": rate}
         try:
-            wf.fit(given.data, optimizer=optimizer, accumulate=-(-batch // MINIBATCH), **run)
+            wf.fit(data, optimizer=optimizer, accumulate=-(-batch // MINIBATCH), **run)
         except DivergenceError:
             wf.result = {"test_loss": math.inf}
         loss, seconds = float(wf.result["test_loss"]), time.perf_counter() - started
