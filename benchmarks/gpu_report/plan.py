@@ -63,7 +63,7 @@ def stages(cuda: str, opencl: str, *, rehearsal: bool) -> Iterator[Stage]:
         part = task(f"PyTorch: {title}", name, cuda, obstacle=no_cuda or _missing("torch"))
         return replace(part, refusal="this PyTorch cannot use CUDA")
 
-    units = ("tests/units", "tests/compression", "tests/graph")
+    units = ("tests/ops", "tests/units", "tests/compression", "tests/graph")
     checks = [
         on_cuda("the table of cases", "table"),
         on_cuda("tests of the backend", "tests", "tests/cuda", needs="pytest"),

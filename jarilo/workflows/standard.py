@@ -217,7 +217,7 @@ class StandardWorkflow(TrainingWorkflow):
         return data
 
     def check_resumable(self, saved: Mapping[str, Any]) -> None:
-        if "model" not in saved:
+        if "model" not in saved or saved.get("by_hand"):
             raise JariloValueError("the snapshot is of a hand-wired workflow")
         for name, record in zip(self.inputs, saved["model"]["layers"], strict=False):
             if name in lengths.free_inputs(self.model):  # The data will set its length.

@@ -286,7 +286,7 @@ class TrainingWorkflow(TrainingGraph):
         traced = self._traced
         if isinstance(traced, str) or traced.encoding is not self.loader.encoding:
             return super().description()
-        return self.whole_model().description()
+        return self.whole_model().description() | {"by_hand": True}
 
     def checkpoint(self, resume: bool) -> Callable[[], None]:
         roll_back, traced = super().checkpoint(resume), self._traced

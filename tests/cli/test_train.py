@@ -16,13 +16,13 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("sample", sample_names())
-def test_each_sample_in_the_folder_has_a_graph_or_asks_for_its_data(jarilo, fashion, sample):
+def test_each_sample_in_the_folder_has_a_graph_or_asks_for_what_it_needs(jarilo, fashion, sample):
     reads_fashion = sample.startswith("fashion_")
     done = jarilo("graph", sample, *(["--data", fashion] if reads_fashion else []))
     if reads_fashion or done.status == 0:
         assert done.out.startswith("digraph")
     else:
-        assert (done.status, "data" in done.err) == (2, True)
+        assert (done.status, f"{sample} needs --" in done.err) == (2, True)
 
 
 @pytest.mark.parametrize(

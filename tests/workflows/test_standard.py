@@ -9,7 +9,7 @@ import jarilo
 from jarilo import JariloError, StandardWorkflow
 from jarilo.storage import read_snapshot, write_snapshot
 from jarilo.units import All2All, Conv
-from tests.workflows.nets import QUIET, ByHand, blobs, dense, forked, pictures, weights_of
+from tests.workflows.nets import QUIET, blobs, dense, forked, pictures, weights_of
 from tests.workflows.test_backward import NETS, SHAPE
 
 X, Y = blobs()
@@ -189,9 +189,8 @@ def test_what_is_no_model_is_refused(tmp_path):
         jarilo.load(None)
     with pytest.raises(JariloError, match="must be a path"):
         dense().save(None)
-    ByHand().fit(X, out=tmp_path)
-    with pytest.raises(JariloError, match="hand-wired"):
-        jarilo.load(tmp_path)
+    with pytest.raises(JariloError, match="hand-wired"):  # Release 0.1 traced no model.
+        jarilo.load(Path(__file__).parents[1] / "released/snapshots/by-hand.safetensors")
 
 
 def test_settings_that_json_cannot_hold_are_refused_before_training(tmp_path):
