@@ -92,6 +92,11 @@ class Search:
         shared = _first(f"{name}.cl", self._folders)
         if shared and _IN_DIALECT.search(_read(shared)):
             return shared
+        if other := shared or _first(f"{name}.cu", self._folders):  # Ours of that name is no twin.
+            raise BuildError(
+                f"there is no {name}{self._suffix} beside {other}: write one, or write a .cl file "
+                "in the dialect, which serves OpenCL and CUDA"
+            )
         return self._our(f"{name}.cl") or self._refuse(name + self._suffix, "")
 
     def included(self, name: str, by: Path, line: int) -> Path:

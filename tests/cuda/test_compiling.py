@@ -88,7 +88,7 @@ def test_a_users_file_serves_cuda_only_if_it_is_in_the_dialect(tmp_path):
     (tmp_path / "shared.cl").write_text(f'#include "dialect.cl"\n{body}\n')
     (tmp_path / "plain.cl").write_text("__kernel void fill(__global float* out) {}\n")
     assert not complaints(Program(Collector(), "shared", folders=[tmp_path]).source, TARGETS[0])
-    with pytest.raises(JariloError, match=r"there is no plain\.cu in"):
+    with pytest.raises(JariloError, match=r"there is no plain\.cu beside"):
         Program(Collector(), "plain", folders=[tmp_path])
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from jarilo.devices import Array, Kernel, Program, open_device
+from jarilo.devices.source import Search
 from jarilo.errors import BuildError, JariloTypeError, JariloValueError
 from tests.devices import processes
 
@@ -51,6 +52,15 @@ def test_a_failed_build_shows_the_real_file_and_line(build, files, place):
 def test_what_cannot_be_built_is_explained(build, files, message):
     with pytest.raises(BuildError, match=message):
         build(*files)
+
+
+@pytest.mark.parametrize(("written", "wanted"), [(".cl", ".cu"), (".cu", ".cl")])
+def test_our_file_does_not_stand_in_for_a_users_other_language(written, wanted, tmp_path):
+    assert Search([tmp_path], wanted).program("scale").name == "scale.cl"
+    (theirs := tmp_path / f"scale{written}").write_text("// in no dialect")
+    assert Search([tmp_path], written).program("scale") == theirs
+    with pytest.raises(BuildError, match=f"there is no scale{wanted} beside"):
+        Search([tmp_path], wanted).program("scale")
 
 
 def test_arguments_arrive_whole_or_are_refused(build):
