@@ -28,7 +28,8 @@ from jarilo.model.normalization import Normalization
 from jarilo.model.summary import summarize
 from jarilo.notebook import Text
 from jarilo.storage import State, nest, read_snapshot, unnest, write_snapshot
-from jarilo.units import BatchNorm, Layer, LayerNorm
+from jarilo.units import Layer
+from jarilo.units.layers.normalization import Normalization as NormalizingLayer
 
 # Weights that were trained elsewhere count as having had so many steps.
 PRETRAINED_STEPS = 1000
@@ -89,7 +90,7 @@ class Model(Net):
         """
         layers = self.layers
         if after is None:
-            weighted = [x for x in layers if "weights" in x.parameter_names()]
+            weighted = [x for x in layers if weights.has_matrix(x)]
             if len(self._outputs) > 1 or not weighted:
                 raise GraphError("name the layer after which the head begins")
             after = weighted[-1].sources[0]
@@ -133,7 +134,7 @@ class Model(Net):
         depths: dict[Layer, int] = {}
         for layer in self.layers:
             before = max((depths[source] for source in layer.sources), default=0)
-            depths[layer] = before + ("weights" in layer.parameter_names() and not layer.frozen)
+            depths[layer] = before + (weights.has_matrix(layer) and not layer.frozen)
         return max(depths.values(), default=0) == 1
 
     def fragile_layers(self) -> int:
@@ -143,10 +144,10 @@ class Model(Net):
         """
 
         def is_normalized(layer: Layer) -> bool:
-            norms = (x for x in layer.links_to if isinstance(x, BatchNorm | LayerNorm))
+            norms = (x for x in layer.links_to if isinstance(x, NormalizingLayer))
             return layer.sequences is not None or any(not x.frozen for x in norms)
 
-        trained = (x for x in self.layers if "weights" in x.parameter_names() and not x.frozen)
+        trained = (x for x in self.layers if weights.has_matrix(x) and not x.frozen)
         return sum(not is_normalized(x) for x in trained) if self.is_pretrained else 0
 
     # Data and weights

@@ -122,7 +122,7 @@ class Net:
         depths: dict[Layer, int] = {}
         for layer in self.layers:
             before = min((depths[source] for source in layer.sources), default=0)
-            depths[layer] = before + ("weights" in layer.parameter_names() and not layer.frozen)
+            depths[layer] = before + (weights.has_matrix(layer) and not layer.frozen)
         return next(reversed(depths.values()), 1)
 
     def parameters(self) -> dict[str, Array]:

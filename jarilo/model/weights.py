@@ -31,6 +31,11 @@ def roles(layers: Iterable[Layer]) -> dict[Array, Role]:
     return dict(reversed(pairs))
 
 
+def has_matrix(layer: Layer) -> bool:
+    """Whether it has a matrix or a table to train, and not only scales and biases."""
+    return bool({Role.MATRIX, Role.TABLE} & {*layer.parameter_roles().values()})
+
+
 def state(layers: Iterable[Layer]) -> dict[str, Array]:
     """The parameters and the statistics."""
     return _named(layers, lambda layer: (*layer.parameter_names(), *layer.statistic_names()))

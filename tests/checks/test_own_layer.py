@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jarilo import JariloError, StandardWorkflow, check_layer, load
-from jarilo.units import BatchNorm, Concat, Conv, GradientUnit, Layer
+from jarilo.units import All2All, BatchNorm, Concat, Conv, GradientUnit, Layer, parameter
 
 ROOT = Path(__file__).parents[2]
 
@@ -206,3 +206,17 @@ def test_a_setting_named_activation_is_the_layers_own_business(activation, monke
     wf = StandardWorkflow(input_shape=2, backend="numpy")
     Negated(wf, activation=activation)(wf.input)
     assert wf.predict([[1, -2]]).tolist() == [[-1, 2]]
+
+
+@pytest.mark.parametrize(("role", "depth"), [("matrix", 2), ("table", 2), ("scale", 1)])
+def test_a_parameter_counts_by_its_role_and_not_by_its_name(role, depth, monkeypatch):
+    monkeypatch.setattr(Layer, "classes", Layer.classes.copy())
+
+    class Mixing(Layer):
+        mixer = parameter(role, lambda _: (3, 3), fill=1)
+
+    wf = StandardWorkflow(input_shape=2)
+    dense = All2All(wf, outputs=3)(wf.input)
+    Mixing(wf)(dense)
+    assert (wf.model.depth(), wf.model.trains_only_heads()) == (depth, depth == 1)
+    assert wf.remove_head() is (dense if depth == 2 else wf.input)
