@@ -57,9 +57,9 @@ def _ten_rounds(seed: int, counter: list[Any], ones: int) -> list[Any]:
     """Each word has 64 bits to itself: in an array, or in an integer, where `ones` marks them."""
     seed = operator.index(seed)  # One of numpy's integers would overflow below.
     (a, b, c, d), mask = counter, ones * _WORD
-    for turn in range(10):
-        low_key = ones * ((seed + turn * _KEY_STEPS[0]) & _WORD)
-        high_key = ones * (((seed >> 32) + turn * _KEY_STEPS[1]) & _WORD)
+    for index in range(10):
+        low_key = ones * ((seed + index * _KEY_STEPS[0]) & _WORD)
+        high_key = ones * (((seed >> 32) + index * _KEY_STEPS[1]) & _WORD)
         first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
         a, c = (second >> 32 ^ b ^ low_key) & mask, (first >> 32 ^ d ^ high_key) & mask
         b, d = second, first

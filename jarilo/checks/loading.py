@@ -23,10 +23,10 @@ def _loader(trial: Trial, *, pictures: bool) -> Results:
     loader.initialize(trial.device)
     names = ("minibatch_data", "minibatch_labels" if pictures else "minibatch_targets")
     results = {}
-    for turn in range(6):  # Three of training and two of test, each ending short, and one more.
+    for index in range(6):  # Three of training and two of test, each ending short, and one more.
         loader.run()
         for name in (*names, "minibatch_indices", "valid_rows"):
-            results[f"{name} {turn}"] = getattr(loader, name).numpy()
+            results[f"{name} {index}"] = getattr(loader, name).numpy()
     return results
 
 
@@ -38,10 +38,10 @@ def _moved_shares(trial: Trial) -> Results:
     )
     loader.initialize(trial.device)
     results = {}
-    for turn in range(5):  # A step in two parts, one with an empty share, the test, and one more.
+    for index in range(5):  # A step in two parts, one with an empty share, the test, and one more.
         loader.run()
         for name in ("minibatch_data", "minibatch_labels", "valid_rows", "global_rows", "position"):
-            results[f"{name} {turn}"] = getattr(loader, name).numpy()
+            results[f"{name} {index}"] = getattr(loader, name).numpy()
     return results
 
 
@@ -56,10 +56,10 @@ def _named_columns(trial: Trial) -> Results:
     )
     loader.initialize(trial.device)
     results: Results = {}
-    for turn in range(2):
+    for index in range(2):
         loader.run()
         served = {**loader.inputs, **loader.targets, "weights": loader.minibatch_weights}
-        results |= {f"{name} {turn}": array.numpy() for name, array in served.items()}
+        results |= {f"{name} {index}": array.numpy() for name, array in served.items()}
     return results
 
 

@@ -67,8 +67,8 @@ class Eden(Stage):
             units, length = unit_scales(blocks), blocks.shape[1]
             y = blocks * units
             spreads = norms(y) / math.sqrt(length)
-            for turn in range(ROUNDS):
-                y = walsh.butterflies(y * signs[:, turn])
+            for index in range(ROUNDS):
+                y = walsh.butterflies(y * signs[:, index])
             y *= ratio(length ** (-ROUNDS / 2), spreads)
             nearest = np.searchsorted(edges, y, side="right")
             q = centroids[nearest]
@@ -94,8 +94,8 @@ class Eden(Stage):
         values = centroids[np.ravel(encoded["codes"]).astype(np.intp)]
         for blocks, signs in _blocks(values, params):
             y, own, scales = blocks, scales[: len(blocks)], scales[len(blocks) :]
-            for turn in reversed(range(ROUNDS)):
-                y = walsh.butterflies(y) * signs[:, turn]
+            for index in reversed(range(ROUNDS)):
+                y = walsh.butterflies(y) * signs[:, index]
             blocks[...] = saturated(y * blocks.shape[1] ** (-ROUNDS / 2), own) + own * 0
         return values[: math.prod(shape)].reshape(shape)
 

@@ -77,12 +77,12 @@ class Kashin(Stage):
         signs, scales = walsh.shared_signs(params, size), arithmetic.unit_scales(rows)
         residual, y = rows * scales, np.zeros((count, length), rows.dtype)
         norms = arithmetic.norms(residual)
-        for turn, level in enumerate(self._levels(), 1):
+        for iteration, level in enumerate(self._levels(), 1):
             part = walsh.walsh_hadamard(walsh.padded(residual * signs, length))
             if level is not None:
                 part = np.clip(part, -(limit := norms / math.sqrt(size) * level), limit)
             y += part
-            if turn < self.num_iters:
+            if iteration < self.num_iters:
                 residual -= walsh.walsh_hadamard(part)[:, :size] * signs
         if self.last_iter_clip:
             y *= arithmetic.unit_scales(y)
@@ -120,11 +120,11 @@ class Kashin(Stage):
 
         launches = measure(source, x_lengths, shrinks=slot.node.shrinks)
         launches.append(by_chunk("begin", source, x_lengths, residual.buffer))
-        for turn, level in enumerate(self._levels(), 1):
+        for iteration, level in enumerate(self._levels(), 1):
             clipping = source.table, x_lengths, level is not None, level or 0
             launches += rotation.forward(residual, part)
-            launches.append(by_chunk("gather", part, *clipping, turn == 1, y.buffer))
-            if turn < self.num_iters:
+            launches.append(by_chunk("gather", part, *clipping, iteration == 1, y.buffer))
+            if iteration < self.num_iters:
                 launches += rotation.backward(part, [Target(residual, -1.0)], may_spoil=True)
         if self.last_iter_clip:
             launches += measure(y, y_lengths)
@@ -142,8 +142,9 @@ class Kashin(Stage):
         return 2 * length if size / length > self.pad_extra_level_threshold else length
 
     def _levels(self) -> list[float | None]:
-        """Each turn's clip level over the root mean square of x, or None. float32 holds them."""
+        """Each iteration's clip level over the RMS of x, or None. float32 holds them."""
         levels = [
-            min(self.eta**turn / math.sqrt(self.delta), 1e30) for turn in range(self.num_iters)
+            min(self.eta**iteration / math.sqrt(self.delta), 1e30)
+            for iteration in range(self.num_iters)
         ]
         return [*levels[:-1], levels[-1] if self.last_iter_clip else None]

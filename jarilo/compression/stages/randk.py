@@ -97,9 +97,9 @@ def _feistel(indices: NDArray[Any], bits: int, keys: Words) -> NDArray[Any]:
     low_bits = bits // 2
     low_mask, high_mask = (1 << low_bits) - 1, (1 << (bits - low_bits)) - 1
     low, high = indices & low_mask, indices >> low_bits
-    for turn in range(0, _ROUNDS, 2):
-        low ^= scramble(high + keys[turn]) & low_mask
-        high ^= scramble(low + keys[turn + 1]) & high_mask
+    for index in range(0, _ROUNDS, 2):
+        low ^= scramble(high + keys[index]) & low_mask
+        high ^= scramble(low + keys[index + 1]) & high_mask
     return high << low_bits | low
 
 
