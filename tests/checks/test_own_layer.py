@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jarilo import JariloError, StandardWorkflow, check_layer, load
-from jarilo.units import All2All, BatchNorm, Concat, Conv, GradientUnit, Layer, parameter
+from jarilo.units import All2All, BatchNorm, Concat, Conv, GDAll2All, GradientUnit, Layer, parameter
 
 ROOT = Path(__file__).parents[2]
 
@@ -220,3 +220,15 @@ def test_a_parameter_counts_by_its_role_and_not_by_its_name(role, depth, monkeyp
     Mixing(wf)(dense)
     assert (wf.model.depth(), wf.model.trains_only_heads()) == (depth, depth == 1)
     assert wf.remove_head() is (dense if depth == 2 else wf.input)
+
+
+def test_a_gradient_unit_may_keep_its_layer_under_that_name():
+    class Keeping(GDAll2All):
+        def __init__(self, workflow, forward, **settings):
+            super().__init__(workflow, forward, **settings)
+            self.layer = forward
+
+    wf = StandardWorkflow(input_shape=2, backend="numpy", progress=False)
+    All2All(wf, outputs=2)(wf.input).gradient_unit = Keeping
+    wf.fit([[0, 1], [1, 0]], ["up", "down"], steps=20, lr=0.1)
+    assert wf["Keeping"].layer is wf["All2All"] and wf.result["train_accuracy"] == 1

@@ -45,7 +45,7 @@ class GradientUnit(NetUnit):
     """
 
     view_group, input_attr = "TRAINER", "err_output"
-    layer: ClassVar[type[Layer]] = Layer
+    _layer: ClassVar[type[Layer]] = Layer
     from_forward: ClassVar[tuple[str, ...]] = ("input", "output")
     # The Arrays by which a unit that is wired by hand knows its forward layer.
     identified_by: ClassVar[tuple[str, ...]] = ("input",)
@@ -66,8 +66,8 @@ class GradientUnit(NetUnit):
         """For wiring by hand, it also takes the layer's settings, which must agree with those."""
         given = {x: y for x, y in settings.items() if y is not None or x not in self.from_forward}
         super().__init__(workflow, **given)
-        if forward is not None and not isinstance(forward, self.layer):
-            raise JariloTypeError(f"it serves a {self.layer.__name__}, not {forward!r}")
+        if forward is not None and not isinstance(forward, self._layer):
+            raise JariloTypeError(f"it serves a {self._layer.__name__}, not {forward!r}")
         self.err_input: Array = _ErrInput(self)
         self.output = Array()
         self._allocated: Array | None = None
@@ -87,8 +87,8 @@ class GradientUnit(NetUnit):
         """`class GDConv(GradientUnit, of=Conv)` makes it the gradient unit of Conv."""
         super().__init_subclass__(**more)
         if of is not None:
-            cls.layer, of.gradient_unit = of, cls
-        layer = cls.layer
+            cls._layer, of.gradient_unit = of, cls
+        layer = cls._layer
         shared = [name for name in layer.declared(Setting) if name in cls.declarations]
         names = *cls.from_forward, *shared, *layer.declared(Parameter), *layer.declared(Buffer)
         cls.from_forward = tuple(dict.fromkeys(names))
@@ -190,11 +190,11 @@ class GradientUnit(NetUnit):
             return all(getattr(layer, name) is getattr(self, name) for name in self.identified_by)
 
         # Several layers may read one input.
-        others, output = neighbours(self, self.layer), getattr(self, "output", None)
+        others, output = neighbours(self, self._layer), getattr(self, "output", None)
         layers = [x for x in others if x.output is output and is_ours(x)]
         layers = layers or [x for x in others if is_ours(x)]
         shared = [
-            x for x, own in self.declared(Setting).items() if own is self.layer.declarations.get(x)
+            x for x, own in self.declared(Setting).items() if own is self._layer.declarations.get(x)
         ]
         complaint = None
         for layer in layers:
