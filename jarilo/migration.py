@@ -1,5 +1,6 @@
-"""The one place that knows what release 0.1 saved, in format 1, and how it differs from today's.
+"""Converts what release 0.1 saved, in format 1, to today's format.
 
+How that release read data cannot be converted: see `workflows/run/former_data.py`.
 Each step changes a state in place, and passes over a state that lacks its subject.
 """
 
