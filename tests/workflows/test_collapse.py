@@ -92,9 +92,9 @@ def test_a_trained_model_outlives_a_second_fit_that_ruins_it():
     np.testing.assert_array_equal(wf.predict(ROWS), before)
 
 
-@pytest.mark.parametrize(("step", "every"), [(300, None), (319, None), (320, None), (320, 7)])
+@pytest.mark.parametrize("every", [None, 7])
+@pytest.mark.parametrize("step", [300, 319, 320])  # An epoch ends with step 320.
 def test_the_last_good_snapshot_is_kept_and_goes_on(step, every, tmp_path):
-    """An epoch ends with step 320."""
     wf, targets = net(3), TASKS["classes"][2]
     Saboteur(wf, step)
     with pytest.raises(DivergenceError, match="collapsed"):
@@ -106,7 +106,8 @@ def test_the_last_good_snapshot_is_kept_and_goes_on(step, every, tmp_path):
     assert not list(tmp_path.glob(".step*"))
 
 
-@pytest.mark.parametrize(("epochs", "workers"), [(1, 1), (3, 1), (1, 2)])
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("epochs", [1, 3])
 def test_a_collapse_within_the_first_epoch_leaves_a_good_snapshot(epochs, workers, tmp_path):
     rows, targets = np.tile(ROWS, (8, 1)), np.tile(TASKS["classes"][2], 8)
 
