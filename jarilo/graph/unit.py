@@ -199,6 +199,10 @@ class Unit:
         if missing := [name for name in self.demanded if getattr(self, name) is None]:
             raise MissingAttributeError(f"{', '.join(missing)} must be set or linked")
 
+    def share_in_use(self, array: Array) -> float:
+        """For a profile: how much of one of its Arrays the latest run has worked on."""
+        return 1.0
+
     def empty_inputs(self) -> list[str]:
         """The demanded attributes that hold an Array which nothing has filled yet."""
         return [

@@ -34,6 +34,9 @@ class MatrixProduct(Product):
     def multiply_adds(self) -> int:
         return self.out.size * self.sizes[2]
 
+    def share_in_use(self) -> float:
+        return self._valid_count() / self.a.shape[0]
+
     def sums(self) -> NDArray[Any]:
         a, b = (x.mem.reshape(x.shape[0], -1) for x in (self.a, self.b))
         a, b = a[: self._valid_count()], b.T if self.transpose_b else b
@@ -54,7 +57,7 @@ class MatrixProduct(Product):
 
     def _valid_count(self) -> int:
         rows = self.a.shape[0]
-        return rows if self.valid_rows is None else min(self.valid_rows.mem.item(), rows)
+        return rows if self.valid_rows is None else min(self.valid_rows.numpy().item(), rows)
 
     def problem(self) -> Problem:
         rows, columns, depth = self.sizes

@@ -61,12 +61,16 @@ class Product(ABC):
         """As many as the definition has, whatever a method saves. A profile shows their rate."""
         return 0
 
+    def share_in_use(self) -> float:
+        """Of the multiply-adds, in the latest run."""
+        return 1.0
+
     def results(self) -> Sequence[Array]:
         """What every method must leave as `compute` does."""
         return (self.out,)
 
     def compute(self) -> None:
-        work.credit_host(self.multiply_adds)
+        work.credit_host(round(self.multiply_adds * self.share_in_use()))
         self.epilogue.apply(self.sums(), self.out)
 
     @abstractmethod

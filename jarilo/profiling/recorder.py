@@ -142,8 +142,8 @@ class Recorder:
             kernels.append(kernel := tally.kernels[key])
             kernel.launches += 1
             kernel.ms += 1000 * (end - start)
-            kernel.bytes += _bytes(bound)
-            kernel.multiply_adds += made.multiply_adds / made.launches if made else 0
+            kernel.bytes += _bytes(bound, unit)
+            kernel.multiply_adds += made.of_one_launch() if made else 0
         if tally.count <= TRACED:
             place = {"phase": moment.phase, "number": moment.number, "warm-up": not moment.is_warm}
             self._trace.add(cost.name, place, call.span, list(zip(kernels, spans, strict=True)))
@@ -156,9 +156,10 @@ def _names(bound: Bound) -> tuple[str, str]:
     return bound.label, VENDOR
 
 
-def _bytes(bound: Bound) -> int:
+def _bytes(bound: Bound, unit: Unit) -> float:
     """An Array that is given twice counts once."""
-    return sum(place[2] for place in {(x.storage, x.offset, x.nbytes) for x in bound.arrays if x})
+    arrays = {(x.storage, x.offset, x.nbytes): x for x in bound.arrays if x}.values()
+    return sum(x.nbytes * unit.share_in_use(x) for x in arrays)
 
 
 def _free_seconds(within: Span, kernels: Sequence[Span]) -> float:

@@ -21,6 +21,10 @@ class Work:
     multiply_adds: int
     launches: int
 
+    def of_one_launch(self) -> float:
+        """In the latest minibatch. This waits for the device."""
+        return self.multiply_adds * self.product.share_in_use() / self.launches
+
 
 _credits: WeakKeyDictionary[object, Work] = WeakKeyDictionary()
 

@@ -1,12 +1,14 @@
 import json
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
-from jarilo import JariloError, Unit, Workflow
+from jarilo import JariloError, StandardWorkflow, Unit, Workflow
 from jarilo.cluster import run_in_threads
 from jarilo.profiling import recorder, trace
 from jarilo.profiling.figures import Worker
+from jarilo.units import All2All, TokenEmbedding, TokenPooling
 from tests.workflows.nets import blobs, dense, interrupt
 
 X, Y = blobs(32)
@@ -36,6 +38,15 @@ def check_nesting(events):
         ends.append(start + round(1000 * event["dur"]))
         assert ends == sorted(ends, reverse=True)
         assert len(ends) == (2 if event["cat"] == "kernel" else 1)
+
+
+def test_padding_counts_as_no_work(device):
+    workflow = StandardWorkflow(input_shape=8, input_dtype="int32", progress=False)
+    tokens = TokenEmbedding(workflow, n_ids=5, outputs=6)(workflow.input)
+    TokenPooling(workflow)(All2All(workflow, outputs=2)(tokens))
+    ids = np.tile([1, 2, 3, -1, -1, -1, -1, -1], (4, 1))
+    workflow.fit(ids, [0, 1, 0, 1], steps=2, profile=True, backend=device)
+    assert multiply_adds(workflow.profile.workers[0].phases[0]) == pytest.approx(3 * 12 * 6 * 2)
 
 
 def test_a_run_is_profiled_and_not_changed(device):

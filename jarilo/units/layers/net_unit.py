@@ -99,6 +99,9 @@ class NetUnit(AcceleratedUnit):
         """The number of tokens, if they are packed."""
         return None if self.sequences is None else self.sequences.count
 
+    def share_in_use(self, array: Array) -> float:
+        return 1.0 if self.sequences is None else self.sequences.share_of(array)
+
     def rows_of(self, array: Array) -> NDArray[Any]:
         """A view with a row for each token or pixel that is in use."""
         return rows_of(array, self.used_rows)

@@ -42,6 +42,11 @@ class Sequences:
         self.tokens(self.places)[:] = np.flatnonzero(is_token)
         self.tokens(self.positions)[:] = self.first.mem + (is_token.cumsum(1) - 1)[is_token]
 
+    def share_of(self, array: Array) -> float:
+        """How much of it is in use. One that has no row for each token counts whole."""
+        is_packed = self.places.shape == array.shape[:2] or self.places.size == array.shape[0]
+        return self.count.numpy().item() / self.places.size if is_packed else 1.0
+
     def tokens(self, array: Array) -> NDArray[Any]:
         """A view of the rows that are in use."""
         return array.mem.reshape(-1, *array.shape[2:])[: self.count.numpy().item()]
