@@ -231,7 +231,8 @@ class TrainingWorkflow(TrainingGraph):
         if adapter:
             raise JariloValueError("adapter goes with the format huggingface")
         if (file := as_path("the ONNX file", path)).suffix.lower() != ".onnx":
-            raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}")
+            hint = "" if self.model.origin is None else "; a folder has the format huggingface"
+            raise JariloValueError(f"the name of an ONNX file ends in .onnx, unlike {file}{hint}")
         storage.write_atomically(file, onnx_export.serialize(self.whole_model()))
 
     def _for_predicting(

@@ -30,7 +30,7 @@ class Folder:
         if self._is_local:
             self.path = Path(name).absolute()
         elif isinstance(name, str) and not os.path.exists(name):  # noqa: PTH110
-            self.path = _download(name, [CONFIG, INDEX, ADAPTER_CONFIG, *files])
+            self.path = _download(name, [CONFIG, INDEX, ADAPTER_CONFIG, *files], quietly=True)
         else:
             raise JariloValueError(f"{name} is no folder: give the one that holds {CONFIG}")
         self.name = str(self.path if self._is_local else name)
@@ -55,7 +55,7 @@ class Folder:
         if names == [WEIGHTS] and self.has(INDEX) and not self.has(WEIGHTS):
             names = self._shards()
         if not self._is_local and not all(map(self.has, names)):
-            self.path = _download(self.name, names)
+            self.path = _download(self.name, names, quietly=False)
         if missing := [name for name in names if not self.has(name)]:
             raise JariloValueError(
                 f"it has no {missing[0]}. Only safetensors files are read, since a pickle such "
@@ -82,15 +82,19 @@ def parsed(file: str, text: str, kind: type[Any]) -> Any:
     return values
 
 
-def _download(name: str, files: Sequence[str]) -> Path:
+def _download(name: str, files: Sequence[str], *, quietly: bool) -> Path:
     """The client falls back on its cache when the hub cannot be reached."""
     try:
-        from huggingface_hub import errors, snapshot_download
+        from huggingface_hub import errors, snapshot_download, utils
     except ImportError as error:
         raise JariloError(
             f"there is no folder {name}, and a download needs huggingface_hub: {INSTALL}"
         ) from error
+    is_chosen = "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ
+    hides_bars = quietly and not (is_chosen or utils.are_progress_bars_disabled())
     try:
+        if hides_bars:
+            utils.disable_progress_bars()
         return Path(snapshot_download(name, allow_patterns=list(files)))
     except errors.HFValidationError as error:
         raise JariloValueError(f"there is no folder {name}") from error
@@ -106,3 +110,6 @@ def _download(name: str, files: Sequence[str]) -> Path:
             f"{name} is no folder, has no whole copy in the cache, and cannot be downloaded "
             f"({cause}): check the name and the network, or give a folder that holds the model"
         ) from error
+    finally:
+        if hides_bars:
+            utils.enable_progress_bars()

@@ -110,7 +110,9 @@ def _read(
         "lora": lora and asdict(lora),
         **_head(family, config, head, own, added),
     }
-    reader = tokenizer.Tokenizer.from_folder(folder.path) if folder.has("tokenizer.json") else None
+    # An adapter may bring a tokenizer of its own, as for a chat template.
+    holders = [x for x in (adapter and adapter.folder, folder) if x and x.has("tokenizer.json")]
+    reader = tokenizer.Tokenizer.from_folder(holders[0].path) if holders else None
     origin["masks"] = _masks(reader) if reader and origin["head"] == "masked" else {}
     if loss is None:
         is_binary = head is None and values.get("problem_type") == "multi_label_classification"

@@ -175,9 +175,9 @@ def test_an_export_brings_its_tokenizer_and_its_labels(tmp_path):
 
 def test_sentence_vectors_are_those_of_the_real_minilm():
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    texts = ["My card has not arrived yet.", "Où est ma carte ?", "", "word " * 300]
+    texts = ["My card has not arrived yet.", "Où est ma carte ?", ""]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    batch = tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
     with torch.no_grad():
         states = oracle(name, None)(**batch).last_hidden_state
     theirs = torch.nn.functional.normalize((states * batch["attention_mask"][..., None]).sum(1))

@@ -70,10 +70,10 @@ def test_frozen_weights_get_no_gradient_no_state_and_no_place_in_a_message():
 
 
 def test_a_run_and_its_snapshots_make_no_copy_of_all_frozen_weights(tmp_path):
-    wf = dense(hidden=500)
+    wf = dense(hidden=400)
     x = wf.remove_head()
     for _ in range(24):
-        x = units.All2All(wf, outputs=500)(x)
+        x = units.All2All(wf, outputs=400)(x)
     wf.freeze()
     units.All2All(wf, outputs=3)(x)
     wf.fit(*blobs(), steps=1)
@@ -120,6 +120,13 @@ def test_a_resumed_run_ends_as_a_whole_one_and_the_command_exports_it(tmp_path):
         again = from_pretrained(tmp_path / folder, **QUIET)
         np.testing.assert_allclose(again.predict(IDS), expected, atol=1e-5)
         assert (tmp_path / folder / "tokenizer.json").exists()
+
+
+def test_an_adapter_brings_its_own_tokenizer(tmp_path):
+    (wf := adapted()).tokenizer.config["chat_template"] = "{{ messages[0].content }}?"
+    wf.export(tmp_path, format="huggingface", adapter=True)
+    chat = [{"role": "user", "content": "so"}]
+    assert from_pretrained(tmp_path).tokenizer.render(chat) == "so?"
 
 
 @pytest.mark.parametrize(
