@@ -43,7 +43,7 @@ class Elsewhere(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
 
-    def numpy(self) -> NDArray[Any]: ...
+    def blocks(self) -> Iterator[NDArray[Any]]: ...
 
 
 Tensors = Mapping[str, NDArray[Any] | Elsewhere]
@@ -130,7 +130,7 @@ def write_tensors(path: PathLike, tensors: Tensors, metadata: Mapping[str, str])
     header += b" " * (-len(header) % 8)
     if len(header) > MAX_HEADER_BYTES:
         raise JariloValueError(f"cannot write {path}: {_HEADER_LIMIT}")
-    values = (_bytes_of(tensors[name]) for name in names)
+    values = (part for name in names for part in _bytes_of(tensors[name]))
     write_atomically(path, itertools.chain([len(header).to_bytes(8, "little"), header], values))
 
 
@@ -153,9 +153,9 @@ def write_snapshot(path: PathLike, state: Mapping[str, Any]) -> None:
     write_tensors(path, arrays, {"jarilo": f'{text}{_CHECKSUM_KEY}"{_checksum(text, arrays)}"}}'})
 
 
-def _bytes_of(tensor: NDArray[Any] | Elsewhere) -> memoryview:
-    values = tensor if isinstance(tensor, np.ndarray) else tensor.numpy()
-    return np.require(values, values.dtype.newbyteorder("<"), "C").reshape(-1).view(np.uint8).data
+def _bytes_of(tensor: NDArray[Any] | Elsewhere) -> Iterator[memoryview]:
+    for block in [tensor] if isinstance(tensor, np.ndarray) else tensor.blocks():
+        yield np.require(block, block.dtype.newbyteorder("<"), "C").reshape(-1).view(np.uint8).data
 
 
 def _checksum(text: str, arrays: Tensors) -> str:
@@ -164,7 +164,8 @@ def _checksum(text: str, arrays: Tensors) -> str:
     for name in sorted(arrays):
         facts = name, arrays[name].dtype.newbyteorder("<").str, arrays[name].shape
         checksum = zlib.crc32(json.dumps(facts).encode(), checksum)
-        checksum = zlib.crc32(_bytes_of(arrays[name]), checksum)
+        for part in _bytes_of(arrays[name]):
+            checksum = zlib.crc32(part, checksum)
     return f"{checksum:08x}"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from jarilo import storage
+from jarilo import Array, storage
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 
 
@@ -196,3 +196,11 @@ def test_nested_states_stay_apart():
     assert storage.unnest("conv", state) == conv
     assert storage.unnest("conv2", state) == conv2
     assert storage.unnest("pool", state) == {}
+
+
+def test_an_array_is_written_in_blocks_as_its_values_would_be(tmp_path, monkeypatch):
+    monkeypatch.setattr("jarilo.devices.array._BLOCK_BYTES", 16)
+    values = np.arange(23, dtype=np.float32)
+    storage.write_snapshot(tmp_path / "array", {"x": Array(values).view(2, (3, 7))})
+    storage.write_snapshot(tmp_path / "values", {"x": values[2:].reshape(3, 7)})
+    assert (tmp_path / "array").read_bytes() == (tmp_path / "values").read_bytes()

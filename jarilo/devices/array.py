@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -21,6 +21,7 @@ Shape = tuple[int, ...]
 # Packed Arrays start on a cache line, so that no vector straddles two.
 ALIGNMENT = 64
 MAX_AXES = 32  # as in numpy 1
+_BLOCK_BYTES = 1 << 22
 
 
 class Array:
@@ -74,6 +75,12 @@ class Array:
     def numpy(self) -> NDArray[Any]:
         """A copy on the host. This waits for the device."""
         return self.storage.read(self.offset, self.nbytes).view(self.dtype).reshape(self.shape)
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        """The same in flat parts, for host code that passes over a large Array once."""
+        for start in range(0, self.nbytes, _BLOCK_BYTES):
+            nbytes = min(_BLOCK_BYTES, self.nbytes - start)
+            yield self.storage.read(self.offset + start, nbytes).view(self.dtype)
 
     def assign(self, values: ArrayLike) -> None:
         """Copy `values` in. An empty Array takes their shape and type; any other keeps its own."""

@@ -67,4 +67,5 @@ def put(parameters: Parameters, copies: Copies) -> None:
 
 
 def first_not_finite(parameters: Parameters) -> str | None:
-    return next((name for name, x in parameters.items() if not np.isfinite(x.numpy()).all()), None)
+    blocks = ((name, block) for name, array in parameters.items() for block in array.blocks())
+    return next((name for name, block in blocks if not np.isfinite(block).all()), None)

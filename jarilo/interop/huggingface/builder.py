@@ -1,6 +1,6 @@
 """Builder: makes a net's layers by a checkpoint's names, and notes which tensor each one holds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,6 +64,11 @@ class Tensor:
     def numpy(self) -> NDArray[Any]:
         parts = [getattr(layer, self.attribute).numpy() for layer in self.layers]
         return np.concatenate(parts, int(self.is_transposed), dtype=self.dtype)
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        if len(self.layers) > 1:
+            return iter([self.numpy()])
+        return (x.astype(self.dtype) for x in getattr(self.layers[0], self.attribute).blocks())
 
     def put(self, values: NDArray[Any]) -> None:
         parts = np.split(values, len(self.layers), int(self.is_transposed))

@@ -1,7 +1,7 @@
 """Writing a pretrained model as a folder that transformers loads, or an adapter that PEFT does."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -100,10 +100,10 @@ class _Merged:
         self.shape, self.dtype = base.shape, base.dtype
         self._base, self._a, self._b, self._scale = base, a, b, scale
 
-    def numpy(self) -> NDArray[Any]:
+    def blocks(self) -> Iterator[NDArray[Any]]:
         change = self._scale * (self._b.numpy().astype(np.float64) @ self._a.numpy())
         change = change.T if self._base.is_transposed else change
-        return (self._base.numpy() + change).astype(self.dtype)
+        yield (self._base.numpy() + change).astype(self.dtype)
 
 
 def _merged_tensors(net: Builder) -> storage.Tensors:

@@ -142,8 +142,8 @@ def base_checksum(net: Builder) -> int:
     """Of all that an adapter's file leaves out."""
     checksum = 0
     for name, tensor in net.tensors.items():
-        if not net.in_adapter(name):
-            checksum = zlib.crc32(tensor.numpy().data, checksum)
+        for block in () if net.in_adapter(name) else tensor.blocks():
+            checksum = zlib.crc32(block.data, checksum)
     return checksum
 
 

@@ -14,8 +14,8 @@ def report(decision: Decision, weights: Sequence[Array], best: Record | None) ->
     """With a `best` record, the `weights` are those of its step, and so are the scores."""
     assert decision.device is not None
     digest = hashlib.sha256()
-    for array in weights:
-        digest.update(array.numpy().tobytes())
+    for block in (block for array in weights for block in array.blocks()):
+        digest.update(block.data)
     scores = best or decision.history[-1]
     sent = sum(unit.bytes_per_step for unit in decision.root.units_of(GradientCompressor))
     trained = [x for unit in decision.root.units_of(Update) for x in unit.gradients] or weights
