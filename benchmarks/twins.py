@@ -1,6 +1,7 @@
 """The benchmarks' nets in PyTorch, and a training step of one."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -113,6 +114,7 @@ def training_step(
     compiled: bool = False,
     graphed: bool = False,
     lean: bool = False,
+    autocast: bool = False,
 ) -> Step:
     """One step with fused AdamW, on data that are held on `device`.
 
@@ -138,10 +140,11 @@ def training_step(
         batch = images.index_select(0, chosen).permute(0, 3, 1, 2)
         batch = (standardized(batch) if lean else batch).contiguous(memory_format=layout)
         optimizer.zero_grad()
-        if sample == "fashion_autoencoder":
-            loss = nn.functional.mse_loss(forward(batch), batch)
-        else:
-            loss = nn.functional.cross_entropy(forward(batch), labels[chosen])
+        with torch.autocast(device, torch.bfloat16) if autocast else nullcontext():
+            if sample == "fashion_autoencoder":
+                loss = nn.functional.mse_loss(forward(batch), batch)
+            else:
+                loss = nn.functional.cross_entropy(forward(batch), labels[chosen])
         loss.backward()
         optimizer.step()
         return loss.detach()

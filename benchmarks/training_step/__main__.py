@@ -1,4 +1,4 @@
-"""Times Jarilo on OpenCL and PyTorch in turns, on all cores of a Linux machine, in float32."""
+"""Times Jarilo on OpenCL and PyTorch in turns, on all cores of a Linux machine."""
 
 import argparse
 import os
@@ -23,7 +23,9 @@ def time_steps(nets: Sequence[str], options: argparse.Namespace) -> None:
             continue
         peers = [x for x in peers_for(net) if not (options.no_compile and x == "compiled")]
         names = [OURS, *peers, *[ON_NUMPY] * (net == "fashion_cnn")]
-        records = race.race(net, names, options.rounds, options.steps or WORK[net].steps)
+        records = race.race(
+            net, names, options.rounds, options.steps or WORK[net].steps, options.precision
+        )
         for name, record in records.items():
             times = " ".join(f"{ms:.4g}" for ms in record.times)
             print(f"{net}, {name}: {record.peak:.0f} MB; ms {times}", file=sys.stderr)
@@ -44,6 +46,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.training_step", description=__doc__)
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS)
+    )
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "bfloat16"),
+        default="float32",
+        help="of the steps; PyTorch then uses autocast",
     )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--steps", type=int, help="in a round; by default a few seconds' worth")

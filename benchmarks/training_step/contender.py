@@ -53,12 +53,19 @@ class Rounds:
         self._started = time.perf_counter()
 
 
-def train_jarilo(net: str, backend: str, rounds: Rounds, count: int) -> None:
+def train_jarilo(net: str, backend: str, rounds: Rounds, count: int, precision: str) -> None:
     """One run with the net's own settings, of which the rounds are the parts."""
     workflow, data = text_jobs.workflow(JOBS[net]) if net in JOBS else _image_net(net)
     Pacer(workflow, rounds.pause, first=rounds.warmup, every=rounds.steps)
     steps, batch_size = rounds.warmup + count * rounds.steps + 1, WORK[net].batch_size
-    workflow.fit(data, steps=steps, batch_size=batch_size, backend=backend, progress=False)
+    workflow.fit(
+        data,
+        steps=steps,
+        batch_size=batch_size,
+        backend=backend,
+        precision=precision,
+        progress=False,
+    )
 
 
 def _image_net(net: str) -> tuple[StandardWorkflow, Dataset]:
@@ -69,10 +76,13 @@ def _image_net(net: str) -> tuple[StandardWorkflow, Dataset]:
     return workflow, replace(workflow.data, test=None, flip=False, shift=0)
 
 
-def train_pytorch(net: str, contender: Contender, rounds: Rounds) -> None:
+def train_pytorch(net: str, contender: Contender, rounds: Rounds, precision: str) -> None:
     from benchmarks import twins
 
-    batch_size, options = WORK[net].batch_size, contender.options
+    batch_size, options = (
+        WORK[net].batch_size,
+        contender.options | {"autocast": precision == "bfloat16"},
+    )
     if net in JOBS:
         step = text_jobs.training_step(JOBS[net], **options)
     else:
@@ -102,15 +112,16 @@ def main() -> None:
     parser.add_argument("net", choices=WORK)
     parser.add_argument("rounds", type=int)
     parser.add_argument("steps", type=int)
+    parser.add_argument("precision")
     options = parser.parse_args()
     rounds = Rounds(options.steps)
     if options.net in GENERATIONS:
         generate(options.name, GENERATIONS[options.net], rounds)
     elif options.name in PYTORCH:
-        train_pytorch(options.net, PYTORCH[options.name], rounds)
+        train_pytorch(options.net, PYTORCH[options.name], rounds, options.precision)
     else:
         backend = "numpy" if options.name == ON_NUMPY else machine.cpu_backend()
-        train_jarilo(options.net, backend, rounds, options.rounds)
+        train_jarilo(options.net, backend, rounds, options.rounds, options.precision)
 
 
 if __name__ == "__main__":

@@ -31,12 +31,14 @@ class Record:
     peak: float = 0.0
 
 
-def race(net: str, names: Sequence[str], rounds: int, steps: int) -> dict[str, Record]:
+def race(
+    net: str, names: Sequence[str], rounds: int, steps: int, precision: str = "float32"
+) -> dict[str, Record]:
     records, processes = {name: Record() for name in names}, {}
     with ExitStack() as stack:
         for name in names:
             print(f"{net}: warming up {name}", file=sys.stderr)
-            processes[name] = stack.enter_context(_start(name, net, rounds, steps))
+            processes[name] = stack.enter_context(_start(name, net, rounds, steps, precision))
             _report_of(name, processes[name])
         for turn in range(rounds):
             for name in still_racing(records) if turn >= HEATS else names:
@@ -71,9 +73,9 @@ def rows(net: str, records: Mapping[str, Record]) -> list[tuple[str, ...]]:
     return found
 
 
-def _start(name: str, net: str, rounds: int, steps: int) -> subprocess.Popen[str]:
+def _start(name: str, net: str, rounds: int, steps: int, precision: str) -> subprocess.Popen[str]:
     return subprocess.Popen(
-        [sys.executable, "-m", contender.__name__, name, net, str(rounds), str(steps)],
+        [sys.executable, "-m", contender.__name__, name, net, str(rounds), str(steps), precision],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -55,7 +55,9 @@ def workflow(job: Job) -> tuple[jarilo.StandardWorkflow, Dataset]:
     return jarilo.from_pretrained(job.model, head=head, lora=job.lora), Dataset(Split(ids, labels))
 
 
-def training_step(job: Job, *, compiled: bool = False, **_: bool) -> Callable[[], object]:
+def training_step(
+    job: Job, *, compiled: bool = False, autocast: bool = False, **_: bool
+) -> Callable[[], object]:
     """With fused AdamW. Texts are sorted by length, and each round has the same spread of them."""
     import peft
     import torch
@@ -87,7 +89,9 @@ def training_step(job: Job, *, compiled: bool = False, **_: bool) -> Callable[[]
 
     def step() -> None:
         optimizer.zero_grad()
-        net(**next(turns)).loss.backward()
+        with torch.autocast("cpu", enabled=autocast):
+            loss = net(**next(turns)).loss
+        loss.backward()
         optimizer.step()
 
     return step

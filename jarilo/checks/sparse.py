@@ -1,5 +1,7 @@
 """The rows for products that skip work: the zeros of an operand, or its spare rows."""
 
+from functools import partial
+
 import numpy as np
 
 from jarilo.checks.case import SINGLE, Case, Results, Trial
@@ -31,15 +33,17 @@ def _products(trial: Trial, *, infinite: bool = False) -> Results:
     return {"output": outs[0].numpy(), "weights' gradient": outs[1].numpy()}
 
 
-def _products_of_valid_rows(trial: Trial) -> Results:
+def _products_of_valid_rows(trial: Trial, *, bfloat16: bool = False) -> Results:
     rows, valid = 300, Array.zeros(1, np.int32)
     results: Results = {}
     a, errors, weights = trial.normal(rows, 21), trial.normal(rows, 19), trial.normal(19, 21)
     out, gradient = trial.normal(rows, 19), trial.normal(19, 21)
     biased = Epilogue(bias=trial.normal(19), beta=1.0)
     products = (
-        Matmul(a, weights, out, biased, transpose_b=True, valid_rows=valid),
-        Matmul(errors, a, gradient, Epilogue(), transpose_a=True, valid_rows=valid),
+        Matmul(a, weights, out, biased, transpose_b=True, valid_rows=valid, bfloat16=bfloat16),
+        Matmul(
+            errors, a, gradient, Epilogue(), transpose_a=True, valid_rows=valid, bfloat16=bfloat16
+        ),
     )
     runs: list[Launch] = [product.compute for product in products]
     if isinstance(trial.device, KernelDevice):
@@ -57,4 +61,10 @@ CASES = [
     Case("sparse products", _products, primary=True),
     Case("not finite: zero times infinity", lambda trial: _products(trial, infinite=True)),
     Case("products of the valid rows", _products_of_valid_rows, SINGLE),
+    Case(
+        "products in bfloat16",
+        partial(_products_of_valid_rows, bfloat16=True),
+        SINGLE,
+        primary=True,
+    ),
 ]

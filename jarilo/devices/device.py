@@ -67,6 +67,7 @@ class Traits:
     local_memory: int
     max_allocation: int
     float64: bool
+    bfloat16: bool = False  # a CPU that multiplies pairs of those
 
     def vector(self, dtype: np.dtype[Any]) -> int:
         """How many values of this type a lane works on at once."""

@@ -7,6 +7,7 @@ from typing import Any
 from jarilo.devices import KernelDevice, Launch
 from jarilo.devices.device import Traits
 from jarilo.ops import tiled, vendor
+from jarilo.ops.bfloat16 import InBfloat16
 from jarilo.ops.few_rows import FewRows
 from jarilo.ops.matrices import MatrixProduct, as_matrix
 from jarilo.ops.product import Method, Tunables
@@ -15,7 +16,7 @@ from jarilo.ops.sparse import Sparse
 
 class Matmul(MatrixProduct):
     def methods(self) -> Sequence[Method[Any]]:
-        return FewRows(), Sparse(), Dense()
+        return (InBfloat16(),) if self.bfloat16 else (FewRows(), Sparse(), Dense())
 
 
 class Dense(Method[MatrixProduct]):

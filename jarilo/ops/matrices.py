@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from jarilo.devices import Array, KernelDevice, Launch
@@ -17,12 +18,14 @@ class MatrixProduct(Product):
 
     `sparse_a` is a hint that many values of `a` will be zero. `valid_rows` holds one int32: how
     many of the rows in which `a` is stored are in use. The others cost no time and change nothing.
+    With `bfloat16`, the values of both factors count as rounded to that.
     """
 
     transpose_a: bool = False
     transpose_b: bool = False
     sparse_a: bool = False
     valid_rows: Array | None = None
+    bfloat16: bool = False
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -40,6 +43,7 @@ class MatrixProduct(Product):
     def sums(self) -> NDArray[Any]:
         a, b = (x.mem.reshape(x.shape[0], -1) for x in (self.a, self.b))
         a, b = a[: self._valid_count()], b.T if self.transpose_b else b
+        a, b = (rounded(a), rounded(b)) if self.bfloat16 else (a, b)
         return a.T @ b[: len(a)] if self.transpose_a else a @ b
 
     def compute(self) -> None:
@@ -78,6 +82,13 @@ class MatrixProduct(Product):
         problem, defines = self.problem(), {"TRANSPOSE_B": self.transpose_b}
         operands = self.a, tunables, self.valid_rows
         return tiled.multiply(self, device, "matmul", problem, defines, *operands)[1]
+
+
+def rounded(values: NDArray[Any]) -> NDArray[Any]:
+    """float32 to the nearest bfloat16, and ties to even."""
+    words = values.view(np.uint32)
+    nearest = (words + 0x7FFF + (words >> 16 & 1) & 0xFFFF0000).view(np.float32)
+    return np.where(np.isnan(values), values, nearest)
 
 
 def as_matrix(array: Array) -> Array:

@@ -124,6 +124,7 @@ class Settings:
     deadline: float = flag(DEFAULT_DEADLINE, "a worker's longest silence", "SECONDS", type=float)
     backend: str | Device | None = flag(None, BACKEND_HELP, "B")
     dtype: str = flag("float32", "the type to compute in", choices=("float32", "float64"))
+    precision: str = flag("float32", "of dense products' factors", choices=("float32", "bfloat16"))
     seed: int = flag(0, "of the weights, the order and codecs", "N", type=int)
     shuffle: bool = True
     out: PathLike | None = flag(None, "where snapshots and results are written", "DIR")
@@ -148,6 +149,8 @@ class Settings:
                 f"accumulate cuts a batch into minibatches, so it cannot be {self.accumulate} "
                 f"with a batch_size of {self.batch_size}"
             )
+        if self.precision == "bfloat16" and self.dtype != "float32":
+            raise JariloValueError(f"precision bfloat16 goes with float32, not with {self.dtype}")
         rates = {"lr": self.lr, "weights_decay": self.weights_decay}
         given = {name: x for name, x in rates.items() if x is not None}
         for keyword, value in {**given, **self.hyperparameters}.items():

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, cast
 
 from jarilo.devices import cache
@@ -57,6 +58,7 @@ class OpenCLDevice(OpenCLQueue):
             local_memory=handle.local_mem_size,
             max_allocation=handle.max_mem_alloc_size,
             float64="cl_khr_fp64" in handle.extensions,
+            bfloat16=is_cpu and "avx512_bf16" in _cpu_flags(),
         )
 
     def compile(self, source: Source) -> Module:
@@ -110,3 +112,9 @@ def _kind(cl: Any, device: Any) -> str:
         if device.host_unified_memory:
             return "integrated GPU"
     return "discrete GPU"
+
+
+def _cpu_flags() -> str:
+    """Runtimes do not tell them. Only Linux does."""
+    info = Path("/proc/cpuinfo")
+    return info.read_text() if info.exists() else ""

@@ -9,12 +9,14 @@
 // crowd a few sets of the cache, so with COPIED a chunk of rows is copied first.
 //
 // Defines: BAND_ROWS, LEAST_BAND, SPAN_PANELS, BLOCK_DEPTH, COPIED, and those of registers.cl.
+#include "pairs.inc"
 #include "registers.cl"
 
 #define SPAN (SPAN_PANELS * PANEL)
 #define SPANS CEIL_DIV(COLUMNS, SPAN)
 #define BANDS CEIL_DIV(ROWS, BAND_ROWS)
 #define CHUNK (COPIED ? TILE_ROWS * VECTOR : TILE_ROWS)
+#define LEAVES_OUT_AS_IT_IS (LIMITS_DEPTH && !BIAS_SIZE && ACTIVATION == LINEAR)  // with no sums
 // Where step k of the span's j-th vector lies in the private copy of b.
 #define PACKED(k, j) \
     (packed + ((j) / TILE_VECTORS * BLOCK_DEPTH + (k)) * TILE_VECTORS + (j) % TILE_VECTORS)
@@ -60,7 +62,7 @@ FUNCTION void multiply_tile(GLOBAL const real* a, const real* copy, int depth, c
         UNROLLED(i, TILE_ROWS) {
             const realv value = SPLAT(COPIED ? copy[i] : a[(i64)i * ROW_STEP]);
             realv* row = sums + i * TILE_VECTORS;
-            UNROLLED(j, TILE_VECTORS) row[j] = MAD(value, panel[j], row[j]);
+            UNROLLED(j, TILE_VECTORS) row[j] = add_product(value, panel[j], row[j]);
         }
     }
 }
@@ -85,13 +87,18 @@ KERNEL void multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* pa
     // Fewer rows make fewer bands, since each copies b.
     const int bands = LIMITS_ROWS ? clamp(rows / LEAST_BAND, 1, BANDS) : BANDS;
     const int band_rows = LIMITS_ROWS ? CEIL_DIV(rows, bands * TILE_ROWS) * TILE_ROWS : BAND_ROWS;
-    const int left = GROUP % SPANS * SPAN, band = GROUP / SPANS % BANDS * band_rows;
-    const int slice = GROUP / (SPANS * BANDS), start = slice * SLICE_DEPTH;
+    // Runtimes hand groups out in runs, so those that are then idle lie evenly among the others.
+    const int own = GROUP % (SPANS * BANDS), part = own * bands / BANDS;
+    if (part == (own + 1) * bands / BANDS) return;
+    const int left = part % SPANS * SPAN, band = part / SPANS * band_rows;
+    const int slice_depth = LIMITS_DEPTH ? CEIL_DIV(VALID_DEPTH, SLICES) : SLICE_DEPTH;
+    const int slice = GROUP / (SPANS * BANDS), start = slice * slice_depth;
     const int panels = min(SPAN_PANELS, CEIL_DIV(COLUMNS - left, PANEL));
     // A slice with no step in use still has a block, which leaves zeros.
-    const int end = max(min(start + SLICE_DEPTH, VALID_DEPTH), start);
+    const int end = max(min(start + slice_depth, VALID_DEPTH), start);
     const int band_end = min(band + band_rows, rows);
     if (band >= band_end) return;
+    if (end == start && SLICES == 1 && addend == out && beta == 1 && LEAVES_OUT_AS_IT_IS) return;
     if (PARTIAL) partial += (i64)slice * ROWS * PITCH;
     realv packed[SPAN_PANELS * BLOCK_DEPTH * TILE_VECTORS];
     realv copy[COPIED ? BLOCK_DEPTH * TILE_ROWS : 1];

@@ -40,7 +40,9 @@ class _Dense(Weighted):
         return array if self.flattens else viewed(array, (math.prod(self.rows()), array.shape[-1]))
 
     def matmul(self, a: Array, b: Array, out: Array, epilogue: Epilogue, **how: Any) -> Product:
-        return Matmul(a, b, out, epilogue, **how, valid_rows=self.used_rows)
+        return Matmul(
+            a, b, out, epilogue, **how, valid_rows=self.used_rows, bfloat16=self.in_bfloat16
+        )
 
 
 class All2All(_Dense, WeightedLayer, saved_as="All2All", fuses=Fuses.POST_OPS | Fuses.FOLDING):

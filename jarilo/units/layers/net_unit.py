@@ -41,6 +41,7 @@ class NetUnit(AcceleratedUnit):
     activation: str
     minibatch: Minibatch
     sequences: Sequences | None  # if its tokens are packed
+    in_bfloat16 = False  # whether the run lets it round its products' factors
     # What it launches outside of training, if that is not `launches`.
     evaluation_launches: list[Launch] | None = None
     # Only the pass in model/fusion sets these. A plan takes the place of the unit's own kernels:

@@ -112,7 +112,7 @@ class Vocabulary(Layer, saved_as="Vocabulary"):
         """From (tokens, width) to (tokens, ids)."""
         epilogue = Epilogue(bias=self.bias if self.include_bias else None)
         operands = vectors, self.weights, logits, epilogue
-        return Matmul(*operands, transpose_b=True, valid_rows=valid_rows)
+        return Matmul(*operands, transpose_b=True, valid_rows=valid_rows, bfloat16=self.in_bfloat16)
 
     def logits(self, vectors: NDArray[Any]) -> NDArray[Any]:
         """The same for arrays on the host. The layer's device does the work."""

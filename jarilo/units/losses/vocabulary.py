@@ -121,13 +121,14 @@ class EvaluatorTokens(Evaluator):
 
     def _gradient_products(self, chunk: _Chunk) -> list[Matmul]:
         errors, products = self._logits, []
+        shared: Any = {"valid_rows": chunk.in_use, "bfloat16": self.head.in_bfloat16}
         if self.gradient_weights:
             epilogue = Epilogue(beta=float(not chunk.is_first))
             operands = errors, chunk.vectors, self.gradient_weights, epilogue
-            products.append(Matmul(*operands, transpose_a=True, valid_rows=chunk.in_use))
+            products.append(Matmul(*operands, transpose_a=True, **shared))
         if self.need_err_output:
             operands = errors, self.head.weights, chunk.vectors, Epilogue()
-            products.append(Matmul(*operands, valid_rows=chunk.in_use))
+            products.append(Matmul(*operands, **shared))
         return products
 
     def numpy_run(self) -> None:

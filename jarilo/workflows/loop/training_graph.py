@@ -21,6 +21,7 @@ from jarilo.units import (
     Snapshotter,
 )
 from jarilo.units.layers.minibatch import Minibatch
+from jarilo.units.layers.net_unit import NetUnit
 from jarilo.units.layers.weighted_gradient import WeightedGradient
 from jarilo.units.losses import Evaluator, weighting
 from jarilo.units.updates import Update
@@ -188,6 +189,8 @@ class TrainingGraph(Workflow):
         for layer in self.units_of(Layer):
             layer.minibatch = minibatch
             layer.configure_run(seed=settings.seed, dtype=settings.dtype)
+        for unit in self.units_of(NetUnit):
+            unit.in_bfloat16 = settings.precision == "bfloat16"
 
     def checkpoint(self, resume: bool) -> Callable[[], None]:
         """A function that makes the model, the settings and the result what they are now.

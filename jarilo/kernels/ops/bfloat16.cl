@@ -1,0 +1,65 @@
+// Rounding a product's factor to bfloat16: as floats, or as pairs along the product's depth.
+//
+// Layout: `from` is (rows, width). A pair takes a float's place, with its first value in the lower
+// half, and a last pair that lacks its second value has a zero there.
+// Work: the groups share the rows that are written. Defines: IN_PAIRS, for the probe alone.
+#include "dialect.cl"
+#include "pairs.inc"
+
+#if VECTOR == 1
+#include "bits.cl"
+typedef uint uintv;
+#define words_of bits_of
+#define floats_of real_of
+#else
+typedef JOIN(uint, VECTOR) uintv;
+#define words_of JOIN(as_uint, VECTOR)
+#define floats_of JOIN(as_float, VECTOR)
+#endif
+
+// To the nearest, and ties to even. The carry must not turn a NaN into a number.
+FUNCTION uintv rounded(realv x) {
+    const uintv word = words_of(x), nearest = word + 0x7FFFu + (word >> 16 & 1u);
+    return ((word & 0x7FFFFFFFu) > 0x7F800000u ? word | 0x400000u : nearest) & 0xFFFF0000u;
+}
+
+KERNEL void round_values(GLOBAL const real* from, GLOBAL real* to, GLOBAL const int* used, int rows,
+                         int width) {
+    const int count = min(IN_USE(used, rows), rows) * width;
+    FOR_SHARE(i, count, VECTOR)
+        store(floats_of(rounded(load(from + i, count - i))), to + i, count - i);
+}
+
+#if VECTOR > 1
+FUNCTION realv paired(realv first, realv second) {
+    return floats_of(rounded(first) >> 16 | rounded(second));
+}
+
+KERNEL void pair_neighbours(GLOBAL const real* from, GLOBAL real* to, GLOBAL const int* used,
+                            int rows, int width) {
+    const int pairs = CEIL_DIV(width, 2);
+    FOR_MATRIX(row, min(IN_USE(used, rows), rows), i, pairs) {
+        GLOBAL const real* source = from + (i64)row * width + 2 * i;
+        const realv a = load(source, width - 2 * i), b = load(source + VECTOR, width - 2 * i - VECTOR);
+        const realv both = paired((realv)(a.even, b.even), (realv)(a.odd, b.odd));
+        store(both, to + (i64)row * pairs + i, pairs - i);
+    }
+}
+
+KERNEL void pair_rows(GLOBAL const real* from, GLOBAL real* to, GLOBAL int* pairs_in_use,
+                      GLOBAL const int* used, int rows, int width) {
+    const int count = min(IN_USE(used, rows), rows), pairs = CEIL_DIV(count, 2);
+    if (pairs_in_use && GROUP == 0) *pairs_in_use = pairs;
+    FOR_MATRIX(pair, pairs, i, width) {
+        GLOBAL const real* source = from + (i64)pair * 2 * width + i;
+        const realv second = 2 * pair + 1 < count ? load(source + width, width - i) : ZERO;
+        store(paired(load(source, width - i), second), to + (i64)pair * width + i, width - i);
+    }
+}
+#endif
+
+#ifdef IN_PAIRS
+KERNEL void square_pairs(GLOBAL const real* pairs, GLOBAL real* sums) {
+    store_whole(add_product(load_whole(pairs), load_whole(pairs), ZERO), sums);
+}
+#endif

@@ -1,0 +1,74 @@
+"""Products in bfloat16, against PyTorch's rounding. And products of a changing number of rows."""
+
+import numpy as np
+import pytest
+import torch
+
+from jarilo import Array, JariloError, open_device
+from jarilo.ops import Epilogue, Matmul, bfloat16
+from jarilo.ops.matrices import rounded
+from tests.workflows.nets import blobs, dense
+
+
+def as_pytorch_rounds(values):
+    return torch.tensor(values).bfloat16().float().numpy()
+
+
+def test_rounding_is_pytorchs():
+    words = np.random.default_rng(0).integers(0, 2**32, 9999, np.uint32)
+    ties_and_ends = np.array(
+        [0x3F808000, 0x3F818000, 0x7F7FFFFF, 0x7F800001, 0xFFFFFFFF], np.uint32
+    )
+    values = np.concatenate([words, ties_and_ends]).view(np.float32)
+    np.testing.assert_array_equal(rounded(values), as_pytorch_rounds(values))
+
+
+def test_a_cpu_that_has_the_instruction_uses_it():
+    device = open_device("ocl", kernel_shape="cpu")
+    has_it = device.traits.bfloat16 and device.traits.vector_bytes == 64
+    assert bfloat16.multiplies_pairs(device) == has_it
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_products_follow_the_rows_in_use_through_bands_and_slices(in_bfloat16):
+    random, valid = np.random.default_rng(0), Array.zeros(1, np.int32)
+    shapes = (3301, 37), (3301, 70), (70, 37)
+    x, errors, w = arrays = [Array(random.standard_normal(each, np.float32)) for each in shapes]
+    exact = (as_pytorch_rounds(a.numpy()) if in_bfloat16 else a.numpy() for a in arrays)
+    exact_x, exact_errors, exact_w = (a.astype(float) for a in exact)
+    out, gradient = Array.zeros((3301, 70), np.float32), Array.zeros((70, 37), np.float32)
+    how = {"valid_rows": valid, "bfloat16": in_bfloat16}
+    products = (
+        Matmul(x, w, out, Epilogue(), transpose_b=True, **how),
+        Matmul(errors, x, gradient, Epilogue(), transpose_a=True, **how),
+    )
+    device = open_device("ocl", kernel_shape="cpu")
+    launches = [launch for product in products for launch in product.plan(device)]
+    for count in 3301, 1500, 777, 1, 0:
+        valid.assign(count)
+        out.assign(0)
+        x.mem[count:] = errors.mem[count:] = np.nan
+        for launch in launches:
+            launch()
+        np.testing.assert_allclose(out.numpy()[:count], exact_x[:count] @ exact_w.T, atol=2e-5)
+        assert not out.numpy()[count:].any()
+        expected = exact_errors[:count].T @ exact_x[:count]
+        np.testing.assert_allclose(gradient.numpy(), expected, atol=5e-4)
+
+
+def test_a_step_rounds_at_the_same_places_on_every_device(kernel_device):
+    def weights(backend, precision):
+        workflow = dense()
+        workflow.fit(
+            *blobs(32), steps=1, optimizer="sgd", lr=1, backend=backend, precision=precision
+        )
+        return np.concatenate([x.numpy().ravel() for x in workflow.parameters().values()])
+
+    reference = weights("numpy", "bfloat16")
+    np.testing.assert_allclose(weights(kernel_device, "bfloat16"), reference, atol=2e-6)
+    assert 2e-5 < np.abs(weights("numpy", "float32") - reference).max() < 1e-2
+
+
+def test_it_does_not_go_with_float64():
+    with pytest.raises(JariloError, match="bfloat16 goes with float32"):
+        dense().fit(*blobs(32), precision="bfloat16", dtype="float64")
