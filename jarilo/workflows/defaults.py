@@ -15,6 +15,7 @@ _DISTANCE, _LEAST_RATE, _MOST_RATE = 0.6, 0.002, 0.05
 _SHALLOW = 4  # layers
 # Of all layers together. A ResNet-18 without BatchNorm falls to chance at nine times this.
 _FRAGILE_CHANGE = 0.04
+_STURDY = 2  # So many of those layers bear the usual rate of AdamW or SGD.
 _RATE_PER_ROOT_SAMPLE, _RATE_TIMES_EPOCHS = 0.0003, 0.2
 
 
@@ -57,7 +58,10 @@ def rate(
     changes multiply.
     """
     if not optimizer.normalizes_steps:
-        return float(optimizer.hyperparameters["learning_rate"].default)
+        usual = optimizer.hyperparameters["learning_rate"].default
+        return float(
+            f"{usual * _STURDY / fragile_layers:.2g}" if fragile_layers > _STURDY else usual
+        )
     level = min(_DISTANCE / math.sqrt(steps * max(depth / _SHALLOW, 1)), most)
     ceiling = _FRAGILE_CHANGE / fragile_layers if fragile_layers > 1 else _MOST_RATE
     return float(f"{min(max(level, _LEAST_RATE), ceiling):.2g}")
