@@ -109,9 +109,7 @@ class Model(Net):
 
     def follow_heads(self) -> None:
         """Classes and scales of targets go with the layer that has been trained on them."""
-        self.links = {x: link for x, link in self.links.items() if x.workflow is not None}
-        linked = self._outputs or dict(zip([OUTPUT], self.links, strict=False))
-        self.loss.links = {name: self.links[x] for name, x in linked.items() if x in self.links}
+        self._follow_links()
         names = {layer: name for name, layer in self._outputs.items()} or {
             x: OUTPUT for x, name in self._heads.items() if name == OUTPUT or x is self.layers[-1]
         }
@@ -119,6 +117,16 @@ class Model(Net):
         if self.encoding is not None and heads != self._heads:
             targets = {name: self.encoding.targets[self._heads[x]] for x, name in heads.items()}
             self.encoding, self._heads = replace(self.encoding, targets=targets), heads
+
+    def _follow_links(self) -> None:
+        """A link counts only while its layer is an output."""
+        self.links = {x: link for x, link in self.links.items() if x.workflow is not None}
+        linked = (self._outputs or {OUTPUT: self.layers[-1]}) if self.links else {}
+        self.loss.links = {name: self.links[x] for name, x in linked.items() if x in self.links}
+
+    def whole(self) -> list[Layer]:
+        self._follow_links()  # Layers may have been added.
+        return super().whole()
 
     def _name_outputs(self, outputs: Mapping[str, Layer]) -> None:
         super()._name_outputs(outputs)
@@ -236,10 +244,12 @@ class Model(Net):
             outputs = {OUTPUT: found[0]} if is_one else {x.label: x for x in found}
         results = self.plain_outputs(inputs, outputs, batch_size, backend, fuse, check_scale)
         for name, plain in results.items() if layer is None else ():
+            link = self.loss.links.get(name, Link())
             if encoding is not None and (transform := encoding.targets.get(name)) is not None:
-                results[name] = self.loss.of(name, encoding).predictions(plain, transform)
+                values = self.loss.of(name, encoding).predictions(plain, transform)
             else:
-                results[name] = self.loss.links.get(name, Link()).predictions(plain)
+                values = link.predictions(plain)
+            results[name] = values[:, 0] if link.drops_axis(values.shape[1:]) else values
         return results[OUTPUT] if results.keys() == {OUTPUT} else results
 
     def plain_outputs(

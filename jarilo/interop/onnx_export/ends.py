@@ -64,16 +64,26 @@ def normalized(graph: Graph, model: Model, name: str) -> str:
 
 
 def predictions(graph: Graph, model: Model, name: str) -> Result:
+    result = _predictions(graph, model, name)
+    if model.loss.links.get(name, Link()).drops_axis(result.sample_shape):
+        return result._replace(value=graph.reshape(result.value, ()), sample_shape=())
+    return result
+
+
+def _predictions(graph: Graph, model: Model, name: str) -> Result:
     """As `Evaluator.predictions`, or `Link.predictions` for an output that is yet to be trained."""
     layer, encoding = model.outputs[name], model.encoding
     x, shape = graph.channels_last(graph.values[layer], layer), layer.output.shape[1:]
     if encoding is None or name not in encoding.targets:
-        return _linked(graph, x, shape, *model.loss.links.get(name, Link()))
+        link = model.loss.links.get(name, Link())
+        return _linked(graph, x, shape, link.function, link.class_axis)
     loss, transform = model.loss.of(name, encoding), encoding.targets[name]
     if isinstance(transform, Labels):
         if loss.link == "sigmoid":  # One output stands for two classes.
-            x, shape = graph.add("Mul", graph.add("Flatten", x), [-1.0, 1.0]), (2,)
-        elif math.prod(shape) == len(transform.classes):
+            x = graph.add("Mul", graph.add("Flatten", x), 0.5)
+            logits = graph.add("Concat", graph.add("Neg", x), x, axis=1)
+            return _linked(graph, logits, (2,), "softmax", 1)
+        if math.prod(shape) == len(transform.classes):
             return _linked(graph, graph.add("Flatten", x), transform.classes.shape, "softmax", 1)
     elif loss.link == "identity":
         return _in_units(graph, x, shape, transform)

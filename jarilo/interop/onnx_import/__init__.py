@@ -1,7 +1,7 @@
 """An ONNX file as a model. Importing this package needs onnx.
 
-`reading` gives the file's graph with its constants worked out, `idioms` shortens that, and each
-node's row in `forms` adds its layers. `ends` ties those to the model's inputs and outputs.
+`reading` gives the file's graph with its constants worked out, `detours` and `idioms` shorten that,
+and each node's row in `forms` adds its layers. `ends` ties those to the model's inputs and outputs.
 """
 
 import inspect
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from jarilo.data.names import listed
 from jarilo.errors import JariloError, JariloValueError
-from jarilo.interop.onnx_import import ends, idioms, reading
+from jarilo.interop.onnx_import import detours, ends, idioms, reading
 from jarilo.interop.onnx_import.builder import Builder
 from jarilo.interop.onnx_import.ends import keywords as keywords
 from jarilo.interop.onnx_import.forms import FORMS, JOINS
@@ -33,6 +33,7 @@ def importing(file: Path) -> Iterator[None]:
 
 def read(file: Path, input_shape: Shapes | None) -> Graph:
     graph = reading.read(file, input_shape)
+    detours.skip(graph)
     idioms.simplify(graph)
     if others := sorted({node.operator for node in graph.nodes} - FORMS.keys()):
         raise lacking(f"the operator{'s' * (len(others) > 1)} {listed(others)}")

@@ -9,7 +9,7 @@ from jarilo import units
 from jarilo.errors import JariloValueError
 from jarilo.interop.onnx_import.builder import Builder, Constant
 from jarilo.interop.onnx_import.graph import lacking, only
-from jarilo.interop.onnx_import.shapes import joined
+from jarilo.interop.onnx_import.shapes import expand, joined
 from jarilo.interop.onnx_import.values import Value
 from jarilo.units import Layer
 from jarilo.units.layers.activated import ActivatedLayer
@@ -82,9 +82,7 @@ def bound(net: Builder, *operands: Operand) -> Value:
 
 def add(net: Builder, *operands: Operand) -> Value:
     branches, constants = _apart(operands)
-    branches = [_of_full_rank(net, x) for x in branches]
-    if others := [x.shape for x in branches if x.shape != net.shape]:
-        raise lacking(f"a sum that repeats a tensor of {others[0]} to make one of {net.shape}")
+    branches = [expand(net, x) for x in branches]
     total = joined(net.new(units.Add), branches) if branches[1:] else branches[0]
     for term in constants:
         total = _shifted(net, total, term)
@@ -101,12 +99,12 @@ def negate(net: Builder, x: Value) -> Value:
 
 def multiply(net: Builder, first: Operand, second: Operand) -> Value:
     branches, constants = _apart((first, second))
-    branches = [_of_full_rank(net, x) for x in branches]
     if not constants:
-        return joined(net.new(units.Multiply), branches)
-    if constants[0].size == 1:
-        return branches[0].then(net.new(units.Affine, factor=constants[0].item()))
-    return _scaled(net, branches[0], "scale", constants[0])
+        return joined(net.new(units.Multiply), [x.of_rank(len(net.shape)) for x in branches])
+    x, factor = expand(net, branches[0]), constants[0]
+    if factor.size == 1:
+        return x.then(net.new(units.Affine, factor=factor.item()))
+    return _scaled(net, x, "scale", factor)
 
 
 def divide(net: Builder, x: Value, divisor: Constant) -> Value:
@@ -138,12 +136,12 @@ def _shifted(net: Builder, x: Value, term: Constant) -> Value:
 
 
 def _scaled(net: Builder, x: Value, attribute: str, values: Constant) -> Value:
-    """By a Scale with this parameter. One before all weights prepares the inputs, and is frozen."""
+    """By a Scale with this parameter. It is frozen if it prepares the inputs, or divides."""
     axes, shape = _varying_axes(x, values), x.shape
     if len(axes) != 1:
         values, x, axes = np.broadcast_to(values, (1, *shape[1:])), x.flattened(1), [1]
     layer = net.trained(units.Scale, {attribute: values.ravel()}, include_bias=attribute == "shift")
-    layer.frozen = not _follows_weights(x.layer)
+    layer.frozen = net.node.operator == "Div" or not _follows_weights(x.layer)
     return x.along(layer, axes[0]).reshaped(shape)
 
 
@@ -160,10 +158,6 @@ def _follows_weights(layer: Layer) -> bool:
             return True
         found += [source for source in each.sources if source not in found]
     return False
-
-
-def _of_full_rank(net: Builder, x: Value) -> Value:
-    return x.reshaped((*[1] * (len(net.shape) - x.rank), *x.shape))
 
 
 def _apart(operands: tuple[Operand, ...]) -> tuple[list[Value], list[Constant]]:

@@ -26,7 +26,8 @@ def keywords(graph: Graph, channels_last: bool) -> dict[str, Any]:
         shape = graph.shapes[name]
         shape = tuple(shape[x] for x in _TO_LAST) if channels_last and len(shape) == 4 else shape
         sizes[ours], types[ours] = shape[1:] or (1,), "int32" if name in ids else "float32"
-    is_wide = all(graph.types[name] == onnx.TensorProto.DOUBLE for name in graph.outputs)
+    # A file that scales its inputs in float64 has values that float32 cannot tell apart.
+    is_wide = any(graph.types[node.outputs[0]] == onnx.TensorProto.DOUBLE for node in graph.nodes)
     return {"input_shape": sizes, "input_dtype": types, **({"dtype": "float64"} if is_wide else {})}
 
 
@@ -50,7 +51,7 @@ def name_outputs(net: Builder, channels_last: bool) -> None:
         if not layer.sources or layer in outputs.values():  # Each output is a layer of its own.
             layer = net.new(units.Affine)(layer)
         outputs[ours] = layer
-        if link != Link():
+        if (link := link._replace(is_flat=x.rank == 1)) != Link():
             net.model.links[layer] = link
     for node in net.logarithms.values():
         with node.blamed():

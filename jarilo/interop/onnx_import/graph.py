@@ -15,6 +15,7 @@ from jarilo.devices import Shape
 from jarilo.errors import JariloError, JariloValueError
 
 ILL_FORMED = (LookupError, ValueError, TypeError, ArithmeticError)
+ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 _OWN_DOMAIN = ("", "ai.onnx")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 # The operands of which only the shape or the type counts.
@@ -164,6 +165,16 @@ class Graph:
         else:
             self._infer(node, known)
             self.nodes.append(node)
+            if node.operator in ARITHMETIC:
+                node.inputs = [self._for_one_sample(x, node.outputs[0]) for x in node.inputs]
+
+    def _for_one_sample(self, name: str, result: str) -> str:
+        """Of a constant that has the same values for each sample, as `ones_like` makes, one row."""
+        if name not in self.constants or len(self.shapes[name]) != len(self.shapes[result]):
+            return name
+        if not (rows := self.constants[name]).ndim or len(rows) == 1 or (rows != rows[0]).any():
+            return name
+        return self.add_constant(f"{name} row", rows[:1], self.origins[name])
 
     def _infer(self, node: Node, known: Mapping[str, NDArray[Any]]) -> None:
         types = {

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jarilo.interop.onnx_import.graph import Graph, Node
+from jarilo.interop.onnx_import.graph import ARITHMETIC, Graph, Node
 from jarilo.ops.activations import ACTIVATIONS
 
-_ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
-_PARTS = _ARITHMETIC | {
+_PARTS = ARITHMETIC | {
     *("Neg", "Pow", "Sqrt", "Reciprocal", "Erf", "Tanh", "Sigmoid", "HardSigmoid", "Softplus"),
     *("Clip", "Relu", "Max", "Min", "Identity", "ReduceMean"),
 }
@@ -31,14 +30,12 @@ def simplify(graph: Graph) -> None:
     for place, node in reversed(list(enumerate(graph.nodes))):
         if not needed.intersection(node.outputs):
             continue
-        for start, run in _runs(graph, makers, place) if node.operator in _ARITHMETIC else ():
+        for start, run in _runs(graph, makers, place) if node.operator in ARITHMETIC else ():
             with node.blamed():
                 found = _activation(graph, start, run) or _layer_norm(graph, start, run)
             if found:
                 graph.nodes[place] = node = found
                 break
-        if node.operator == "Mul":
-            _take_unexpanded(graph, makers, node)
         needed.update(node.inputs)
     graph.prune()
 
@@ -111,11 +108,3 @@ def _layer_norm(graph: Graph, start: str, run: Sequence[Node]) -> Node | None:
             settings = {"axis": axes[0], "epsilon": epsilon}
             return Node("LayerNorm", [start, *operands], end.outputs, settings, end.proto)
     return None
-
-
-def _take_unexpanded(graph: Graph, makers: Mapping[str, int], product: Node) -> None:
-    """A product repeats a gate itself."""
-    for place, name in enumerate(product.inputs):
-        is_expanded = name in makers and graph.nodes[makers[name]].operator == "Expand"
-        if is_expanded and graph.shapes[product.inputs[1 - place]] == graph.shapes[name]:
-            product.inputs[place] = graph.nodes[makers[name]].inputs[0]

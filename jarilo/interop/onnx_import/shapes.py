@@ -18,9 +18,19 @@ Numbers = Constant | Sequence[int]
 
 def reshape(net: Builder, x: Value, *_: Constant | None, **__: Any) -> Value:
     """Whatever the operator and its settings, onnx has worked out the shape from them."""
-    if math.prod(net.shape) > math.prod(x.shape) and net.node.operator == "Expand":
-        raise lacking("the operator Expand, but for a factor of a product")
     return x.reshaped(net.shape)
+
+
+def expand(net: Builder, x: Value, shape: Constant | None = None) -> Value:
+    """To the node's shape. An Upsample repeats an axis in signals of (those before, the rest)."""
+    x = x.of_rank(len(net.shape))
+    for axis, size in enumerate(net.shape):
+        if size != x.shape[axis]:
+            before, after = x.shape[1 : x.axis(axis)], x.shape[axis + 1 :]
+            signals = x.reshaped((x.batch, math.prod(before), math.prod(after))).laid_out()
+            repeated = net.new(units.Upsample, size=[math.prod(before) * size])(signals)
+            x = Value.of(repeated, x.batch).reshaped((x.batch, *before, size, *after))
+    return x
 
 
 def cast(net: Builder, x: Value, like: Any = None, **_: Any) -> Value:

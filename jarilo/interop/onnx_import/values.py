@@ -60,6 +60,10 @@ class Value:
             raise JariloValueError(f"a tensor of {self.shape} cannot take the shape {tuple(shape)}")
         return replace(self, shape=tuple(shape))
 
+    def of_rank(self, rank: int) -> Value:
+        """As broadcasting sees it."""
+        return self.reshaped((*[1] * (rank - self.rank), *self.shape))
+
     def flattened(self, start: int) -> Value:
         """With the axes from `start` on as one."""
         return self.reshaped((*self.shape[:start], math.prod(self.shape[start:])))

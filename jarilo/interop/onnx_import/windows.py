@@ -138,8 +138,9 @@ def resize(
     only("coordinate_transformation_mode", coordinate_transformation_mode, *_PLACES)
     only("antialias", antialias, 0)
     only("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
-    if net.graph.opset < 11:
-        scales, coordinate_transformation_mode, nearest_mode = roi, "asymmetric", "floor"
+    if net.graph.opset < 11:  # The factors came second, or before that as an attribute.
+        scales = np.asarray(scales) if roi is None else roi
+        coordinate_transformation_mode, nearest_mode = "asymmetric", "floor"
     factors = np.divide(net.shape, x.shape)
     if scales is not None and scales.size:
         factors[axes or slice(None)] = scales

@@ -93,6 +93,9 @@ CASES = [
     after_conv("r = Relu(h) y = Add(r, h)", "Conv Activation:relu Add Permute"),
     after_conv("p = GlobalMaxPool(h) s = Shape(h) e = Expand(p, s) y = Mul(e, h)"),
     after_conv("p = ReduceMean<axes=[1]>(h) y = Mul(h, p)"),
+    after_conv("p = GlobalMaxPool(h) y = Add(x, p)"),
+    after_conv("p = ReduceMean<axes=[1]>(h) y = Mul(p, s)", s=(3, 1, 1)),
+    case(ROW, "h = MatMul(x, w) s = Squeeze(h, a) y = Sigmoid(s)", "All2All", w=(6, 1), a=[1]),
 
     after_conv("y = Concat<axis=1>(x, h)", "Conv Concat Permute"),
     after_conv("y = Concat<axis=-1>(h, x, h)"),
@@ -128,6 +131,18 @@ CASES = [
                first=[0], rest=[-1], w=(3, 168)),
     case(ROW, "y = If<then_branch=a () => (p) {p = Relu(x)}, "
               "else_branch=b () => (q) {q = Tanh(x)}>(c)", "Activation:tanh", c=False),
+    # As Keras writes UpSampling, Embedding and poolings with the padding "same" through PyTorch
+    after_conv("u = Unsqueeze(h, a) e = Expand(u, s) y = Reshape(e, r)",
+               a=[3, 5], s=[2, 1, 3], r=[0, 4, 14, 18]),
+    case("int64[N,3] x", "l = Less(x, z) a = Add(x, n) i = Where(l, a, x) y = Gather(t, i)",
+         "Embedding", z=0, n=5, t=(5, 7)),
+    case(IMAGE, 'e = Pad<mode="edge">(x, p) y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(e)',
+         "Permute MaxPooling Permute", p=[0, 0, 1, 0, 0, 0, 2, 1]),
+    case(SIGNAL, "e = Pad(x, p, low) y = MaxPool<kernel_shape=[2]>(e)",
+         p=[0, 0, 1, 0, 0, 0], low=-float("inf")),
+    case(SIGNAL, "s = Shape(x) o = ConstantOfShape<value=float[1]{1}>(s) e = Pad(x, p) "
+         "f = Pad(o, p) a = AveragePool<kernel_shape=[2]>(e) n = AveragePool<kernel_shape=[2]>(f) "
+         "y = Div(a, n)", p=[0, 0, 0, 0, 0, 1]),
     # As tf2onnx writes a net of Keras
     case("float[N,7,6,4] x", "t = Transpose<perm=[0,3,1,2]>(x) c = Conv(t, k) "
          "u = Transpose<perm=[0,2,3,1]>(c) a = Add(u, b) r = Relu(a) "
@@ -165,7 +180,12 @@ REFUSED = [
     case(IMAGE, 'y = Resize<mode="linear">(x, , s)', "resizing by 1.5", s=[1.0, 1, 1.5, 1]),
     case(IMAGE, 'y = Resize<nearest_mode="ceil">(x, , s)', "nearest_mode=ceil", s=[1.0, 1, 1, 2]),
     case(IMAGE, "y = Slice(x, s, e, s, s)", "steps=2", s=[2], e=[6]),
-    case(IMAGE, "p = GlobalMaxPool(x) y = Add(x, p)", "a sum that repeats"),
+    case(IMAGE, "y = Upsample<scales=[1.0,1.0,1.7,1.0]>(x)", "resizing by 1.7", 7),
+    case("float[1,6] x", "y = Expand(x, s)", "across the samples", s=[3, 6]),
+    case(SIGNAL, 'e = Pad<mode="edge">(x, p) y = MaxPool<kernel_shape=[2]>(e)', "mode='edge'",
+         p=[0, 0, 2, 0, 0, 0]),
+    case("int64[N,3] x", "l = Less(x, n) i = Where(l, n, x) y = Gather(t, i)", "Less, Where",
+         n=2, t=(5, 7)),
     case(IMAGE, "y, p, q = BatchNormalization<training_mode=1>(x, b, b, b, v)", "training_mode=1",
          b=(4,), v=(4,)),
     case("float[N,1,3,3,3] x", "y = Conv(x, k)", "neither signals nor images", k=(1, 1, 2, 2, 2)),

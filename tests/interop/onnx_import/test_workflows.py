@@ -4,13 +4,14 @@ import sys
 
 import numpy as np
 import onnx
+import pandas
 import pytest
 
 from jarilo import JariloError, from_onnx, load
 from jarilo.units import All2All
 from tests.interop.onnx_export.runtime import assert_agrees, assert_close, run_onnx
 from tests.interop.onnx_import.files import imported, kinds, samples_for, written
-from tests.workflows.nets import QUIET, forked, pictures
+from tests.workflows.nets import QUIET, dense, forked, pictures
 
 ROWS = np.random.default_rng(0).normal(3, 2, (60, 4)).astype(np.float32)
 LABELS = ROWS[:, :3].argmax(1)
@@ -50,15 +51,20 @@ def test_a_classifier_trains_on_its_logits_and_on_inputs_as_they_are(tmp_path, l
 
 
 @pytest.mark.parametrize(
-    ("between", "rate"), [("Tanh(a{0})", 0.004), ("LayerNormalization(a{0}, v)", 0.012)]
+    ("between", "rates"),
+    [
+        ("Tanh(a{0})", {"lans": 0.004, "adamw": 0.0002, "sgd": 0.002}),
+        ("LayerNormalization(a{0}, v)", {"lans": 0.012, "adamw": 0.001, "sgd": 0.01}),
+    ],
 )
-def test_layers_without_normalization_lower_the_default_rate(tmp_path, between, rate):
+def test_layers_without_normalization_lower_the_default_rate(tmp_path, between, rates):
     body = " ".join(f"a{n} = MatMul(x{n}, w) x{n + 1} = {between.format(n)}" for n in range(10))
     file = written(tmp_path, f"float[N,4] x0 => x10 {{{body}}}", w=(4, 4), v=(4,))
     from_onnx(file).save(tmp_path / "saved")
     workflow = load(tmp_path / "saved", **QUIET)
-    workflow.fit(ROWS, LABELS, steps=1)
-    assert workflow.settings.lr == rate
+    for optimizer, rate in rates.items():
+        workflow.fit(ROWS, LABELS, steps=1, optimizer=optimizer)
+        assert workflow.settings.lr == rate
 
 
 def test_a_last_sigmoid_goes_to_binary_cross_entropy_unless_another_loss_is_named(tmp_path):
@@ -148,6 +154,35 @@ def test_our_own_export_comes_back(tmp_path):
     (images, labels), workflow = pictures(), forked()
     workflow.fit(images, labels)
     imported(assert_agrees(workflow, images, tmp_path), images)
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_our_own_export_of_a_table_with_two_classes_comes_back(tmp_path, offset):
+    rows, workflow = ROWS + np.array([offset, 0, 0, 0]), dense(1, loss="binary_cross_entropy")
+    workflow.fit(pandas.DataFrame(rows, columns=[*"abcd"]), LABELS > 0, epochs=2)
+    again = from_onnx(assert_agrees(workflow, rows, tmp_path), **QUIET)
+    np.testing.assert_allclose(again.predict(rows), workflow.predict(rows), atol=1e-5)
+    again.fit(rows, LABELS > 0, steps=1, lr=0)
+    np.testing.assert_allclose(again.predict(rows), workflow.predict(rows), atol=1e-5)
+    with pytest.raises(JariloError, match="must be finite"):
+        again.predict(rows * np.nan)
+
+
+def test_an_output_with_no_axis_but_the_batchs_stays_so(tmp_path):
+    text = "float[N,4] x => y { y = MatMul(x, w) }"
+    imported(written(tmp_path, text, w=(4,))).save(tmp_path / "saved")
+    workflow = load(tmp_path / "saved", **QUIET)
+    workflow.fit(ROWS, ROWS[:, 0], steps=1)
+    assert workflow.predict(ROWS).shape == (60,)
+    assert_agrees(workflow, ROWS, tmp_path)
+
+
+def test_a_layer_on_top_does_not_inherit_the_files_softmax(tmp_path):
+    workflow = imported(mlp(tmp_path), ROWS)
+    top = All2All(workflow, outputs=2)(workflow.layers[-1])
+    assert np.array_equal(workflow.predict(ROWS), workflow.predict(ROWS, layer=top))
+    workflow.fit(ROWS, ROWS[:, :2], steps=1)
+    assert "Loss: mse" in workflow.summary()
 
 
 def test_weights_in_another_file(tmp_path):
