@@ -1,7 +1,7 @@
 """What users give to `fit`, `evaluate` and `predict`, as data sets and named columns."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -99,13 +99,17 @@ def batches(
         yield columns
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Reader:
-    """`schema` is for inputs that are one table, and `frames` for the tables in a dict."""
+    """`schema` is for inputs that are one table, and `frames` for the tables in a dict.
+
+    One that `learns` them takes them from a stream's first item.
+    """
 
     sources: Sources
     schema: Schema | None = None
     frames: Mapping[str, Schema] = field(default_factory=dict)
+    learns: bool = False
 
     @classmethod
     def of(
@@ -114,15 +118,23 @@ class _Reader:
         """With the model's schemas, or for its first fit those that the tables show."""
         if encoding is not None:
             return cls(sources, encoding.schema, encoding.frames)
+        if targets is None and is_source(inputs):
+            return cls(sources, learns=True)
+        return cls._surveying(sources, inputs, partial(_schema_of, targets=targets), targets)
+
+    @classmethod
+    def _surveying(
+        cls, sources: Sources, inputs: Any, survey: Callable[..., Schema], targets: Any = None
+    ) -> "_Reader":
         widths = {name: math.prod(source.shape) for name, source in sources.items()}
         takers = texts.TextReader.for_each(sources)
         if is_frame(inputs) and len(sources) < 2:
             if takers:
                 return cls(sources, texts.schema_of(inputs, targets))
-            return cls(sources, _schema_of(inputs, targets, sum(widths.values())))
+            return cls(sources, survey(inputs, width=sum(widths.values())))
         named = inputs.items() if isinstance(inputs, Mapping) else ()
         tables = {x: y for x, y in named if is_frame(y) and x not in takers}
-        frames = {x: _schema_of(y, targets, widths.get(x, 0)) for x, y in tables.items()}
+        frames = {x: survey(y, width=widths.get(x, 0)) for x, y in tables.items()}
         return cls(sources, None, frames)
 
     @cached_property
@@ -146,6 +158,9 @@ class _Reader:
         """A model that was trained on arrays knows no names, and takes a table as an array."""
         if len(self.sources) > 1 and isinstance(inputs, list | tuple):
             raise JariloTypeError(f"the net has the inputs {[*self.sources]}: give a dict of them")
+        if self.learns and is_item and not self.text_readers:
+            first = self._surveying(self.sources, inputs, _schema_of_part)
+            self.schema, self.frames, self.learns = first.schema, first.frames, False
 
         def read(name: str, values: Any, schema: Schema | None) -> Any:
             name = next(iter(self.sources)) if len(self.sources) == 1 else name
@@ -197,7 +212,7 @@ class _Reader:
             raise type(error)(f"{name}: {error}") from None
 
 
-def _schema_of(inputs: Any, targets: Any, width: int) -> Schema:
+def _schema_of(inputs: Any, targets: Any, width: int, *, keep_numbers: bool = False) -> Schema:
     from jarilo.data.tables.reading import infer_schema
 
     if isinstance(targets, Mapping):
@@ -205,13 +220,20 @@ def _schema_of(inputs: Any, targets: Any, width: int) -> Schema:
     values, name = np.ravel(targets), getattr(targets, "name", None)
     are_amounts = values.dtype.kind in "iuf" and len(inputs) == len(values) < 2 * len(set(values))
     label = "output" if name is None or name in inputs.columns else str(name)
-    schema = infer_schema(inputs, label, values.astype(float) if are_amounts else None, width)
+    trend = values.astype(float) if are_amounts else None
+    schema = infer_schema(inputs, label, trend, width, keep_numbers=keep_numbers)
     if width and len(names := schema.input_names) != width:
         raise JariloValueError(
             f"the net takes {counted(width, 'input')}, but the table gives {listed(names)}: "
             f"set input_shape to {len(names)}"
         )
     return schema
+
+
+def _schema_of_part(inputs: Any, width: int) -> Schema:
+    """A column may be constant, or count up, in these rows alone."""
+    schema = _schema_of(inputs, None, width, keep_numbers=True)
+    return replace(schema, columns=tuple(replace(x, is_constant=False) for x in schema.columns))
 
 
 def _read_frame(inputs: Any, schema: Schema | None) -> Any:

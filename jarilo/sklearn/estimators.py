@@ -56,7 +56,7 @@ class Classifier(ClassifierMixin, Estimator):
         classes, firsts = np.unique(y, return_index=True)
         if len(classes) < 2:
             raise JariloValueError(f"y has one class, {classes.tolist()[0]!r}, and needs two")
-        schema = inputs.schema_of(X, None)
+        schema = inputs.schema_of(X)
         split = Split(inputs.read(X, schema), _as_labels(np.asarray(y)), sample_weight)
         if self.class_weight is not None:
             given = 1 if split.weights is None else split.weights
@@ -113,7 +113,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         X = inputs.checked(self, X, reset=True)
         targets = _checked_targets(self, X, y, np.float64)
         columns = targets.reshape(len(targets), -1)
-        schema = inputs.schema_of(X, columns[:, 0])
+        schema = inputs.schema_of(X)
         split = Split(inputs.read(X, schema), columns, sample_weight)
         self._train(split, schema, columns.shape[1], loss=loss)
         self._target_shape = targets.shape[1:]

@@ -29,16 +29,13 @@ def checked(estimator: Any, given: Any, *, reset: bool) -> Any:
     return validate_data(estimator, given, reset=reset, skip_check_array=True)
 
 
-def schema_of(given: Any, trend: NDArray[Any] | None) -> Schema:
-    """A table is surveyed as any other is, with a regression's targets for its `trend`.
-
-    Of a matrix of numbers, each column is an input.
-    """
+def schema_of(given: Any) -> Schema:
+    """As in scikit-learn, each column of numbers is an input, and "a" and "A" differ."""
     names = [f"x{place}" for place in range(given.shape[1])]
-    if is_frame(given):
-        return infer_schema(given, "output", trend, 0, _declared_categories(given))
-    if given.dtype == object:
-        return infer_schema(_as_table(given, names), "output", trend, 0)
+    if is_frame(given) or given.dtype == object:
+        table = given if is_frame(given) else _as_table(given, names)
+        texts = _declared_categories(table)
+        return infer_schema(table, "output", None, 0, texts, keep_numbers=True, keep_case=True)
     medians = [0.0] * len(names) if issparse(given) else map(_median, given.T)
     return Schema((*names, "output"), "output", tuple(map(Column, names, medians)))
 

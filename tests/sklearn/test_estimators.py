@@ -1,13 +1,14 @@
 """Classifier and Regressor, by scikit-learn's own checks and in its tools."""
 
 import pickle
+import runpy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas
 import pyarrow
 import pytest
-from joblib.externals.loky import get_reusable_executor
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
@@ -92,6 +93,12 @@ def test_a_frame_has_categories_and_gaps(tmp_path):
     np.testing.assert_allclose(saved, fitted.predict_proba(new), atol=1e-6)
 
 
+def test_a_frame_loses_no_column_of_numbers_and_no_case():
+    frame = pandas.DataFrame({"day": range(200), "genes": ["Aa", "AA"] * 100})
+    y = (frame["day"] > 99) ^ (frame["genes"] == "AA")
+    assert Classifier(**QUICK | {"epochs": 20}).fit(frame, y).score(frame, y) > 0.9
+
+
 def test_rows_may_hold_text():
     rows = FRAME.astype({"code": str}).replace({"10": "a", "20": "b", "30": "c"}).values.tolist()
     assert Classifier(**QUICK | {"epochs": 20}).fit(rows, IS_ODD).score(rows, IS_ODD) == 1
@@ -150,15 +157,17 @@ def test_a_pipeline_may_hand_over_a_sparse_matrix():
     assert cross_val_score(pipeline, columns, IS_ODD, cv=2).tolist() == [1, 1]
 
 
-def test_a_search_runs_in_two_processes():
+def test_a_search_predicts_alike_in_another_process(tmp_path):
     grid = {"hidden": [(), (16,)], "epochs": np.array([30])}
-    try:
-        search = GridSearchCV(Classifier(**QUICK), grid, cv=2, n_jobs=2).fit(FRAME, IS_ODD)
-    finally:
-        get_reusable_executor(reuse=True).shutdown()
+    search = GridSearchCV(Classifier(**QUICK), grid, cv=2).fit(FRAME, IS_ODD)
     assert (search.best_params_["hidden"], search.best_score_) == ((16,), 1)
-    copy = pickle.loads(pickle.dumps(search))
-    np.testing.assert_array_equal(copy.predict_proba(FRAME), search.predict_proba(FRAME))
+    (file := tmp_path / "search").write_bytes(pickle.dumps((search, FRAME[:9])))
+    script = f"""
+        import pathlib, pickle
+        search, frame = pickle.loads(pathlib.Path({str(file)!r}).read_bytes())
+        print(search.predict_proba(frame).tolist())
+    """
+    assert str(search.predict_proba(FRAME[:9]).tolist()) in processes.run(script)
 
 
 def test_threads_may_predict_at_once():
@@ -187,13 +196,7 @@ def test_a_bad_setting_is_named(estimator, cause):
         estimator.fit(X, X.argmax(1))
 
 
-def test_the_absence_of_scikit_learn_names_the_extra():
-    script = """
-        import sys
-        sys.modules["sklearn"] = None
-        try:
-            import jarilo.sklearn
-        except ImportError as error:
-            print(error)
-    """
-    assert "pip install '.[sklearn]'" in processes.run(script)
+def test_the_absence_of_scikit_learn_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn.utils.validation", None)
+    with pytest.raises(ImportError, match=r"pip install '\.\[sklearn\]'"):
+        runpy.run_path(jarilo.sklearn.__file__)

@@ -104,6 +104,15 @@ def test_a_source_does_what_its_arrays_do(kind, tmp_path):
     assert wf.evaluate(make()) == pytest.approx(wf.evaluate(X, Y))
 
 
+def test_frames_in_a_stream_are_read_by_their_names_and_categories(small_samples):
+    rows = np.arange(50)
+    frame = pandas.DataFrame({"day": rows, "late": rows // 25, "colour": ["red", "blue"] * 25})
+    wf = fitted(lambda: ((frame[n : n + 25], Y[n : n + 25]) for n in (0, 25)), **PLAIN)
+    numbers = np.column_stack([rows, rows // 25, rows % 2, 1 - rows % 2])
+    assert np.array_equal(wf.predict(frame[["colour", "late", "day"]]), wf.predict(numbers))
+    assert_same(wf, fitted(lambda: zip(numbers, Y, strict=True), **PLAIN))
+
+
 def test_a_long_generator_is_evaluated_in_its_one_pass(small_samples):
     wf, metrics = fitted(X, Y, epochs=1), ["auc"]
     found = wf.evaluate(zip(X, Y, W, strict=True), metrics=metrics)

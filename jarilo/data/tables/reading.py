@@ -111,22 +111,31 @@ def read_table(
 
 
 def infer_schema(
-    frame: Any, label: str, trend: NDArray[Any] | None, width: int, texts: Collection[int] = ()
+    frame: Any,
+    label: str,
+    trend: NDArray[Any] | None,
+    width: int,
+    texts: Collection[int] = (),
+    *,
+    keep_numbers: bool = False,
+    keep_case: bool = False,
 ) -> Schema:
     """For a net with `width` inputs. If it has one for each column, those of no use stay at 0.
 
-    The columns at the places in `texts` are categories, whatever they hold.
+    The columns at the places in `texts` are categories, whatever they hold. With `keep_numbers`,
+    no column of numbers passes for a counter of the rows.
     """
     table = open_table(frame)
     places = list(range(len(table.names)))
     numeric = [x for x in places if x not in texts and holds_numbers(table, x)]
     numbers, mark = read_numbers(table, numeric)
-    survey = Survey(table, numbers, texts)
+    survey = Survey(table, numbers, texts, numeric if keep_numbers else (), keep_case)
     columns = survey.fitted(survey.useful(places, trend), np.arange(len(table)))
     if sum(len(x.input_names) for x in columns.values()) != width == len(places):
         columns = {x: columns.get(x, Column(table.names[x], is_constant=True)) for x in places}
         columns |= {x: Column(table.names[x]) for x in places if table.columns[x].type == "bool"}
-    return Schema((*table.names, label), label, tuple(columns.values()), decimal=mark)
+    names = (*table.names, label)
+    return Schema(names, label, tuple(columns.values()), keep_case=keep_case, decimal=mark)
 
 
 def _places(table: Table, names: Columns) -> set[int]:
