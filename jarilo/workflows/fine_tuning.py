@@ -15,7 +15,7 @@ _RATES = {
     "lans": (0.002, 0.02),
     "lamb": (0.002, 0.02),
     "adamw": (3e-4, 5e-4),
-    "muon": (5e-4, 5e-3),
+    "muon": (3e-3, 5e-3),
     "sgd": (1e-3, 0.01),
 }
 _OWN_OPTIMIZERS_SHARES = 0.02, 0.2  # of their usual rate
