@@ -1,5 +1,6 @@
 """The layers that compute, in ONNX: as `predict` runs them, up to their activation."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from jarilo import units
 from jarilo.devices import Array
-from jarilo.interop.onnx_export.graph import Graph, makes_images, window_attributes
+from jarilo.interop.onnx_export.graph import CHANNELS_FIRST, Graph, makes_images, window_attributes
 from jarilo.units import Layer
 from jarilo.units.layers.weighted import WeightedLayer
 
@@ -130,9 +131,10 @@ def response_norm(graph: Graph, layer: units.LocalResponseNorm, x: str) -> str:
 def _over_channels(
     graph: Graph, layer: Layer, operator: str, x: str, *operands: Any, **attributes: Any
 ) -> str:
-    """For operators that take images: each row of other samples passes as an image of one pixel."""
+    """For operators that take images: any other sample passes as a column of pixels."""
     if makes_images(layer):
         return graph.add(operator, x, *operands, **attributes)
     shape = layer.output.shape[1:]
-    pixels = graph.reshape(x, (shape[-1], 1, 1))
-    return graph.reshape(graph.add(operator, pixels, *operands, **attributes), shape)
+    pixels = graph.reshape(x, (math.prod(shape[:-1]), 1, shape[-1]))
+    y = graph.add(operator, graph.transpose(pixels, CHANNELS_FIRST), *operands, **attributes)
+    return graph.reshape(graph.transpose(y, (0, 2, 3, 1)), shape)

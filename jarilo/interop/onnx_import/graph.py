@@ -117,9 +117,11 @@ class Graph:
         """All that the nodes make of `given`, by onnx's own definitions."""
         values = dict(given)
         for node in nodes:
+            proto = helper.make_node(node.operator, node.inputs, node.outputs)  # as it is by now
+            proto.attribute.extend(node.proto.attribute)
             try:
                 with np.errstate(all="ignore"):
-                    evaluator = ReferenceEvaluator(node.proto, opsets={"": self.opset})
+                    evaluator = ReferenceEvaluator(proto, opsets={"": self.opset})
                     results = evaluator.run(None, {x: values[x] for x in node.inputs if x})
             except Exception as error:  # Each operator has errors of its own.
                 raise JariloValueError(f"onnx cannot work it out: {cause_of(error)}") from error

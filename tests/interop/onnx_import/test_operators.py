@@ -125,6 +125,7 @@ CASES = [
          "q = ReduceMean<axes=[2]>(p) a = Add(q, eps) r = Sqrt(a) i = Reciprocal(r) g = Mul(i, s) "
          "n = Neg(m) o = Mul(n, g) t = Add(o, b) u = Mul(x, g) y = Add(u, t)",
          "LayerNorm", eps=1e-3, s=(9,), b=(9,)),
+    case(ROW, "n = IsNaN(x) f = Where(n, c, x) y = Sub(f, c)", "Affine", c=2.0),
     # Constants
     after_conv("s = Shape(h) n = Gather(s, first) t = Concat<axis=0>(n, rest) f = Reshape(h, t) "
                "u = Transpose(w) y = MatMul(f, u)", "Conv All2All",

@@ -168,6 +168,12 @@ def test_our_own_export_of_a_table_with_two_classes_comes_back(tmp_path, offset)
         again.predict(rows * np.nan)
 
 
+def test_our_own_export_of_normalized_signals_comes_back(tmp_path):
+    text = "float[N,2,5] x => y { y = BatchNormalization(x, s, b, m, v) }"
+    signals = samples_for(file := written(tmp_path, text, **dict.fromkeys("sbmv", (2,))))
+    imported(assert_agrees(imported(file), signals, tmp_path), signals)
+
+
 def test_an_output_with_no_axis_but_the_batchs_stays_so(tmp_path):
     text = "float[N,4] x => y { y = MatMul(x, w) }"
     imported(written(tmp_path, text, w=(4,))).save(tmp_path / "saved")
