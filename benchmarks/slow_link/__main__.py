@@ -102,16 +102,28 @@ def table(runs: Sequence[Figures]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def train_to_the_end(link: Link) -> None:
+def train(link: Link, *arguments: str) -> Figures:
+    """The run's result, with the bytes that the link has `carried` for each step."""
     with tempfile.TemporaryDirectory() as folder:
-        train = ["-m", "jarilo", "train", contenders.SAMPLE, "--backend", cpu_backend()]
+        command = ["-m", "jarilo", "train", *arguments, "--backend", cpu_backend()]
         before = bytes_carried(link.namespaces[0])
-        print(run_jarilo(link, [*train, *ACCURACY_RUN, "--out", folder]), end="")
+        print(run_jarilo(link, [*command, "--out", folder]), end="")
         result = json.loads(Path(folder, "result.json").read_text())
         # Rank 0 gathers the snapshots, so they add only receipts to what leaves its end.
         carried = (bytes_carried(link.namespaces[0]) - before) / result["steps"]
     print(f"The link carried {carried:,.0f} bytes a step.")
-    check_bytes("the run", result["bytes_per_step"], carried, result["steps"])
+    return {**result, "carried": carried}
+
+
+def train_to_the_end(link: Link) -> None:
+    result = train(link, contenders.SAMPLE, *ACCURACY_RUN)
+    check_bytes("the run", result["bytes_per_step"], result["carried"], result["steps"])
+
+
+def train_on_texts(link: Link, data: str) -> None:
+    """The whole dense run would take hours, so it makes only a few steps."""
+    for arguments in ("--steps", "9"), ("--compress", "topk(0.01)"):
+        train(link, "text", "--data", data, *arguments)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -125,11 +137,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--accuracy", action="store_true", help=f"only train with {' '.join(ACCURACY_RUN)}"
     )
+    parser.add_argument("--texts", metavar="DATA", help="only train `text`, dense and compressed")
     options = parser.parse_args(arguments)
-    print(f"{contenders.SAMPLE} on {open_device(cpu_backend()).name}, PyTorch {version('torch')}")
-    for megabits in options.megabits[: 1 if options.accuracy else None]:
+    sample = "text" if options.texts else contenders.SAMPLE
+    print(f"{sample} on {open_device(cpu_backend()).name}, PyTorch {version('torch')}")
+    for megabits in options.megabits[: 1 if options.accuracy or options.texts else None]:
         with slow_link(megabits) as link:
             print(f"\n{megabits} Mbit/s, with a burst of {BURSTS[megabits]}\n", flush=True)
+            if options.texts:
+                train_on_texts(link, options.texts)
+                continue
             if options.accuracy:
                 train_to_the_end(link)
                 continue
