@@ -112,8 +112,9 @@ class _Pass:
             hidden = self.result.view(0, self.result.shape[1:])
             self.result = Array.zeros((1, head.output.shape[-1]), dtype)
             product = head.product(hidden, self.result, Array(np.ones(1, np.int32)))
-            is_planned = isinstance(device, KernelDevice)
-            self._steps += product.plan(device) if is_planned else [product.compute]
+            self._steps += (
+                product.plan(device) if isinstance(device, KernelDevice) else [product.compute]
+            )
         self._may_replay = all(twin._may_replay() for twin in order[1:])
         self._recorded: tuple[object, Callable[[], None]] | None = None
 

@@ -371,8 +371,8 @@ class Model(Net):
             for layer, label in zip(layers, saved["labels"], strict=True):
                 with layer.blamed():
                     layer.restore(unnest(f"units/{label}", state))
-            if name := weights.first_not_finite(weights.state(layers)):
-                raise JariloValueError(f"the saved {name} is not finite")
+            if bad := weights.first_not_finite(weights.state(layers)):
+                raise JariloValueError(f"the saved {bad} is not finite")
             model.normalization.restore(saved, layers)
             model.is_pretrained = bool(saved.get("pretrained"))
             model.tokenizer = Tokenizer(**state["tokenizer"]) if "tokenizer" in state else None

@@ -20,7 +20,11 @@ class _Names(NamedTuple):
     dropout: str = "hidden_dropout_prob"
     attention_dropout: str = "attention_probs_dropout_prob"
     block: str = "encoder.layer"
-    attention: tuple[str, ...] = tuple(f"attention.self.{x}" for x in ("query", "key", "value"))
+    attention: tuple[str, ...] = (
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+    )
     mixer: str = "attention.output.dense"
     mlp: tuple[str, str] = "intermediate.dense", "output.dense"
     norms: tuple[str, str] = "attention.output.LayerNorm", "output.LayerNorm"

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -85,16 +86,18 @@ def parsed(file: str, text: str, kind: type[Any]) -> Any:
 def _download(name: str, files: Sequence[str], *, quietly: bool) -> Path:
     """The client falls back on its cache when the hub cannot be reached."""
     try:
-        from huggingface_hub import errors, snapshot_download, utils
+        from huggingface_hub import errors, snapshot_download
+
+        bars = import_module("huggingface_hub.utils")
     except ImportError as error:
         raise JariloError(
             f"there is no folder {name}, and a download needs huggingface_hub: {INSTALL}"
         ) from error
     is_chosen = "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ
-    hides_bars = quietly and not (is_chosen or utils.are_progress_bars_disabled())
+    hides_bars = quietly and not (is_chosen or bars.are_progress_bars_disabled())
     try:
         if hides_bars:
-            utils.disable_progress_bars()
+            bars.disable_progress_bars()
         return Path(snapshot_download(name, allow_patterns=list(files)))
     except errors.HFValidationError as error:
         raise JariloValueError(f"there is no folder {name}") from error
@@ -112,4 +115,4 @@ def _download(name: str, files: Sequence[str], *, quietly: bool) -> Path:
         ) from error
     finally:
         if hides_bars:
-            utils.enable_progress_bars()
+            bars.enable_progress_bars()

@@ -101,7 +101,7 @@ def _read(
         lora = replace(lora, targets=list(family.lora_targets))
     rename = partial(_short_name, family)
     added = tensors.stored_in(adapter.folder.weight_files(), rename) if adapter else {}
-    own = adapter and adapter.own_architecture(family)
+    own = adapter.own_architecture(family) if adapter else None
     origin = {
         "name": folder.name,
         "config": values,

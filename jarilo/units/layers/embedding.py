@@ -1,5 +1,7 @@
 """A table with a vector for each id."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from jarilo import validation
@@ -58,7 +60,7 @@ class GDEmbedding(GradientUnit, of=Embedding, fuses=Fuses.MEMORY):
     If it `adds`, that holds the gradient of a tied head already.
     """
 
-    from_forward = ("input", "output", "frozen")
+    from_forward: ClassVar[tuple[str, ...]] = ("input", "output", "frozen")
     compiled_in = (*GradientUnit.compiled_in, "adds")
     adds = False
     gradient_weights: Array

@@ -1,5 +1,7 @@
 """Join: a layer with several inputs, and its gradient unit with an error for each."""
 
+from typing import ClassVar
+
 from jarilo.devices import Array, Shape
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.units.layers.gradient import GradientUnit
@@ -40,7 +42,7 @@ class Join(Joining, Layer, abstract=True):
 class JoinGradient(Joining, GradientUnit):
     """Makes `err_inputs`, with an Array for each of the layer's `inputs`, and no `err_input`."""
 
-    from_forward = ("inputs", "output")
+    from_forward: ClassVar[tuple[str, ...]] = ("inputs", "output")
     identified_by = ("inputs",)
     result_attrs = transient_attrs = compiled_in = ("err_inputs",)
 
