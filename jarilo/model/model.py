@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,8 @@ from jarilo.data.preprocessing import Preprocessing
 from jarilo.data.tokenizer import Tokenizer
 from jarilo.data.transforms import Ids, Labels, Normalizer
 from jarilo.devices import Device, open_device
-from jarilo.errors import GraphError, JariloValueError
-from jarilo.model import lengths, matching, saving, user_data, weights
+from jarilo.errors import GraphError
+from jarilo.model import lengths, matching, user_data, weights
 from jarilo.model.inputs import Shapes
 from jarilo.model.links import Link
 from jarilo.model.loss import Loss
@@ -27,7 +26,6 @@ from jarilo.model.net import Net, Values
 from jarilo.model.normalization import Normalization
 from jarilo.model.summary import summarize
 from jarilo.notebook import Text
-from jarilo.storage import State, nest, read_snapshot, unnest, write_snapshot
 from jarilo.units import Layer
 from jarilo.units.layers.normalization import Normalization as NormalizingLayer
 
@@ -185,7 +183,7 @@ class Model(Net):
         self.encoding = self.normalization.preprocessing_for(
             data, sources, targets, self.whole(), self.encoding
         )
-        self._note_heads()
+        self.note_heads()
         return data
 
     def _with_ids_checked(
@@ -212,7 +210,7 @@ class Model(Net):
             self.allocate(1)
         return layers
 
-    def _note_heads(self) -> None:
+    def note_heads(self) -> None:
         known = {} if self.encoding is None else self.encoding.targets
         self._trained = self.layers
         self._heads = {layer: name for name, layer in self.outputs.items() if name in known}
@@ -287,97 +285,3 @@ class Model(Net):
         for start in range(0, count, rows):
             batch = {name: np.asarray(x[start : start + rows]) for name, x in columns.items()}
             yield batch | {name: x.apply(batch[name], self.dtype) for name, x in transforms.items()}
-
-    # Files
-
-    def description(self) -> State:
-        """All that a file holds of the model, but for its layers' weights."""
-        encoding = {} if self.encoding is None else self.encoding.state()
-        state: State = {"fits": self.fits, "steps": self.steps, **nest("encoding", encoding)}
-        if self.tokenizer is not None:
-            state["tokenizer"] = self.tokenizer.state()
-        if self.inputs:
-            layers = self.whole()
-            state["model"] = {
-                "layers": saving.describe(layers),
-                "labels": [layer.label for layer in layers],
-                "made": [layers.index(x) for x in self.workflow.walk() if x in layers],
-                "dtype": self.dtype,
-                "metrics": self.metrics,
-                "pretrained": self.is_pretrained,
-                "links": [[layers.index(x), *link] for x, link in self.links.items()],
-                **({} if self.origin is None else {"origin": self.origin}),
-                **self.keywords(),
-                **self.normalization.state(self.encoding, layers),
-            }
-        return state
-
-    def keywords(self) -> dict[str, Any]:
-        outputs = {name: self.layers.index(layer) for name, layer in self.outputs.items()}
-        ends = {"inputs": list(self.inputs), "outputs": outputs}
-        return {**ends, "normalization": self.normalization.mode, **self.loss.state()}
-
-    def adopt(self, state: Mapping[str, Any]) -> None:
-        """Take a saved model's encoding and its counts."""
-        self.fits, self.steps = (
-            validation.integer(f"the saved {name}", state[name], least=0)
-            for name in ("fits", "steps")
-        )
-        encoding = unnest("encoding", state)
-        self.encoding = Preprocessing.from_state(encoding) if encoding else None
-
-    def save(self, path: Path) -> None:
-        layers, state = self.complete(), self.description()
-        for layer in layers:
-            state |= nest(f"units/{layer.label}", layer.state())
-        write_snapshot(path, state)
-
-    @classmethod
-    def load(cls, path: Path, *, best: bool = False) -> Model:
-        """The model in a file from `save`, or in a snapshot. No code is run.
-
-        `best` takes the best weights in place of the latest, if the snapshot keeps both.
-        """
-        state = read_snapshot(path)
-        state |= unnest("best", state) if best else {}
-        with saving.reading(f"load {path}"):
-            if "model" not in state:
-                raise JariloValueError(
-                    "it holds no model, so only the hand-wired workflow that wrote it can use it"
-                )
-            saved = state["model"]
-            saving.check_defined(path, saved["layers"])
-            given = {name: saved["layers"][i]["settings"] for i, name in enumerate(saved["inputs"])}
-            model = cls(
-                {name: x["shape"] for name, x in given.items()},
-                input_dtype={name: "int32" for name, x in given.items() if x["integers"]},
-                normalization=saved["normalization"],
-                loss=Loss.from_state(saved),
-                dtype=validation.real_dtype("dtype", saved["dtype"]).name,
-            )
-            layers = saving.rebuild(model.workflow, model.inputs.values(), saved["layers"])
-            for index, *link in saved.get("links", ()):
-                model.links[saving.layer_at(layers, index)] = Link.restored(*link)
-            model.outputs = {x: saving.layer_at(layers, i) for x, i in saved["outputs"].items()}
-            saving.reorder(model.workflow, [saving.layer_at(layers, i) for i in saved["made"]])
-            saving.check_backed(layers, state)
-            # Only by the same draw is an untrained model of release 0.1 known to be one.
-            needs_draw = "given" not in saved and not state.get("steps")
-            for layer, label in zip(layers, saved["labels"], strict=True):
-                for name, shape in () if needs_draw else layer.parameter_shapes().items():
-                    if name in layer.declarations and f"units/{label}/{name}" in state:
-                        getattr(layer, name).allocate(shape, model.dtype)  # So it is not drawn.
-            model.allocate(1)
-            for layer, label in zip(layers, saved["labels"], strict=True):
-                with layer.blamed():
-                    layer.restore(unnest(f"units/{label}", state))
-            if bad := weights.first_not_finite(weights.state(layers)):
-                raise JariloValueError(f"the saved {bad} is not finite")
-            model.normalization.restore(saved, layers)
-            model.is_pretrained = bool(saved.get("pretrained"))
-            model.tokenizer = Tokenizer(**state["tokenizer"]) if "tokenizer" in state else None
-            model.metrics, model.origin = saved.get("metrics"), saved.get("origin")
-            model.adopt(state)
-            model._note_heads()
-            model.complete()
-        return model

@@ -11,7 +11,7 @@ from jarilo.data.tokenizer import Tokenizer
 from jarilo.devices import Device
 from jarilo.errors import GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Repeater, Unit
-from jarilo.model import backward, footprint, lengths, saving
+from jarilo.model import backward, files, footprint, lengths, saving
 from jarilo.model.inputs import Input, Shapes
 from jarilo.model.loss import Choice, Loss
 from jarilo.model.model import Model
@@ -177,7 +177,7 @@ class StandardWorkflow(TrainingWorkflow):
         are `data`, and defaults for `fit`.
         """
         file = run_folder.model_file(given := as_path("the model's file", path))
-        return StandardWorkflow(model=Model.load(file, best=file != given), **defaults)
+        return StandardWorkflow(model=files.load(file, best=file != given), **defaults)
 
     # The loop
 
@@ -223,7 +223,7 @@ class StandardWorkflow(TrainingWorkflow):
             if name in lengths.free_inputs(self.model):  # The data will set its length.
                 self.model.set_length(record["settings"]["shape"][0], name)
         saving.check_same(self.model.whole(), saved["model"]["layers"])
-        identity.check_same(saved["model"], self.model.keywords())
+        identity.check_same(saved["model"], files.keywords(self.model))
 
     def _initialize(self, device: Device) -> None:
         if not self.loop:
@@ -233,7 +233,7 @@ class StandardWorkflow(TrainingWorkflow):
         footprint.check(model.whole(), rows, device, model.dtype, settings.fuse, state)
         model.allocate(rows)
         if settings.out is not None:
-            model.description()  # A net that cannot be saved is refused before it trains.
+            files.description(model)  # A net that cannot be saved is refused before it trains.
         self._backward.pack()
         order = self.run_order().units
         with model.binding(device, settings.fuse, order, self._backward.units):

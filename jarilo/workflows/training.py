@@ -14,7 +14,7 @@ from jarilo.data.preprocessing import Preprocessing
 from jarilo.devices import Device, open_device
 from jarilo.errors import GraphError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit
-from jarilo.model import evaluation, generation, lengths, user_data
+from jarilo.model import evaluation, files, generation, lengths, user_data
 from jarilo.model.model import Model
 from jarilo.notebook import History
 from jarilo.profiling import Profile
@@ -200,7 +200,7 @@ class TrainingWorkflow(TrainingGraph):
 
     def save(self, path: PathLike) -> None:
         """Write the model: its graph, its weights and its normalization. `load` reads it."""
-        self.whole_model().save(as_path("the model's file", path))
+        files.save(self.whole_model(), as_path("the model's file", path))
 
     def embed(
         self, inputs: Any, *, batch_size: int | None = None, backend: str | Device | None = None
@@ -287,7 +287,7 @@ class TrainingWorkflow(TrainingGraph):
         traced = self._traced
         if isinstance(traced, str) or traced.encoding is not self.loader.encoding:
             return super().description()
-        return self.whole_model().description() | {"by_hand": True}
+        return files.description(self.whole_model()) | {"by_hand": True}
 
     def checkpoint(self, resume: bool) -> Callable[[], None]:
         roll_back, traced = super().checkpoint(resume), self._traced

@@ -9,7 +9,7 @@ from jarilo.data import Dataset
 from jarilo.devices import Array
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.model import normalization, weights
+from jarilo.model import files, normalization, weights
 from jarilo.model.model import Model
 from jarilo.random import MAX_SEED
 from jarilo.storage import State
@@ -160,7 +160,7 @@ class TrainingGraph(Workflow):
 
     def description(self) -> State:
         """What a snapshot says of the model."""
-        return self.model.description()
+        return files.description(self.model)
 
     def check_resumable(self, saved: Mapping[str, Any]) -> None:
         """A graph that is wired by hand is not there yet, and its units check their own state."""

@@ -14,7 +14,7 @@ from jarilo.data import Dataset
 from jarilo.devices import KernelDevice, open_device
 from jarilo.errors import DivergenceError, JariloValueError
 from jarilo.graph import Workflow
-from jarilo.model import normalization, saving, weights
+from jarilo.model import files, normalization, saving, weights
 from jarilo.profiling import Profile
 from jarilo.storage import State, nest, unnest
 from jarilo.units import Layer, Snapshotter
@@ -179,7 +179,7 @@ class Run:
             self._identity = identity.of(settings, former)
         identity.check_same(saved["run"], self._identity)
         self._workflow.check_resumable(saved)
-        model.adopt(saved)
+        files.adopt(model, saved)
         model.steps = validation.integer("the saved steps", saved["earlier_steps"], least=0)
         return former
 
