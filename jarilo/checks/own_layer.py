@@ -8,8 +8,8 @@ from jarilo.checks.case import Case
 from jarilo.checks.layer_case import LayerCase
 from jarilo.devices import Device, KernelDevice, Shape, open_device
 from jarilo.devices.device import KERNEL_SHAPES
-from jarilo.errors import JariloError, JariloTypeError
-from jarilo.units import Layer
+from jarilo.errors import JariloError, JariloTypeError, JariloValueError
+from jarilo.units import Layer, Packed
 
 
 def check_layer(
@@ -33,7 +33,11 @@ def check_layer(
     if not input_shapes:
         raise JariloTypeError("check_layer needs the shape of each input, with the batch first")
     shapes = [validation.integers("an input's shape", shape) for shape in input_shapes]
-    case = LayerCase(kind, shapes, settings or {})
+    may_be = vars(kind).get("packed") is Packed.TOO and all(len(x) == 3 for x in shapes)
+    packed = may_be or kind.packed in (Packed.ONLY, Packed.ENDS)
+    if packed and shapes[0][0] < 3:
+        raise JariloValueError("packed tokens are checked on a batch of at least 3 sequences")
+    case = LayerCase(kind, shapes, settings or {}, packed=packed)
 
     faults = {
         "numpy, against finite differences": list(case.gradient_faults()),

@@ -11,6 +11,7 @@ from jarilo.errors import JariloValueError
 from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.join import Join, JoinGradient, Joining
+from jarilo.units.layers.layer import Packed
 
 
 class _Concatenating(Joining):
@@ -21,6 +22,8 @@ class _Concatenating(Joining):
         if not 0 < abs(axis := self.axis) < len(shape):
             raise JariloValueError(f"axis {axis} is not within the samples of an input of {shape}")
         place = axis % len(shape)
+        if self.sequences is not None and place < len(shape) - 1:
+            raise JariloValueError("packed tokens are joined only along their last axis")
         if (
             len({(len(x.shape), x.shape[:place], x.shape[place + 1 :], x.dtype) for x in inputs})
             > 1
@@ -41,6 +44,8 @@ class _Concatenating(Joining):
 
 class Concat(_Concatenating, Join, saved_as="Concat", fuses=Fuses.MEMORY):
     """Joins `inputs` along `axis`, by default the channels. The batch is axis 0."""
+
+    packed = Packed.TOO
 
     def numpy_run(self) -> None:
         self.output.assign(np.concatenate([array.mem for array in self.inputs], self.axis))

@@ -24,6 +24,11 @@ from jarilo.units.layers.sequences import Sequences
 
 # Kernels index with 32-bit integers, and a bordered copy may be a few times its source.
 MAX_VALUES = 2**29
+# What `packed` vouches for. A subclass that replaces any of it has to say so again.
+_CODE = (
+    *(f"{x}_{step}" for x in ("numpy", "kernel", "ocl", "cuda") for step in ("run", "init")),
+    *("run", "output_shape", "gradient_unit"),
+)
 
 
 class Packed(Enum):
@@ -116,6 +121,17 @@ class Layer(NetUnit):
             raise GraphError("it takes packed tokens: begin the net with a TokenEmbedding")
         return sequences
 
+    def _check_code_is_for_packed(self) -> None:
+        """Code that takes axis 1 for a sequence, or sums over all rows, would be quietly wrong."""
+        if self.sequences is None or self.packed is not Packed.TOO:
+            return
+        if own := overrides.replaced(self, _CODE, since=["packed"]):
+            raise GraphError(
+                f"it has its own {own[0]}, and is given packed tokens: set packed = Packed.TOO if "
+                "that takes each token alone and sums over no spare rows, or else put an Unpack "
+                "before it"
+            )
+
     def output_sequences(self) -> Sequences | None:
         """Where the tokens lie in `output`, if that is packed."""
         return None if self.packed is Packed.ENDS else self.sequences
@@ -191,6 +207,7 @@ class Layer(NetUnit):
 
     def _allocate_output(self) -> None:
         self.check_settings()
+        self._check_code_is_for_packed()
         source = self.first_input()
         if self.id_count() is None:
             dtype: DTypeLike = validation.real_dtype("the input", source.dtype)

@@ -74,6 +74,8 @@ class _Uncentred(Scaling):
 class RMSNorm(_Uncentred, LayerNorm, saved_as="RMSNorm", fuses=Fuses.MEMORY):
     """output = activation(input / sqrt(mean(input ** 2) + epsilon) * scale), over the last axis."""
 
+    packed = Packed.TOO
+
 
 class GDRMSNorm(_Uncentred, GDLayerNorm, of=RMSNorm, fuses=Fuses.MEMORY):
     pass

@@ -9,6 +9,7 @@ from jarilo.devices import Array, Program, Shape
 from jarilo.errors import GraphError
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.join import Join, JoinGradient, Joining
+from jarilo.units.layers.layer import Packed
 
 
 class _Multiplying(Joining):
@@ -57,6 +58,8 @@ class Multiply(_Multiplying, Join, saved_as="Multiply", fuses=Fuses.MEMORY):
     One may instead be a gate that repeats along the axes where its size is 1. Beside images or
     signals, a gate of (batch, channels) repeats for each pixel.
     """
+
+    packed = Packed.TOO
 
     def numpy_run(self) -> None:
         first, second = map(self._numpy_view, self.inputs)

@@ -10,12 +10,12 @@ from jarilo.units.layers.declarations import setting
 from jarilo.units.layers.elementwise import Elementwise
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.layer import Layer
+from jarilo.units.layers.layer import Layer, Packed
 from jarilo.units.layers.net_unit import NetUnit
 
 
 class _Copy(Elementwise, abstract=True):
-    keeps_zeros = True
+    packed, keeps_zeros = Packed.NEVER, True
 
     def formula(self, x: Any) -> Any:
         return x

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jarilo.devices import Array, Program, Shape
-from jarilo.errors import JariloValueError
+from jarilo.errors import GraphError, JariloValueError
 from jarilo.units.layers.declarations import buffer
 from jarilo.units.layers.embedding import Embedding, GDEmbedding
 from jarilo.units.layers.fusing import Fuses
@@ -31,6 +31,8 @@ class TokenEmbedding(Embedding, saved_as="TokenEmbedding", fuses=Fuses.MEMORY):
         return super().output_shape()
 
     def prepare(self) -> None:
+        if not self.sources:
+            raise GraphError("packed tokens are not wired by hand: use a StandardWorkflow")
         super().prepare()
         self.sequences.allocate(self.input.shape)
 

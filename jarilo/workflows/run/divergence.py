@@ -8,9 +8,10 @@ can be made again, unfused, with a look at each unit's results. A healthy run pa
 import logging
 import math
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jarilo.devices import Array
 from jarilo.errors import DivergenceError, JariloError
@@ -153,7 +154,7 @@ class _Probe:
             results |= self._seen  # It may have written to any of them.
         self._seen |= {array: f"{unit.label}'s {name}" for array, name in own.items()}
         for array, name in results.items():
-            peak = float(np.abs(array.numpy()).max(initial=0))
+            peak = float(np.abs(_in_use(unit, array)).max(initial=0))
             if not math.isfinite(peak):
                 self._note(unit, f"the first value that is not finite: {peak} in {name}", False)
                 raise _OverError
@@ -187,6 +188,14 @@ class _Probe:
                     f"reaches the net with a value of size {peaks[row]:.3g}"
                 )
         return None
+
+
+def _in_use(unit: Unit, array: Array) -> NDArray[Any]:
+    """The spare rows of packed tokens still hold what the steps after the bad one have left."""
+    sequences = unit.sequences if isinstance(unit, Layer | GradientUnit) else None
+    if sequences is None or array.shape[:-1] != sequences.places.shape:
+        return array.numpy()
+    return array.numpy().reshape(-1, array.shape[-1])[: sequences.count.numpy().item()]
 
 
 def _blame_ids(unit: Unit) -> str | None:
