@@ -1,6 +1,7 @@
 """Matching a data set's columns to a net: their names, their shapes, and which hold labels."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from jarilo.model import language
 from jarilo.units import Deconv, Layer, Vocabulary
 
 _NEW_TASK = ": for another task, call remove_head and add a new one"
+_WHOLE = re.compile(r"-?[0-9]{1,15}(\.0)?")
 
 
 class Source(NamedTuple):
@@ -138,15 +140,27 @@ def labels_for(labels: Samples, target: Target) -> Labels:
             f"{has}, so one target for each sample must be a label, not {fractions[0]:g}; "
             "for regression, give it one output and the squared error"
         )
+    if (named := _named_classes(target, found, count)) is not None:
+        return Labels(named, target.ignore)
     if found.dtype.kind in "iuf" and found.size and found[0] >= 0 and found[-1] < count:
         return Labels(np.arange(count), target.ignore)  # These samples may lack some classes.
-    if found.dtype.kind == "U" and target.classes is not None and len(target.classes) == count:
-        return Labels(target.classes, target.ignore)
     if len(found) != count:
         listed = np.array2string(found, separator=", ", threshold=20)
         hint = "; if one marks what does not count, name it as ignore_label" * (labels.ndim > 1)
         raise JariloValueError(f"{has}, but there are {len(found)} labels: {listed}{hint}")
     return Labels(found, target.ignore)
+
+
+def _named_classes(target: Target, found: NDArray[Any], count: int) -> NDArray[Any] | None:
+    """A checkpoint's classes, if the labels `found` mean those. It keeps even numbers as text."""
+    if (names := target.classes) is None or len(names) != count:
+        return None
+    if found.dtype.kind == "U":
+        return names
+    if found.dtype.kind not in "iuf" or not all(map(_WHOLE.fullmatch, names)):
+        return None
+    numbers = names.astype(float).astype(np.int64)
+    return numbers if len({*numbers}) == count and np.isin(found, numbers).all() else None
 
 
 def for_targets(preprocessing: Preprocessing, data: Dataset, targets: Targets) -> Preprocessing:

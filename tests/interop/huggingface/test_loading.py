@@ -175,6 +175,15 @@ def test_a_classifier_keeps_the_order_of_its_classes(tmp_path):
         wf.fit(IDS, ["never", *labels[1:]])
 
 
+@pytest.mark.parametrize(("labels", "places"), [([1, 2], [0, 1]), ([0, 2], [0, 2])])
+def test_classes_that_are_numbers_keep_their_outputs(labels, places):
+    stars = {"id2label": {"0": "1", "1": "2", "2": "3"}}
+    wf = from_pretrained(checkpoint("bert", "classifier", **stars), **QUIET)
+    odds = np.exp(wf.predict(IDS[:2]))
+    expected = -np.log(odds[range(2), places] / odds.sum(1)).mean()
+    assert wf.evaluate(IDS[:2], labels)["loss"] == pytest.approx(expected, 1e-5)
+
+
 def test_a_new_head_replaces_the_scores_and_keeps_the_rest():
     folder = checkpoint("distilbert", "classifier")
     own, new = from_pretrained(folder, **QUIET), from_pretrained(folder, head=3, **QUIET)
