@@ -51,9 +51,10 @@ def _read_texts(path: Path, model: Model) -> Dataset | None:
         if isinstance(data.train.inputs, Tokens):
             data.train.inputs.warn_of_cuts()
         return data
-    if model.encoding is None or (classes := model.encoding.classes) is None:
+    if (classes := model.classes) is None:
         raise JariloValueError("the model has learnt no classes to score a table of texts by")
     from jarilo.data import prose
 
-    texts, labels = prose.labelled_texts_in(path, model.encoding.schema, classes)
+    schema = model.encoding.schema if model.encoding else None
+    texts, labels = prose.labelled_texts_in(path, schema, classes)
     return Dataset(Split(readers[0].read(texts), labels))

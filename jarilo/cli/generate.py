@@ -2,14 +2,13 @@
 
 import argparse
 import io
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from functools import partial
-from pathlib import Path
 
 import jarilo
 from jarilo.cli import flags, workflow_file
-from jarilo.interop.huggingface import hub
 from jarilo.model.generation import DEFAULT_TOKENS, Sampling
 from jarilo.workflows import StandardWorkflow
 
@@ -46,7 +45,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _opened(options: argparse.Namespace) -> AbstractContextManager[StandardWorkflow]:
-    path = Path(options.model)
-    if path.exists() and not hub.is_checkpoint(path):
+    if os.path.exists(options.model):  # noqa: PTH110 (Path's method raises for too long a name)
         return workflow_file.loaded(options)
     return nullcontext(jarilo.from_pretrained(options.model))

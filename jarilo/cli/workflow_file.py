@@ -11,11 +11,13 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import jarilo
 from jarilo.cluster import RankError
 from jarilo.devices.selection import probe_meanwhile
 from jarilo.errors import DivergenceError, JariloError, JariloTypeError, JariloValueError
 from jarilo.graph import Workflow
 from jarilo.model.saving import UnknownLayerError
+from jarilo.units.control.snapshotter import LAST
 from jarilo.units.updates import OPTIMIZERS
 from jarilo.workflows import StandardWorkflow, TrainingWorkflow, load
 
@@ -65,9 +67,13 @@ def imported(name: str) -> Iterator[None]:
 @contextmanager
 def loaded(options: argparse.Namespace) -> Iterator[StandardWorkflow]:
     """The model that `options` name, with what their workflow file defines."""
+    from jarilo.interop.huggingface.hub import is_checkpoint
+
+    path = Path(options.model)
+    is_theirs = is_checkpoint(path) and not (path / LAST).exists()
     with nullcontext() if options.workflow is None else imported(options.workflow):
         try:
-            model = load(options.model)
+            model = jarilo.from_pretrained(path) if is_theirs else load(options.model)
         except UnknownLayerError as error:
             raise JariloValueError(
                 f"{options.model} has a layer {error.names[0]}: "

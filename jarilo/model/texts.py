@@ -84,7 +84,9 @@ def _texts_in(values: Any, schema: Schema | None) -> list[str] | None:
         return prose.texts_in(values, schema) if prose.has_texts(values) else None
     items = _as_list(values)
     items = [x[0] if isinstance(x, list | tuple) and len(x) == 1 else x for x in items]
-    firsts = (x[0] if isinstance(x, list | tuple) and x else x for x in items)
+    firsts = [x[0] if isinstance(x, list | tuple) and x else x for x in items]
+    if any(isinstance(item, Mapping) and "role" in item for item in firsts):
+        raise JariloTypeError("to train on chats, read them from JSON Lines with read_corpus")
     if not any(isinstance(item, str | bytes) for item in firsts):
         return None
     gaps = {n for n, x in enumerate(items) if not isinstance(x, str) and str(x) in _GAPS}

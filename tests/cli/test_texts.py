@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jarilo import from_pretrained, load
+from jarilo import JariloError, from_pretrained, load
 from jarilo.cli.workflow_file import SAMPLES
 from jarilo.workflows import fine_tuning
 from tests.compression.ranks.threads import run_in_threads
@@ -170,6 +170,23 @@ def test_two_workers_train_as_one_does(job):
     assert together[0]["weights_sha256"] == together[1]["weights_sha256"]
     for score in ("train_loss", "test_loss"):
         assert together[0][score] == pytest.approx(alone[score], rel=1e-5)
+
+
+def test_commands_take_a_checkpoints_folder_and_score_it_as_its_run(jarilo):
+    for job, data in (("text", "tables"), ("chats", "chats.jsonl")):
+        made(job).fit(steps=1, out=job, backend="numpy", progress=False)
+        assert jarilo("export", job, f"{job}-hf", "--format", "huggingface").status == 0
+        ours, theirs = (
+            json.loads(jarilo("evaluate", x, data, "--backend", "numpy").out)["loss"]
+            for x in (job, f"{job}-hf")
+        )
+        assert theirs == pytest.approx(ours, rel=1e-5)
+    with pytest.raises(JariloError, match="with from_pretrained"):
+        load("chats-hf")
+    with pytest.raises(JariloError, match="export a run with --format huggingface"):
+        from_pretrained("chats")
+    with pytest.raises(JariloError, match="from JSON Lines with read_corpus"):
+        load("chats").fit(CHATS)
 
 
 def test_the_default_rate_falls_with_the_size_and_small_tables_get_more_epochs(monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 
 from jarilo.errors import JariloError, JariloTypeError, JariloValueError
 from jarilo.storage import PathLike
+from jarilo.units.control.snapshotter import LAST
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -36,7 +37,10 @@ class Folder:
             raise JariloValueError(f"{name} is no folder: give the one that holds {CONFIG}")
         self.name = str(self.path if self._is_local else name)
         if not is_checkpoint(self.path):
-            raise JariloValueError(f"{name} is no Hugging Face checkpoint: it has no {CONFIG}")
+            hint = "; export a run with --format huggingface" * self.has(LAST)
+            raise JariloValueError(
+                f"{name} is no Hugging Face checkpoint: it has no {CONFIG}{hint}"
+            )
 
     def has(self, file: str) -> bool:
         return (self.path / file).is_file()

@@ -88,6 +88,8 @@ def model_file(path: Path) -> Path:
         advice = ""
         if is_unfinished and not (path / BEST).exists():
             advice = ": the run has not reached its first one"
+        elif any(path.glob("*config.json")) and any(path.glob("*model*.safetensors")):
+            advice = ": open a Hugging Face checkpoint with from_pretrained"
         elif others := [*path.glob("*.safetensors"), *(x.parent for x in path.glob(f"*/{LAST}"))]:
             advice = f": name one of {listed(sorted(others))}"
     raise JariloValueError(f"there is no snapshot at {path / LAST}{advice}")
