@@ -5,6 +5,7 @@ middle of a fit.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,7 @@ class _Pass:
             hidden = self.result.view(0, self.result.shape[1:])
             self.result = Array.zeros((1, head.output.shape[-1]), dtype)
             product = head.product(hidden, self.result, Array(np.ones(1, np.int32)))
+            product = replace(product, bfloat16=False)  # It would round the table for each token.
             self._steps += (
                 product.plan(device) if isinstance(device, KernelDevice) else [product.compute]
             )

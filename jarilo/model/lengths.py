@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jarilo.data import Dataset
+from jarilo.data import Dataset, Split
 from jarilo.data.dataset import Columns
 from jarilo.data.lazy import Samples, in_blocks
 from jarilo.data.names import counted
@@ -127,6 +127,16 @@ def _padded(
 ) -> tuple[Columns, Columns]:
     labels = {x: padded(targets[x], length, fill) for x, fill in fills.items() if fill is not None}
     return inputs | {key: padded(inputs[key], length)}, targets | labels
+
+
+def examples(net: Net, split: Split) -> float:
+    """The samples, or about their tokens if the net learns something of each."""
+    for name, tokens in free_inputs(net).items():
+        key = column(split.named_inputs, name, net.inputs)
+        if key is not None and tokens.per_token.intersection(net.outputs.values()):
+            width_of(ids := split.named_inputs[key])  # which refuses other shapes
+            return len(split) * float(_lengths(ids).mean())  # Of a stream, these are a few.
+    return len(split)
 
 
 # Predicting

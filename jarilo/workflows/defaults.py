@@ -38,9 +38,9 @@ def epochs(samples: int, batch_size: int) -> int:
     return max(by_samples, math.ceil(_LEAST_STEPS / math.ceil(samples / batch_size)))
 
 
-def most_rate(samples: int, epochs: float) -> float:
+def most_rate(examples: float, epochs: float) -> float:
     """At a higher one, many passes over a small set learn its noise."""
-    return max(_RATE_PER_ROOT_SAMPLE * math.sqrt(samples), _RATE_TIMES_EPOCHS / epochs)
+    return max(_RATE_PER_ROOT_SAMPLE * math.sqrt(examples), _RATE_TIMES_EPOCHS / epochs)
 
 
 def rate(

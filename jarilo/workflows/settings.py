@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import importlib.util
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -236,6 +235,7 @@ class Settings:
             "parameter_groups": self._group_facts(),
             **{"patience": self.patience, "validate_every": self.validate_every},
             "max_grad_norm": self.max_grad_norm,
+            "precision": self.precision,
             "most_warmup": getattr(self.schedule, "most_warmup", None),
         }
 
@@ -247,13 +247,15 @@ class Settings:
         return self.steps or self._epochs_for(samples) * -(-samples // self.batch_size)
 
     def completed(
-        self, samples: int, earlier_steps: int, depth: int, only_heads: bool, fragile_layers: int
+        self, samples: int, examples: float, earlier_steps: int, depth: int, fragile_layers: int
     ) -> "Settings":
-        """With what the data, the model and the other settings have been left to decide."""
+        """With what the data, the model and the other settings have been left to decide.
+
+        The `samples` hold so many `examples` that a net might learn by heart.
+        """
         if (rate := self.given_rate) is None:
             steps = self.steps_for(samples)
-            most = defaults.most_rate(samples, steps / -(-samples // self.batch_size))
-            most = math.inf if only_heads else most  # They have far to go, and little to overfit.
+            most = defaults.most_rate(examples, steps / -(-samples // self.batch_size))
             rate = defaults.rate(
                 self.optimizer_class, earlier_steps + steps, depth, most, fragile_layers
             )

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from jarilo import Array, JariloError, open_device
+from jarilo.errors import DivergenceError
 from jarilo.ops import Epilogue, Matmul, bfloat16
 from jarilo.ops.matrices import rounded
 from tests.workflows.nets import blobs, dense
@@ -72,3 +73,18 @@ def test_a_step_rounds_at_the_same_places_on_every_device(kernel_device):
 def test_it_does_not_go_with_float64():
     with pytest.raises(JariloError, match="bfloat16 goes with float32"):
         dense().fit(*blobs(32), precision="bfloat16", dtype="float64")
+
+
+def test_a_resumed_run_tells_of_another_precision(tmp_path, caplog):
+    dense().fit(*blobs(32), steps=1, backend="numpy", precision="bfloat16", out=tmp_path)
+    dense().fit(*blobs(32), steps=2, backend="numpy", out=tmp_path, resume=True)
+    assert "has precision bfloat16, and this one float32" in caplog.text
+
+
+def test_a_fit_that_diverges_leaves_predictions_as_they_were():
+    workflow, (x, y) = dense(), blobs(32)
+    workflow.fit(x, y, steps=1, backend="numpy")
+    before = workflow.predict(x)
+    with pytest.raises(DivergenceError):
+        workflow.fit(x, y, steps=9, backend="numpy", precision="bfloat16", optimizer="sgd", lr=1e38)
+    np.testing.assert_array_equal(workflow.predict(x), before)

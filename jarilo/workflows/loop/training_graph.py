@@ -1,6 +1,7 @@
 """TrainingGraph: wires a training loop anew for each run, from its settings and its data."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from jarilo.data import Dataset
 from jarilo.devices import Array
 from jarilo.errors import DivergenceError, GraphError, JariloTypeError, JariloValueError
 from jarilo.graph import Unit, Workflow
-from jarilo.model import files, normalization, weights
+from jarilo.model import files, lengths, normalization, weights
 from jarilo.model.model import Model
 from jarilo.random import MAX_SEED
 from jarilo.storage import State
@@ -166,11 +167,12 @@ class TrainingGraph(Workflow):
         """A graph that is wired by hand is not there yet, and its units check their own state."""
 
     def completed(self, settings: Settings, data: Dataset) -> Settings:
-        model = self.model
-        samples, only_heads = len(data.train), model.trains_only_heads()
+        model, samples = self.model, len(data.train)
+        # Heads have far to go, and little to overfit.
+        examples = math.inf if model.trains_only_heads() else lengths.examples(model, data.train)
         settings = fine_tuning.completed(settings, model, samples)
         return settings.completed(
-            samples, model.earlier_steps(), model.depth(), only_heads, model.fragile_layers()
+            samples, examples, model.earlier_steps(), model.depth(), model.fragile_layers()
         )
 
     def wire(self, data: Dataset, settings: Settings, *, resuming: bool = False) -> None:
@@ -189,8 +191,7 @@ class TrainingGraph(Workflow):
         for layer in self.units_of(Layer):
             layer.minibatch = minibatch
             layer.configure_run(seed=settings.seed, dtype=settings.dtype)
-        for unit in self.units_of(NetUnit):
-            unit.in_bfloat16 = settings.precision == "bfloat16"
+        self._apply_precision()
 
     def checkpoint(self, resume: bool) -> Callable[[], None]:
         """A function that makes the model, the settings and the result what they are now.
@@ -214,8 +215,13 @@ class TrainingGraph(Workflow):
                 array.share(view)  # It may have been given another type.
             for layer in self.units_of(Layer):
                 layer.device = None  # Its kernels were bound to the values that are gone.
+            self._apply_precision()
 
         return roll_back
+
+    def _apply_precision(self) -> None:
+        for unit in self.units_of(NetUnit):
+            unit.in_bfloat16 = self.settings.precision == "bfloat16"
 
     def _replace_loop(self) -> None:
         for unit in self.loop:

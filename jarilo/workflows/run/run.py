@@ -90,7 +90,7 @@ class Run:
             raise JariloValueError(f"the saved {name} is not finite")
         if workflow.settings.patience is not None:
             self._best.restore(unnest("best", state))
-        unrecorded = {"patience": workflow.settings.patience}  # by release 0.1
+        unrecorded = {"patience": workflow.settings.patience, "precision": "float32"}  # by 0.1
         for change in identity.differences(unrecorded | state["plan"], self._plan()):
             if workflow.is_reporter:
                 logger.warning("Going on although %s", change)

@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from jarilo import JariloError, StandardWorkflow, load, units
+from jarilo import JariloError, StandardWorkflow, check_layer, load, units
+from jarilo.data import Dataset, Split
+from jarilo.errors import DivergenceError
 from tests.workflows.nets import QUIET, level
 
 LENGTHS = [9, 1, 4, 7, 0, 9, 2]
@@ -112,15 +114,114 @@ def test_padding_on_the_left_changes_nothing_also_in_a_saved_model(tmp_path):
     )
 
 
+def test_products_and_joins_of_packed_tokens_train_as_those_of_padded_ones(kernel_device):
+    def trained(early, late, backend):
+        wf, x = start(ignore_label=-1, backend=backend)
+        x = early(wf, x)
+        gate, values = (units.All2All(wf, outputs=n, flatten=False)(x) for n in (1, 5))
+        x = units.Concat(wf)(units.Multiply(wf)(gate, values), values)
+        late(wf, units.All2All(wf, outputs=3, flatten=False)(x))
+        wf.fit(IDS, np.where(IDS < 0, -1, IDS % 3), epochs=2, batch_size=4, **RUN)
+        return weights_of(wf)
+
+    ends = (lambda wf, x: x), (lambda wf, x: units.Unpack(wf)(x))
+    packed, padded = trained(*ends, kernel_device), trained(*ends[::-1], "numpy")
+    for name, values in padded.items():
+        np.testing.assert_allclose(packed[name], values, atol=2e-5, err_msg=name)
+
+
+class Gain(units.Elementwise):
+    """Its gradient unit sums over the spare rows too."""
+
+    force_numpy = True
+    gain = units.parameter("scale", lambda layer: (1,), fill=1)
+
+    def formula(self, x):
+        return self.gain.mem * x
+
+
+class GDGain(units.GradientUnit, of=Gain):
+    force_numpy = True
+
+    def rows(self, array):
+        return array.mem
+
+    def numpy_run(self):
+        self.gradient_gain.assign([(self.rows(self.err_output) * self.rows(self.input)).sum()])
+        if self.need_err_input:
+            self.blend_err_input(self.err_output.mem * self.gain.mem)
+
+
+class Centred(units.LayerNorm):
+    def numpy_run(self):
+        self.output.assign(self.input.mem - self.input.mem.mean(1, keepdims=True))
+
+
+def test_a_layer_that_claims_packed_tokens_is_checked_on_them():
+    class Claiming(Gain):
+        packed = units.Packed.TOO
+
+    with pytest.raises(JariloError, match="gradient_gain gives a slope of nan"):
+        check_layer(Claiming, (4, 6, 5), backend="numpy")
+
+    class GDMended(GDGain, of=Claiming):
+        rows = GDGain.rows_of
+
+    check_layer(Claiming, (4, 6, 5), backend="numpy")
+    wf, x = start()
+    assert Claiming(wf)(x).sequences is x.sequences
+
+
+def test_a_divergence_is_not_blamed_on_spare_rows():
+    class Fragile(units.Elementwise):
+        def formula(self, x):
+            return x
+
+        def derivative(self, x):
+            return np.inf
+
+    wf, x = start(backend="numpy")
+    units.All2All(wf, outputs=3)(units.TokenPooling(wf)(Fragile(wf)(x)))
+
+    def leave_nan():
+        units.TokenEmbedding.numpy_run(x)
+        x.output.mem[-1, -1] = np.nan
+
+    x.numpy_run = leave_nan
+    with pytest.raises(DivergenceError, match="GDElementwise, in the backward pass"):
+        wf.fit(IDS, LABELS, steps=2)
+
+
+def test_the_default_rate_counts_the_tokens_that_have_labels():
+    def rate(pooling, labels, **loss):
+        wf = transformer(pooling, backend="numpy", **loss)
+        wf.build(Dataset(Split(np.tile(IDS, (100, 1)), np.concatenate([labels] * 100))), epochs=50)
+        return wf.settings.rate
+
+    assert rate("mean", LABELS) == pytest.approx(0.0003 * 700**0.5, rel=0.03)
+    each = np.where(IDS < 0, -1, IDS % 3)
+    assert rate(None, each, ignore_label=-1) == pytest.approx(0.0003 * 3200**0.5, rel=0.03)
+
+
 def attention(wf, x, *widths, **settings):
     parts = [units.All2All(wf, outputs=width)(x) for width in widths]
     return units.Attention(wf, **settings)(*parts)
+
+
+def by_hand(wf):
+    return units.TokenEmbedding(wf, n_ids=11, outputs=2).link_attrs(wf.input, ("input", "output"))
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda wf, x: units.BatchNorm(wf)(x), "takes no packed tokens"),
+        (lambda wf, x: units.Flatten(wf)(x), "takes no packed tokens"),
+        (lambda wf, x: units.Reshape(wf, shape=(12, 9))(x), "takes no packed tokens"),
+        (lambda wf, x: units.Concat(wf, axis=1)(x, x), "only along their last axis"),
+        (lambda wf, x: Centred(wf)(x), "its own numpy_run, and is given packed tokens"),
+        (lambda wf, x: Gain(wf)(x), "its own gradient_unit, and is given packed tokens"),
+        (lambda wf, x: by_hand(wf).prepare(), "not wired by hand"),
         (lambda wf, x: units.Add(wf)(x, units.Unpack(wf)(x)), "tokens of one TokenEmbedding"),
         (lambda wf, x: units.Unpack(wf)(units.Unpack(wf)(x)), "begin the net with a TokenEmb"),
         (lambda wf, x: units.Positions(wf, n_positions=8)(x), "8 positions, but sequences of 9"),
