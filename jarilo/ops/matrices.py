@@ -1,5 +1,6 @@
 """MatrixProduct: the operands of a Matmul, as its methods are given them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +40,12 @@ class MatrixProduct(Product):
 
     def share_in_use(self) -> float:
         return self._valid_count() / self.a.shape[0]
+
+    def results(self) -> Sequence[Array]:
+        """Spare rows may hold anything, even NaN."""
+        if self.valid_rows is None or self.transpose_a:
+            return (self.out,)
+        return (self.out.view(0, (max(self._valid_count(), 1), self.sizes[1])),)
 
     def sums(self) -> NDArray[Any]:
         a, b = (x.mem.reshape(x.shape[0], -1) for x in (self.a, self.b))
