@@ -139,9 +139,10 @@ def _lacks_name_of_row_names(rows: list[Row], is_quoted: bool) -> bool:
 
 def _find_separator(lines: list[str]) -> str:
     rows = {each: rows_in(lines, each) for each in _SEPARATORS}
-    # By shares, since a wrong separator makes a row of each line in a quoted cell.
-    best = max(rows, key=lambda each: _usual(rows[each])[0] / max(len(rows[each]), 1))
-    fits, spaced = _usual(rows[best])[0], rows_in(lines, SPACES)
+    counts = {each: _usual(found)[0] for each, found in rows.items()}
+    # A wrong separator makes a row of each line in a quoted cell, or one row of all lines.
+    best = max(rows, key=lambda x: (counts[x] > 1, counts[x] / max(len(rows[x]), 1), counts[x]))
+    fits, spaced = counts[best], rows_in(lines, SPACES)
     if 2 * (count := _usual(spaced)[0]) > len(spaced):
         is_numeric = all(is_number(cell) and cell[-1] != "," for cell in spaced[-1].cells)
         if min(count, len(rows[best])) > min(2 * fits, fits + 2) or (is_numeric and count >= fits):
