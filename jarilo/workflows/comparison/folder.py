@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,12 @@ class Folder:
         for name in ("epochs", "lr"):  # If these are not given, runs follow their `precedent`.
             if shared[name] is None:
                 del shared[name]
+        usual = {x.name: x.default for x in fields(Settings)}  # for those that are newer than it
         try:
-            changes = identity.differences(json.loads((path / SETTINGS).read_bytes()), shared)
-        except (OSError, ValueError, AttributeError) as error:
+            changes = identity.differences(
+                usual | json.loads((path / SETTINGS).read_bytes()), shared
+            )
+        except (OSError, ValueError, TypeError) as error:
             changes = [f"{SETTINGS} is not readable ({error})"]
         if changes:
             raise JariloValueError(f"cannot resume {path}: {'; '.join(changes)}")
