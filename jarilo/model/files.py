@@ -23,6 +23,8 @@ def description(model: Model) -> State:
         state["tokenizer"] = model.tokenizer.state()
     if model.inputs:
         layers = model.whole()
+        # Without them, a later fit of a model with LoRA would train all its weights.
+        frozen = [index for index, layer in enumerate(layers) if layer.frozen]
         state["model"] = {
             "layers": saving.describe(layers),
             "labels": [layer.label for layer in layers],
@@ -31,7 +33,7 @@ def description(model: Model) -> State:
             "metrics": model.metrics,
             "pretrained": model.is_pretrained,
             "links": [[layers.index(x), *link] for x, link in model.links.items()],
-            **({} if model.origin is None else {"origin": model.origin}),
+            **({} if model.origin is None else {"origin": model.origin, "frozen": frozen}),
             **keywords(model),
             **model.normalization.state(model.encoding, layers),
         }
@@ -104,6 +106,8 @@ def load(path: Path, *, best: bool = False) -> Model:
         model.is_pretrained = bool(saved.get("pretrained"))
         model.tokenizer = Tokenizer(**state["tokenizer"]) if "tokenizer" in state else None
         model.metrics, model.origin = saved.get("metrics"), saved.get("origin")
+        for index in saved.get("frozen", ()):
+            saving.layer_at(layers, index).frozen = True
         adopt(model, state)
         model.note_heads()
         model.complete()

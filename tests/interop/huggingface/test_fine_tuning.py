@@ -69,6 +69,15 @@ def test_frozen_weights_get_no_gradient_no_state_and_no_place_in_a_message():
     assert wf.result["weights_sha256"] == other.result["weights_sha256"]
 
 
+def test_a_loaded_model_with_lora_still_trains_only_that(tmp_path):
+    adapted().fit(IDS, steps=1, out=tmp_path)
+    wf = load(tmp_path, **QUIET)
+    before = weights_of(wf)
+    wf.fit(IDS, steps=2)
+    changed = {name for name, x in weights_of(wf).items() if (x != before[name]).any()}
+    assert changed == {name for name in before if ".lora_" in name}
+
+
 def test_a_run_and_its_snapshots_make_no_copy_of_all_frozen_weights(tmp_path):
     wf = dense(hidden=400)
     x = wf.remove_head()
