@@ -156,12 +156,13 @@ class Attention:
         # The keys' gradient keeps four tiles of a head and two of a block in local memory.
         room = traits.local_memory // ((4 * self.width + 2 * _BLOCK) * dtype.itemsize)
         across = min(_MOST_ACROSS, 1 << (max(room, 1).bit_length() - 1))
-        vectors = 2 if is_cpu else 1
+        # Short sequences would leave a second vector empty.
+        vectors = 2 if is_cpu and self.longest > 8 * traits.vector(dtype) else 1
         defines = {
             **{"HEADS": self.heads, "KEY_HEADS": self.key_heads, "WIDTH": self.width},
             **{"LONGEST": self.longest, "CAUSAL": self.causal, "DROPS": self.dropout is not None},
             **{"BLOCK": _BLOCK, "MOST_ACROSS": across, "TILE_VECTORS": vectors},
-            "TILE_ROWS": 4 if is_cpu and traits.vector_registers <= 16 else 8,
+            "TILE_ROWS": 4 if vectors == 2 and traits.vector_registers <= 16 else 8,
         }
         program = Program(device, "attention", defines, dtype, lanes=_GPU_LANES)
         own = min(program.lanes, across) * vectors * program.vector
