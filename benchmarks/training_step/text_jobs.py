@@ -7,7 +7,6 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-import pyarrow.csv
 from numpy.typing import NDArray
 
 import jarilo
@@ -36,6 +35,7 @@ def samples(job: Job) -> tuple[NDArray[np.int32], NDArray[Any] | None]:
     """Ids with -1 for padding, and classes. A language model's time does not depend on its ids."""
     if job.lora:
         return np.random.default_rng(0).integers(0, 49152, (64, _CONTEXT), np.int32), None
+    import pyarrow.csv
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
