@@ -23,7 +23,7 @@ help:
 	@echo "make test-cuda       run the CUDA tests alone: on the GPU, or else on a stand-in driver"
 	@echo "make test-pycuda     build PyCUDA, and run the CUDA tests through it"
 	@echo "make check-runtimes  run jarilo check on Mesa's and Intel's OpenCL, in both kernel shapes"
-	@echo "make benchmark       time training against PyTorch, which takes 15 minutes"
+	@echo "make benchmark       time training against PyTorch, which takes half an hour"
 	@echo "make benchmark-link  time two workers on a slow link against PyTorch DDP (needs root)"
 	@echo "make gpu-report      test and time Jarilo on your GPU, and write a report"
 	@echo "make format          format the code and mend what the linter can"
