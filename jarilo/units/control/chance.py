@@ -10,8 +10,8 @@ from jarilo.units.losses import Evaluator
 from jarilo.units.losses.evaluator import Values
 from jarilo.units.losses.vocabulary import EvaluatorTokens
 
-# Targets may be pictures on a disk, so only so many values are read.
-_MOST_VALUES, _LEAST_ROWS = 1 << 20, 64
+# Targets may be pictures on a disk, and are held several times in float64, so few values are read.
+_MOST_VALUES, _LEAST_ROWS = 1 << 18, 64
 
 
 class Chance(NamedTuple):
