@@ -22,7 +22,6 @@ from jarilo.units.layers.normalization import (
     Normalization,
     NormalizationGradient,
     Scaling,
-    as_rows,
     channels,
 )
 
@@ -111,7 +110,7 @@ class BatchNorm(
                 for array, new in zip(arrays, (mean, variance * count / (count - 1)), strict=True):
                     array.assign((1 - momentum) * array.mem + momentum * new)
         self.output.assign(0)
-        as_rows(self.output)[: len(values)] = self.numpy_finish(self._numpy_standardize()[0])
+        self.rows_of(self.output)[: len(values)] = self.numpy_finish(self._numpy_standardize()[0])
 
     def kernel_init(self) -> None:
         self.launches, self.evaluation_launches = self.plan(True), self.plan(False)
@@ -190,7 +189,7 @@ class GDBatchNorm(_Standardizing, NormalizationGradient, of=BatchNorm, fuses=Fus
             moved = self.gradient_shift.mem + standard * self.gradient_scale.mem
             error -= self.scale.mem * moved / count
         if self.need_err_input:
-            spare = len(as_rows(self.input)) - len(error)
+            spare = len(self.rows_of(self.input)) - len(error)
             self.blend_err_input(np.pad(error / deviation, ((0, spare), (0, 0))))
 
     def kernel_init(self) -> None:

@@ -18,11 +18,6 @@ def channels(unit: NetUnit) -> Shape:
     return unit.input.shape[-1:]
 
 
-def as_rows(array: Array) -> NDArray[Any]:
-    """A view with a row for each pixel of each sample."""
-    return array.mem.reshape(-1, array.shape[-1])
-
-
 class OverChannels(NetUnit):
     def output_shape(self) -> Shape:
         if len(shape := self.input.shape) < 2:
@@ -60,10 +55,12 @@ class NormalizationGradient(Scaling, GradientUnit):
     def numpy_pass_back(self, standard: NDArray[Any]) -> NDArray[Any]:
         """The reverse of `numpy_finish`: make the gradients, and return the error of `standard`."""
         kept = (
-            as_rows(self.kept())[: len(standard)] if self.is_late else self.numpy_finish(standard)
+            self.rows_of(self.kept())[: len(standard)]
+            if self.is_late
+            else self.numpy_finish(standard)
         )
         slopes = ACTIVATIONS[self.activation].derivative(kept)
-        error = as_rows(self.err_output)[: len(standard)] * slopes
+        error = self.rows_of(self.err_output)[: len(standard)] * slopes
         if self.trained:
             self.gradient_scale.assign((error * standard).sum(0, dtype=float))
         if "shift" in self.trained:

@@ -12,7 +12,7 @@ from jarilo.units.layers.declarations import buffer, setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
 from jarilo.units.layers.layer import Layer
-from jarilo.units.layers.normalization import OverChannels, as_rows
+from jarilo.units.layers.normalization import OverChannels
 
 
 class _Damping(OverChannels):
@@ -30,7 +30,7 @@ class _Damping(OverChannels):
         return sliding_window_view(padded, rows.shape[1], axis=1).sum(1)
 
     def _numpy_base(self) -> NDArray[Any]:
-        return self.k + self.alpha * self._numpy_sums(np.square(as_rows(self.input)))
+        return self.k + self.alpha * self._numpy_sums(np.square(self.rows_of(self.input)))
 
     def _plan(self, kernel: str, *operands: Any) -> None:
         x, channels = self.input, self.input.shape[-1]
@@ -49,8 +49,8 @@ class LocalResponseNorm(_Damping, Layer, saved_as="LocalResponseNorm", fuses=Fus
 
     def numpy_run(self) -> None:
         base = self._numpy_base()
-        as_rows(self.output)[:] = as_rows(self.input) * base**-self.beta
-        as_rows(self.ratios)[:] = as_rows(self.output) / base
+        self.rows_of(self.output)[:] = self.rows_of(self.input) * base**-self.beta
+        self.rows_of(self.ratios)[:] = self.rows_of(self.output) / base
 
     def kernel_init(self) -> None:
         self._plan("damp_responses", self.output, self.ratios)
@@ -59,9 +59,9 @@ class LocalResponseNorm(_Damping, Layer, saved_as="LocalResponseNorm", fuses=Fus
 class GDLocalResponseNorm(_Damping, GradientUnit, of=LocalResponseNorm, fuses=Fuses.MEMORY):
     def numpy_run(self) -> None:
         if self.need_err_input:
-            error = as_rows(self.err_output)
-            shared = self._numpy_sums(error * as_rows(self.ratios))
-            through_sums = 2 * self.alpha * self.beta * as_rows(self.input) * shared
+            error = self.rows_of(self.err_output)
+            shared = self._numpy_sums(error * self.rows_of(self.ratios))
+            through_sums = 2 * self.alpha * self.beta * self.rows_of(self.input) * shared
             self.blend_err_input(error * self._numpy_base() ** -self.beta - through_sums)
 
     def kernel_init(self) -> None:

@@ -8,7 +8,7 @@ from jarilo.units.layers.columns import Columns
 from jarilo.units.layers.declarations import Role, parameter, setting
 from jarilo.units.layers.fusing import Fuses
 from jarilo.units.layers.gradient import GradientUnit
-from jarilo.units.layers.normalization import OverChannels, as_rows, channels
+from jarilo.units.layers.normalization import OverChannels, channels
 
 
 class _Scaling(OverChannels, Activated):
@@ -42,10 +42,10 @@ class GDScale(_Scaling, GradientUnit, of=Scale, fuses=Fuses.MEMORY):
     gradient_shift: Array
 
     def numpy_run(self) -> None:
-        slopes = ACTIVATIONS[self.activation].derivative(as_rows(self.kept()))
-        error = as_rows(self.err_output) * slopes
+        slopes = ACTIVATIONS[self.activation].derivative(self.rows_of(self.kept()))
+        error = self.rows_of(self.err_output) * slopes
         for name in self.trained:
-            terms = error * as_rows(self.input) if name == "scale" else error
+            terms = error * self.rows_of(self.input) if name == "scale" else error
             self.gradient_of(name).assign(terms.sum(0, dtype=float))
         if self.need_err_input:
             self.blend_err_input(error * self.scale.mem)
