@@ -115,6 +115,7 @@ def _kind(cl: Any, device: Any) -> str:
 
 
 def _cpu_flags() -> str:
-    """Runtimes do not tell them. Only Linux does."""
-    info = Path("/proc/cpuinfo")
-    return info.read_text() if info.exists() else ""
+    """The first core's. Runtimes do not tell them, and only Linux does."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as info:
+        return next((line for line in info if line.startswith("flags")), "")
+    return ""
